@@ -1,0 +1,74 @@
+//! What compilation produces: the one form that the JIT, the disk cache and object files take.
+
+use std::ops::Range;
+
+use luffer_hlo::{Region, Shape, Tensor};
+use luffer_runtime::abi::LibraryCall;
+
+use crate::Target;
+
+#[derive(Clone, Debug)]
+pub struct Artifact {
+    pub target: Target,
+    pub code: Code,
+    /// The computation's parameters.
+    pub parameters: Vec<Shape>,
+    /// What to pass as each input of the entry point.
+    pub arguments: Vec<Argument>,
+    pub results: Vec<Shape>,
+    /// `(parameter, result)`: the result may be given the parameter's own memory.
+    pub donations: Vec<(usize, usize)>,
+    pub workspace_bytes: usize,
+    pub library_calls: Vec<LibraryCall>,
+    /// The kernels, in the order that they first run.
+    pub steps: Vec<Step>,
+    /// The buffer plan: each tensor in the workspace.
+    pub buffers: Vec<PlannedBuffer>,
+}
+
+/// Position-independent machine code without relocations, to be placed on a 64-byte boundary.
+///
+/// It starts with the [`Entry`](luffer_runtime::abi::Entry).
+#[derive(Clone, Debug, Default)]
+pub struct Code {
+    pub bytes: Vec<u8>,
+    pub symbols: Vec<Symbol>,
+}
+
+/// The instructions of one function, without its constant pool.
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    pub name: String,
+    pub range: Range<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Argument {
+    Parameter(usize),
+    Constant(Tensor),
+    /// The one result of `computation` on the parameters `weights`. Signatures that ask for the same share it.
+    Prepared {
+        computation: Region,
+        weights: Vec<usize>,
+    },
+}
+
+/// One launch of a kernel or a library call.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The function that runs, which identical steps share.
+    pub kernel: String,
+    /// The HLO ops fused into it.
+    pub ops: Vec<String>,
+    /// The nodes or lines that those came from.
+    pub sources: Vec<String>,
+    pub tasks: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlannedBuffer {
+    pub shape: Shape,
+    pub offset: usize,
+    /// The steps during which it holds a value.
+    pub live: Range<usize>,
+}

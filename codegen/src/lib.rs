@@ -1,0 +1,9 @@
+//! The compiler from HLO to native code.
+
+mod artifact;
+mod options;
+mod target;
+
+pub use artifact::{Argument, Artifact, Code, PlannedBuffer, Step, Symbol};
+pub use options::Options;
+pub use target::Target;

@@ -1,0 +1,20 @@
+//! What the caller decides about a compilation.
+
+use crate::Target;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    pub target: Target,
+    /// The parameters that never change between calls. Work on them alone moves to prepared arguments.
+    pub weights: Vec<usize>,
+    /// `(parameter, result)` pairs of one shape, which the caller may give the same memory.
+    pub donations: Vec<(usize, usize)>,
+    /// Whether the code reports the start and end of each step.
+    pub profile: bool,
+}
+
+impl Options {
+    pub fn new(target: Target) -> Self {
+        Self { target, weights: Vec::new(), donations: Vec::new(), profile: false }
+    }
+}

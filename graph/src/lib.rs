@@ -1,0 +1,1 @@
+//! The dataflow graph, its readers and its lowering to HLO.

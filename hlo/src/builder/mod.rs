@@ -1,0 +1,134 @@
+//! Building computations. Every instruction passes shape inference, so a finished computation is well typed.
+
+mod ops;
+
+use std::cell::{Ref, RefCell};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{Computation, Dims, ElementType, Error, ErrorKind, Instruction, Op, Region, Result, Shape, Source};
+use crate::{Value, Values, ensure, infer};
+
+/// Methods take `&self`, so calls nest: `b.add(x, b.mul(y, z)?)`.
+pub struct Builder {
+    computation: RefCell<Computation>,
+    source: RefCell<Source>,
+}
+
+impl Builder {
+    /// Starts a computation, and gives its parameters.
+    pub fn new(parameters: impl IntoIterator<Item = Shape>) -> Result<(Self, Vec<Value>)> {
+        let shapes: Vec<Shape> = parameters.into_iter().collect();
+        shapes.iter().try_for_each(Shape::check_limits)?;
+        let computation = Computation { parameter_count: shapes.len(), shapes, ..Computation::default() };
+        let parameters = computation.parameters().collect();
+        Ok((Self { computation: RefCell::new(computation), source: RefCell::default() }, parameters))
+    }
+
+    /// Builds a whole computation, whose results are what `body` returns.
+    pub fn region<R: IntoIterator<Item = Value>>(
+        parameters: impl IntoIterator<Item = Shape>,
+        body: impl FnOnce(&Builder, &[Value]) -> Result<R>,
+    ) -> Result<Region> {
+        let (builder, parameters) = Self::new(parameters)?;
+        let results = body(&builder, &parameters)?;
+        builder.finish(results).map(Arc::new)
+    }
+
+    pub fn finish(self, results: impl IntoIterator<Item = Value>) -> Result<Computation> {
+        let mut computation = self.computation.into_inner();
+        computation.results = results.into_iter().collect();
+        check_defined(&computation, &computation.results)?;
+        Ok(computation)
+    }
+
+    /// Names the origin of the instructions that follow.
+    pub fn set_source(&self, source: Source) {
+        self.source.replace(source);
+    }
+
+    /// What has been built so far. Drop it before adding more.
+    pub fn so_far(&self) -> Ref<'_, Computation> {
+        self.computation.borrow()
+    }
+
+    pub fn shape(&self, value: Value) -> Shape {
+        self.so_far().shape(value).clone()
+    }
+
+    pub fn dims(&self, value: Value) -> Dims {
+        self.so_far().shape(value).dims.clone()
+    }
+
+    pub fn rank(&self, value: Value) -> usize {
+        self.so_far().shape(value).rank()
+    }
+
+    pub fn element(&self, value: Value) -> ElementType {
+        self.so_far().shape(value).element
+    }
+
+    /// Adds an instruction, and gives its results.
+    pub fn push(&self, op: Op, operands: &[Value]) -> Result<Values> {
+        let computation = &mut *self.computation.borrow_mut();
+        check_defined(computation, operands)?;
+        let operand_shapes: SmallVec<[&Shape; 4]> = operands.iter().map(|&value| computation.shape(value)).collect();
+        let shapes = infer::result_shapes(&op, &operand_shapes)?;
+        drop(operand_shapes);
+
+        let depth = op.regions().iter().map(|region| region.depth + 1).fold(computation.depth, usize::max);
+        check_limit("nested regions", depth, Computation::MAX_DEPTH)?;
+        check_limit("instructions", computation.instructions.len() + 1, Computation::MAX_INSTRUCTIONS)?;
+        computation.depth = depth;
+        computation.has_effects |= op.has_effects();
+
+        let first = computation.shapes.len();
+        computation.shapes.extend(shapes);
+        let results: Values = (first as u32..computation.shapes.len() as u32).map(Value).collect();
+        computation.definitions.extend(results.iter().map(|_| computation.instructions.len() as u32));
+        let (operands, source) = (Values::from_slice(operands), self.source.borrow().clone());
+        computation.instructions.push(Instruction { op, operands, results: results.clone(), source });
+        Ok(results)
+    }
+
+    /// Adds an instruction that has one result.
+    pub fn apply(&self, op: Op, operands: &[Value]) -> Result<Value> {
+        let results = self.push(op, operands)?;
+        ensure!(results.len() == 1, "expected one result, found {}", results.len());
+        Ok(results[0])
+    }
+
+    /// Copies `callee`'s instructions here, and gives its results.
+    pub fn inline(&self, callee: &Computation, arguments: &[Value]) -> Result<Values> {
+        ensure!(
+            arguments.len() == callee.parameter_count,
+            "expected {} arguments, found {}",
+            callee.parameter_count,
+            arguments.len()
+        );
+        let caller = self.source.borrow().clone();
+        let mut copies = arguments.to_vec();
+        for Instruction { op, operands, source, .. } in callee.instructions() {
+            self.set_source(if source.name().is_some() { source } else { &caller }.clone());
+            let operands: Values = operands.iter().map(|operand| copies[operand.index()]).collect();
+            copies.extend(self.push(op.clone(), &operands)?);
+        }
+        self.set_source(caller);
+        Ok(callee.results().iter().map(|result| copies[result.index()]).collect())
+    }
+}
+
+fn check_defined(computation: &Computation, values: &[Value]) -> Result<()> {
+    for value in values {
+        ensure!(value.index() < computation.value_count(), "{value} belongs to another computation");
+    }
+    Ok(())
+}
+
+fn check_limit(what: &str, count: usize, limit: usize) -> Result<()> {
+    if count > limit {
+        return Err(Error::new(ErrorKind::Limit, format_args!("more than the limit of {limit} {what}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Computations: instructions in an order in which they can run, over numbered values.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{BinaryOp, Op, Shape, Tensor};
+
+/// A tensor within one computation. Parameters come first, then each instruction's results in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(pub(crate) u32);
+
+pub type Values = SmallVec<[Value; 4]>;
+
+impl Value {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}", self.0)
+    }
+}
+
+/// The node or line that an instruction came from. All sources are equal, which keeps them out of cache keys.
+#[derive(Clone, Debug, Default)]
+pub struct Source(Option<Arc<str>>);
+
+impl Source {
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self(Some(name.into()))
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+}
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Source {}
+
+impl Hash for Source {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Instruction {
+    pub op: Op,
+    pub operands: Values,
+    pub results: Values,
+    pub source: Source,
+}
+
+impl Instruction {
+    /// The first result, which for most ops is the only one.
+    pub fn result(&self) -> Value {
+        self.results[0]
+    }
+}
+
+/// A function from tensors to tensors. Only a [`Builder`](crate::Builder) makes one, and it never changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Computation {
+    pub(crate) parameter_count: usize,
+    pub(crate) instructions: Vec<Instruction>,
+    pub(crate) results: Vec<Value>,
+    pub(crate) shapes: Vec<Shape>,
+    /// For each value after the parameters, the position of its instruction.
+    pub(crate) definitions: Vec<u32>,
+    pub(crate) has_effects: bool,
+    /// How many levels of regions lie within.
+    pub(crate) depth: usize,
+}
+
+impl Computation {
+    pub const MAX_DEPTH: usize = 100;
+    pub const MAX_INSTRUCTIONS: usize = 4_000_000;
+
+    pub fn parameters(&self) -> impl ExactSizeIterator<Item = Value> + use<> {
+        (0..self.parameter_count as u32).map(Value)
+    }
+
+    pub fn parameter_shapes(&self) -> &[Shape] {
+        &self.shapes[..self.parameter_count]
+    }
+
+    pub fn instructions(&self) -> &[Instruction] {
+        &self.instructions
+    }
+
+    pub fn results(&self) -> &[Value] {
+        &self.results
+    }
+
+    pub fn result_shapes(&self) -> impl ExactSizeIterator<Item = &Shape> {
+        self.results.iter().map(|&result| self.shape(result))
+    }
+
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + ExactSizeIterator + use<> {
+        (0..self.shapes.len() as u32).map(Value)
+    }
+
+    pub fn value_count(&self) -> usize {
+        self.shapes.len()
+    }
+
+    pub fn shape(&self, value: Value) -> &Shape {
+        &self.shapes[value.index()]
+    }
+
+    /// The position of the instruction that makes `value`; `None` for a parameter.
+    pub fn position(&self, value: Value) -> Option<usize> {
+        Some(self.definitions[value.index().checked_sub(self.parameter_count)?] as usize)
+    }
+
+    /// The instruction that makes `value`; `None` for a parameter.
+    pub fn definition(&self, value: Value) -> Option<&Instruction> {
+        self.position(value).map(|position| &self.instructions[position])
+    }
+
+    pub fn constant(&self, value: Value) -> Option<&Tensor> {
+        match &self.definition(value)?.op {
+            Op::Constant(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    pub fn has_effects(&self) -> bool {
+        self.has_effects
+    }
+
+    /// How often each value is an operand or a result.
+    pub fn use_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.value_count()];
+        let operands = self.instructions.iter().flat_map(|instruction| &instruction.operands);
+        operands.chain(&self.results).for_each(|value| counts[value.index()] += 1);
+        counts
+    }
+
+    /// The op, if this computation only applies one binary op to its two parameters, in order or commuted.
+    pub fn as_binary(&self) -> Option<BinaryOp> {
+        use BinaryOp::*;
+        let (&[result], 2) = (self.results(), self.parameter_count) else { return None };
+        let Instruction { op: Op::Binary(op), operands, .. } = self.definition(result)? else { return None };
+        let commutes = matches!(op, Add | Mul | Max | Min | And | Or | Xor);
+        (operands[..] == [Value(0), Value(1)] || commutes && operands[..] == [Value(1), Value(0)]).then_some(*op)
+    }
+}

@@ -1,0 +1,60 @@
+//! The error type of everything that builds, reads or runs HLO.
+
+use std::fmt::Display;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose fault an error is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The program or its inputs are wrong.
+    Invalid,
+    /// The program is right, and uses something that Luffer lacks.
+    Unsupported,
+    /// The program asks for more than a stated limit, or than the machine has.
+    Limit,
+    /// The caller cancelled the run, or its deadline passed.
+    Cancelled,
+    /// A fault in Luffer.
+    Internal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// Puts the place of the error (a file, node or line) before its message.
+    pub fn at(self, place: impl Display) -> Self {
+        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+    }
+}
+
+/// An [`ErrorKind::Invalid`] error with a formatted message.
+#[macro_export]
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Invalid, format_args!($($message)*)) };
+}
+
+/// An [`ErrorKind::Unsupported`] error with a formatted message.
+#[macro_export]
+macro_rules! unsupported {
+    ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::Unsupported, format_args!($($message)*)) };
+}
+
+/// Returns an [`ErrorKind::Invalid`] error unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err($crate::invalid!($($message)*).into());
+        }
+    };
+}

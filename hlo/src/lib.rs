@@ -1,0 +1,25 @@
+//! The HLO intermediate representation, its readers, passes and evaluator.
+//!
+//! This crate knows nothing of files, threads or machine code.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod computation;
+mod element;
+mod error;
+pub mod eval;
+pub mod infer;
+mod op;
+mod shape;
+mod tensor;
+mod window;
+
+pub use builder::Builder;
+pub use computation::{Computation, Instruction, Source, Value, Values};
+pub use element::{Element, ElementKind, ElementType};
+pub use error::{Error, ErrorKind, Result};
+pub use op::*;
+pub use shape::{Dims, Shape, row_major_strides};
+pub use tensor::{Storage, Tensor};
+pub use window::{Window, WindowDimension};

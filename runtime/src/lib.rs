@@ -1,0 +1,3 @@
+//! Memory, threads and the calling convention of compiled code.
+
+pub mod abi;
