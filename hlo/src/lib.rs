@@ -13,6 +13,7 @@ pub mod infer;
 mod op;
 mod shape;
 mod tensor;
+pub mod text;
 mod window;
 
 pub use builder::Builder;
