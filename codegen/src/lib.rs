@@ -1,6 +1,7 @@
 //! The compiler from HLO to native code.
 
 mod artifact;
+pub mod kernel;
 mod options;
 mod target;
 

@@ -1,0 +1,326 @@
+//! The kernel IR: structured SSA over scalars and vectors, which both emitters take.
+//!
+//! Every vector of a function has the same number of lanes, whatever their type, so a vector of 64-bit lanes takes two
+//! registers. No op traps; one given operands outside its stated range gives some value.
+
+mod builder;
+mod fold;
+mod print;
+mod prune;
+
+pub use builder::Builder;
+use smallvec::SmallVec;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(pub u32);
+
+impl Value {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A position in the list of functions that are linked together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionId(pub u32);
+
+/// Narrower integers exist only in memory. Addresses are `I64`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Bool,
+    I32,
+    I64,
+    F32,
+    F64,
+}
+
+impl Lane {
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub fn is_64_bit(self) -> bool {
+        matches!(self, Self::I64 | Self::F64)
+    }
+
+    pub fn scalar(self) -> Type {
+        Type { lane: self, vector: false }
+    }
+
+    pub fn vector(self) -> Type {
+        Type { lane: self, vector: true }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    pub lane: Lane,
+    pub vector: bool,
+}
+
+impl Type {
+    pub fn with_lane(self, lane: Lane) -> Self {
+        Self { lane, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unary {
+    /// Integers and floats.
+    Neg,
+    /// This and the next five take floats.
+    Abs,
+    Sqrt,
+    Floor,
+    Ceil,
+    Truncate,
+    RoundEven,
+    /// Integers and `Bool`.
+    Not,
+    /// This and the next take scalar integers.
+    Popcount,
+    LeadingZeros,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// Floats; or scalar signed integers, whose division must neither be by zero nor overflow.
+    Div,
+    /// Scalar integers; never by zero.
+    DivUnsigned,
+    /// Signed integers; or floats, as IEEE 754's `minimum`: NaN wins, and -0 is below +0.
+    Min,
+    Max,
+    MinUnsigned,
+    MaxUnsigned,
+    /// Floats: `if a < b { a } else { b }`, which is one instruction on x86.
+    PickLess,
+    /// Floats: `if a > b { a } else { b }`.
+    PickGreater,
+    /// This and the next two take any lane type, floats included.
+    And,
+    Or,
+    Xor,
+    /// Each lane shifts by its own count, which is below its width.
+    Shl,
+    ShrLogical,
+    ShrArithmetic,
+}
+
+/// Signed for integers. For floats, only `Ne` holds if an operand is NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Condition {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    LtUnsigned,
+    LeUnsigned,
+}
+
+/// How a lane is kept in memory. The narrow forms load into an `I32` and store its low bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    I8,
+    U8,
+    I16,
+    U16,
+    /// As wide as the lane, which is not `Bool`.
+    Whole,
+}
+
+/// The lanes that touch memory. A load gives zero in the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Active {
+    All,
+    /// Vectors only: at least one lane, and not all.
+    First(u8),
+    /// Loads only: a `Bool` that is a vector exactly if the loaded value is.
+    Where(Value),
+}
+
+/// The address `base + index * scale + offset`, of any alignment.
+///
+/// With a scalar (`I64`) index or none, a vector's lanes are adjacent. A vector (`I32`, signed) index gives each lane its
+/// own address, and lanes store in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub base: Value,
+    /// The scale is 1, 2, 4 or 8.
+    pub index: Option<(Value, u8)>,
+    pub offset: i32,
+    pub memory: Memory,
+    pub active: Active,
+}
+
+impl Access {
+    pub fn at(base: Value, offset: i32) -> Self {
+        Self { base, index: None, offset, memory: Memory::Whole, active: Active::All }
+    }
+
+    pub fn operands(&self) -> SmallVec<[Value; 3]> {
+        let mask = if let Active::Where(mask) = self.active { Some(mask) } else { None };
+        [Some(self.base), self.index.map(|(index, _)| index), mask].into_iter().flatten().collect()
+    }
+}
+
+/// How a value is made. Operands are all scalars or all vectors, of one lane type, except where stated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// A parameter, or a value that a statement other than `Let` defines.
+    Bound,
+    /// The bits of every lane, zero-extended. Constants are in no block: emitters make them where they are needed.
+    Constant(u64),
+    /// The `I32` vector 0, 1, 2, …
+    LaneNumbers,
+    /// The address of a byte of the function's frame.
+    FrameAddress(u32),
+    FunctionAddress(FunctionId),
+    Unary(Unary, Value),
+    Binary(Binary, Value, Value),
+    /// `a * b + c`, rounded once. Only on targets that have it.
+    Fma(Value, Value, Value),
+    /// `(sum, a, b)`: adds to each `I32` lane the four products of its unsigned bytes in `a` and signed bytes in `b`.
+    /// Vectors only, and only on targets with VNNI.
+    DotBytes(Value, Value, Value),
+    /// Integers or floats.
+    Compare(Condition, Value, Value),
+    /// `(condition, on_true, on_false)`, of any lane type. The condition may be a scalar when the others are vectors.
+    Select(Value, Value, Value),
+    /// Between two different number types; `signed` describes the integer side, or the source of two integers.
+    /// Floats truncate to integers, and must be in range.
+    Convert {
+        value: Value,
+        signed: bool,
+    },
+    /// Between the integer and the float of one width.
+    Bitcast(Value),
+    /// A scalar of any lane type in every lane.
+    Splat(Value),
+    /// One lane of a vector of numbers.
+    Extract(Value, u8),
+    /// `(vector, scalar, lane)`, of numbers.
+    Insert(Value, Value, u8),
+    /// Lane `i` is lane `pattern[i]` of the two vectors laid end to end. 32-bit lanes only.
+    Shuffle(Value, Value, [u8; 16]),
+    /// Combines a vector's lanes into a scalar, by halves. Any commutative op that its lane type has.
+    Horizontal(Binary, Value),
+    Load(Access),
+}
+
+impl Op {
+    pub fn operands(&self) -> SmallVec<[Value; 3]> {
+        match *self {
+            Self::Bound | Self::Constant(_) | Self::LaneNumbers | Self::FrameAddress(_) | Self::FunctionAddress(_) => {
+                SmallVec::new()
+            }
+            Self::Unary(_, a)
+            | Self::Convert { value: a, .. }
+            | Self::Bitcast(a)
+            | Self::Splat(a)
+            | Self::Extract(a, _)
+            | Self::Horizontal(_, a) => SmallVec::from_slice(&[a]),
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Insert(a, b, _) | Self::Shuffle(a, b, _) => {
+                SmallVec::from_slice(&[a, b])
+            }
+            Self::Fma(a, b, c) | Self::DotBytes(a, b, c) | Self::Select(a, b, c) => SmallVec::from_buf([a, b, c]),
+            Self::Load(access) => access.operands(),
+        }
+    }
+}
+
+pub type Block = Vec<Statement>;
+
+/// A loop variable. `value` starts as `initial` and becomes `next` after each pass, all of a loop's at once.
+/// After the loop it holds its last value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Carried {
+    pub value: Value,
+    pub initial: Value,
+    pub next: Value,
+}
+
+/// A result of an `If`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Merged {
+    pub value: Value,
+    pub then: Value,
+    pub otherwise: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Callee {
+    Local(FunctionId),
+    Address(Value),
+}
+
+/// Values defined in a block are not visible after it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Statement {
+    /// Computes the value here.
+    Let(Value),
+    Store(Access, Value),
+    /// Hints that the cache line at the address will soon be read. The address need not be valid.
+    Prefetch(Access),
+    /// Runs `body` with the `I64` `index` at `start`, `start + step`, … while it is below `end`; perhaps never.
+    For {
+        index: Value,
+        start: Value,
+        end: Value,
+        step: u32,
+        carried: Vec<Carried>,
+        body: Block,
+    },
+    /// Runs `test`, then `body` and again while `condition` holds. `body` sees the values of `test`.
+    While {
+        carried: Vec<Carried>,
+        test: Block,
+        condition: Value,
+        body: Block,
+    },
+    If {
+        condition: Value,
+        then: Block,
+        otherwise: Block,
+        merged: Vec<Merged>,
+    },
+    /// A call in the C convention, with `I64` arguments and an `I32` result.
+    Call {
+        callee: Callee,
+        arguments: Vec<Value>,
+        result: Value,
+    },
+    /// Leaves the function with an `I32`. It ends its block.
+    Return(Value),
+}
+
+/// A function in the C convention. It returns an `I32`: zero, if it runs off the end of its body.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub name: String,
+    /// The first values are the parameters: at most six, all `I64`.
+    pub parameter_count: usize,
+    /// The lanes in each vector: 4, 8 or 16. Cranelift takes a function with 4, and the wide emitter the others.
+    pub lanes: usize,
+    /// Stack memory, aligned to 64 bytes.
+    pub frame_bytes: u32,
+    pub values: Vec<(Op, Type)>,
+    pub body: Block,
+}
+
+impl Function {
+    pub fn op(&self, value: Value) -> &Op {
+        &self.values[value.index()].0
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.values[value.index()].1
+    }
+
+    pub fn constant(&self, value: Value) -> Option<u64> {
+        if let Op::Constant(bits) = *self.op(value) { Some(bits) } else { None }
+    }
+}
