@@ -1,3 +1,18 @@
 //! Memory, threads and the calling convention of compiled code.
 
 pub mod abi;
+mod cancel;
+mod context;
+mod fft;
+mod gemm;
+mod memory;
+mod pool;
+mod profile;
+mod program;
+
+pub use cancel::CancelToken;
+pub use context::{Context, CustomCallTarget, CustomCalls, Runtime, catch_panic};
+pub use memory::{Allocator, AllocatorStats, Buffer};
+pub use pool::{ThreadPool, forks};
+pub use profile::{Span, Timeline};
+pub use program::{Input, Interface, Program};

@@ -1,0 +1,130 @@
+//! What a run draws on, whether it is compiled or evaluated.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use luffer_hlo::eval::{Gemm, Library};
+use luffer_hlo::{CustomCall, Error, ErrorKind, FftKind, Op, Result, Storage, Tensor, ensure, infer, unsupported};
+use parking_lot::Mutex;
+
+use crate::fft::Planners;
+use crate::{Allocator, Buffer, CancelToken, ThreadPool, gemm};
+
+/// The threads and memory of one device.
+pub struct Runtime {
+    pool: ThreadPool,
+    allocator: Arc<Allocator>,
+    /// One for each call that has ever run at the same time as the others.
+    workspaces: Mutex<Vec<Buffer>>,
+    pub(crate) planners: Planners,
+}
+
+impl Runtime {
+    pub fn new(threads: usize) -> Self {
+        Self {
+            pool: ThreadPool::new(threads),
+            allocator: Arc::default(),
+            workspaces: Mutex::default(),
+            planners: Planners::default(),
+        }
+    }
+
+    pub fn pool(&self) -> &ThreadPool {
+        &self.pool
+    }
+
+    pub fn allocator(&self) -> &Arc<Allocator> {
+        &self.allocator
+    }
+
+    /// A context that cannot be cancelled and has no custom calls.
+    pub fn context(&self) -> Context<'_> {
+        static NONE: CustomCalls = CustomCalls(BTreeMap::new());
+        Context { runtime: self, custom_calls: &NONE, cancel: None }
+    }
+
+    /// Lends `body` at least `bytes` of aligned memory.
+    pub(crate) fn with_workspace<R>(&self, bytes: usize, body: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
+        let pooled = self.workspaces.lock().pop();
+        let mut workspace = match pooled.filter(|workspace| workspace.bytes().len() >= bytes) {
+            Some(workspace) => workspace,
+            None => self.allocator.allocate_lasting(bytes)?,
+        };
+        let result = body(workspace.as_mut_slice());
+        self.workspaces.lock().push(workspace);
+        Ok(result)
+    }
+}
+
+/// Takes a custom call's description and operands, and gives its results.
+pub type CustomCallTarget = Arc<dyn Fn(&CustomCall, &[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
+
+/// The routines that custom calls can name.
+#[derive(Clone, Default)]
+pub struct CustomCalls(BTreeMap<String, CustomCallTarget>);
+
+impl CustomCalls {
+    /// Adds a target, in place of any other of that name.
+    pub fn register(&mut self, name: impl Into<String>, target: CustomCallTarget) {
+        self.0.insert(name.into(), target);
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+}
+
+/// The surroundings of one run.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub runtime: &'a Runtime,
+    pub custom_calls: &'a CustomCalls,
+    pub cancel: Option<&'a CancelToken>,
+}
+
+impl Library for Context<'_> {
+    fn gemm_f32(&self, gemm: Gemm<'_, f32>) {
+        gemm::multiply(&self.runtime.pool, gemm, matrixmultiply::sgemm);
+    }
+
+    fn gemm_f64(&self, gemm: Gemm<'_, f64>) {
+        gemm::multiply(&self.runtime.pool, gemm, matrixmultiply::dgemm);
+    }
+
+    fn fft(&self, kind: FftKind, lengths: &[usize], operand: &Tensor) -> Result<Tensor> {
+        let shape = infer::result_shapes(&Op::Fft { kind, lengths: lengths.into() }, &[operand.shape()])?.remove(0);
+        let Runtime { pool, allocator, planners, .. } = self.runtime;
+        let mut result = allocator.allocate(shape.bytes())?;
+        planners.transform(pool, kind, lengths, operand.element(), operand.bytes(), result.as_mut_slice());
+        Tensor::new(shape, result)
+    }
+
+    fn custom_call(&self, call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+        let name = &call.target;
+        let target = self.custom_calls.0.get(name);
+        let target = target.ok_or_else(|| unsupported!("no custom call target `{name}` is registered"))?;
+        let checked = || {
+            let results = target(call, operands)?;
+            let (expected, found) = (call.results.len(), results.len());
+            ensure!(expected == found, "expected {expected} results, found {found}");
+            for (expected, found) in call.results.iter().zip(results.iter().map(Tensor::shape)) {
+                ensure!(expected == found, "expected a result of {expected}, found {found}");
+            }
+            Ok(results)
+        };
+        catch_panic(checked).map_err(|error| error.at(format_args!("custom call `{name}`")))
+    }
+
+    fn check_cancelled(&self) -> Result<()> {
+        self.cancel.map_or(Ok(()), CancelToken::check)
+    }
+}
+
+/// Turns a panic in `body` into an error.
+pub fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Err(Error::new(ErrorKind::Internal, format_args!("panicked: {}", text.unwrap_or("no message"))))
+    })
+}

@@ -1,0 +1,197 @@
+//! Fourier transforms over the last one to three dimensions, on `rustfft`.
+
+use std::borrow::Cow;
+
+use bytemuck::Pod;
+use luffer_hlo::{ElementType, FftKind};
+use num_complex::Complex;
+use parking_lot::Mutex;
+use realfft::RealFftPlanner;
+use rustfft::num_traits::{Float, Zero};
+use rustfft::{FftDirection, FftNum, FftPlanner};
+
+use crate::ThreadPool;
+
+/// About how many elements one task transforms.
+const TASK_ELEMENTS: usize = 1 << 13;
+
+/// Plans are kept, since making one costs more than using it.
+#[derive(Default)]
+pub(crate) struct Planners {
+    single: Planner<f32>,
+    double: Planner<f64>,
+}
+
+impl Planners {
+    /// Transforms `input`, whose elements are of type `element`. Shape inference has checked the sizes.
+    pub(crate) fn transform(
+        &self,
+        pool: &ThreadPool,
+        kind: FftKind,
+        lengths: &[usize],
+        element: ElementType,
+        input: &[u8],
+        output: &mut [u8],
+    ) {
+        match element.real() {
+            _ if output.is_empty() => {}
+            ElementType::F32 => self.single.transform_bytes(pool, kind, lengths, input, output),
+            _ => self.double.transform_bytes(pool, kind, lengths, input, output),
+        }
+    }
+}
+
+struct Planner<T: FftNum> {
+    complex: Mutex<FftPlanner<T>>,
+    real: Mutex<RealFftPlanner<T>>,
+}
+
+impl<T: FftNum> Default for Planner<T> {
+    fn default() -> Self {
+        Self { complex: Mutex::new(FftPlanner::new()), real: Mutex::new(RealFftPlanner::new()) }
+    }
+}
+
+impl<T: FftNum + Float + Pod> Planner<T> {
+    fn transform_bytes(&self, pool: &ThreadPool, kind: FftKind, lengths: &[usize], input: &[u8], output: &mut [u8]) {
+        let input: Cow<[T]> = match bytemuck::try_cast_slice(input) {
+            Ok(aligned) => aligned.into(),
+            Err(_) => input.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect(),
+        };
+        if let Ok(aligned) = bytemuck::try_cast_slice_mut(output) {
+            return self.transform(pool, kind, lengths, &input, aligned);
+        }
+        let mut aligned = vec![T::zero(); output.len() / size_of::<T>()];
+        self.transform(pool, kind, lengths, &input, &mut aligned);
+        output.copy_from_slice(bytemuck::cast_slice(&aligned));
+    }
+
+    fn transform(&self, pool: &ThreadPool, kind: FftKind, lengths: &[usize], input: &[T], output: &mut [T]) {
+        let (outer, last) = (&lengths[..lengths.len() - 1], lengths[lengths.len() - 1]);
+        match kind {
+            FftKind::Forward | FftKind::Inverse => {
+                output.copy_from_slice(input);
+                let direction = if kind == FftKind::Forward { FftDirection::Forward } else { FftDirection::Inverse };
+                self.along(pool, direction, lengths, 1, bytemuck::cast_slice_mut(output));
+            }
+            FftKind::RealForward => {
+                let spectrum = bytemuck::cast_slice_mut(output);
+                self.real_forward(pool, last, input, spectrum);
+                self.along(pool, FftDirection::Forward, outer, last / 2 + 1, spectrum);
+            }
+            FftKind::RealInverse => {
+                let mut spectrum = bytemuck::cast_slice(input).to_vec();
+                self.along(pool, FftDirection::Inverse, outer, last / 2 + 1, &mut spectrum);
+                self.real_inverse(pool, last, &mut spectrum, output);
+            }
+        }
+        if matches!(kind, FftKind::Inverse | FftKind::RealInverse) {
+            let count = lengths.iter().product::<usize>();
+            let count = T::from_usize(count).expect("every count rounds to a float");
+            output.iter_mut().for_each(|part| *part = *part / count);
+        }
+    }
+
+    /// Transforms in place along dimensions of `lengths`, the last of which has its elements `stride` apart.
+    fn along(&self, pool: &ThreadPool, way: FftDirection, lengths: &[usize], stride: usize, data: &mut [Complex<T>]) {
+        let mut stride = stride;
+        for &length in lengths.iter().rev() {
+            let plan = self.complex.lock().plan_fft(length, way);
+            let block = length * stride;
+            pool.for_each_item(data.chunks_mut(rows_per_task(block) * block), |blocks| {
+                if stride == 1 {
+                    return plan.process(blocks);
+                }
+                let mut lines = vec![Complex::zero(); block];
+                for block in blocks.chunks_exact_mut(block) {
+                    transpose(block, stride, &mut lines);
+                    plan.process(&mut lines);
+                    transpose(&lines, length, block);
+                }
+            });
+            stride = block;
+        }
+    }
+
+    fn real_forward(&self, pool: &ThreadPool, length: usize, signal: &[T], spectrum: &mut [Complex<T>]) {
+        let plan = self.real.lock().plan_fft_forward(length);
+        let (rows, half) = (rows_per_task(length), length / 2 + 1);
+        pool.for_each_item(signal.chunks(rows * length).zip(spectrum.chunks_mut(rows * half)), |(signal, spectrum)| {
+            let (mut row, mut scratch) = (plan.make_input_vec(), plan.make_scratch_vec());
+            for (signal, spectrum) in signal.chunks_exact(length).zip(spectrum.chunks_exact_mut(half)) {
+                row.copy_from_slice(signal);
+                plan.process_with_scratch(&mut row, spectrum, &mut scratch).expect("the lengths are the plan's");
+            }
+        });
+    }
+
+    fn real_inverse(&self, pool: &ThreadPool, length: usize, spectrum: &mut [Complex<T>], signal: &mut [T]) {
+        let plan = self.real.lock().plan_fft_inverse(length);
+        let (rows, half) = (rows_per_task(length), length / 2 + 1);
+        let tasks = spectrum.chunks_mut(rows * half).zip(signal.chunks_mut(rows * length));
+        pool.for_each_item(tasks, |(spectrum, signal)| {
+            let mut scratch = plan.make_scratch_vec();
+            for (spectrum, signal) in spectrum.chunks_exact_mut(half).zip(signal.chunks_exact_mut(length)) {
+                // A real signal has no imaginary part at frequency zero or at the Nyquist frequency.
+                spectrum[0].im = T::zero();
+                if length.is_multiple_of(2) {
+                    spectrum[half - 1].im = T::zero();
+                }
+                plan.process_with_scratch(spectrum, signal, &mut scratch).expect("the lengths are the plan's");
+            }
+        });
+    }
+}
+
+fn rows_per_task(length: usize) -> usize {
+    TASK_ELEMENTS.div_ceil(length)
+}
+
+fn transpose<T: Copy>(matrix: &[T], columns: usize, result: &mut [T]) {
+    for (column, line) in result.chunks_exact_mut(matrix.len() / columns).enumerate() {
+        line.iter_mut().zip(matrix[column..].iter().step_by(columns)).for_each(|(to, from)| *to = *from);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::TAU;
+
+    use luffer_hlo::Tensor;
+    use luffer_hlo::eval::Library;
+    use num_complex::Complex64;
+
+    use super::*;
+    use crate::Runtime;
+
+    fn assert_close(found: &Tensor, expected: &Tensor) {
+        assert_eq!(found.shape(), expected.shape());
+        assert!(found.view::<f64>().iter().zip(&*expected.view::<f64>()).all(|(x, y)| (x - y).abs() < 1e-9));
+    }
+
+    #[test]
+    fn every_kind_follows_the_definition() {
+        let runtime = Runtime::new(2);
+        let fft = |kind, lengths: [usize; 2], x: &Tensor| runtime.context().fft(kind, &lengths, x).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        for [rows, columns] in [[3, 8], [4, 5], [1, 1], [2, 2]] {
+            let signal: Vec<f64> = (0..2 * rows * columns).map(|_| random.f64()).collect();
+            let spectrum = |kept: usize| {
+                let bin = |index: usize| {
+                    let (batch, u, v) = (index / (rows * kept), index / kept % rows, index % kept);
+                    let turns =
+                        |at: usize| (u * (at / columns)) as f64 / rows as f64 + (v * at) as f64 / columns as f64;
+                    let term = |at| Complex64::from_polar(signal[batch * rows * columns + at], -TAU * turns(at));
+                    (0..rows * columns).map(term).sum::<Complex64>()
+                };
+                Tensor::from_vec(&[2, rows, kept], (0..2 * rows * kept).map(bin).collect()).unwrap()
+            };
+            let real = Tensor::from_vec(&[2, rows, columns], signal.clone()).unwrap();
+            let complex = Tensor::from_vec(real.dims(), signal.iter().map(Complex64::from).collect()).unwrap();
+            assert_close(&fft(FftKind::Forward, [rows, columns], &complex), &spectrum(columns));
+            assert_close(&fft(FftKind::Inverse, [rows, columns], &spectrum(columns)), &complex);
+            assert_close(&fft(FftKind::RealForward, [rows, columns], &real), &spectrum(columns / 2 + 1));
+            assert_close(&fft(FftKind::RealInverse, [rows, columns], &spectrum(columns / 2 + 1)), &real);
+        }
+    }
+}

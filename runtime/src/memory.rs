@@ -1,0 +1,224 @@
+//! Aligned memory for tensors and workspaces.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use luffer_hlo::{Error, ErrorKind, Result, Shape, Storage, Tensor};
+use memmap2::MmapMut;
+use parking_lot::Mutex;
+
+use crate::abi::ALIGNMENT;
+
+/// From this size up, `malloc` would hand freed memory back to the system, and each call would fault it in again.
+const MAPPED_BYTES: usize = 64 << 10;
+const HUGE_PAGE: usize = 2 << 20;
+/// How much idle memory survives a request that none of it could serve.
+const IDLE_BYTES: usize = 32 << 20;
+
+/// Hands out aligned buffers, and recycles the large ones.
+#[derive(Default)]
+pub struct Allocator {
+    /// Oldest first.
+    idle: Mutex<Vec<Block>>,
+    bytes_in_use: AtomicUsize,
+    peak_bytes: AtomicUsize,
+    allocations: AtomicUsize,
+}
+
+/// What an [`Allocator`] has handed out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AllocatorStats {
+    /// Results, workspaces and prepared weights that are alive.
+    pub bytes_in_use: usize,
+    /// The most that `bytes_in_use` has been.
+    pub peak_bytes: usize,
+    /// Freed, and kept for reuse.
+    pub idle_bytes: usize,
+    /// How many buffers were asked for.
+    pub allocations: usize,
+}
+
+impl Allocator {
+    /// A buffer of unspecified content, whose memory serves another once it is dropped.
+    pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Buffer> {
+        if bytes < MAPPED_BYTES {
+            return self.allocate_lasting(bytes);
+        }
+        let capacity = size_class(bytes).ok_or_else(|| out_of_memory(bytes))?;
+        let block = self.take_idle(capacity).or_else(|| Block::map(bytes, capacity));
+        self.lend(block, bytes, true)
+    }
+
+    /// A buffer that is expected to live long, and goes back to the system once it is dropped.
+    pub fn allocate_lasting(self: &Arc<Self>, bytes: usize) -> Result<Buffer> {
+        self.lend(if bytes < MAPPED_BYTES { Block::heap(bytes) } else { Block::map(bytes, bytes) }, bytes, false)
+    }
+
+    /// A tensor of unspecified content that nothing else shares.
+    pub fn tensor(self: &Arc<Self>, shape: &Shape) -> Result<Tensor> {
+        Tensor::new(shape.clone(), self.allocate(shape.bytes())?)
+    }
+
+    /// Gives idle memory back to the system.
+    pub fn trim(&self) {
+        self.idle.lock().clear();
+    }
+
+    /// The figures as they are now.
+    pub fn stats(&self) -> AllocatorStats {
+        AllocatorStats {
+            bytes_in_use: self.bytes_in_use.load(Relaxed),
+            peak_bytes: self.peak_bytes.load(Relaxed),
+            idle_bytes: self.idle.lock().iter().map(|block| block.capacity).sum(),
+            allocations: self.allocations.load(Relaxed),
+        }
+    }
+
+    fn take_idle(&self, capacity: usize) -> Option<Block> {
+        let mut idle = self.idle.lock();
+        if let Some(newest) = idle.iter().rposition(|block| block.capacity == capacity) {
+            return Some(idle.remove(newest));
+        }
+        let mut left: usize = idle.iter().map(|block| block.capacity).sum();
+        idle.retain(|block| {
+            let keep = left <= IDLE_BYTES;
+            left -= block.capacity;
+            keep
+        });
+        None
+    }
+
+    fn lend(self: &Arc<Self>, block: Option<Block>, bytes: usize, recycled: bool) -> Result<Buffer> {
+        let block = block.ok_or_else(|| out_of_memory(bytes))?;
+        let in_use = self.bytes_in_use.fetch_add(bytes, Relaxed) + bytes;
+        if in_use > self.peak_bytes.load(Relaxed) {
+            self.peak_bytes.fetch_max(in_use, Relaxed);
+        }
+        self.allocations.fetch_add(1, Relaxed);
+        Ok(Buffer { block, bytes, recycled, owner: self.clone() })
+    }
+}
+
+/// Rounds up to one of four sizes per power of two, so that similar requests share memory.
+fn size_class(bytes: usize) -> Option<usize> {
+    bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 2))
+}
+
+fn out_of_memory(bytes: usize) -> Error {
+    Error::new(ErrorKind::Limit, format_args!("cannot allocate {bytes} bytes"))
+}
+
+/// Bytes that start on an [`ALIGNMENT`] boundary.
+pub struct Buffer {
+    block: Block,
+    bytes: usize,
+    recycled: bool,
+    owner: Arc<Allocator>,
+}
+
+impl Buffer {
+    /// The bytes, to be written.
+    pub fn as_mut_slice(&mut self) -> &mut [u8] {
+        let all: &mut [u8] = match &mut self.block.memory {
+            Memory::Heap(vector) => vector,
+            Memory::Mapped(map) => map,
+        };
+        &mut all[self.block.start..][..self.bytes]
+    }
+}
+
+impl Storage for Buffer {
+    fn bytes(&self) -> &[u8] {
+        let all: &[u8] = match &self.block.memory {
+            Memory::Heap(vector) => vector,
+            Memory::Mapped(map) => map,
+        };
+        &all[self.block.start..][..self.bytes]
+    }
+
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        Some(self.as_mut_slice())
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.owner.bytes_in_use.fetch_sub(self.bytes, Relaxed);
+        if self.recycled {
+            let empty = Block { memory: Memory::Heap(Vec::new()), start: 0, capacity: 0 };
+            self.owner.idle.lock().push(std::mem::replace(&mut self.block, empty));
+        }
+    }
+}
+
+struct Block {
+    memory: Memory,
+    start: usize,
+    capacity: usize,
+}
+
+enum Memory {
+    Heap(Vec<u8>),
+    Mapped(MmapMut),
+}
+
+impl Block {
+    /// Aligns by hand, since `malloc` is several times faster than `posix_memalign`.
+    fn heap(capacity: usize) -> Option<Self> {
+        let mut vector = Vec::new();
+        vector.try_reserve_exact(capacity + ALIGNMENT - 1).ok()?;
+        vector.resize(capacity + ALIGNMENT - 1, 0_u8);
+        Some(Self { start: vector.as_ptr().align_offset(ALIGNMENT), memory: Memory::Heap(vector), capacity })
+    }
+
+    /// Maps `capacity` bytes, of which the first `used` are about to be written.
+    fn map(used: usize, capacity: usize) -> Option<Self> {
+        let huge = used - used % HUGE_PAGE;
+        let map = MmapMut::map_anon(capacity.checked_add(huge.min(HUGE_PAGE))?).ok()?;
+        let start = if huge > 0 { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
+        // Both only save page faults, so a kernel that refuses them is no error.
+        #[cfg(target_os = "linux")]
+        for (advice, range) in [(memmap2::Advice::HugePage, 0..huge), (memmap2::Advice::PopulateWrite, huge..used)] {
+            if !range.is_empty() {
+                let _ = map.advise_range(advice, start + range.start, range.len());
+            }
+        }
+        Some(Self { memory: Memory::Mapped(map), start, capacity })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_aligned_and_counted() {
+        let allocator = Arc::new(Allocator::default());
+        let sizes = [0, 1, 100, MAPPED_BYTES, 2 * HUGE_PAGE + 5];
+        let buffers = sizes.map(|bytes| allocator.allocate(bytes).unwrap());
+        for (buffer, bytes) in buffers.iter().zip(sizes) {
+            assert_eq!((buffer.bytes().len(), buffer.bytes().as_ptr().addr() % ALIGNMENT), (bytes, 0));
+        }
+        drop(buffers);
+        let stats = allocator.stats();
+        assert_eq!((stats.bytes_in_use, stats.peak_bytes, stats.allocations), (0, sizes.iter().sum(), 5));
+    }
+
+    #[test]
+    fn large_buffers_are_recycled_within_a_bound() {
+        let allocator = Arc::new(Allocator::default());
+        allocator.allocate(1 << 20).unwrap().as_mut_slice()[0] = 7;
+        assert_eq!(allocator.allocate((1 << 20) - 100).unwrap().bytes()[0], 7);
+        drop(allocator.allocate(2 * IDLE_BYTES));
+        drop(allocator.allocate(4 << 20));
+        assert_eq!(allocator.stats().idle_bytes, 4 << 20);
+    }
+
+    #[test]
+    fn failed_allocation_is_an_error() {
+        for bytes in [1 << 60, usize::MAX] {
+            assert_eq!(Arc::new(Allocator::default()).allocate(bytes).err().unwrap().kind, ErrorKind::Limit);
+        }
+    }
+}
