@@ -12,6 +12,7 @@ pub mod eval;
 mod float_format;
 pub mod infer;
 mod op;
+mod scan;
 mod shape;
 mod tensor;
 pub mod text;

@@ -1,0 +1,1 @@
+//! Values that the specification and the numerical contract fix.
