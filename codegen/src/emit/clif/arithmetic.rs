@@ -1,0 +1,178 @@
+//! Ops that treat every lane alike.
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+
+use super::*;
+use crate::kernel::{Binary, Condition, Unary};
+
+impl Translator<'_> {
+    pub(super) fn unary(&mut self, op: Unary, a: ir::Value) -> ir::Value {
+        let ty = self.type_of(a);
+        let ins = self.ins();
+        match op {
+            Unary::Neg if ty.lane_type().is_float() => ins.fneg(a),
+            Unary::Neg => ins.ineg(a),
+            Unary::Abs => ins.fabs(a),
+            Unary::Sqrt => ins.sqrt(a),
+            Unary::Floor => ins.floor(a),
+            Unary::Ceil => ins.ceil(a),
+            Unary::Truncate => ins.trunc(a),
+            Unary::RoundEven => ins.nearest(a),
+            Unary::Not if ty == types::I8 => ins.bxor_imm_u(a, 1),
+            Unary::Not => ins.bnot(a),
+            Unary::Popcount => ins.popcnt(a),
+            Unary::LeadingZeros => ins.clz(a),
+        }
+    }
+
+    pub(super) fn binary(&mut self, op: Binary, a: Value, b: Value) -> Parts {
+        let ty = self.function.ty(a);
+        match (op, *self.function.op(b)) {
+            // Cranelift shifts all of a vector's lanes by one scalar.
+            (Binary::Shl | Binary::ShrLogical | Binary::ShrArithmetic, count) if ty.vector => {
+                let count = match count {
+                    Op::Constant(count) => self.filled(types::I32, count),
+                    Op::Splat(count) => self.single(count),
+                    _ => return self.each_lane([a, b], ty, |this, [a, b]| this.combine(op, a, b)),
+                };
+                self.each_part([a], |this, [a]| this.combine(op, a, count))
+            }
+            (Binary::Div, Op::Constant(divisor @ 1..)) if !ty.lane.is_float() => {
+                self.each_part([a], |this, [a]| this.divide_signed_by(a, divisor))
+            }
+            (Binary::DivUnsigned, Op::Constant(divisor @ 1..)) => {
+                self.each_part([a], |this, [a]| this.divide_unsigned_by(a, divisor))
+            }
+            _ => self.each_part([a, b], |this, [a, b]| this.combine(op, a, b)),
+        }
+    }
+
+    pub(super) fn combine(&mut self, op: Binary, a: ir::Value, b: ir::Value) -> ir::Value {
+        let is_float = self.type_of(a).lane_type().is_float();
+        let ins = self.ins();
+        match op {
+            Binary::Add if is_float => ins.fadd(a, b),
+            Binary::Sub if is_float => ins.fsub(a, b),
+            Binary::Mul if is_float => ins.fmul(a, b),
+            Binary::Div if is_float => ins.fdiv(a, b),
+            Binary::Min if is_float => ins.fmin(a, b),
+            Binary::Max if is_float => ins.fmax(a, b),
+            Binary::Add => ins.iadd(a, b),
+            Binary::Sub => ins.isub(a, b),
+            Binary::Mul => ins.imul(a, b),
+            Binary::Div => self.divide_signed(a, b),
+            Binary::DivUnsigned => {
+                let one = self.filled(self.type_of(b), 1);
+                let never_zero = self.ins().umax(b, one);
+                self.ins().udiv(a, never_zero)
+            }
+            Binary::Min => ins.smin(a, b),
+            Binary::Max => ins.smax(a, b),
+            Binary::MinUnsigned => ins.umin(a, b),
+            Binary::MaxUnsigned => ins.umax(a, b),
+            Binary::PickLess => self.pick_if_less((a, b), a, b),
+            Binary::PickGreater => self.pick_if_less((b, a), a, b),
+            Binary::And => ins.band(a, b),
+            Binary::Or => ins.bor(a, b),
+            Binary::Xor => ins.bxor(a, b),
+            Binary::Shl => ins.ishl(a, b),
+            Binary::ShrLogical => ins.ushr(a, b),
+            Binary::ShrArithmetic => ins.sshr(a, b),
+        }
+    }
+
+    /// Spelled as the patterns from which Cranelift makes x86's `min` and `max`.
+    fn pick_if_less(&mut self, (left, right): (ir::Value, ir::Value), a: ir::Value, b: ir::Value) -> ir::Value {
+        let (ty, less) = (self.type_of(a), self.ins().fcmp(FloatCC::LessThan, left, right));
+        if !ty.is_vector() {
+            return self.ins().select(less, a, b);
+        }
+        let mask = self.bitcast(less, ty);
+        self.ins().bitselect(mask, a, b)
+    }
+
+    /// Keeps 0 and -1 from the instruction, which would trap: a hoisted division may run before its guard.
+    fn divide_signed(&mut self, a: ir::Value, b: ir::Value) -> ir::Value {
+        let (one, successor) = (self.filled(self.type_of(b), 1), self.ins().iadd_imm_u(b, 1));
+        let is_special = self.ins().icmp(IntCC::UnsignedLessThanOrEqual, successor, one);
+        let divisor = self.ins().select(is_special, one, b);
+        let (quotient, negated) = (self.ins().sdiv(a, divisor), self.ins().ineg(a));
+        self.ins().select(is_special, negated, quotient)
+    }
+
+    /// Granlund and Montgomery's multiplication by the reciprocal, rounded up to one bit more than a word.
+    fn divide_unsigned_by(&mut self, a: ir::Value, divisor: u64) -> ir::Value {
+        if divisor.is_power_of_two() {
+            return self.ins().ushr_imm_u(a, i64::from(divisor.ilog2()));
+        }
+        let (ty, log, divisor) = (self.type_of(a), divisor.ilog2() + 1, u128::from(divisor));
+        let reciprocal = self.filled(ty, ((((1 << log) - divisor) << ty.bits()) / divisor + 1) as u64);
+        let high = self.ins().umulhi(a, reciprocal);
+        let rest = self.ins().isub(a, high);
+        let half = self.ins().ushr_imm_u(rest, 1);
+        let sum = self.ins().iadd(high, half);
+        self.ins().ushr_imm_u(sum, i64::from(log - 1))
+    }
+
+    /// The same method for a signed divisor, given as its bits.
+    fn divide_signed_by(&mut self, a: ir::Value, bits: u64) -> ir::Value {
+        let ty = self.type_of(a);
+        let divisor = if ty == types::I32 { i64::from(bits as i32) } else { bits as i64 };
+        let magnitude = u128::from(divisor.unsigned_abs());
+        let shift = (magnitude - 1).max(1).ilog2();
+        let reciprocal = self.filled(ty, ((1 << (ty.bits() + shift)) / magnitude + 1) as u64);
+        let high = self.ins().smulhi(a, reciprocal);
+        let sum = self.ins().iadd(a, high);
+        let floor = self.ins().sshr_imm_u(sum, i64::from(shift));
+        let sign = self.ins().sshr_imm_u(a, i64::from(ty.bits() - 1));
+        if divisor < 0 { self.ins().isub(sign, floor) } else { self.ins().isub(floor, sign) }
+    }
+
+    /// Multiplies the even and the odd bytes apart, in 16-bit lanes, which hold any such product.
+    pub(super) fn dot_bytes(&mut self, [sum, a, b]: [ir::Value; 3]) -> ir::Value {
+        let (a, b) = (self.bitcast(a, types::I16X8), self.bitcast(b, types::I16X8));
+        let raised = (self.ins().ishl_imm_u(a, 8), self.ins().ishl_imm_u(b, 8));
+        [(a, b), raised].into_iter().fold(sum, |sum, (a, b)| {
+            let (a, b) = (self.ins().ushr_imm_u(a, 8), self.ins().sshr_imm_u(b, 8));
+            let products = self.ins().imul(a, b);
+            let (low, high) = (self.ins().swiden_low(products), self.ins().swiden_high(products));
+            let pairs = self.ins().iadd_pairwise(low, high);
+            self.ins().iadd(sum, pairs)
+        })
+    }
+
+    pub(super) fn compare(&mut self, condition: Condition, a: Value, b: Value) -> ir::Value {
+        let (integer, float) = match condition {
+            Condition::Eq => (IntCC::Equal, FloatCC::Equal),
+            Condition::Ne => (IntCC::NotEqual, FloatCC::NotEqual),
+            Condition::Lt => (IntCC::SignedLessThan, FloatCC::LessThan),
+            Condition::Le => (IntCC::SignedLessThanOrEqual, FloatCC::LessThanOrEqual),
+            Condition::LtUnsigned => (IntCC::UnsignedLessThan, FloatCC::LessThan),
+            Condition::LeUnsigned => (IntCC::UnsignedLessThanOrEqual, FloatCC::LessThanOrEqual),
+        };
+        let is_float = self.function.ty(a).lane.is_float();
+        let masks = self.each_part([a, b], |this, [a, b]| {
+            if is_float { this.ins().fcmp(float, a, b) } else { this.ins().icmp(integer, a, b) }
+        });
+        if masks.len() == 2 { self.low_words(&masks) } else { masks[0] }
+    }
+
+    pub(super) fn select(&mut self, condition: Value, on_true: Value, on_false: Value) -> Parts {
+        let mask = self.single(condition);
+        if !self.function.ty(condition).vector {
+            return self.each_part([on_true, on_false], |this, [a, b]| this.ins().select(mask, a, b));
+        }
+        let (on_true, on_false) = (self.get(on_true), self.get(on_false));
+        let masks: Parts = match on_true.len() {
+            1 => smallvec![mask],
+            _ => smallvec![self.shuffle(mask, mask, [0, 0, 1, 1]), self.shuffle(mask, mask, [2, 2, 3, 3])],
+        };
+        let blend = |part: usize| {
+            let [a, b] = [on_true[part], on_false[part]].map(|choice| self.bitcast(choice, types::I32X4));
+            let mask = masks[part];
+            let chosen = if self.is_x86 { self.ins().blendv(mask, a, b) } else { self.ins().bitselect(mask, a, b) };
+            self.bitcast(chosen, self.type_of(on_true[part]))
+        };
+        (0..masks.len()).map(blend).collect()
+    }
+}

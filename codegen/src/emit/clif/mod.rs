@@ -1,0 +1,252 @@
+//! The Cranelift emitter, which takes every op of the kernel IR on every target, at 128 bits.
+//!
+//! Values arrive shared and hoisted, so this writes SSA blocks directly and Cranelift's own optimiser stays off.
+//!
+//! | Kernel type | Cranelift values |
+//! |---|---|
+//! | Scalar `Bool` | An `i8`, 0 or 1 |
+//! | Vector of `Bool` | An `i32x4` whose lanes are all zeros or all ones |
+//! | Vector of 64-bit lanes | Two *parts*, each an `i64x2` or `f64x2` |
+
+mod arithmetic;
+mod control;
+mod convert;
+mod lanes;
+mod memory;
+#[cfg(test)]
+mod tests;
+
+use std::sync::OnceLock;
+
+use cranelift::prelude::{Configurable, InstBuilder, MemFlagsData, isa, settings, types};
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
+use cranelift_codegen::{Context, FinalizedRelocTarget, ir};
+use luffer_hlo::Result;
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+use target_lexicon::Triple;
+
+use super::{Emitted, internal};
+use crate::Target;
+use crate::kernel::{Function, FunctionId, Lane, Op, Type, Value};
+
+/// The lanes of the functions that this emitter takes.
+pub(super) const LANES: usize = 4;
+
+/// A place in a function's code that names another function.
+pub(super) struct Reference {
+    pub offset: usize,
+    pub kind: Reloc,
+    pub addend: i64,
+    pub callee: FunctionId,
+}
+
+/// A function as Cranelift receives it.
+pub fn cranelift_ir(function: &Function, target: Target) -> Result<String> {
+    if function.lanes != LANES {
+        return Err(internal(format_args!(
+            "Cranelift takes {LANES} lanes, and {} has {}",
+            function.name, function.lanes
+        )));
+    }
+    let mut translated = ir::Function::new();
+    control::translate(function, target, &mut translated);
+    Ok(format!("; {}\n{translated}", function.name))
+}
+
+pub(super) fn compile(context: &mut Context, function: &Function, target: Target) -> Result<(Emitted, Vec<Reference>)> {
+    context.clear();
+    control::translate(function, target, &mut context.func);
+    context
+        .compile(&**isa(target), &mut Default::default())
+        .map_err(|error| internal(format_args!("{:?}", error.inner)))?;
+    let buffer = &context.compiled_code().expect("it has just been compiled").buffer;
+    let references = buffer.relocs().iter().map(|relocation| match relocation.target {
+        FinalizedRelocTarget::ExternalName(ir::ExternalName::User(name)) => Ok(Reference {
+            offset: relocation.offset as usize,
+            kind: relocation.kind,
+            addend: relocation.addend,
+            callee: FunctionId(context.func.params.user_named_funcs()[name].index),
+        }),
+        ref other => Err(internal(format_args!("Cranelift's code refers to {other:?}"))),
+    });
+    // Only the final return has a source location. A function that loops for ever has none.
+    let instructions = buffer.get_srclocs_sorted().last().map_or(buffer.total_size(), |location| location.end) as usize;
+    Ok((Emitted { bytes: buffer.data().to_vec(), instructions }, references.collect::<Result<_>>()?))
+}
+
+/// Cranelift's back end for a target, which is set up once.
+pub(super) fn isa(target: Target) -> &'static isa::OwnedTargetIsa {
+    static BACK_ENDS: [OnceLock<isa::OwnedTargetIsa>; Target::ALL.len()] = [const { OnceLock::new() }; _];
+    BACK_ENDS[target as usize].get_or_init(|| {
+        let mut flags = settings::builder();
+        for (name, value) in [
+            ("opt_level", "none"),
+            ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
+            ("unwind_info", "false"),
+            ("enable_probestack", "true"),
+            ("probestack_strategy", "inline"),
+        ] {
+            flags.set(name, value).expect("Cranelift has this setting");
+        }
+        // Cranelift's `x86-64-v3` leaves out AVX itself.
+        let (triple, features): (_, &[_]) = match target {
+            Target::Baseline => ("x86_64-unknown-linux-gnu", &["x86-64-v2"]),
+            Target::Avx2 => ("x86_64-unknown-linux-gnu", &["x86-64-v3", "has_avx"]),
+            Target::Avx512 | Target::Avx512Vnni => {
+                ("x86_64-unknown-linux-gnu", &["x86-64-v4", "has_avx", "has_avx512f"])
+            }
+            Target::Neon => ("aarch64-unknown-linux-gnu", &[]),
+        };
+        let triple: Triple = triple.parse().expect("the triple is well formed");
+        let mut builder = isa::lookup(triple).expect("Cranelift is built with both back ends");
+        features.iter().for_each(|feature| builder.enable(feature).expect("Cranelift has this feature"));
+        builder.finish(settings::Flags::new(flags)).expect("the settings agree")
+    })
+}
+
+/// The one or two Cranelift values that hold a kernel value.
+type Parts = SmallVec<[ir::Value; 2]>;
+
+struct Translator<'a> {
+    function: &'a Function,
+    is_x86: bool,
+    cursor: FuncCursor<'a>,
+    /// Indexed by kernel value.
+    parts: Vec<Parts>,
+    /// Takes the function's result.
+    exit: ir::Block,
+    /// The start of the frame, if the function has one.
+    frame: Option<ir::Value>,
+    /// Eight zero bytes, which inactive lanes load.
+    zeros: Option<ir::StackSlot>,
+    /// `base + index * scale`, for each block that has computed it.
+    addresses: FxHashMap<(ir::Block, Value, Value, u8), ir::Value>,
+    /// By function and number of arguments.
+    callees: FxHashMap<(FunctionId, usize), ir::FuncRef>,
+}
+
+/// The Cranelift type of each part of a value, and how many there are.
+fn part_type(ty: Type) -> (ir::Type, usize) {
+    match (ty.lane, ty.vector) {
+        (Lane::Bool, false) => (types::I8, 1),
+        (Lane::I32, false) => (types::I32, 1),
+        (Lane::I64, false) => (types::I64, 1),
+        (Lane::F32, false) => (types::F32, 1),
+        (Lane::F64, false) => (types::F64, 1),
+        (Lane::Bool | Lane::I32, true) => (types::I32X4, 1),
+        (Lane::F32, true) => (types::F32X4, 1),
+        (Lane::I64, true) => (types::I64X2, 2),
+        (Lane::F64, true) => (types::F64X2, 2),
+    }
+}
+
+impl<'a> Translator<'a> {
+    fn ins(&mut self) -> ir::InsertBuilder<'_, &mut FuncCursor<'a>> {
+        self.cursor.ins()
+    }
+
+    fn type_of(&self, part: ir::Value) -> ir::Type {
+        self.cursor.func.dfg.value_type(part)
+    }
+
+    /// Constants are made afresh at each use, so they never hold a register across a loop.
+    fn get(&mut self, value: Value) -> Parts {
+        match self.function.constant(value) {
+            Some(bits) => self.constant(self.function.ty(value), bits),
+            None => self.parts[value.index()].clone(),
+        }
+    }
+
+    /// A value that has one part.
+    fn single(&mut self, value: Value) -> ir::Value {
+        self.get(value)[0]
+    }
+
+    fn constant(&mut self, ty: Type, bits: u64) -> Parts {
+        let (part, count) = part_type(ty);
+        let bits = if ty == Lane::Bool.vector() { bits.wrapping_neg() } else { bits };
+        smallvec![self.filled(part, bits); count]
+    }
+
+    /// The low bits of `bits` in every lane of `ty`.
+    fn filled(&mut self, ty: ir::Type, bits: u64) -> ir::Value {
+        let bits = bits & (u64::MAX >> (64 - ty.lane_bits()));
+        match ty {
+            types::F32 => self.ins().f32const(Ieee32::with_bits(bits as u32)),
+            types::F64 => self.ins().f64const(Ieee64::with_bits(bits)),
+            _ if ty.is_vector() => {
+                let lanes = (0..ty.lane_count()).map(|lane| u128::from(bits) << (lane * ty.lane_bits()));
+                self.vector_constant(ty, lanes.sum())
+            }
+            _ => self.ins().iconst(ty, bits as i64),
+        }
+    }
+
+    fn vector_constant(&mut self, ty: ir::Type, bits: u128) -> ir::Value {
+        let constant = self.cursor.func.dfg.constants.insert(bits.to_le_bytes().as_slice().into());
+        self.ins().vconst(ty, constant)
+    }
+
+    fn bitcast(&mut self, part: ir::Value, ty: ir::Type) -> ir::Value {
+        if self.type_of(part) == ty {
+            return part;
+        }
+        self.ins().bitcast(ty, MemFlagsData::new().with_endianness(ir::Endianness::Little), part)
+    }
+
+    /// Applies `f` to the corresponding parts of the operands.
+    fn each_part<const N: usize>(
+        &mut self,
+        operands: [Value; N],
+        mut f: impl FnMut(&mut Self, [ir::Value; N]) -> ir::Value,
+    ) -> Parts {
+        let operands = operands.map(|operand| self.get(operand));
+        (0..operands[0].len()).map(|part| f(self, std::array::from_fn(|operand| operands[operand][part]))).collect()
+    }
+
+    fn compute(&mut self, value: Value) -> Parts {
+        let ty = self.function.ty(value);
+        match *self.function.op(value) {
+            Op::Bound | Op::Constant(_) => self.get(value),
+            Op::LaneNumbers => smallvec![self.vector_constant(types::I32X4, 1 << 32 | 2 << 64 | 3 << 96)],
+            Op::FrameAddress(offset) => {
+                let frame = self.frame();
+                smallvec![self.ins().iadd_imm_u(frame, i64::from(offset))]
+            }
+            Op::FunctionAddress(id) => {
+                let callee = self.callee(id, 0);
+                smallvec![self.ins().func_addr(types::I64, callee)]
+            }
+            Op::Unary(op, a) => self.each_part([a], |this, [a]| this.unary(op, a)),
+            Op::Binary(op, a, b) => self.binary(op, a, b),
+            Op::Fma(a, b, c) => self.each_part([a, b, c], |this, [a, b, c]| this.ins().fma(a, b, c)),
+            Op::DotBytes(sum, a, b) => self.each_part([sum, a, b], Self::dot_bytes),
+            Op::Compare(condition, a, b) => smallvec![self.compare(condition, a, b)],
+            Op::Select(condition, on_true, on_false) => self.select(condition, on_true, on_false),
+            Op::Convert { value, signed } => self.convert(value, ty, signed),
+            Op::Bitcast(a) => self.each_part([a], |this, [a]| this.bitcast(a, part_type(ty).0)),
+            Op::Splat(scalar) => {
+                let scalar = self.single(scalar);
+                self.splat(scalar, ty)
+            }
+            Op::Extract(vector, lane) => {
+                let vector = self.get(vector);
+                let scalar = self.extract(&vector, lane.into());
+                smallvec![self.lane_to_scalar(scalar, ty)]
+            }
+            Op::Insert(vector, scalar, lane) => {
+                let (mut vector, scalar) = (self.get(vector), self.single(scalar));
+                self.insert(&mut vector, scalar, lane.into());
+                vector
+            }
+            Op::Shuffle(a, b, [p, q, r, s, ..]) => {
+                self.each_part([a, b], |this, [a, b]| this.shuffle(a, b, [p, q, r, s]))
+            }
+            Op::Horizontal(op, vector) => smallvec![self.horizontal(op, vector)],
+            Op::Load(access) => self.load(&access, ty),
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! Every op on every lane type and target, against the same computation in Rust.
+
+use Lane::{Bool, F32, F64, I32, I64};
+
+use crate::emit::testing::{Form, run};
+use crate::kernel::*;
+use crate::{Target, emit};
+
+const NUMBERS: [Lane; 4] = [I32, I64, F32, F64];
+
+fn width(lane: Lane) -> u32 {
+    match lane {
+        Bool => 1,
+        I32 | F32 => 32,
+        I64 | F64 => 64,
+    }
+}
+
+fn wrap(lane: Lane, value: i64) -> u64 {
+    value as u64 & u64::MAX >> (64 - width(lane))
+}
+
+fn integer(lane: Lane, bits: u64) -> i64 {
+    (bits as i64) << (64 - width(lane)) >> (64 - width(lane))
+}
+
+fn float(lane: Lane, bits: u64) -> f64 {
+    if lane == F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
+}
+
+fn round(lane: Lane, value: f64) -> u64 {
+    if lane == F32 { (value as f32).to_bits().into() } else { value.to_bits() }
+}
+
+fn samples(lane: Lane) -> Vec<u64> {
+    let floats = [0.0, -0.0, 0.5, -1.5, 2.5, 7.3, 1e-40, 3e9, -2e9, 1e19, f64::INFINITY, f64::NAN];
+    let integers =
+        [0, 1, -1, 2, 7, -7, 31, 63, 1000, 0x1234_5678_9abc_def1, i64::MIN, i64::MAX, 1 << 31, (1 << 31) - 1];
+    if lane.is_float() { floats.map(|x| round(lane, x)).into() } else { integers.map(|x| wrap(lane, x)).into() }
+}
+
+/// Compares on every combination of samples for which `expected` is defined. Any NaN stands for every NaN.
+fn check<const N: usize>(
+    form: Form,
+    (lanes, result): ([Lane; N], Lane),
+    body: impl Fn(&Builder, [Value; N]) -> Value,
+    expected: impl Fn([u64; N]) -> Option<u64>,
+) {
+    let mut rows = vec![[0; N]];
+    for (column, &lane) in lanes.iter().enumerate() {
+        let with = |row: [u64; N], bits| std::array::from_fn(|at| if at == column { bits } else { row[at] });
+        rows = samples(lane).into_iter().flat_map(|bits| rows.iter().map(move |&row| with(row, bits))).collect();
+    }
+    let columns: [Vec<u64>; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column]).collect());
+    let columns: Vec<_> = lanes.into_iter().zip(columns.iter().map(Vec::as_slice)).collect();
+    let op = std::cell::Cell::new(Op::Bound);
+    let found = form.map(&columns, |b, operands| {
+        let value = body(b, operands.try_into().unwrap());
+        op.set(b.op(value));
+        value
+    });
+    for (&row, found) in rows.iter().zip(found.unwrap_or_default()) {
+        let Some(expected) = expected(row) else { continue };
+        let both_nan = result.is_float() && float(result, found).is_nan() && float(result, expected).is_nan();
+        assert!(
+            found == expected || both_nan,
+            "{form:?} {:?} {lanes:?} {row:x?}: {found:x}, not {expected:x}",
+            op.get()
+        );
+    }
+}
+
+fn unary(op: Unary, lane: Lane, bits: u64) -> Option<u64> {
+    let (x, n) = (float(lane, bits), integer(lane, bits));
+    Some(match (op, lane) {
+        (Unary::Neg, F32 | F64) => round(lane, -x),
+        (Unary::Abs, F32 | F64) => round(lane, x.abs()),
+        (Unary::Sqrt, F32 | F64) => round(lane, x.sqrt()),
+        (Unary::Floor, F32 | F64) => round(lane, x.floor()),
+        (Unary::Ceil, F32 | F64) => round(lane, x.ceil()),
+        (Unary::Truncate, F32 | F64) => round(lane, x.trunc()),
+        (Unary::RoundEven, F32 | F64) => round(lane, x.round_ties_even()),
+        (Unary::Neg, I32 | I64) => wrap(lane, n.wrapping_neg()),
+        (Unary::Not, Bool | I32 | I64) => wrap(lane, !n),
+        (Unary::Popcount, I32 | I64) => bits.count_ones().into(),
+        (Unary::LeadingZeros, I32 | I64) => (bits.leading_zeros() + width(lane) - 64).into(),
+        _ => return None,
+    })
+}
+
+fn binary(op: Binary, lane: Lane, [a, b]: [u64; 2]) -> Option<u64> {
+    let (x, y, m, n) = (float(lane, a), float(lane, b), integer(lane, a), integer(lane, b));
+    let count = (b < width(lane).into()).then_some(b);
+    Some(match (op, lane) {
+        (Binary::And, _) => a & b,
+        (Binary::Or, _) => a | b,
+        (Binary::Xor, _) => a ^ b,
+        (Binary::Add, F32 | F64) => round(lane, x + y),
+        (Binary::Sub, F32 | F64) => round(lane, x - y),
+        (Binary::Mul, F32 | F64) => round(lane, x * y),
+        (Binary::Div, F32 | F64) => round(lane, x / y),
+        (Binary::Min | Binary::Max, F32 | F64) if x.is_nan() || y.is_nan() => round(lane, f64::NAN),
+        (Binary::Min, F32 | F64) => round(lane, std::cmp::min_by(x, y, f64::total_cmp)),
+        (Binary::Max, F32 | F64) => round(lane, std::cmp::max_by(x, y, f64::total_cmp)),
+        (Binary::PickLess, F32 | F64) => [b, a][usize::from(x < y)],
+        (Binary::PickGreater, F32 | F64) => [b, a][usize::from(x > y)],
+        (Binary::Add, I32 | I64) => wrap(lane, m.wrapping_add(n)),
+        (Binary::Sub, I32 | I64) => wrap(lane, m.wrapping_sub(n)),
+        (Binary::Mul, I32 | I64) => wrap(lane, m.wrapping_mul(n)),
+        (Binary::Div, I32 | I64) => wrap(lane, m.checked_div(n)?),
+        (Binary::DivUnsigned, I32 | I64) => a.checked_div(b)?,
+        (Binary::Min, I32 | I64) => wrap(lane, m.min(n)),
+        (Binary::Max, I32 | I64) => wrap(lane, m.max(n)),
+        (Binary::MinUnsigned, I32 | I64) => a.min(b),
+        (Binary::MaxUnsigned, I32 | I64) => a.max(b),
+        (Binary::Shl, I32 | I64) => wrap(lane, m << count?),
+        (Binary::ShrLogical, I32 | I64) => a >> count?,
+        (Binary::ShrArithmetic, I32 | I64) => wrap(lane, m >> count?),
+        _ => return None,
+    })
+}
+
+fn forms_and_lanes() -> impl Iterator<Item = (Form, Lane)> {
+    Form::narrow().flat_map(|form| [Bool, I32, I64, F32, F64].map(|lane| (form, lane)))
+}
+
+#[test]
+fn unary_ops() {
+    use Unary::*;
+    for (form, lane) in forms_and_lanes() {
+        for op in [Neg, Abs, Sqrt, Floor, Ceil, Truncate, RoundEven, Not, Popcount, LeadingZeros] {
+            if unary(op, lane, 1).is_some() && !(form.vector && matches!(op, Popcount | LeadingZeros)) {
+                check(form, ([lane], lane), |b, [x]| b.unary(op, x), |[x]| unary(op, lane, x));
+            }
+        }
+    }
+}
+
+#[test]
+fn binary_ops() {
+    use Binary::*;
+    let commutative = [Add, Mul, Min, Max, MinUnsigned, MaxUnsigned, And, Or, Xor];
+    let others = [Sub, Div, DivUnsigned, PickLess, PickGreater, Shl, ShrLogical, ShrArithmetic];
+    for (form, lane) in forms_and_lanes() {
+        for op in commutative.into_iter().chain(others).filter(|&op| binary(op, lane, [1, 1]).is_some()) {
+            if form.vector && matches!(op, Div | DivUnsigned) && !lane.is_float() {
+                continue;
+            }
+            check(form, ([lane; 2], lane), |b, [x, y]| b.binary(op, x, y), |row| binary(op, lane, row));
+            let constants = if matches!(op, Div | DivUnsigned) { samples(lane) } else { vec![samples(lane)[4]] };
+            for y in constants {
+                let body = |b: &Builder, [x]: [Value; 1]| b.binary(op, x, b.constant(lane.scalar(), y));
+                check(form, ([lane], lane), body, |[x]| binary(op, lane, [x, y]));
+            }
+            if form.vector && commutative.contains(&op) {
+                let column = &samples(lane)[..8];
+                let found = form.map(&[(lane, column)], |b, x| b.horizontal(op, x[0])).unwrap_or_default();
+                let combine = |a, b| binary(op, lane, [a, b]).unwrap();
+                for (x, found) in column.chunks(4).zip(found.chunks(4)) {
+                    let expected = combine(combine(x[0], x[2]), combine(x[1], x[3]));
+                    let is_nan = |bits| lane.is_float() && float(lane, bits).is_nan();
+                    assert!(found[0] == expected || is_nan(found[0]) && is_nan(expected), "{form:?} {op:?} {lane:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn comparisons_and_selections() {
+    use Condition::*;
+    for (form, lane) in forms_and_lanes() {
+        let choose = |[condition, x, y]: [u64; 3]| Some(if condition == 1 { x } else { y });
+        check(form, ([Bool, lane, lane], lane), |b, [condition, x, y]| b.select(condition, x, y), choose);
+        let conditions: &[_] = match lane {
+            Bool => &[],
+            F32 | F64 => &[Eq, Ne, Lt, Le],
+            I32 | I64 => &[Eq, Ne, Lt, Le, LtUnsigned, LeUnsigned],
+        };
+        for &condition in conditions {
+            let holds = |[a, b]: [u64; 2]| {
+                let order = match condition {
+                    LtUnsigned | LeUnsigned => a.partial_cmp(&b),
+                    _ if lane.is_float() => float(lane, a).partial_cmp(&float(lane, b)),
+                    _ => integer(lane, a).partial_cmp(&integer(lane, b)),
+                };
+                Some(u64::from(order.map_or(condition == Ne, |order| match condition {
+                    Eq => order.is_eq(),
+                    Ne => order.is_ne(),
+                    Lt | LtUnsigned => order.is_lt(),
+                    Le | LeUnsigned => order.is_le(),
+                })))
+            };
+            check(form, ([lane; 2], Bool), |b, [x, y]| b.compare(condition, x, y), holds);
+        }
+    }
+}
+
+#[test]
+fn conversions() {
+    for (form, from) in forms_and_lanes().filter(|&(_, lane)| lane != Bool) {
+        for (to, signed) in NUMBERS.into_iter().flat_map(|to| [(to, false), (to, true)]) {
+            let expected = |[bits]: [u64; 1]| {
+                let whole = if signed { integer(from, bits).into() } else { i128::from(bits) };
+                let (x, half) = (float(from, bits), 2f64.powi(width(to) as i32 - 1));
+                match (from.is_float(), to) {
+                    (true, F32 | F64) => Some(round(to, x)),
+                    (true, _) => {
+                        let range = if signed { -half..half } else { 0.0..2.0 * half };
+                        range.contains(&x).then(|| wrap(to, x as i128 as i64))
+                    }
+                    (false, F32) => Some((whole as f32).to_bits().into()),
+                    (false, F64) => Some((whole as f64).to_bits()),
+                    (false, _) => Some(wrap(to, whole as i64)),
+                }
+            };
+            check(form, ([from], to), |b, [x]| b.convert(x, to, signed), expected);
+            if signed && width(from) == width(to) {
+                check(form, ([from], to), |b, [x]| b.bitcast(x, to), |[bits]| Some(bits));
+            }
+        }
+    }
+}
+
+#[test]
+fn products_with_sums() {
+    for form in Form::narrow().filter(|form| form.target.has_fma()) {
+        let single = |row: [u64; 3]| {
+            let [x, y, z] = row.map(|bits| f32::from_bits(bits as u32));
+            Some(x.mul_add(y, z).to_bits().into())
+        };
+        let double = |[x, y, z]: [u64; 3]| Some(float(F64, x).mul_add(float(F64, y), float(F64, z)).to_bits());
+        check(form, ([F32; 3], F32), |b, [x, y, z]| b.mul_add(x, y, z), single);
+        check(form, ([F64; 3], F64), |b, [x, y, z]| b.mul_add(x, y, z), double);
+        if form.vector {
+            let product =
+                |a: u64, b: u64, byte| i64::from((a >> (8 * byte)) as u8) * i64::from((b >> (8 * byte)) as i8);
+            let dot = |[sum, a, b]: [u64; 3]| Some(wrap(I32, (0..4).fold(sum as i64, |s, at| s + product(a, b, at))));
+            check(form, ([I32; 3], I32), |b, [sum, x, y]| b.intern(Op::DotBytes(sum, x, y), I32.vector()), dot);
+        }
+    }
+}
+
+#[test]
+fn moves_between_lanes() {
+    for (form, lane) in forms_and_lanes().filter(|(form, _)| form.vector) {
+        let column = &samples(lane)[..8];
+        let (x, y) = column.split_at(4);
+        let expect = |sources: [usize; 4], body: &dyn Fn(&Builder, &[Value]) -> Value| {
+            if let Some(found) = form.map(&[(lane, x), (lane, y), (Bool, &[1, 0, 0, 0])], body) {
+                assert_eq!(found, sources.map(|source| column[source]), "{form:?} {lane:?}");
+            }
+        };
+        expect([3; 4], &|b, v| b.extract(v[0], 3));
+        expect([0, 1, 2, 3], &|b, v| b.select(b.horizontal(Binary::Or, v[2]), v[0], v[1]));
+        expect([4, 5, 6, 7], &|b, v| b.select(b.splat(b.horizontal(Binary::And, v[2])), v[0], v[1]));
+        expect([4, 5, 6, 7], &|b, v| b.lane_by_lane([v[1]], |[scalar]| scalar));
+        if width(lane) == 32 {
+            for pattern in [[0, 4, 1, 5], [3, 2, 1, 0], [7, 0, 0, 5], [1, 3, 5, 7]] {
+                expect(pattern, &|b, v| b.shuffle(v[0], v[1], |at| pattern[at]));
+            }
+        }
+    }
+}
+
+#[test]
+fn loads_and_stores() {
+    let narrow = [(Memory::I8, 1), (Memory::U8, 1), (Memory::I16, 2), (Memory::U16, 2)].map(|form| (I32, form));
+    let whole = NUMBERS.map(|lane| (lane, (Memory::Whole, width(lane) as usize / 8)));
+    let before: Vec<u8> = (0..256).map(|at| (at * 37 + 11) as u8).collect();
+    for (form, (lane, (memory, bytes))) in
+        Form::narrow().flat_map(|f| narrow.iter().chain(&whole).map(move |&m| (f, m)))
+    {
+        for (scattered, set) in [false, true].into_iter().flat_map(|s| [0b1111, 0b0111, 0b1010].map(|set| (s, set))) {
+            // The lanes in `set` are loaded from byte 33 on, then stored whole at byte 128 and as they were at 193.
+            let b = form.builder(1);
+            let numbers = if form.vector { b.lane_numbers() } else { b.constant(I32.scalar(), 0) };
+            let index = if scattered && form.vector { b.unary(Unary::Neg, numbers) } else { b.index(0) };
+            let bit = b.and(b.shr_logical(b.integer(numbers, set), numbers), b.integer(numbers, 1));
+            let first = if form.vector && set == 0b0111 { Active::First(3) } else { Active::All };
+            let active =
+                if set == 0b1010 { Active::Where(b.compare(Condition::Ne, bit, b.integer(bit, 0))) } else { first };
+            let access = Access { base: b.parameter(0), index: Some((index, bytes as u8)), offset: 33, memory, active };
+            let value = b.load(form.ty(lane), access);
+            b.store(Access::at(b.parameter(0), 128), value);
+            b.store(Access { offset: 193, active: first, ..access }, value);
+            let (mut found, mut expected) = (before.clone(), before.clone());
+            if run(&[b.finish()], form.target, &mut found).is_none() {
+                continue;
+            }
+            for at in 0..if form.vector { 4 } else { 1 } {
+                let place = |start: usize| if scattered { start - at * bytes } else { start + at * bytes };
+                let mut value = if set >> at & 1 == 1 { before[place(33)..][..bytes].to_vec() } else { vec![0; bytes] };
+                let is_negative = matches!(memory, Memory::I8 | Memory::I16) && value[bytes - 1] > 127;
+                value.resize(bytes.max(4), if is_negative { 255 } else { 0 });
+                expected[128 + at * value.len()..][..value.len()].copy_from_slice(&value);
+                if first == Active::All || at < 3 {
+                    expected[place(193)..][..bytes].copy_from_slice(&value[..bytes]);
+                }
+            }
+            assert_eq!(found, expected, "{form:?} {lane:?} {memory:?} scattered: {scattered}, lanes: {set:b}");
+        }
+    }
+}
+
+/// Gives the `n`th Fibonacci number through a large frame, or -1 if `n` is negative.
+fn fibonacci(target: Target) -> Function {
+    let b = Builder::new("fibonacci".into(), 1, target, 4);
+    let n = b.parameter(0);
+    b.when(b.compare(Condition::Lt, n, b.index(0)), || b.push(Statement::Return(b.constant(I32.scalar(), u64::MAX))));
+    let pair = b.fold((b.index(0), n, 1), &[b.index(0), b.index(1)], |_, pair| vec![pair[1], b.add(pair[0], pair[1])]);
+    let frame = b.allocate(300 << 10);
+    b.store(Access::at(frame, 0), b.add(pair[0], b.and(frame, b.index(63))));
+    b.push(Statement::Return(b.load_in_order(I32.scalar(), Access::at(frame, 0))));
+    b.finish()
+}
+
+#[test]
+fn loops_branches_and_calls() {
+    for target in Target::ALL {
+        let b = Builder::new("entry".into(), 1, target, 4);
+        let pass = |state: &[Value]| {
+            let address = b.intern(Op::FunctionAddress(FunctionId(40)), I64.scalar());
+            let call = |callee| vec![b.call(callee, &[state[0]])];
+            let is_even = b.compare(Condition::Eq, b.and(state[0], b.index(1)), b.index(0));
+            let term = b.branch(is_even, || call(Callee::Local(FunctionId(1))), || call(Callee::Address(address)));
+            vec![b.add(state[0], b.index(1)), b.add(state[1], term[0])]
+        };
+        let initial = [b.index(-2), b.constant(I32.scalar(), 0)];
+        let state = b.while_loop(&initial, |state| b.compare(Condition::Le, state[0], b.index(10)), pass);
+        b.push(Statement::Return(state[1]));
+        // Enough functions to be compiled on several threads.
+        let functions: Vec<_> = [b.finish()].into_iter().chain((0..40).map(|_| fibonacci(target))).collect();
+        assert_eq!(run(&functions, target, &mut []), target.runs_here().then_some(143 - 2));
+    }
+}
+
+#[test]
+fn listings() {
+    let function = fibonacci(Target::Baseline);
+    assert!(emit::cranelift_ir(&function, Target::Baseline).unwrap().contains("explicit_slot 307264"));
+    let text = emit::disassemble(&emit::link(&[function], Target::Baseline).unwrap(), Target::Baseline);
+    assert!(text.starts_with("fibonacci:\n       0  push rbp\n") && text.ends_with("ret\n"), "{text}");
+}

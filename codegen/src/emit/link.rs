@@ -1,0 +1,119 @@
+//! Compiles functions side by side, and joins them into one blob without relocations.
+
+use std::cmp::Reverse;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use cranelift_codegen::Context;
+use cranelift_codegen::binemit::Reloc;
+use luffer_hlo::{Error, ErrorKind, Result};
+
+use super::clif::{self, Reference};
+use super::{Emitted, internal};
+use crate::kernel::Function;
+use crate::{Code, Symbol, Target};
+
+/// The work, as [`cost`] counts it, that repays starting a thread.
+const COST_PER_THREAD: usize = 2000;
+
+type Compiled = (Emitted, Vec<Reference>);
+
+/// The code of `functions`, in their order.
+pub fn link(functions: &[Function], target: Target) -> Result<Code> {
+    let compiled = compile_all(functions, target)?;
+    // Padding is an instruction that traps.
+    let padding = if target == Target::Neon { 0 } else { 0xcc };
+    let mut code = Code::default();
+    code.bytes.reserve(compiled.iter().map(|(emitted, _)| emitted.bytes.len().next_multiple_of(64)).sum());
+    for (function, (emitted, _)) in functions.iter().zip(&compiled) {
+        let start = code.bytes.len().next_multiple_of(64);
+        code.bytes.resize(start, padding);
+        code.bytes.extend_from_slice(&emitted.bytes);
+        code.symbols.push(Symbol { name: function.name.clone(), range: start..start + emitted.instructions });
+    }
+    for (symbol, (_, references)) in code.symbols.iter().zip(&compiled) {
+        for reference in references {
+            let site = symbol.range.start + reference.offset;
+            let distance =
+                code.symbols[reference.callee.0 as usize].range.start as i64 + reference.addend - site as i64;
+            patch(&mut code.bytes[site..], reference.kind, distance)?;
+        }
+    }
+    Ok(code)
+}
+
+/// Roughly the time that a function takes to compile. Cranelift spends several times as long on a value.
+fn cost(function: &Function) -> usize {
+    if function.lanes == clif::LANES { 8 * function.values.len() + 100 } else { function.values.len() }
+}
+
+fn compile(context: &mut Context, function: &Function, target: Target) -> Result<Compiled> {
+    let compiled = if function.lanes == clif::LANES {
+        clif::compile(context, function, target)
+    } else {
+        Err(luffer_hlo::unsupported!("vectors of {} lanes", function.lanes))
+    };
+    compiled.map_err(|error| error.at(&function.name))
+}
+
+fn compile_all(functions: &[Function], target: Target) -> Result<Vec<Compiled>> {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    let mut order: Vec<usize> = (0..functions.len()).collect();
+    order.sort_by_key(|&index| Reverse(cost(&functions[index])));
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut context = Context::new();
+        let claims = std::iter::from_fn(|| order.get(next.fetch_add(1, Ordering::Relaxed)));
+        claims.map(|&index| (index, compile(&mut context, &functions[index], target))).collect::<Vec<_>>()
+    };
+    // Helpers can only take what is left beside the largest function.
+    let spare_cost: usize = order.iter().skip(1).map(|&index| cost(&functions[index])).sum();
+    let helpers = match spare_cost / COST_PER_THREAD {
+        0 => 0,
+        wanted => wanted.min(functions.len() - 1).min(*CORES - 1),
+    };
+    let mut compiled = thread::scope(|scope| {
+        // A thread that cannot start leaves its share to the others.
+        let helpers: Vec<_> = (0..helpers).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
+        let mut compiled = work();
+        for helper in helpers {
+            compiled.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        compiled
+    });
+    compiled.sort_unstable_by_key(|&(index, _)| index);
+    compiled.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Makes the instruction at the start of `site` refer to the byte `distance` after it.
+fn patch(site: &mut [u8], kind: Reloc, distance: i64) -> Result<()> {
+    let within = |bits: u32| {
+        let message = || format!("the code spans more than the {} MiB that a call can reach", 1 << (bits - 20));
+        (distance.abs() < 1 << bits).then_some(()).ok_or_else(|| Error::new(ErrorKind::Limit, message()))
+    };
+    let old = u32::from_le_bytes([site[0], site[1], site[2], site[3]]);
+    let mut write = |at: usize, word: u32| site[at..at + 4].copy_from_slice(&word.to_le_bytes());
+    match kind {
+        Reloc::X86PCRel4 | Reloc::X86CallPCRel4 => {
+            within(31)?;
+            write(0, distance as u32);
+        }
+        Reloc::Arm64Call => {
+            within(27)?;
+            write(0, old | (distance >> 2) as u32 & 0x03ff_ffff);
+        }
+        // `adrp; add` would tie the blob to a page boundary. It becomes `adr` for the low twelve bits of the distance
+        // and `add` or `sub` for the next twelve.
+        Reloc::Aarch64AdrPrelPgHi21 => {
+            within(23)?;
+            let (register, low, high) = (old & 31, distance as u32 & 0xfff, distance >> 12);
+            let add_or_sub = if high < 0 { 0xd140_0000 } else { 0x9140_0000 };
+            write(0, 0x1000_0000 | (low & 3) << 29 | (low >> 2) << 5 | register);
+            write(4, add_or_sub | (high.unsigned_abs() as u32) << 10 | register << 5 | register);
+        }
+        Reloc::Aarch64AddAbsLo12Nc => {}
+        _ => return Err(internal(format_args!("Cranelift asked for the relocation {kind}"))),
+    }
+    Ok(())
+}
