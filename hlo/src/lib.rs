@@ -12,10 +12,12 @@ pub mod eval;
 mod float_format;
 pub mod infer;
 mod op;
+pub mod passes;
 mod scan;
 mod shape;
 mod tensor;
 pub mod text;
+mod verify;
 mod window;
 
 pub use builder::Builder;
@@ -26,4 +28,5 @@ pub use float_format::{FloatFormat, NonFinite};
 pub use op::*;
 pub use shape::{Dims, Shape, row_major_strides};
 pub use tensor::{Storage, Tensor};
+pub use verify::verify;
 pub use window::{Window, WindowDimension};

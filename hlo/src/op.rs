@@ -329,6 +329,11 @@ impl Op {
             _ => self.regions().iter().any(|region| region.has_effects()),
         }
     }
+
+    /// How many levels of regions lie within.
+    pub(crate) fn depth(&self) -> usize {
+        self.regions().iter().map(|region| region.depth + 1).max().unwrap_or(0)
+    }
 }
 
 /// Defines a method that lists an op's nested computations, by shared or by mutable reference.

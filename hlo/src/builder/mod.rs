@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use crate::infer::Shapes;
 use crate::{Computation, Dims, ElementType, Error, ErrorKind, Instruction, Op, Region, Result, Shape, Source};
 use crate::{Value, Values, ensure, infer};
 
@@ -72,24 +73,8 @@ impl Builder {
     /// Adds an instruction, and gives its results.
     pub fn push(&self, op: Op, operands: &[Value]) -> Result<Values> {
         let computation = &mut *self.computation.borrow_mut();
-        check_defined(computation, operands)?;
-        let operand_shapes: SmallVec<[&Shape; 4]> = operands.iter().map(|&value| computation.shape(value)).collect();
-        let shapes = infer::result_shapes(&op, &operand_shapes)?;
-        drop(operand_shapes);
-
-        let depth = op.regions().iter().map(|region| region.depth + 1).fold(computation.depth, usize::max);
-        check_limit("nested regions", depth, Computation::MAX_DEPTH)?;
-        check_limit("instructions", computation.instructions.len() + 1, Computation::MAX_INSTRUCTIONS)?;
-        computation.depth = depth;
-        computation.has_effects |= op.has_effects();
-
-        let first = computation.shapes.len();
-        computation.shapes.extend(shapes);
-        let results: Values = (first as u32..computation.shapes.len() as u32).map(Value).collect();
-        computation.definitions.extend(results.iter().map(|_| computation.instructions.len() as u32));
-        let (operands, source) = (Values::from_slice(operands), self.source.borrow().clone());
-        computation.instructions.push(Instruction { op, operands, results: results.clone(), source });
-        Ok(results)
+        let shapes = computation.infer(&op, operands)?;
+        computation.append(op, operands, shapes, self.source.borrow().clone())
     }
 
     /// Adds an instruction that has one result.
@@ -119,6 +104,32 @@ impl Builder {
     }
 }
 
+impl Computation {
+    /// The shapes that `op` would give on these operands.
+    pub(crate) fn infer(&self, op: &Op, operands: &[Value]) -> Result<Shapes> {
+        check_defined(self, operands)?;
+        let shapes: SmallVec<[&Shape; 4]> = operands.iter().map(|&value| self.shape(value)).collect();
+        infer::result_shapes(op, &shapes)
+    }
+
+    /// Adds an instruction whose `shapes` came from [`Self::infer`].
+    pub(crate) fn append(&mut self, op: Op, operands: &[Value], shapes: Shapes, source: Source) -> Result<Values> {
+        let depth = self.depth.max(op.depth());
+        check_limit("nested regions", depth, Self::MAX_DEPTH)?;
+        check_limit("instructions", self.instructions.len() + 1, Self::MAX_INSTRUCTIONS)?;
+        self.depth = depth;
+        self.has_effects |= op.has_effects();
+
+        let first = self.shapes.len();
+        self.shapes.extend(shapes);
+        let results: Values = (first as u32..self.shapes.len() as u32).map(Value).collect();
+        self.definitions.extend(results.iter().map(|_| self.instructions.len() as u32));
+        let operands = Values::from_slice(operands);
+        self.instructions.push(Instruction { op, operands, results: results.clone(), source });
+        Ok(results)
+    }
+}
+
 fn check_defined(computation: &Computation, values: &[Value]) -> Result<()> {
     for value in values {
         ensure!(value.index() < computation.value_count(), "{value} belongs to another computation");
@@ -126,7 +137,7 @@ fn check_defined(computation: &Computation, values: &[Value]) -> Result<()> {
     Ok(())
 }
 
-fn check_limit(what: &str, count: usize, limit: usize) -> Result<()> {
+pub(crate) fn check_limit(what: &str, count: usize, limit: usize) -> Result<()> {
     if count > limit {
         return Err(Error::new(ErrorKind::Limit, format_args!("more than the limit of {limit} {what}")));
     }
