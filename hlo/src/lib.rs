@@ -9,6 +9,7 @@ mod computation;
 mod element;
 mod error;
 pub mod eval;
+pub mod expand;
 mod float_format;
 pub mod infer;
 mod op;
@@ -20,7 +21,7 @@ pub mod text;
 mod verify;
 mod window;
 
-pub use builder::Builder;
+pub use builder::{Builder, Operand, Term};
 pub use computation::{Computation, Instruction, Source, Value, Values};
 pub use element::{Element, ElementKind, ElementType};
 pub use error::{Error, ErrorKind, Result};

@@ -29,6 +29,7 @@ pub enum Op {
     Select,
     Convert(ElementType),
     /// Between widths, the narrower type has one more dimension, low bits first.
+    /// A 6-bit float may also be viewed as the `u8` that stores it, and back.
     Bitcast(ElementType),
     ReducePrecision {
         exponent_bits: u32,

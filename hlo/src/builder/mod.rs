@@ -1,11 +1,13 @@
 //! Building computations. Every instruction passes shape inference, so a finished computation is well typed.
 
 mod ops;
+mod term;
 
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+pub use term::{Operand, Term};
 
 use crate::infer::Shapes;
 use crate::{Computation, Dims, ElementType, Error, ErrorKind, Instruction, Op, Region, Result, Shape, Source};
@@ -15,6 +17,8 @@ use crate::{Value, Values, ensure, infer};
 pub struct Builder {
     computation: RefCell<Computation>,
     source: RefCell<Source>,
+    /// The errors that terms carry.
+    failures: RefCell<Vec<Error>>,
 }
 
 impl Builder {
@@ -24,7 +28,10 @@ impl Builder {
         shapes.iter().try_for_each(Shape::check_limits)?;
         let computation = Computation { parameter_count: shapes.len(), shapes, ..Computation::default() };
         let parameters = computation.parameters().collect();
-        Ok((Self { computation: RefCell::new(computation), source: RefCell::default() }, parameters))
+        Ok((
+            Self { computation: RefCell::new(computation), source: RefCell::default(), failures: RefCell::default() },
+            parameters,
+        ))
     }
 
     /// Builds a whole computation, whose results are what `body` returns.

@@ -55,10 +55,12 @@ pub(super) fn bitcast(x: &Tensor, shape: &Shape) -> Result<Tensor> {
     if from.bits().min(to.bits()) >= 8 {
         return x.reinterpret(shape.clone());
     }
-    let mut bits = x.bytes().chunks(from.bytes()).flat_map(|x| (0..from.bits()).map(|bit| x[bit / 8] >> (bit % 8) & 1));
+    let common = from.bits().min(to.bits());
+    let (given, taken) = if x.shape().dims == shape.dims { (common, common) } else { (from.bits(), to.bits()) };
+    let mut bits = x.bytes().chunks(from.bytes()).flat_map(|x| (0..given).map(|bit| x[bit / 8] >> (bit % 8) & 1));
     build(shape, |output| {
         for element in output.chunks_mut(to.bytes()) {
-            (0..to.bits()).zip(&mut bits).for_each(|(place, bit)| element[place / 8] |= bit << (place % 8));
+            (0..taken).zip(&mut bits).for_each(|(place, bit)| element[place / 8] |= bit << (place % 8));
             if to.is_signed() && to.bits() < 8 {
                 i128::store(to, &[element[0].into()], element);
             }

@@ -61,8 +61,11 @@ pub(super) fn select([predicate, on_true, on_false]: [&Shape; 3]) -> Result<Shap
 
 pub(super) fn bitcast(operand: &Shape, element: ElementType) -> Result<Shape> {
     let (from, to) = (operand.element.bits(), element.bits());
-    ensure!(from.max(to).is_multiple_of(from.min(to)), "cannot regroup {from} bits as {to}");
     let mut shape = operand.with_element(element);
+    if from.min(to) == 6 && [operand.element, element].contains(&ElementType::U8) {
+        return Ok(shape);
+    }
+    ensure!(from.max(to).is_multiple_of(from.min(to)), "cannot regroup {from} bits as {to}");
     if from > to {
         shape.dims.push(from / to);
     } else if from < to {
