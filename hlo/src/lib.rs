@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+pub mod compose;
 mod computation;
 mod element;
 mod error;
@@ -16,6 +17,7 @@ mod op;
 pub mod passes;
 mod scan;
 mod shape;
+pub mod stablehlo;
 mod tensor;
 pub mod text;
 mod verify;

@@ -1,0 +1,145 @@
+//! The part of MLIR that StableHLO needs: functions of operations, which may hold regions of one block.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::attribute::{Attribute, Attributes};
+use super::types::{TensorType, Type};
+use crate::{Error, ErrorKind, Result, Source, invalid};
+
+/// An interned string.
+pub(super) type Name = Arc<str>;
+
+/// A value of one function. Numbers rise in order of definition.
+pub(super) type Id = u32;
+pub(super) type Ids = SmallVec<[Id; 4]>;
+
+/// How deeply regions, calls, attributes and types may nest. Readers and the lowering recurse over them.
+pub(super) const MAX_NESTING: usize = 128;
+
+#[derive(Debug, Default)]
+pub(super) struct Operation {
+    /// Without its dialect, if that is `stablehlo`, `func` or `builtin`.
+    pub name: Name,
+    pub operands: Ids,
+    pub results: Range<Id>,
+    pub attributes: Attributes,
+    pub regions: Vec<Region>,
+    pub source: Source,
+    /// The line and column in a text.
+    pub position: Option<(u32, u32)>,
+}
+
+impl Operation {
+    /// Says where `error` arose.
+    pub fn blame(&self, error: Error) -> Error {
+        let error = error.at(&self.name);
+        let own_line = self.position.map(|(line, _)| format!("line {line}"));
+        let error = match self.source.name().filter(|&name| Some(name) != own_line.as_deref()) {
+            Some(name) => error.at(name),
+            None => error,
+        };
+        match self.position {
+            Some((line, column)) => error.at(format_args!("line {line}, column {column}")),
+            None => error,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Region {
+    /// Values numbered below these are defined outside the region.
+    pub arguments: Range<Id>,
+    pub operations: Vec<Operation>,
+    pub results: Ids,
+}
+
+impl Region {
+    /// Takes the results from the `return` that must end `operations`.
+    pub fn new(arguments: Range<Id>, mut operations: Vec<Operation>) -> Result<Self> {
+        let last = operations.pop().filter(|last| &*last.name == "return");
+        let results = last.ok_or_else(|| invalid!("expected the block to end with a return"))?.operands;
+        Ok(Self { arguments, operations, results })
+    }
+
+    /// Adds each use of a value numbered below `limit`.
+    pub fn find_uses_below(&self, limit: Id, uses: &mut Vec<Id>) {
+        let operands = self.operations.iter().flat_map(|operation| &operation.operands);
+        uses.extend(operands.chain(&self.results).filter(|&&id| id < limit));
+        for region in self.operations.iter().flat_map(|operation| &operation.regions) {
+            region.find_uses_below(limit, uses);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Function {
+    pub name: Name,
+    pub is_public: bool,
+    pub body: Region,
+    /// The type of each value.
+    pub types: Vec<Arc<Type>>,
+    /// Positions of arguments.
+    pub donated: Vec<usize>,
+}
+
+impl Function {
+    /// From the attributes of a `func` op.
+    pub fn new(attributes: &Attributes, body: Region, types: Vec<Arc<Type>>) -> Result<Self> {
+        let donates = |argument: &Attributes| {
+            argument.get("tf.aliasing_output").is_some() || argument.flag("jax.buffer_donor") == Ok(true)
+        };
+        let arguments =
+            if let Some(Attribute::List(arguments)) = attributes.get("arg_attrs") { &**arguments } else { &[] };
+        Ok(Self {
+            name: attributes.word("sym_name", None)?.into(),
+            is_public: attributes.word("sym_visibility", Some(""))? != "private",
+            donated: (0..arguments.len()).filter(|&n| arguments[n].dictionary().is_some_and(donates)).collect(),
+            body,
+            types,
+        })
+    }
+
+    pub fn type_of(&self, id: Id) -> &Type {
+        &self.types[id as usize]
+    }
+
+    pub fn tensor_types(&self, ids: impl IntoIterator<Item = Id>) -> Vec<TensorType> {
+        let mut tensors = Vec::new();
+        ids.into_iter().for_each(|id| self.type_of(id).flatten_into(&mut tensors));
+        tensors
+    }
+}
+
+/// What a location says that is of use: its outermost name, and its innermost file and line.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Location {
+    pub name: Option<Name>,
+    pub line: Option<(Name, u64)>,
+}
+
+impl Location {
+    /// Fills what is missing from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self { name: self.name.or(other.name), line: self.line.or(other.line) }
+    }
+
+    pub fn source(&self) -> Option<Source> {
+        Some(match (&self.name, &self.line) {
+            (Some(name), Some((file, line))) => Source::new(format!("{name} ({file}:{line})")),
+            (None, Some((file, line))) => Source::new(format!("{file}:{line}")),
+            (name, None) => Source::new(name.clone()?),
+        })
+    }
+}
+
+pub(super) fn over_limit(what: impl Display) -> Error {
+    Error::new(ErrorKind::Limit, format_args!("more than the limit of {what}"))
+}
+
+pub(super) fn too_deep() -> Error {
+    over_limit(format_args!("{MAX_NESTING} levels of nesting"))
+}

@@ -1,0 +1,79 @@
+//! CHLO, the dialect of ops that frameworks print beside StableHLO's.
+
+use smallvec::smallvec;
+
+use super::Site;
+use crate::{Builder, Dims, Op, Result, Value, Values, compose, unsupported};
+
+fn unary(name: &str) -> Option<fn(&Builder, Value) -> Result<Value>> {
+    Some(match name {
+        "acos" => compose::acos,
+        "acosh" => compose::acosh,
+        "asin" => compose::asin,
+        "asinh" => compose::asinh,
+        "atan" => compose::atan,
+        "atanh" => compose::atanh,
+        "bessel_i1e" => compose::bessel_i1e,
+        "conj" => compose::conjugate,
+        "cosh" => compose::cosh,
+        "digamma" => compose::digamma,
+        "erf" => Builder::erf,
+        "erf_inv" => compose::erf_inv,
+        "erfc" => compose::erfc,
+        "is_inf" => |b, x| b.eq(b.abs(x)?, b.full_like(x, f64::INFINITY)?),
+        "is_neg_inf" => |b, x| b.eq(x, b.full_like(x, f64::NEG_INFINITY)?),
+        "is_pos_inf" => |b, x| b.eq(x, b.full_like(x, f64::INFINITY)?),
+        "lgamma" => compose::lgamma,
+        "sinh" => compose::sinh,
+        "square" => compose::square,
+        "tan" => Builder::tan,
+        _ => return None,
+    })
+}
+
+impl Site<'_> {
+    pub(super) fn chlo(&self, name: &str) -> Result<Values> {
+        let b = self.b;
+        let binary = |function: fn(&Builder, Value, Value) -> Result<Value>| {
+            self.operands().and_then(|[x, y]| function(b, x, y))
+        };
+        let result = match name {
+            _ if let Some(function) = unary(name) => function(b, self.operands::<1>()?[0])?,
+            "next_after" => binary(compose::next_after)?,
+            "polygamma" => binary(compose::polygamma)?,
+            "zeta" => binary(compose::zeta)?,
+            "mulhi" => binary(compose::multiply_high)?,
+            "top_k" => return b.push(Op::TopK(self.attributes.size("k", None)?), self.operands),
+            "constant_like" => {
+                let filler = b.scalar(self.result_element()?, self.attributes.float("value", None)?)?;
+                b.broadcast(filler, &b.dims(self.operand(0)?), &[])?
+            }
+            _ if let Some(plain) = name.strip_prefix("broadcast_") => {
+                let site = Site { operands: &self.broadcast_operands()?, ..*self };
+                return site
+                    .elementwise(plain)?
+                    .map_or_else(|| site.chlo(plain.trim_start_matches("broadcast_")), |result| Ok(smallvec![result]));
+            }
+            _ => return Err(unsupported!("this op is not supported")),
+        };
+        Ok(smallvec![result])
+    }
+
+    /// Aligns the operands at their last dimensions, or the lesser of them as `broadcast_dimensions` says.
+    fn broadcast_operands(&self) -> Result<Values> {
+        let (b, given) = (self.b, self.attributes.sizes("broadcast_dimensions")?);
+        let rank = self.operands.iter().map(|&x| b.rank(x)).max().unwrap_or(0);
+        let mapping = |x: Value| -> Dims {
+            if b.rank(x) < rank && !given.is_empty() { given.clone() } else { (rank - b.rank(x)..rank).collect() }
+        };
+        let mut dims = Dims::from_elem(1, rank);
+        for &x in self.operands {
+            for (target, size) in
+                mapping(x).into_iter().zip(b.dims(x)).filter(|&(target, size)| target < rank && size != 1)
+            {
+                dims[target] = size;
+            }
+        }
+        self.operands.iter().map(|&x| b.broadcast(x, &dims, &mapping(x))).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! Constants, values that must be known at compile time, and the checks of tests.
+
+use smallvec::SmallVec;
+
+use super::{Scope, Site};
+use crate::stablehlo::attribute::{Dense, Integers, sizes};
+use crate::stablehlo::check::{Check, Comparison, Expected};
+use crate::stablehlo::ir::Function;
+use crate::{Builder, Dims, Op, Result, Shape, Tensor, Value, Values, ensure, eval, invalid, unsupported};
+
+/// Shape arithmetic is small; nothing larger is evaluated while lowering.
+const MAX_KNOWN_ELEMENTS: usize = 4096;
+
+impl Scope<'_> {
+    /// The value, if it follows from constants by small steps.
+    pub(super) fn known(&self, wanted: Value) -> Result<Option<Tensor>> {
+        let (computation, mut known) = (self.builder.so_far(), self.known.borrow_mut());
+        let mut pending = vec![wanted];
+        while let Some(&value) = pending.last() {
+            let is_cheap = |op: &Op| {
+                !op.has_effects() && !matches!(op, Op::While { .. } | Op::Case(_) | Op::CustomCall(_) | Op::Fft { .. })
+            };
+            match computation.definition(value) {
+                _ if known.contains_key(&value) => drop(pending.pop()),
+                _ if let Some(tensor) = computation.constant(value) => drop(known.insert(value, Some(tensor.clone()))),
+                Some(step) if is_cheap(&step.op) && computation.shape(value).count() <= MAX_KNOWN_ELEMENTS => {
+                    let before = pending.len();
+                    pending.extend(step.operands.iter().filter(|operand| !known.contains_key(operand)));
+                    if pending.len() == before {
+                        let operands: Option<Vec<_>> =
+                            step.operands.iter().map(|operand| known[operand].clone()).collect();
+                        let results = operands.map(|operands| evaluate(&step.op, &operands)).transpose()?;
+                        for (position, &result) in step.results.iter().enumerate() {
+                            known.insert(result, results.as_ref().map(|results| results[position].clone()));
+                        }
+                    }
+                }
+                _ => drop(known.insert(value, None)),
+            }
+        }
+        Ok(known[&wanted].clone())
+    }
+}
+
+fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let step = Builder::region(operands.iter().map(|operand| operand.shape().clone()), |b, x| b.push(op.clone(), x))?;
+    eval::evaluate(&step, operands, &eval::Plain)
+}
+
+/// Whether `function` takes its data from functions without arguments.
+fn calls_for_data(function: &Function) -> bool {
+    function.body.operations.iter().any(|operation| &*operation.name == "call" && operation.operands.is_empty())
+}
+
+impl Site<'_> {
+    fn dense(&self, dense: &Dense) -> Result<Value> {
+        let data = self.b.constant(dense.data.clone())?;
+        if dense.data.dims().is_empty() { self.b.broadcast(data, &dense.shape.dims, &[]) } else { Ok(data) }
+    }
+
+    pub(super) fn constant(&self) -> Result<Value> {
+        let dense = self.attributes.dense("value")?;
+        let value = self.dense(dense)?;
+        if self.stands_for_input(dense) { self.b.apply(Op::Barrier, &[value]) } else { Ok(value) }
+    }
+
+    /// A test's inputs are the constants of functions without arguments. If the test calls such functions, its own
+    /// scalars are part of the program.
+    fn stands_for_input(&self, dense: &Dense) -> bool {
+        let (Some(test), function) = (self.scope.context.test, self.frame.function) else { return false };
+        let is_program = || std::ptr::eq(test, function) && dense.data.dims().is_empty() && calls_for_data(test);
+        self.scope.checks.is_some() && function.body.arguments.is_empty() && !is_program()
+    }
+
+    pub(super) fn known_integers(&self, value: Value) -> Result<Option<Integers>> {
+        let shape = self.b.shape(value);
+        ensure!(shape.element.integer_range().is_some(), "expected integers, found {shape}");
+        Ok(self.scope.known(value)?.map(|tensor| SmallVec::from_slice(&tensor.to_i64s())))
+    }
+
+    /// An operand that decides a shape.
+    pub(super) fn integers(&self, value: Value) -> Result<Integers> {
+        self.known_integers(value)?.ok_or_else(|| unsupported!("shapes that depend on data are not supported"))
+    }
+
+    pub(super) fn sizes(&self, value: Value) -> Result<Dims> {
+        sizes("sizes", &self.integers(value)?)
+    }
+
+    /// The result's shape, from an operand that lists its sizes or else from its type.
+    pub(super) fn result_shape(&self, listed: Value) -> Result<Shape> {
+        let declared = self.result_type(0)?;
+        match declared.shape() {
+            Some(shape) if self.known_integers(listed)?.is_none() => Ok(shape),
+            _ => Ok(Shape { element: declared.element, dims: self.sizes(listed)? }),
+        }
+    }
+
+    pub(super) fn check(&self, comparison: Comparison) -> Result<Values> {
+        let Some(checks) = &self.scope.checks else {
+            return Err(unsupported!("checks run only in tests, and outside regions"));
+        };
+        let (actual, expected) = match *self.operands {
+            [actual, expected] => (actual, expected),
+            [actual] => (actual, self.dense(self.attributes.dense("value")?)?),
+            _ => return Err(invalid!("expected 1 or 2 operands, found {}", self.operands.len())),
+        };
+        let (shape, found) = (self.b.shape(expected), self.b.shape(actual));
+        ensure!(shape == found, "expected {shape}, found {found}");
+
+        // Expected values stay with the host where they can, out of reach of the code under test.
+        let computation = self.b.so_far();
+        let hidden = computation.definition(expected).filter(|step| step.op == Op::Barrier && step.operands.len() == 1);
+        let (checks, results) = &mut *checks.borrow_mut();
+        let position = results.len();
+        results.push(actual);
+        let expected = match computation.constant(hidden.map_or(expected, |barrier| barrier.operands[0])) {
+            Some(tensor) => Expected::Constant(tensor.clone()),
+            None => {
+                results.push(expected);
+                Expected::NextResult
+            }
+        };
+        checks.push(Check { comparison, position, expected, source: self.operation.source.clone() });
+        Ok(Values::new())
+    }
+}

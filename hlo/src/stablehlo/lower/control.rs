@@ -1,0 +1,201 @@
+//! Regions, calls and control flow.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::{Scope, Site};
+use crate::stablehlo::ir::{self, Id};
+use crate::{
+    Builder, Computation, ElementType, Op, Region, Result, Shape, Tensor, Value, Values, invalid, unsupported,
+};
+
+/// How a region, which in HLO reads only its parameters, comes by a value from around it.
+enum Capture {
+    /// A copy of a constant, which may be a scalar that fills the shape.
+    Constant(Tensor, Shape),
+    /// The next of the parameters added after its own.
+    Lifted,
+}
+
+#[derive(Default)]
+struct Captures {
+    ids: Vec<Id>,
+    /// One for each tensor of `ids`.
+    ways: Vec<Capture>,
+    lifted: Vec<Value>,
+}
+
+impl<'s> Site<'s> {
+    pub(super) fn regions<const N: usize>(&self) -> Result<&'s [ir::Region; N]> {
+        let regions = &self.operation.regions[..];
+        regions.try_into().map_err(|_| invalid!("expected {N} regions, found {}", regions.len()))
+    }
+
+    fn shapes(&self, values: &[Value]) -> Vec<Shape> {
+        values.iter().map(|&value| self.b.shape(value)).collect()
+    }
+
+    fn captures(&self, regions: &[ir::Region], must_be_constant: bool) -> Result<Captures> {
+        let mut captures = Captures::default();
+        regions.iter().for_each(|region| region.find_uses_below(region.arguments.start, &mut captures.ids));
+        captures.ids.sort_unstable();
+        captures.ids.dedup();
+        for value in self.frame.gather(&captures.ids) {
+            let shape = self.b.shape(value);
+            let may_be_size = self.scope.context.is_symbolic && shape.element.is_integer() && shape.rank() <= 1;
+            let constant = match self.literal(value) {
+                None if must_be_constant || may_be_size => self.scope.known(value)?,
+                literal => literal,
+            };
+            captures.lifted.extend(constant.is_none().then_some(value));
+            captures.ways.push(constant.map_or(Capture::Lifted, |tensor| Capture::Constant(tensor, shape)));
+        }
+        Ok(captures)
+    }
+
+    /// The tensor of a constant, or the scalar of a splat.
+    fn literal(&self, value: Value) -> Option<Tensor> {
+        let computation = self.b.so_far();
+        let step = computation.definition(value)?;
+        let is_splat = matches!(&step.op, Op::Broadcast { mapping, .. } if mapping.is_empty());
+        computation.constant(if is_splat { step.operands[0] } else { value }).cloned()
+    }
+
+    /// Lowers a region to a computation that takes `arguments` and then the lifted values, which it also returns if
+    /// `carries` is set.
+    fn close(&self, region: &ir::Region, arguments: &[Shape], captures: &Captures, carries: bool) -> Result<Region> {
+        let shapes = arguments.iter().cloned().chain(self.shapes(&captures.lifted));
+        let (inner, parameters) = Scope::new(self.scope.context, shapes)?;
+        let (arguments, lifted) = parameters.split_at(arguments.len());
+        let (b, mut next_lifted) = (&inner.builder, 0);
+        b.set_source(self.operation.source.clone());
+        let stand_ins = captures.ways.iter().map(|way| match way {
+            Capture::Constant(tensor, shape) if tensor.dims().is_empty() => {
+                b.broadcast(b.constant(tensor.clone())?, &shape.dims, &[])
+            }
+            Capture::Constant(tensor, _) => b.constant(tensor.clone()),
+            Capture::Lifted => {
+                next_lifted += 1;
+                Ok(lifted[next_lifted - 1])
+            }
+        });
+        let (outer, ids) = (self.frame.gather(&captures.ids), captures.ids.iter().copied());
+        self.frame.bind(b, ids.clone(), &stand_ins.collect::<Result<Values>>()?)?;
+        let mut results = inner.block(self.frame, region, arguments)?;
+        self.frame.bind(self.b, ids, &outer)?;
+        results.extend_from_slice(if carries { lifted } else { &[] });
+        inner.builder.finish(results).map(Arc::new)
+    }
+
+    fn declared_arguments(&self, region: &ir::Region) -> Result<Vec<Shape>> {
+        self.frame.function.tensor_types(region.arguments.clone()).iter().map(|found| found.static_shape()).collect()
+    }
+
+    /// A reducer, comparator or the like, which can take no more parameters than its own.
+    pub(super) fn scalar_region(&self, region: &ir::Region) -> Result<Region> {
+        let captures = self.captures(std::slice::from_ref(region), true)?;
+        if !captures.lifted.is_empty() {
+            return Err(unsupported!("this op's region may use only its arguments and constants"));
+        }
+        self.close(region, &self.declared_arguments(region)?, &captures, false)
+    }
+
+    /// A function as a computation of its own.
+    pub(super) fn called_computation(&self, name: &str) -> Result<Region> {
+        let function = self.scope.context.module.function(name)?;
+        let types = function.tensor_types(function.body.arguments.clone());
+        let shapes = types.iter().map(|found| found.static_shape()).collect::<Result<Vec<_>>>()?;
+        let (inner, parameters) = Scope::new(self.scope.context, shapes)?;
+        let results = inner.inline(function, &parameters)?;
+        inner.builder.finish(results).map(Arc::new)
+    }
+
+    pub(super) fn call(&self, callee: &str) -> Result<Values> {
+        self.scope.inline(self.scope.context.module.function(callee)?, self.operands)
+    }
+
+    pub(super) fn composite(&self) -> Result<Values> {
+        let attributes = self.attributes.get("composite_attributes").and_then(|found| found.dictionary());
+        match (self.attributes.word("name", None)?, attributes) {
+            ("chlo.erf", _) => self.chlo("erf"),
+            ("chlo.top_k", Some(attributes)) => Site { attributes, ..*self }.chlo("top_k"),
+            _ => self.call(self.attributes.word("decomposition", None)?),
+        }
+    }
+
+    pub(super) fn async_start(&self) -> Result<Values> {
+        let [body] = self.regions()?;
+        self.scope.block(self.frame, body, if body.arguments.is_empty() { &[] } else { self.operands })
+    }
+
+    pub(super) fn while_loop(&self) -> Result<Values> {
+        let regions @ [condition, body] = self.regions()?;
+        let (captures, state) = (self.captures(regions, false)?, self.shapes(self.operands));
+        let condition = self.close(condition, &state, &captures, false)?;
+        let body = self.close(body, &state, &captures, true)?;
+        let mut results = self.b.push(Op::While { condition, body }, &[self.operands, &captures.lifted].concat())?;
+        results.truncate(state.len());
+        Ok(results)
+    }
+
+    /// `case`, or `if` as a case whose index is the negated predicate.
+    pub(super) fn branch(&self) -> Result<Values> {
+        let [mut index] = self.operands()?;
+        if &*self.operation.name == "if" {
+            self.regions::<2>()?;
+            index = self.b.convert(self.b.not(index)?, ElementType::I32)?;
+        }
+        let captures = self.captures(&self.operation.regions, false)?;
+        let branches = self.operation.regions.iter().map(|branch| self.close(branch, &[], &captures, false));
+        self.b.push(Op::Case(branches.collect::<Result<_>>()?), &[&[index], &captures.lifted[..]].concat())
+    }
+
+    pub(super) fn map(&self) -> Result<Values> {
+        let regions @ [body] = self.regions()?;
+        let captures = self.captures(regions, false)?;
+        let body = self.close(body, &self.declared_arguments(body)?, &captures, false)?;
+        let dims = self.b.dims(self.operand(0)?);
+        let is_lanewise = |op: &Op| op.is_elementwise() || matches!(op, Op::Constant(_));
+        let lanewise = body.instructions().iter().all(|step| is_lanewise(&step.op))
+            && body.values().all(|value| body.shape(value).rank() == 0);
+        let map = if lanewise { map_at_once } else { map_in_turn };
+        Ok(smallvec![map(self.b, &body, &dims, self.operands, &captures.lifted)?])
+    }
+}
+
+fn only_result(body: &Computation) -> Result<Value> {
+    if let [result] = *body.results() { Ok(result) } else { Err(invalid!("expected a region with one result")) }
+}
+
+/// Applies each of a scalar computation's ops to whole tensors.
+fn map_at_once(b: &Builder, body: &Computation, dims: &[usize], inputs: &[Value], lifted: &[Value]) -> Result<Value> {
+    crate::ensure!(
+        body.parameters().len() == inputs.len() + lifted.len(),
+        "expected a region of {} arguments",
+        inputs.len()
+    );
+    let mut copies = inputs.to_vec();
+    lifted.iter().try_for_each(|&scalar| b.broadcast(scalar, dims, &[]).map(|filled| copies.push(filled)))?;
+    for step in body.instructions() {
+        let operands: Values = step.operands.iter().map(|operand| copies[operand.index()]).collect();
+        let result = b.apply(step.op.clone(), &operands)?;
+        copies.push(if operands.is_empty() { b.broadcast(result, dims, &[])? } else { result });
+    }
+    Ok(copies[only_result(body)?.index()])
+}
+
+/// Runs any computation once for each element.
+fn map_in_turn(b: &Builder, body: &Computation, dims: &[usize], inputs: &[Value], lifted: &[Value]) -> Result<Value> {
+    let count = dims.iter().product();
+    let output = b.full(&body.shape(only_result(body)?).with_dims(&[count]), 0)?;
+    let flat = inputs.iter().map(|&input| b.reshape(input, &[count])).collect::<Result<Vec<_>>>()?;
+    let state = crate::compose::repeat(b, count, &[&[output], &flat[..], lifted].concat(), |b, index, state| {
+        let (flat, lifted) = state[1..].split_at(inputs.len());
+        let elements = flat.iter().map(|&input| b.reshape(b.dynamic_slice(input, &[index], &[1])?, &[]));
+        let arguments = elements.chain(lifted.iter().copied().map(Ok)).collect::<Result<Values>>()?;
+        let element = b.reshape(b.inline(body, &arguments)?[0], &[1])?;
+        Ok([&[b.dynamic_update_slice(state[0], element, &[index])?], &state[1..]].concat())
+    })?;
+    b.reshape(state[0], dims)
+}

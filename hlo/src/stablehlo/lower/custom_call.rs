@@ -1,0 +1,173 @@
+//! Custom calls. Those that JAX emits become HLO; any other is left to the runtime.
+
+use smallvec::smallvec;
+
+use super::Site;
+use super::reduction::window;
+use crate::stablehlo::attribute::{Attribute, Attributes};
+use crate::stablehlo::check::Comparison;
+use crate::{CustomCall, Dims, ElementType, MatrixForm, Op, Region, Result, Shape, TriangularSolve, Value, Values};
+use crate::{compose, ensure, invalid, unsupported};
+
+impl<'s> Site<'s> {
+    pub(super) fn custom_call(&self) -> Result<Values> {
+        let b = self.b;
+        match self.attributes.word("call_target_name", None)? {
+            "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "xla.sdy.FuncResultSharding" => {
+                Ok(self.operands.into())
+            }
+            "dce_sink" => Ok(Values::new()),
+            "shape_assertion" => self.shape_assertion(),
+            "mhlo.erf" => self.chlo("erf"),
+            "mhlo.tan" => self.chlo("tan"),
+            "mhlo.topk" => Site { attributes: self.dictionary("mhlo.attributes")?, ..*self }.chlo("top_k"),
+            "ApproxTopK" => self.approximate_top_k(self.dictionary("mhlo.backend_config")?.size("top_k", None)?),
+            "stablehlo.dynamic_approx_top_k" => {
+                self.approximate_top_k(self.size(self.operands.len().saturating_sub(1))?)
+            }
+            "stablehlo.dynamic_top_k" => b.push(Op::TopK(self.size(1)?), &[self.operand(0)?]),
+            "stablehlo.dynamic_reduce_window" => self.dynamic_reduce_window(),
+            "stablehlo.dynamic_rng_bit_generator" => {
+                self.random_bits(Shape { element: self.result_type(1)?.element, dims: self.sizes(self.operand(1)?)? })
+            }
+            target if target.starts_with("check.") => self.check(Comparison::of_custom_call(target)?),
+            target if let Some(routine) = target.strip_prefix("lapack_") => {
+                self.lapack(routine).map_err(|error| error.at(target))
+            }
+            target => self.external(target),
+        }
+    }
+
+    fn dictionary(&self, name: &str) -> Result<&'s Attributes> {
+        self.attributes
+            .get(name)
+            .and_then(Attribute::dictionary)
+            .ok_or_else(|| invalid!("expected a dictionary `{name}`"))
+    }
+
+    /// The scalar operand at `position`.
+    fn size(&self, position: usize) -> Result<usize> {
+        let sizes = self.sizes(self.operand(position)?)?;
+        if let [size] = sizes[..] { Ok(size) } else { Err(invalid!("expected one size, found {sizes:?}")) }
+    }
+
+    fn callee(&self) -> Result<Region> {
+        match self.attributes.get("called_computations") {
+            Some(Attribute::List(names)) if let Some(name) = names.first().and_then(Attribute::word) => {
+                self.called_computation(name)
+            }
+            _ => Err(invalid!("expected a function in `called_computations`")),
+        }
+    }
+
+    fn shape_assertion(&self) -> Result<Values> {
+        if self.integers(self.operand(0)?)?.contains(&0) {
+            let mut message = self.attributes.word("error_message", Some("a shape assertion failed"))?.to_owned();
+            for (position, &operand) in self.operands[1..].iter().enumerate() {
+                let shown: Vec<_> = self.integers(operand)?.iter().map(i64::to_string).collect();
+                message = message.replace(&format!("{{{position}}}"), &shown.join(", "));
+            }
+            return Err(invalid!("{message}"));
+        }
+        Ok(Values::new())
+    }
+
+    fn dynamic_reduce_window(&self) -> Result<Values> {
+        let [data @ .., extents, strides, lhs, rhs, padding] = self.operands else {
+            return Err(invalid!("expected at least 7 operands, found {}", self.operands.len()));
+        };
+        let lists = [self.integers(*strides)?, self.integers(*lhs)?, self.integers(*rhs)?, self.integers(*padding)?];
+        self.b.push(Op::ReduceWindow { window: window(&self.sizes(*extents)?, lists)?, reducer: self.callee()? }, data)
+    }
+
+    /// The exact answer meets any recall target.
+    fn approximate_top_k(&self, k: usize) -> Result<Values> {
+        let dimension =
+            Site { attributes: self.dictionary("mhlo.backend_config")?, ..*self }.wrapped_dimension("reduction_dim")?;
+        let inputs = self.operands.get(..self.operation.results.len()).unwrap_or_default();
+        let sorted = self.b.push(Op::Sort { dimension, comparator: self.callee()? }, inputs)?;
+        let kept = self.result_type(0)?.dims.get(dimension).copied().flatten().unwrap_or(k);
+        sorted.into_iter().map(|x| self.b.slice_along(x, dimension, 0..kept)).collect()
+    }
+
+    /// `routine` is a letter for the element type, then a name. Operands past those used give symbolic result shapes.
+    fn lapack(&self, routine: &str) -> Result<Values> {
+        let (b, a) = (self.b, self.operand(0)?);
+        let option = |name: &str| {
+            self.dictionary("mhlo.backend_config")
+                .or(self.dictionary("backend_config"))?
+                .integer(name, None)
+                .map(|letter| letter as u8)
+        };
+        match routine.get(1..) {
+            Some("potrf_ffi") => self.potrf(a, option("uplo")? == b'L'),
+            Some("getrf_ffi") => {
+                let (factors, pivots) = compose::lu(b, a)?;
+                let is_zero = b.eq(factors, b.full_like(factors, 0)?)?;
+                Ok(smallvec![factors, b.add(pivots, b.full_like(pivots, 1)?)?, self.first_on_diagonal(is_zero)?])
+            }
+            Some("trsm_ffi") => {
+                let form = match option("trans_x")? {
+                    b'N' => MatrixForm::Plain,
+                    b'T' => MatrixForm::Transposed,
+                    _ => MatrixForm::Adjoint,
+                };
+                let (left_side, lower, unit_diagonal) =
+                    (option("side")? == b'L', option("uplo")? == b'L', option("diag")? == b'U');
+                let mut rhs = self.operand(1)?;
+                if let Some(&alpha) = self.operands.get(2).filter(|&&alpha| b.element(alpha) == b.element(a)) {
+                    rhs = b.mul(rhs, alpha)?;
+                }
+                b.push(Op::TriangularSolve(TriangularSolve { left_side, lower, unit_diagonal, form }), &[a, rhs])
+            }
+            _ => Err(unsupported!("this routine is not supported")),
+        }
+    }
+
+    /// LAPACK leaves the other triangle as it was.
+    fn potrf(&self, a: Value, lower: bool) -> Result<Values> {
+        let b = self.b;
+        let factor = b.apply(Op::Cholesky { lower }, &[a])?;
+        let (rows, columns) = compose::matrix_indices(b, a)?;
+        let in_triangle = if lower { b.ge(rows, columns)? } else { b.le(rows, columns)? };
+        Ok(smallvec![b.select(in_triangle, factor, a)?, self.first_on_diagonal(b.ne(factor, factor)?)?])
+    }
+
+    /// LAPACK's `info`: for each matrix, the first set place on its diagonal, counted from 1, or 0.
+    fn first_on_diagonal(&self, flags: Value) -> Result<Value> {
+        let (b, rank) = (self.b, self.b.rank(flags));
+        let (rows, columns) = compose::matrix_indices(b, flags)?;
+        let [none, zero, one] = [i32::MAX, 0, 1].map(|n| b.scalar(ElementType::I32, n));
+        let none = none?;
+        let places = b.select(b.and(flags, b.eq(rows, columns)?)?, b.add(rows, one?)?, none)?;
+        let first = b.reduce(crate::BinaryOp::Min, places, none, &[rank - 2, rank - 1])?;
+        b.select(b.eq(first, none)?, zero?, first)
+    }
+
+    fn external(&self, target: &str) -> Result<Values> {
+        let config = match self.attributes.get("mhlo.backend_config").or(self.attributes.get("backend_config")) {
+            Some(Attribute::String(bytes)) => bytes.to_vec(),
+            Some(Attribute::Dictionary(entries)) if !entries.0.is_empty() => {
+                return Err(unsupported!("custom call {target} with typed attributes is not supported"));
+            }
+            _ => Vec::new(),
+        };
+        // Symbolic result shapes come as the last operands.
+        let types = self.frame.function.tensor_types(self.operation.results.clone());
+        let listed = self.attributes.sizes("indices_of_shape_operands")?.len();
+        ensure!(
+            [0, types.len()].contains(&listed) && listed <= self.operands.len(),
+            "expected a shape operand for each result"
+        );
+        let (operands, shapes) = self.operands.split_at(self.operands.len() - listed);
+        let results = types.iter().enumerate().map(|(position, declared)| match shapes.get(position) {
+            Some(&sizes) => self.sizes(sizes).map(|dims: Dims| Shape { element: declared.element, dims }),
+            None => declared.static_shape(),
+        });
+        let (results, has_effects) = (results.collect::<Result<_>>()?, self.attributes.flag("has_side_effect")?);
+        self.b.push(
+            Op::CustomCall(Box::new(CustomCall { target: target.into(), config, results, has_effects })),
+            operands,
+        )
+    }
+}

@@ -1,0 +1,257 @@
+//! The lowering of a module to HLO, for one set of argument shapes.
+//!
+//! Every shape is inferred from the arguments' and then held against the declared type, which refines symbolic
+//! dimensions. Calls are inlined, so sizes that arrive as arguments stay known. A StableHLO value becomes a list of
+//! HLO values: one for a tensor, none for a token, and its members' for a tuple.
+
+mod chlo;
+mod constants;
+mod contraction;
+mod control;
+mod custom_call;
+mod elementwise;
+mod movement;
+mod normalization;
+mod quantized;
+mod reduction;
+
+use std::cell::{Cell, RefCell};
+
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use super::Module;
+use super::attribute::Attributes;
+use super::check::{Check, Comparison};
+use super::ir::{Function, Id, MAX_NESTING, Operation, Region, over_limit, too_deep};
+use super::types::{TensorType, Type};
+use crate::{Builder, Computation, ElementType, Result, Shape, Tensor, Value, Values, ensure, invalid, unsupported};
+
+pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]) -> Result<Computation> {
+    let context = Context::new(module);
+    let (scope, parameters) = Scope::new(&context, arguments.iter().cloned())?;
+    let results = scope.inline(function, &parameters)?;
+    scope.builder.finish(results)
+}
+
+/// Lowers a function without arguments to a computation whose results are what its checks look at.
+pub(super) fn test(module: &Module, function: &Function) -> Result<(Computation, Vec<Check>)> {
+    let context = Context { test: Some(function), ..Context::new(module) };
+    let scope = Scope { checks: Some(RefCell::default()), ..Scope::new(&context, [])?.0 };
+    scope.inline(function, &[])?;
+    let (checks, results) = scope.checks.unwrap_or_default().into_inner();
+    Ok((scope.builder.finish(results)?, checks))
+}
+
+/// What all computations of one lowering share.
+struct Context<'m> {
+    module: &'m Module,
+    is_symbolic: bool,
+    /// The function that is run as a test.
+    test: Option<&'m Function>,
+    depth: Cell<usize>,
+    operation_count: Cell<usize>,
+}
+
+impl<'m> Context<'m> {
+    fn new(module: &'m Module) -> Self {
+        let mut types = module.functions.iter().flat_map(|function| &function.types);
+        let is_symbolic = types.any(|found| matches!(&**found, Type::Tensor(tensor, _) if tensor.dims.contains(&None)));
+        Self { module, is_symbolic, test: None, depth: Cell::new(0), operation_count: Cell::new(0) }
+    }
+}
+
+/// One computation under construction.
+struct Scope<'m> {
+    context: &'m Context<'m>,
+    builder: Builder,
+    /// The values that were asked for at compile time; `None` for those that only a run can tell.
+    known: RefCell<FxHashMap<Value, Option<Tensor>>>,
+    /// At the top of a test: its checks, and the values that they read.
+    checks: Option<RefCell<(Vec<Check>, Vec<Value>)>>,
+}
+
+/// One activation of a function.
+struct Frame<'m> {
+    function: &'m Function,
+    values: RefCell<Vec<Values>>,
+}
+
+impl Frame<'_> {
+    fn gather(&self, ids: &[Id]) -> Values {
+        let values = self.values.borrow();
+        ids.iter().flat_map(|&id| &values[id as usize]).copied().collect()
+    }
+
+    /// Deals `values` out among `ids`, whose types must admit them.
+    fn bind(&self, builder: &Builder, ids: impl Iterator<Item = Id> + Clone, mut values: &[Value]) -> Result<()> {
+        let expected: usize = ids.clone().map(|id| self.function.type_of(id).tensor_count()).sum();
+        ensure!(expected == values.len(), "expected {expected} tensors, found {}", values.len());
+        let (computation, mut slots) = (builder.so_far(), self.values.borrow_mut());
+        let check = |declared: &TensorType, value: &Value| {
+            let found = computation.shape(*value);
+            if declared.admits(found) {
+                Ok(())
+            } else {
+                Err(invalid!("expected {declared} as declared, found {found}"))
+            }
+        };
+        for id in ids {
+            let declared = self.function.type_of(id);
+            let (own, rest) = values.split_at(declared.tensor_count());
+            match declared {
+                Type::Tensor(tensor, _) => check(tensor, &own[0])?,
+                _ => self.function.tensor_types([id]).iter().zip(own).try_for_each(|(a, b)| check(a, b))?,
+            }
+            (slots[id as usize], values) = (Values::from_slice(own), rest);
+        }
+        Ok(())
+    }
+}
+
+impl<'m> Scope<'m> {
+    fn new(context: &'m Context<'m>, parameters: impl IntoIterator<Item = Shape>) -> Result<(Self, Vec<Value>)> {
+        let (builder, parameters) = Builder::new(parameters)?;
+        Ok((Self { context, builder, known: RefCell::default(), checks: None }, parameters))
+    }
+
+    fn inline(&self, function: &Function, arguments: &[Value]) -> Result<Values> {
+        let frame = Frame { function, values: RefCell::new(vec![Values::new(); function.types.len()]) };
+        self.block(&frame, &function.body, arguments)
+    }
+
+    fn block(&self, frame: &Frame, region: &Region, arguments: &[Value]) -> Result<Values> {
+        let Context { depth, operation_count, .. } = self.context;
+        operation_count.set(operation_count.get() + region.operations.len());
+        if operation_count.get() > Computation::MAX_INSTRUCTIONS {
+            return Err(over_limit(format_args!("{} operations", Computation::MAX_INSTRUCTIONS)));
+        }
+        if depth.replace(depth.get() + 1) == MAX_NESTING {
+            return Err(too_deep());
+        }
+        frame.bind(&self.builder, region.arguments.clone(), arguments)?;
+        for operation in &region.operations {
+            self.builder.set_source(operation.source.clone());
+            let operands = frame.gather(&operation.operands);
+            let site = Site {
+                scope: self,
+                b: &self.builder,
+                frame,
+                operation,
+                attributes: &operation.attributes,
+                operands: &operands,
+            };
+            let results =
+                site.lower().and_then(|results| frame.bind(&self.builder, operation.results.clone(), &results));
+            // An error from within a region or a callee already has its place.
+            results.map_err(
+                |error| if depth.replace(usize::MAX) == usize::MAX { error } else { operation.blame(error) },
+            )?;
+        }
+        depth.set(depth.get() - 1);
+        Ok(frame.gather(&region.results))
+    }
+}
+
+/// One operation being lowered.
+#[derive(Clone, Copy)]
+struct Site<'s> {
+    scope: &'s Scope<'s>,
+    b: &'s Builder,
+    frame: &'s Frame<'s>,
+    operation: &'s Operation,
+    attributes: &'s Attributes,
+    operands: &'s [Value],
+}
+
+impl<'s> Site<'s> {
+    /// Ops that recurse are kept apart from the rest, whose stack frames are larger.
+    fn lower(&self) -> Result<Values> {
+        match &*self.operation.name {
+            "call" => self.call(self.attributes.word("callee", None)?),
+            "composite" => self.composite(),
+            "while" => self.while_loop(),
+            "case" | "if" => self.branch(),
+            "async_start" => self.async_start(),
+            "map" => self.map(),
+            "reduce" => self.reduce(),
+            "reduce_window" => self.reduce_window(),
+            "select_and_scatter" => self.select_and_scatter(),
+            "scatter" => self.scatter(),
+            "sort" => self.sort(),
+            "custom_call" => self.custom_call(),
+            name => self.leaf(name),
+        }
+    }
+
+    fn leaf(&self, name: &str) -> Result<Values> {
+        if let Some(moved) = self.movement(name)? {
+            return Ok(smallvec![moved]);
+        }
+        match name {
+            "constant" | "chlo.constant" | "arith.constant" => Ok(smallvec![self.constant()?]),
+            "tuple" | "after_all" | "create_token" | "async_done" | "tensor.cast" => Ok(self.operands.into()),
+            "sdy.sharding_constraint" | "sdy.reshard" | "unrealized_conversion_cast" => Ok(self.operands.into()),
+            "get_tuple_element" => self.tuple_element(),
+            "optimization_barrier" if self.operands.is_empty() => Ok(Values::new()),
+            "optimization_barrier" => self.b.push(crate::Op::Barrier, self.operands),
+            _ if name.starts_with("check.") => self.check(Comparison::of_op(name, self.attributes)?),
+            _ if self.is_quantized() => self.quantized(name),
+            _ => self.arithmetic(name),
+        }
+    }
+
+    /// The ops that read quantized tensors as the numbers that they stand for.
+    fn arithmetic(&self, name: &str) -> Result<Values> {
+        if let Some(result) = self.elementwise(name)? {
+            return Ok(smallvec![result]);
+        }
+        if let Some(result) = self.contraction(name)? {
+            return Ok(smallvec![result]);
+        }
+        match name {
+            "batch_norm_inference" | "batch_norm_training" | "batch_norm_grad" => self.batch_norm(name),
+            "rng" => Ok(smallvec![self.rng()?]),
+            "rng_bit_generator" => self.random_bits(self.result_type(1)?.static_shape()?),
+            _ if let Some(name) = name.strip_prefix("chlo.") => self.chlo(name),
+            _ => Err(unsupported!("this op is not supported")),
+        }
+    }
+
+    fn operands<const N: usize>(&self) -> Result<[Value; N]> {
+        self.operands.try_into().map_err(|_| invalid!("expected {N} operands, found {}", self.operands.len()))
+    }
+
+    fn operand(&self, position: usize) -> Result<Value> {
+        let count = self.operands.len();
+        self.operands.get(position).copied().ok_or_else(|| invalid!("expected more than {count} operands"))
+    }
+
+    fn declared_result(&self, position: usize) -> Result<&'s Type> {
+        let id = self.operation.results.clone().nth(position);
+        Ok(self.frame.function.type_of(id.ok_or_else(|| invalid!("expected at least {} results", position + 1))?))
+    }
+
+    fn result_type(&self, position: usize) -> Result<&'s TensorType> {
+        self.declared_result(position)?.tensor()
+    }
+
+    /// The type in which the first result is computed, before any quantization.
+    fn result_element(&self) -> Result<ElementType> {
+        let declared = self.declared_result(0)?;
+        Ok(declared.quantization().map_or(declared.tensor()?.element, |quantization| quantization.expressed))
+    }
+
+    fn tuple_element(&self) -> Result<Values> {
+        let index = self.attributes.size("index", None)?;
+        match self.operation.operands[..] {
+            [id] if let Type::Tuple(members) = self.frame.function.type_of(id)
+                && index < members.len() =>
+            {
+                let start: usize = members[..index].iter().map(|member| member.tensor_count()).sum();
+                Ok(self.operands[start..][..members[index].tensor_count()].into())
+            }
+            _ => Err(invalid!("expected one tuple of more than {index} members")),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! StableHLO: readers that give a [`Module`], and its lowering to HLO.
+
+mod attribute;
+mod check;
+mod ir;
+mod lower;
+mod text;
+mod types;
+
+use rustc_hash::FxHashMap;
+
+pub use check::{Test, Verdict};
+use ir::{Function, Name};
+pub use types::TensorType;
+
+use crate::{Computation, Result, Shape, ensure, invalid};
+
+/// A set of functions, entered through `main` or through its only public function.
+///
+/// HLO has neither tuples nor tokens: the signature lists a tuple's tensors in order, and leaves tokens out.
+#[derive(Debug, Default)]
+pub struct Module {
+    functions: Vec<Function>,
+    positions: FxHashMap<Name, usize>,
+}
+
+impl Module {
+    /// Reads the pretty or the generic printed form.
+    pub fn parse(text: &str) -> Result<Self> {
+        text::parse(text, 1)
+    }
+
+    pub fn parameters(&self) -> Result<Vec<TensorType>> {
+        let main = self.main()?;
+        Ok(main.tensor_types(main.body.arguments.clone()))
+    }
+
+    pub fn results(&self) -> Result<Vec<TensorType>> {
+        let main = self.main()?;
+        Ok(main.tensor_types(main.body.results.iter().copied()))
+    }
+
+    /// The positions of the parameters that the caller gives up, so that results may take their memory.
+    pub fn donated(&self) -> Result<Vec<usize>> {
+        let main = self.main()?;
+        let flags = main.body.arguments.clone().enumerate().flat_map(|(position, argument)| {
+            std::iter::repeat_n(main.donated.contains(&position), main.tensor_types([argument]).len())
+        });
+        Ok(flags.enumerate().filter_map(|(position, donated)| donated.then_some(position)).collect())
+    }
+
+    /// The computation for arguments of the given shapes, which fix every symbolic dimension.
+    pub fn lower(&self, arguments: &[Shape]) -> Result<Computation> {
+        let parameters = self.parameters()?;
+        ensure!(
+            parameters.len() == arguments.len(),
+            "expected {} arguments, found {}",
+            parameters.len(),
+            arguments.len()
+        );
+        for (position, (parameter, argument)) in parameters.iter().zip(arguments).enumerate() {
+            ensure!(parameter.admits(argument), "argument {position}: expected {parameter}, found {argument}");
+        }
+        lower::function(self, self.main()?, arguments)
+    }
+
+    fn main(&self) -> Result<&Function> {
+        let mut public = self.functions.iter().filter(|function| function.is_public);
+        match (self.positions.get("main"), public.next(), public.next()) {
+            (Some(&position), ..) => Ok(&self.functions[position]),
+            (None, Some(only), None) => Ok(only),
+            _ => Err(invalid!("expected a function named @main, or only one public function")),
+        }
+    }
+
+    fn function(&self, name: &str) -> Result<&Function> {
+        let position = self.positions.get(name).ok_or_else(|| invalid!("no function @{name} is defined"))?;
+        Ok(&self.functions[*position])
+    }
+
+    fn add(&mut self, function: Function) -> Result<()> {
+        let earlier = self.positions.insert(function.name.clone(), self.functions.len());
+        ensure!(earlier.is_none(), "function @{} is defined twice", function.name);
+        self.functions.push(function);
+        Ok(())
+    }
+}
