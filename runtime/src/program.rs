@@ -75,42 +75,61 @@ impl Program {
         timeline: Option<&mut Timeline>,
         allocate: impl Fn(&Shape) -> Result<Tensor>,
     ) -> Result<Vec<Tensor>> {
-        let Interface { inputs, results: shapes, workspace_bytes, library_calls, .. } = &self.interface;
+        let run = |scratch: &mut [u8]| self.run_in(scratch, context, arguments, timeline, allocate);
+        context.runtime.with_workspace(self.scratch_bytes(), run)?
+    }
+
+    /// The memory that a run needs beside its arguments and results.
+    pub fn scratch_bytes(&self) -> usize {
+        self.table_bytes().saturating_add(self.interface.workspace_bytes)
+    }
+
+    /// The tables of pointers go before the workspace, so that no number of them needs an allocation.
+    fn table_bytes(&self) -> usize {
+        ((self.interface.inputs.len() + self.interface.results.len()) * size_of::<usize>()).next_multiple_of(ALIGNMENT)
+    }
+
+    /// As [`run_with`](Self::run_with), in the caller's own aligned [scratch memory](Self::scratch_bytes).
+    pub fn run_in(
+        &self,
+        scratch: &mut [u8],
+        context: Context,
+        arguments: &mut [Tensor],
+        timeline: Option<&mut Timeline>,
+        allocate: impl Fn(&Shape) -> Result<Tensor>,
+    ) -> Result<Vec<Tensor>> {
+        assert!(scratch.len() >= self.scratch_bytes() && scratch.as_ptr().addr().is_multiple_of(ALIGNMENT));
+        let Interface { inputs, results: shapes, library_calls, .. } = &self.interface;
         self.check(arguments)?;
         context.check_cancelled()?;
-        // The tables of pointers go before the workspace, so that no number of them needs an allocation.
-        let table_bytes = ((inputs.len() + shapes.len()) * size_of::<usize>()).next_multiple_of(ALIGNMENT);
-        context.runtime.with_workspace(table_bytes.saturating_add(*workspace_bytes), |memory| {
-            let (table, workspace) = memory.split_at_mut(table_bytes);
-            let (input_table, output_table) = bytemuck::cast_slice_mut::<_, usize>(table).split_at_mut(inputs.len());
-            let mut results = Vec::with_capacity(shapes.len());
-            for ((shape, donor), address) in shapes.iter().zip(&self.donors).zip(&mut *output_table) {
-                let donated =
-                    donor.and_then(|donor| Some((writable(&mut arguments[donor])?, arguments[donor].clone())));
-                let result;
-                (*address, result) = match donated {
-                    Some(donated) => donated,
-                    None => {
-                        let mut fresh = allocate(shape)?;
-                        assert_eq!(fresh.shape(), shape);
-                        (writable(&mut fresh).expect("a new tensor is not shared"), fresh)
-                    }
-                };
-                results.push(result);
-            }
-            for (input, address) in inputs.iter().zip(&mut *input_table) {
-                let tensor = match input {
-                    Input::Parameter(index) => &arguments[*index],
-                    Input::Bound(tensor) => tensor,
-                };
-                *address = tensor.bytes().as_ptr().expose_provenance();
-            }
-            let call = Call { context, library_calls, timeline: RefCell::new(timeline), failure: Mutex::new(None) };
-            let (inputs, outputs) = (input_table.as_ptr().cast(), output_table.as_ptr().cast());
-            // SAFETY: every buffer has the size that the interface states, and nothing else can reach an output.
-            let status = unsafe { (self.entry)(inputs, outputs, workspace.as_mut_ptr(), &call.host()) };
-            call.outcome(status).map(|()| results)
-        })?
+        let (table, workspace) = scratch.split_at_mut(self.table_bytes());
+        let (input_table, output_table) = bytemuck::cast_slice_mut::<_, usize>(table).split_at_mut(inputs.len());
+        let mut results = Vec::with_capacity(shapes.len());
+        for ((shape, donor), address) in shapes.iter().zip(&self.donors).zip(&mut *output_table) {
+            let donated = donor.and_then(|donor| Some((writable(&mut arguments[donor])?, arguments[donor].clone())));
+            let result;
+            (*address, result) = match donated {
+                Some(donated) => donated,
+                None => {
+                    let mut fresh = allocate(shape)?;
+                    assert_eq!(fresh.shape(), shape);
+                    (writable(&mut fresh).expect("a new tensor is not shared"), fresh)
+                }
+            };
+            results.push(result);
+        }
+        for (input, address) in inputs.iter().zip(&mut *input_table) {
+            let tensor = match input {
+                Input::Parameter(index) => &arguments[*index],
+                Input::Bound(tensor) => tensor,
+            };
+            *address = tensor.bytes().as_ptr().expose_provenance();
+        }
+        let call = Call { context, library_calls, timeline: RefCell::new(timeline), failure: Mutex::new(None) };
+        let (inputs, outputs) = (input_table.as_ptr().cast(), output_table.as_ptr().cast());
+        // SAFETY: every buffer has the size that the interface states, and nothing else can reach an output.
+        let status = unsafe { (self.entry)(inputs, outputs, workspace.as_mut_ptr(), &call.host()) };
+        call.outcome(status).map(|()| results)
     }
 
     fn check(&self, arguments: &[Tensor]) -> Result<()> {
@@ -213,5 +232,85 @@ unsafe extern "C" fn mark(call: *mut c_void, step: usize, end: usize) {
         Some(timeline) if end == 0 => timeline.begin(),
         Some(timeline) => timeline.end(step),
         None => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use luffer_hlo::{CustomCall, ElementType};
+
+    use super::*;
+    use crate::{CustomCalls, Runtime};
+
+    /// Adds two i32 through the workspace, then hands the sum to library call 0.
+    unsafe extern "C" fn entry(
+        inputs: *const *const u8,
+        outputs: *const *mut u8,
+        sum: *mut u8,
+        host: *const Host,
+    ) -> i32 {
+        // SAFETY: `program` describes these buffers.
+        unsafe {
+            *sum.cast::<i32>() = *(*inputs).cast::<i32>() + *(*inputs.add(1)).cast::<i32>();
+            ((*host).library_call)((*host).context, 0, [sum, *outputs].as_ptr())
+        }
+    }
+
+    fn program(target: &str) -> Program {
+        let scalar = || vec![Shape::scalar(ElementType::I32)];
+        let call = CustomCall { target: target.into(), config: Vec::new(), results: scalar(), has_effects: false };
+        let interface = Interface {
+            parameters: scalar(),
+            inputs: vec![Input::Parameter(0), Input::Bound(Tensor::scalar(10))],
+            results: scalar(),
+            donations: vec![(0, 0)],
+            workspace_bytes: 4,
+            library_calls: vec![LibraryCall { op: Op::CustomCall(call.into()), operands: scalar(), results: scalar() }],
+        };
+        // SAFETY: `entry` keeps to this interface.
+        unsafe { Program::new(entry, (), interface) }
+    }
+
+    fn run(target: &str, arguments: &mut [Tensor], cancel: Option<&CancelToken>) -> Result<Vec<Tensor>> {
+        let mut calls = CustomCalls::default();
+        calls.register("copy", Arc::new(|_, operands| Ok(operands.to_vec())));
+        calls.register("wrong", Arc::new(|_, _| Ok(vec![Tensor::scalar(1_i64)])));
+        calls.register("panic", Arc::new(|_, _| panic!("broken")));
+        program(target).run(Context { runtime: &Runtime::new(1), custom_calls: &calls, cancel }, arguments, None)
+    }
+
+    #[test]
+    fn only_an_unshared_argument_is_donated() {
+        let kept = Tensor::scalar(1);
+        assert_eq!(run("copy", &mut [kept.clone()], None).unwrap(), [Tensor::scalar(11)]);
+        assert_eq!(kept, Tensor::scalar(1));
+        let mut given = [kept];
+        let results = run("copy", &mut given, None).unwrap();
+        assert_eq!((&results[0], results[0].bytes().as_ptr()), (&Tensor::scalar(11), given[0].bytes().as_ptr()));
+    }
+
+    #[test]
+    fn errors_name_their_cause() {
+        let error = |target, argument| run(target, &mut [argument], None).unwrap_err().message;
+        assert_eq!(error("copy", Tensor::scalar(1_u8)), "argument 0: expected i32[], found u8[]");
+        assert_eq!(error("absent", Tensor::scalar(1)), "no custom call target `absent` is registered");
+        assert_eq!(error("wrong", Tensor::scalar(1)), "custom call `wrong`: expected a result of i32[], found i64[]");
+        assert_eq!(error("panic", Tensor::scalar(1)), "custom call `panic`: panicked: broken");
+    }
+
+    #[test]
+    fn a_triggered_token_stops_a_run() {
+        let (cancelled, late) = (CancelToken::new(), CancelToken::with_timeout(Duration::ZERO).unwrap());
+        cancelled.clone().cancel();
+        while late.check().is_ok() {
+            std::thread::yield_now();
+        }
+        for (token, message) in [(cancelled, "the run was cancelled"), (late, "the run passed its deadline")] {
+            let error = run("copy", &mut [Tensor::scalar(1)], Some(&token)).unwrap_err();
+            assert_eq!(error, Error::new(ErrorKind::Cancelled, message));
+        }
     }
 }
