@@ -1,1 +1,25 @@
 //! The dataflow graph, its readers and its lowering to HLO.
+//!
+//! A [`Graph`] lists [`Node`]s in an order in which they can run. Each node points to an [`OpDefinition`], which is
+//! a lowering to HLO or, where HLO cannot express the op, a host kernel. A [`Cluster`] lowers a set of nodes to one
+//! computation once its arguments' shapes are known.
+
+mod attribute;
+mod builder;
+mod graph;
+pub mod helpers;
+mod host;
+pub mod lower;
+mod node;
+mod registry;
+mod types;
+mod variables;
+
+pub use attribute::{Attribute, Attributes, FromAttribute};
+pub use builder::GraphBuilder;
+pub use graph::{Graph, NodeId, Origin, TensorId, TensorInfo};
+pub use host::{Call, Interpreter, Runner};
+pub use lower::{Argument, Cluster, Context, Operand};
+pub use node::Node;
+pub use registry::{OpDefinition, Registry, Use};
+pub use types::{Dimension, TensorType};

@@ -1,0 +1,125 @@
+//! Building graphs. A node can only name what is already there, so a graph has no cycles.
+
+use std::sync::Arc;
+
+use luffer_hlo::{Error, ErrorKind, Result, Tensor, ensure};
+
+use crate::{Attributes, Graph, Node, NodeId, Origin, TensorId, TensorInfo, TensorType};
+
+#[derive(Debug, Default)]
+pub struct GraphBuilder {
+    graph: Graph,
+}
+
+impl GraphBuilder {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn so_far(&self) -> &Graph {
+        &self.graph
+    }
+
+    pub fn find(&self, name: &str) -> Option<TensorId> {
+        self.graph.names.get(name).copied()
+    }
+
+    pub fn input(&mut self, name: &str, declared: TensorType) -> Result<TensorId> {
+        let id = self.define(name, Origin::Input, declared)?;
+        self.graph.inputs.push(id);
+        Ok(id)
+    }
+
+    /// A constant tensor. Its name may be empty.
+    pub fn weight(&mut self, name: &str, value: Tensor) -> Result<TensorId> {
+        self.define(name, Origin::Weight(value), TensorType::default())
+    }
+
+    pub fn variable(&mut self, name: &str, initial: Tensor) -> Result<TensorId> {
+        let declared = initial.shape().into();
+        self.define(name, Origin::Variable(initial), declared)
+    }
+
+    /// Adds a node whose outputs have the given names. A name may be empty.
+    pub fn add(&mut self, mut node: Node, outputs: &[impl AsRef<str>]) -> Result<NodeId> {
+        self.check(&node).map_err(|error| node.blame(error))?;
+        for name in outputs {
+            self.check_unused(name.as_ref()).map_err(|error| node.blame(error))?;
+        }
+        let id = NodeId::from_index(self.graph.nodes.len());
+        let define = |name: &str| self.define(name, Origin::Node(id), TensorType::default());
+        node.outputs = outputs.iter().map(AsRef::as_ref).map(define).collect::<Result<_>>()?;
+        self.graph.depth = node.subgraphs().map(|graph| graph.depth + 1).fold(self.graph.depth, usize::max);
+        self.graph.nodes.push(node);
+        Ok(id)
+    }
+
+    /// Adds a node with one output, which takes the node's name.
+    pub fn apply(&mut self, node: Node) -> Result<TensorId> {
+        let name = node.name.clone();
+        let id = self.add(node, &[name])?;
+        Ok(self.graph.node(id).outputs[0])
+    }
+
+    /// Gives a tensor a further name.
+    pub fn alias(&mut self, name: &str, id: TensorId) -> Result<()> {
+        self.check_tensor(id)?;
+        self.check_unused(name)?;
+        self.graph.names.insert(name.into(), id);
+        Ok(())
+    }
+
+    /// Records what the model says of a tensor's type.
+    pub fn declare(&mut self, id: TensorId, declared: TensorType) -> Result<()> {
+        self.check_tensor(id)?;
+        self.graph.tensors[id.index()].declared = declared;
+        Ok(())
+    }
+
+    pub fn finish(mut self, outputs: impl IntoIterator<Item = TensorId>) -> Result<Graph> {
+        self.graph.outputs = outputs.into_iter().collect();
+        self.graph.outputs.iter().try_for_each(|&id| self.check_tensor(id))?;
+        Ok(self.graph)
+    }
+
+    fn define(&mut self, name: &str, origin: Origin, declared: TensorType) -> Result<TensorId> {
+        self.check_unused(name)?;
+        let (id, name) = (TensorId::from_index(self.graph.tensors.len()), Arc::<str>::from(name));
+        if !name.is_empty() {
+            self.graph.names.insert(name.clone(), id);
+        }
+        self.graph.tensors.push(TensorInfo { name, origin, declared });
+        Ok(id)
+    }
+
+    fn check_unused(&self, name: &str) -> Result<()> {
+        ensure!(self.find(name).is_none(), "two tensors are named '{name}'");
+        Ok(())
+    }
+
+    fn check_tensor(&self, id: TensorId) -> Result<()> {
+        ensure!(id.index() < self.graph.tensors.len(), "a tensor belongs to another graph");
+        Ok(())
+    }
+
+    fn check(&self, node: &Node) -> Result<()> {
+        node.inputs.iter().flatten().try_for_each(|&id| self.check_tensor(id))?;
+        let earlier = node.control_inputs.iter().all(|id| id.index() < self.graph.nodes.len());
+        ensure!(earlier, "a control input belongs to another graph");
+        ensure!(node.captures <= node.inputs.len(), "more captures than inputs");
+        ensure!(node.attributes.len() <= Attributes::MAX_COUNT, "more than {} attributes", Attributes::MAX_COUNT);
+        if node.op.writes_variable {
+            let origin = node.written_variable().map(|id| &self.graph.tensor(id).origin);
+            ensure!(matches!(origin, Some(Origin::Variable(_))), "expected a variable as the first input");
+        }
+        for subgraph in node.subgraphs() {
+            let stateless = !subgraph.tensors.iter().any(|info| matches!(info.origin, Origin::Variable(_)));
+            ensure!(stateless, "a subgraph cannot hold variables; pass their values as inputs");
+            if subgraph.depth >= Graph::MAX_DEPTH {
+                let message = format_args!("subgraphs nest deeper than the limit of {}", Graph::MAX_DEPTH);
+                return Err(Error::new(ErrorKind::Limit, message));
+            }
+        }
+        Ok(())
+    }
+}

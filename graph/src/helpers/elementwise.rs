@@ -1,0 +1,151 @@
+//! NumPy's broadcasting, and small elementwise compositions.
+
+use luffer_hlo::{BinaryOp, Builder, Dims, Direction, ElementType, Result, Shape, Tensor, Value, ensure};
+
+/// The dimensions to which both broadcast.
+pub fn broadcast_dims(first: &[usize], second: &[usize]) -> Result<Dims> {
+    let (long, short) = if first.len() >= second.len() { (first, second) } else { (second, first) };
+    let mut dims = Dims::from_slice(long);
+    for (size, &other) in dims.iter_mut().rev().zip(short.iter().rev()) {
+        ensure!(*size == other || *size == 1 || other == 1, "cannot broadcast {first:?} with {second:?}");
+        if *size == 1 {
+            *size = other;
+        }
+    }
+    Ok(dims)
+}
+
+/// Broadcasts with the last dimensions aligned.
+pub fn broadcast_to(b: &Builder, x: Value, dims: &[usize]) -> Result<Value> {
+    ensure!(b.rank(x) <= dims.len(), "cannot broadcast {} to {dims:?}", b.shape(x));
+    b.broadcast(x, dims, &(dims.len() - b.rank(x)..dims.len()).collect::<Dims>())
+}
+
+pub fn broadcast_together<const N: usize>(b: &Builder, mut values: [Value; N]) -> Result<[Value; N]> {
+    let dims = values.iter().try_fold(Dims::new(), |dims, &value| broadcast_dims(&dims, &b.dims(value)))?;
+    for value in &mut values {
+        *value = broadcast_to(b, *value, &dims)?;
+    }
+    Ok(values)
+}
+
+/// Spreads a vector, or one element, along an axis of `like`.
+pub fn along(b: &Builder, vector: Value, like: Value, axis: usize) -> Result<Value> {
+    b.broadcast(flatten(b, vector)?, &b.dims(like), &[axis])
+}
+
+/// Adds an optional bias along an axis.
+pub fn add_bias(b: &Builder, x: Value, bias: Option<Value>, axis: usize) -> Result<Value> {
+    bias.map_or(Ok(x), |bias| b.add(x, along(b, bias, x, axis)?))
+}
+
+pub fn flatten(b: &Builder, x: Value) -> Result<Value> {
+    b.reshape(x, &[b.shape(x).count()])
+}
+
+/// A binary op with broadcasting.
+pub fn binary(b: &Builder, op: BinaryOp, x: Value, y: Value) -> Result<Value> {
+    let [x, y] = broadcast_together(b, [x, y])?;
+    b.binary(op, x, y)
+}
+
+pub fn compare(b: &Builder, direction: Direction, x: Value, y: Value) -> Result<Value> {
+    let [x, y] = broadcast_together(b, [x, y])?;
+    b.compare(direction, x, y)
+}
+
+pub fn select(b: &Builder, predicate: Value, on_true: Value, on_false: Value) -> Result<Value> {
+    let [predicate, on_true, on_false] = broadcast_together(b, [predicate, on_true, on_false])?;
+    b.select(predicate, on_true, on_false)
+}
+
+/// A scalar of `like`'s element type.
+pub fn number(b: &Builder, like: Value, value: impl Into<f64>) -> Result<Value> {
+    let value = value.into();
+    match b.element(like) {
+        ElementType::F32 => b.constant(Tensor::scalar(value as f32)),
+        element => b.scalar(element, value),
+    }
+}
+
+/// `x * factor`.
+pub fn times(b: &Builder, x: Value, factor: impl Into<f64>) -> Result<Value> {
+    let factor = factor.into();
+    if factor == 1.0 { Ok(x) } else { b.mul(x, number(b, x, factor)?) }
+}
+
+/// `x + amount`.
+pub fn plus(b: &Builder, x: Value, amount: impl Into<f64>) -> Result<Value> {
+    b.add(x, number(b, x, amount)?)
+}
+
+/// Clamps to bounds that are known.
+pub fn clamp(b: &Builder, x: Value, low: impl Into<f64>, high: impl Into<f64>) -> Result<Value> {
+    b.clamp(number(b, x, low)?, x, number(b, x, high)?)
+}
+
+/// `x` where the predicate holds, and zero elsewhere. Only the predicate is broadcast.
+pub fn keep_where(b: &Builder, predicate: Value, x: Value) -> Result<Value> {
+    b.select(broadcast_to(b, predicate, &b.dims(x))?, x, number(b, x, 0)?)
+}
+
+pub fn is_negative(b: &Builder, x: Value) -> Result<Value> {
+    b.lt(x, number(b, x, 0)?)
+}
+
+pub fn reciprocal(b: &Builder, x: Value) -> Result<Value> {
+    b.div(number(b, x, 1)?, x)
+}
+
+/// The remainder that has the divisor's sign.
+pub fn floor_mod(b: &Builder, x: Value, y: Value) -> Result<Value> {
+    let [x, y] = broadcast_together(b, [x, y])?;
+    let remainder = b.rem(x, y)?;
+    let signs_differ = b.xor(is_negative(b, remainder)?, is_negative(b, y)?)?;
+    let inexact = b.ne(remainder, number(b, x, 0)?)?;
+    b.select(b.and(signs_differ, inexact)?, b.add(remainder, y)?, remainder)
+}
+
+/// The least value of a type; for floats, negative infinity.
+pub fn lowest(b: &Builder, element: ElementType) -> Result<Value> {
+    match element.integer_range() {
+        Some((least, _)) => b.scalar(element, least as i64),
+        None => b.scalar(element, f64::NEG_INFINITY),
+    }
+}
+
+/// The greatest value of a type; for floats, infinity.
+pub fn highest(b: &Builder, element: ElementType) -> Result<Value> {
+    match element.integer_range() {
+        Some((_, greatest)) => b.scalar(element, greatest as u64),
+        None => b.scalar(element, f64::INFINITY),
+    }
+}
+
+/// The float type in which to compute an op of several steps, so that it rounds once.
+pub fn working_type(element: ElementType) -> ElementType {
+    match element {
+        _ if element.is_complex() => element,
+        _ if element.bits() > 32 || element.is_integer() => ElementType::F64,
+        _ => ElementType::F32,
+    }
+}
+
+pub fn widen(b: &Builder, x: Value) -> Result<Value> {
+    b.convert(x, working_type(b.element(x)))
+}
+
+/// Applies `function` in the [`working_type`], and converts its result back.
+pub fn widened(b: &Builder, x: Value, function: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
+    b.convert(function(widen(b, x)?)?, b.element(x))
+}
+
+/// Each element's position along an axis, as i64.
+pub fn positions(b: &Builder, dims: &[usize], axis: usize) -> Result<Value> {
+    b.iota(Shape::new(ElementType::I64, dims), axis)
+}
+
+/// A scalar i64.
+pub fn int(b: &Builder, value: i64) -> Result<Value> {
+    b.constant(Tensor::scalar(value))
+}

@@ -1,0 +1,27 @@
+//! Pieces of lowerings that the readers share. Nothing here knows of a file format.
+//!
+//! Each checks its arguments, so an op can pass on what a model says.
+
+mod activation;
+mod axes;
+mod contraction;
+mod elementwise;
+mod indexing;
+mod movement;
+mod normalize;
+mod reduce;
+mod resize;
+mod selection;
+mod window;
+
+pub use activation::*;
+pub use axes::*;
+pub use contraction::*;
+pub use elementwise::*;
+pub use indexing::*;
+pub use movement::*;
+pub use normalize::*;
+pub use reduce::*;
+pub use resize::*;
+pub use selection::*;
+pub use window::*;

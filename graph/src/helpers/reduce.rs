@@ -1,0 +1,120 @@
+//! Reductions, scans and ranking.
+
+use luffer_hlo::{BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Region, Result, Shape, Value, ensure};
+
+use super::{highest, keep_where, lowest, move_axis, number, pad_along, positions, widened};
+
+/// The scalar that `op` leaves any value unchanged with.
+pub fn identity(b: &Builder, op: BinaryOp, element: ElementType) -> Result<Value> {
+    match op {
+        BinaryOp::Max => lowest(b, element),
+        BinaryOp::Min => highest(b, element),
+        BinaryOp::Mul => b.scalar(element, 1),
+        BinaryOp::And => b.scalar(element, -1),
+        _ => b.scalar(element, 0),
+    }
+}
+
+/// Reduces with add, mul, max, min, and, or or xor. The axes are dropped.
+pub fn reduce(b: &Builder, op: BinaryOp, x: Value, axes: &[usize]) -> Result<Value> {
+    if axes.is_empty() {
+        return Ok(x);
+    }
+    let mut axes = Dims::from_slice(axes);
+    axes.sort_unstable();
+    b.reduce(op, x, identity(b, op, b.element(x))?, &axes)
+}
+
+pub fn sum(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    reduce(b, BinaryOp::Add, x, axes)
+}
+
+pub fn mean(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    let average = |x| {
+        let total = sum(b, x, axes)?;
+        b.div(total, number(b, x, super::product(&b.shape(x).sizes(axes)) as f64)?)
+    };
+    if b.element(x).is_narrow_float() { widened(b, x, average) } else { average(x) }
+}
+
+pub fn log_sum_exp(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    widened(b, x, |x| {
+        let greatest = reduce(b, BinaryOp::Max, x, axes)?;
+        let shift = keep_where(b, b.is_finite(greatest)?, greatest)?;
+        b.add(b.log(sum(b, b.exp(b.sub(x, spread(b, shift, x, axes)?)?)?, axes)?)?, shift)
+    })
+}
+
+/// Broadcasts the result of reducing `like` over `axes` back to its dimensions.
+pub fn spread(b: &Builder, reduced: Value, like: Value, axes: &[usize]) -> Result<Value> {
+    let shape = b.shape(like);
+    b.broadcast(reduced, &shape.dims, &shape.dimensions_except(&[axes]))
+}
+
+/// Gives the result of reducing `like` over `axes` those axes back, with size 1.
+pub fn keep_dims(b: &Builder, reduced: Value, like: Value, axes: &[usize]) -> Result<Value> {
+    let kept = |(axis, size)| if axes.contains(&axis) { 1 } else { size };
+    b.reshape(reduced, &b.dims(like).into_iter().enumerate().map(kept).collect::<Dims>())
+}
+
+pub fn softmax(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    widened(b, x, |x| {
+        let powers = b.exp(less_greatest(b, x, axes)?)?;
+        b.div(powers, spread(b, sum(b, powers, axes)?, x, axes)?)
+    })
+}
+
+pub fn log_softmax(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    widened(b, x, |x| {
+        let shifted = less_greatest(b, x, axes)?;
+        b.sub(shifted, spread(b, b.log(sum(b, b.exp(shifted)?, axes)?)?, x, axes)?)
+    })
+}
+
+fn less_greatest(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
+    b.sub(x, spread(b, reduce(b, BinaryOp::Max, x, axes)?, x, axes)?)
+}
+
+/// The reducer of (value, i64 position) pairs that keeps the value that `wins`, a NaN above all, and the first of equals.
+pub(super) fn extreme_reducer(element: ElementType, wins: Direction) -> Result<Region> {
+    let pair = [Shape::scalar(element), Shape::scalar(ElementType::I64)];
+    Builder::region([pair.clone(), pair].concat(), |b, x| {
+        let (best, best_position, next, next_position) = (x[0], x[1], x[2], x[3]);
+        let better = b.or(b.compare(wins, best, next)?, b.ne(best, best)?)?;
+        let keeps = b.or(better, b.and(b.eq(best, next)?, b.lt(best_position, next_position)?)?)?;
+        Ok([b.select(keeps, best, next)?, b.select(keeps, best_position, next_position)?])
+    })
+}
+
+/// The i64 position of the first greatest element along an axis, or of the first least.
+pub fn arg_extreme(b: &Builder, x: Value, axis: usize, greatest: bool) -> Result<Value> {
+    let shape = b.shape(x);
+    ensure!(shape.dims.get(axis).is_some_and(|&size| size > 0), "{shape} has no elements along axis {axis}");
+    let (op, wins) = if greatest { (BinaryOp::Max, Direction::Gt) } else { (BinaryOp::Min, Direction::Lt) };
+    let operands = [x, positions(b, &shape.dims, axis)?, identity(b, op, shape.element)?, highest(b, ElementType::I64)?];
+    let reducer = extreme_reducer(shape.element, wins)?;
+    Ok(b.push(Op::Reduce { dimensions: Dims::from_slice(&[axis]), reducer }, &operands)?[1])
+}
+
+/// The `k` greatest or least along an axis, in order, and their i32 positions.
+pub fn top_k(b: &Builder, x: Value, k: usize, axis: usize, greatest: bool) -> Result<[Value; 2]> {
+    let last = b.rank(x).saturating_sub(1);
+    let oriented = |x| match greatest {
+        true => Ok(x),
+        false if b.element(x).is_float() => b.neg(x),
+        false => b.not(x),
+    };
+    let results = b.push(Op::TopK(k), &[oriented(move_axis(b, x, axis, last)?)?])?;
+    Ok([move_axis(b, oriented(results[0])?, last, axis)?, move_axis(b, results[1], last, axis)?])
+}
+
+/// A running reduction along an axis. An `exclusive` one leaves each element out of its own result.
+pub fn cumulative(b: &Builder, op: BinaryOp, x: Value, axis: usize, exclusive: bool, reverse: bool) -> Result<Value> {
+    let element = b.element(x);
+    let scanned = b.apply(Op::Cumulative { dimension: axis, reverse, reducer: Builder::reducer(op, element)? }, &[x])?;
+    if !exclusive || b.shape(x).count() == 0 {
+        return Ok(scanned);
+    }
+    let low = if reverse { -1 } else { 1 };
+    pad_along(b, scanned, identity(b, op, element)?, axis, PadDimension { low, high: -low, interior: 0 })
+}

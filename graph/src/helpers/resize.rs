@@ -1,0 +1,98 @@
+//! Resampling along one axis. Which inputs make each output is worked out during lowering.
+
+use luffer_hlo::{Builder, Result, Tensor, Value, ensure};
+
+use super::{along, check_limit, dims_from_rank, pick, repeat, sum, take};
+
+/// Bounds the tables of positions and weights.
+const MAX_TABLE: usize = 1 << 26;
+
+/// Takes output `i` from the input at `source(i)`, clamped.
+pub fn resize_nearest(b: &Builder, x: Value, axis: usize, outputs: usize, source: impl Fn(usize) -> f64) -> Result<Value> {
+    let inputs = input_size(b, x, axis, outputs)?;
+    let clamped = |output| (source(output) as i64).clamp(0, inputs as i64 - 1);
+    let sources: Vec<i64> = (0..check_limit("a resized dimension", outputs, MAX_TABLE)?).map(clamped).collect();
+    let count = outputs.checked_div(inputs).filter(|count| count * inputs == outputs);
+    match count.filter(|count| sources.iter().enumerate().all(|(output, &source)| source as usize == output / count)) {
+        Some(count) => repeat(b, x, axis, count),
+        None => take(b, x, b.constant(Tensor::vector(sources))?, axis, 0),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kernel {
+    Linear,
+    /// Keys's cubic, with its coefficient `a`.
+    Cubic(f64),
+}
+
+/// How inputs are weighted by their distance from a sampling point.
+#[derive(Clone, Copy, Debug)]
+pub struct Filter {
+    pub kernel: Kernel,
+    /// Above 1, the kernel is widened by this factor, against aliasing.
+    pub stretch: f64,
+    /// Taps beyond the input have no weight, rather than the value at the edge.
+    pub exclude_outside: bool,
+}
+
+impl Filter {
+    fn radius(&self) -> f64 {
+        self.stretch * if self.kernel == Kernel::Linear { 1.0 } else { 2.0 }
+    }
+
+    fn weight(&self, distance: f64) -> f64 {
+        let d = distance.abs() / self.stretch;
+        match self.kernel {
+            Kernel::Linear => (1.0 - d).max(0.0),
+            Kernel::Cubic(a) if d <= 1.0 => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
+            Kernel::Cubic(a) if d < 2.0 => (((d - 5.0) * d + 8.0) * d - 4.0) * a,
+            Kernel::Cubic(_) => 0.0,
+        }
+    }
+}
+
+/// Interpolates output `i` of the floats `x` around the input coordinate `source(i)`.
+pub fn resize_filtered(
+    b: &Builder,
+    x: Value,
+    axis: usize,
+    outputs: usize,
+    filter: Filter,
+    source: impl Fn(usize) -> f64,
+) -> Result<Value> {
+    let (inputs, taps) = (input_size(b, x, axis, outputs)?, (2.0 * filter.radius()).ceil() as usize);
+    let entries = check_limit("a table of weights", outputs.saturating_mul(taps), MAX_TABLE)?;
+    if outputs == 0 || outputs == inputs && (0..outputs).all(|output| source(output) == output as f64) {
+        return b.slice_along(x, axis, 0..outputs);
+    }
+    let (mut sources, mut weights) = (Vec::with_capacity(entries), Vec::with_capacity(entries));
+    for centre in (0..outputs).map(source) {
+        for position in (1..=taps).map(|tap| (centre - filter.radius()).floor() + tap as f64) {
+            let excluded = filter.exclude_outside && !(0.0..inputs as f64).contains(&position);
+            sources.push((position as i64).clamp(0, inputs as i64 - 1));
+            weights.push(if excluded { 0.0 } else { filter.weight(position - centre) });
+        }
+        let row = weights.len() - taps;
+        let total: f64 = weights[row..].iter().sum();
+        weights[row..].iter_mut().for_each(|weight| *weight /= if total == 0.0 { 1.0 } else { total });
+    }
+    let sources = b.constant(Tensor::from_vec(&[outputs, taps], sources)?)?;
+    let weights = b.constant(Tensor::from_f64s(b.shape(x).with_dims(&[outputs, taps]), &weights)?)?;
+    if taps > 4 {
+        let samples = take(b, x, sources, axis, 0)?;
+        return sum(b, b.mul(samples, b.broadcast(weights, &b.dims(samples), &[axis, axis + 1])?)?, &[axis + 1]);
+    }
+    // A few taps are written out, which keeps the whole resize one elementwise loop.
+    let term = |tap| {
+        let samples = take(b, x, pick(b, sources, 1, tap)?, axis, 0)?;
+        b.mul(samples, along(b, pick(b, weights, 1, tap)?, samples, axis)?)
+    };
+    (1..taps).try_fold(term(0)?, |total, tap| b.add(total, term(tap)?))
+}
+
+fn input_size(b: &Builder, x: Value, axis: usize, outputs: usize) -> Result<usize> {
+    let inputs = dims_from_rank(b, x, axis + 1)?[axis];
+    ensure!(inputs > 0 || outputs == 0, "cannot resize {} along axis {axis}, which is empty", b.shape(x));
+    Ok(inputs)
+}

@@ -1,0 +1,104 @@
+//! Host routines that pick out as many elements as the data says.
+
+use std::collections::BTreeMap;
+
+use luffer_hlo::{ElementType, Result, Tensor, ensure, row_major_strides};
+
+use super::{product, spliced};
+
+/// The flat positions of the elements that are not zero.
+pub fn nonzero_positions(x: &Tensor) -> Result<Vec<usize>> {
+    let flags = x.convert(ElementType::Bool)?;
+    Ok(flags.bytes().iter().enumerate().filter(|(_, flag)| **flag != 0).map(|(position, _)| position).collect())
+}
+
+/// The i64 coordinates of the elements that are not zero: one element to a row if `as_rows`, or else to a column.
+pub fn nonzero(x: &Tensor, as_rows: bool) -> Result<Tensor> {
+    let (found, dims, strides) = (nonzero_positions(x)?, x.dims(), row_major_strides(x.dims()));
+    let coordinate = &|position: usize, axis: usize| (position / strides[axis] % dims[axis]) as i64;
+    if as_rows {
+        let rows = found.iter().flat_map(|&position| (0..dims.len()).map(move |axis| coordinate(position, axis)));
+        Tensor::from_vec(&[found.len(), dims.len()], rows.collect())
+    } else {
+        let rows = (0..dims.len()).flat_map(|axis| found.iter().map(move |&position| coordinate(position, axis)));
+        Tensor::from_vec(&[dims.len(), found.len()], rows.collect())
+    }
+}
+
+/// The slices at the given positions along an axis.
+pub fn slices(x: &Tensor, axis: usize, positions: &[usize]) -> Result<Tensor> {
+    let dims = x.dims();
+    let within = dims.get(axis).is_some_and(|size| positions.iter().all(|position| position < size));
+    ensure!(within, "a position is out of range along axis {axis} of {}", x.shape());
+    let (shape, run) = (x.shape().with_dims(&spliced(dims, axis, &[positions.len()])), product(&dims[axis + 1..]) * x.element().bytes());
+    let mut bytes = Vec::with_capacity(shape.bytes());
+    for block in x.bytes().chunks((dims[axis] * run).max(1)) {
+        positions.iter().for_each(|position| bytes.extend_from_slice(&block[position * run..][..run]));
+    }
+    Tensor::new(shape, bytes)
+}
+
+/// The distinct slices along an axis.
+pub struct Unique {
+    /// Where each first occurs.
+    pub first: Vec<usize>,
+    /// Which of them each slice of the input is.
+    pub inverse: Vec<usize>,
+    pub counts: Vec<usize>,
+}
+
+/// In ascending order if `sorted`, or else in order of first occurrence.
+pub fn unique(x: &Tensor, axis: usize, sorted: bool) -> Result<Unique> {
+    ensure!(axis < x.dims().len() && !x.element().is_complex(), "cannot order {} along axis {axis}", x.shape());
+    let (size, run, keys) = (x.dims()[axis], product(&x.dims()[axis + 1..]), order_keys(x));
+    let mut groups = BTreeMap::<Vec<i64>, Vec<usize>>::new();
+    for position in 0..size {
+        let key = keys.chunks((size * run).max(1)).flat_map(|block| &block[position * run..][..run]);
+        groups.entry(key.copied().collect()).or_default().push(position);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    if !sorted {
+        groups.sort_unstable_by_key(|group| group[0]);
+    }
+    let mut inverse = vec![0; size];
+    groups.iter().enumerate().for_each(|(rank, group)| group.iter().for_each(|&position| inverse[position] = rank));
+    Ok(Unique { first: groups.iter().map(|group| group[0]).collect(), inverse, counts: groups.iter().map(Vec::len).collect() })
+}
+
+/// Integers that order as the elements do. Both zeros have one key.
+fn order_keys(x: &Tensor) -> Vec<i64> {
+    let float_key = |value: f64| {
+        let bits = (value + 0.0).to_bits() as i64;
+        if bits < 0 { bits ^ i64::MAX } else { bits }
+    };
+    match x.element() {
+        ElementType::U64 => x.view::<i64>().iter().map(|bits| bits ^ i64::MIN).collect(),
+        element if element.is_float() => x.to_f64s().into_iter().map(float_key).collect(),
+        _ => x.to_i64s(),
+    }
+}
+
+/// Greedily keeps the best of boxes `[y1, x1, y2, x2]` that overlap no better one by more than `max_overlap`.
+pub fn non_max_suppression(boxes: &[[f32; 4]], scores: &[f32], limit: usize, max_overlap: f32, min_score: Option<f32>) -> Vec<usize> {
+    let qualifies = |&index: &usize| min_score.is_none_or(|least| scores[index] > least);
+    let mut candidates: Vec<usize> = (0..boxes.len().min(scores.len())).filter(qualifies).collect();
+    candidates.sort_by(|&first, &second| scores[second].total_cmp(&scores[first]));
+    let mut kept: Vec<usize> = Vec::new();
+    for candidate in candidates {
+        if kept.len() < limit && !kept.iter().any(|&other| overlap(boxes[candidate], boxes[other]) > max_overlap) {
+            kept.push(candidate);
+        }
+    }
+    kept
+}
+
+/// Intersection over union; NaN for two empty boxes.
+fn overlap(first: [f32; 4], second: [f32; 4]) -> f32 {
+    let span = |corners: [f32; 4], axis: usize| (corners[axis].min(corners[axis + 2]), corners[axis].max(corners[axis + 2]));
+    let common = |a, b| -> f32 {
+        let length = |axis| (span(a, axis).1.min(span(b, axis).1) - span(a, axis).0.max(span(b, axis).0)).max(0.0);
+        length(0) * length(1)
+    };
+    let intersection = common(first, second);
+    intersection / (common(first, first) + common(second, second) - intersection)
+}

@@ -1,0 +1,84 @@
+//! Padding rules, pools and transposed convolutions, all as HLO windows.
+
+use luffer_hlo::{BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Result, Value, Window, WindowDimension};
+
+use super::{check_count, extreme_reducer, highest, lowest, number, product, widened};
+
+/// The distance that a window covers.
+pub fn extent(dimension: &WindowDimension) -> i64 {
+    (dimension.size as i64 - 1) * dimension.rhs_dilation as i64 + 1
+}
+
+/// Splits padding between both ends. An odd element goes after the input if `odd_high`.
+pub fn split_padding(total: i64, odd_high: bool) -> (i64, i64) {
+    let half = total.div_euclid(2);
+    if odd_high { (half, total - half) } else { (total - half, half) }
+}
+
+/// Pads so that the output's size is the input's over the stride, rounded up.
+pub fn pad_same(dimension: &mut WindowDimension, input: usize, odd_high: bool) {
+    let last_start = input.div_ceil(dimension.stride).saturating_sub(1) * dimension.stride;
+    (dimension.low, dimension.high) = split_padding((last_start as i64 + extent(dimension) - input as i64).max(0), odd_high);
+}
+
+/// Adds padding for a last window that sticks out, unless that window would start beyond the input.
+pub fn round_output_up(dimension: &mut WindowDimension, input: usize) {
+    let (input_end, stride) = (dimension.low + input as i64, dimension.stride as i64);
+    let room = input_end + dimension.high - extent(dimension);
+    let mut last_start = (room + stride - 1).div_euclid(stride) * stride;
+    if last_start >= input_end {
+        last_start -= stride;
+    }
+    dimension.high = last_start + extent(dimension) - input_end;
+}
+
+/// The window that takes a convolution's output, of size `output`, back to an input of size `input`.
+pub fn transposed(forward: &WindowDimension, input: usize, output: usize) -> WindowDimension {
+    let low = extent(forward) - 1 - forward.low;
+    let dilated = ((output as i64 - 1) * forward.stride as i64 + 1).max(0);
+    let high = input as i64 + extent(forward) - 1 - dilated - low;
+    WindowDimension { stride: 1, low, high, lhs_dilation: forward.stride, reversed: !forward.reversed, ..*forward }
+}
+
+/// The window has an entry for every dimension of `x`, as in all pools.
+pub fn max_pool(b: &Builder, x: Value, window: Window) -> Result<Value> {
+    b.reduce_window(BinaryOp::Max, x, lowest(b, b.element(x))?, window)
+}
+
+/// Each window's maximum, and the least of the i64 `labels` that the maximal elements have.
+pub fn max_pool_with_labels(b: &Builder, x: Value, labels: Value, window: Window) -> Result<[Value; 2]> {
+    let operands = [x, labels, lowest(b, b.element(x))?, highest(b, ElementType::I64)?];
+    let results = b.push(Op::ReduceWindow { window, reducer: extreme_reducer(b.element(x), Direction::Gt)? }, &operands)?;
+    Ok([results[0], results[1]])
+}
+
+pub fn sum_pool(b: &Builder, x: Value, window: Window) -> Result<Value> {
+    b.reduce_window(BinaryOp::Add, x, number(b, x, 0)?, window)
+}
+
+/// Averages over the input's elements, and over as much of the padding as the window `counted` has.
+pub fn average_pool(b: &Builder, x: Value, window: Window, counted: Option<&[WindowDimension]>) -> Result<Value> {
+    widened(b, x, |x| {
+        let sums = sum_pool(b, x, window.clone())?;
+        b.div(sums, pool_counts(b, x, &window, counted)?)
+    })
+}
+
+/// What [`average_pool`] divides by: a scalar, or one count for each element of its result.
+pub fn pool_counts(b: &Builder, x: Value, window: &[WindowDimension], counted: Option<&[WindowDimension]>) -> Result<Value> {
+    let shape = b.shape(x);
+    check_count("window dimensions", shape.rank(), window.len())?;
+    let (mut uncounted, mut padding) = (Window::from_slice(window), vec![PadDimension::default(); window.len()]);
+    for ((rest, padding), counted) in uncounted.iter_mut().zip(&mut padding).zip(counted.unwrap_or_default()) {
+        (padding.low, padding.high) = (counted.low, counted.high);
+        (rest.low, rest.high) = (rest.low - counted.low, rest.high - counted.high);
+    }
+    if uncounted.iter().all(|rest| rest.low <= 0 && rest.high <= 0) {
+        return number(b, x, product(&window.iter().map(|dimension| dimension.size).collect::<Dims>()) as f64);
+    }
+    let pooled = |(dimension, &size): (&WindowDimension, _)| if dimension.is_trivial() { 1 } else { size };
+    let ones = b.full(&shape.with_dims(&window.iter().zip(&shape.dims).map(pooled).collect::<Dims>()), 1)?;
+    let counts = sum_pool(b, b.pad(ones, number(b, x, 1)?, &padding)?, uncounted)?;
+    let dims = window.iter().zip(&shape.dims).map(|(dimension, &size)| dimension.output_size(size));
+    super::broadcast_to(b, counts, &dims.collect::<Result<Dims>>()?)
+}

@@ -1,0 +1,91 @@
+//! Running nodes one at a time on the host: kernels for what HLO cannot express, and the evaluator for the rest.
+
+use std::sync::Arc;
+
+use luffer_hlo::eval::Library;
+use luffer_hlo::{ErrorKind, Result, Tensor, ensure, invalid, unsupported};
+
+use crate::{Attributes, Graph, Node, Origin, lower};
+
+/// Runs the subgraphs of control flow that stays on the host.
+pub trait Runner {
+    fn run(&self, graph: &Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+}
+
+/// What a host kernel is given.
+pub struct Call<'a> {
+    pub node: &'a Node,
+    pub attrs: Attributes<'a>,
+    /// One for each of the node's inputs.
+    pub inputs: &'a [Option<Tensor>],
+    pub runner: &'a dyn Runner,
+}
+
+impl<'a> Call<'a> {
+    pub fn optional(&self, index: usize) -> Option<&'a Tensor> {
+        self.inputs[..self.inputs.len() - self.node.captures].get(index)?.as_ref()
+    }
+
+    pub fn input(&self, index: usize) -> Result<&'a Tensor> {
+        self.optional(index).ok_or_else(|| invalid!("input {index} is missing"))
+    }
+
+    /// The inputs from `first` on, captures included.
+    pub fn inputs_from(&self, first: usize) -> Result<Vec<Tensor>> {
+        let present = |index: usize| self.inputs[index].clone().ok_or_else(|| invalid!("input {index} is missing"));
+        (first..self.inputs.len()).map(present).collect()
+    }
+}
+
+impl Node {
+    /// Runs the op's host kernel. `inputs` has an entry for each of the node's, and the result for each output.
+    pub fn run_kernel(&self, inputs: &[Option<Tensor>], runner: &dyn Runner) -> Result<Vec<Tensor>> {
+        let run = || {
+            let kernel = self.op.kernel.as_ref().ok_or_else(|| unsupported!("no kernel is registered for it"))?;
+            ensure!(inputs.len() == self.inputs.len(), "expected {} inputs, found {}", self.inputs.len(), inputs.len());
+            let call = Call { node: self, attrs: self.attrs(), inputs, runner };
+            let mut results = kernel(&call)?;
+            call.attrs.check_all_read()?;
+            let (asked, given) = (self.outputs.len(), results.len());
+            ensure!(asked <= given, "expected at most {given} outputs, found {asked}");
+            results.truncate(asked);
+            Ok(results)
+        };
+        run().map_err(|error| self.blame(error))
+    }
+}
+
+/// Runs a graph node by node, with no clusters and no state: each run sees the variables' first values.
+pub struct Interpreter<'a>(pub &'a dyn Library);
+
+impl Interpreter<'_> {
+    /// The node's outputs, after the variable's new value if it writes one.
+    pub fn run_node(&self, node: &Node, inputs: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
+        if node.obstacle().is_some() {
+            return node.run_kernel(inputs, self);
+        }
+        match lower::evaluate_node(node, inputs, self.0) {
+            Err(error) if error.kind == ErrorKind::Unsupported && node.op.has_kernel() => node.run_kernel(inputs, self),
+            results => results,
+        }
+    }
+}
+
+impl Runner for Interpreter<'_> {
+    fn run(&self, graph: &Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.0.check_cancelled()?;
+        ensure!(inputs.len() == graph.inputs.len(), "expected {} inputs, found {}", graph.inputs.len(), inputs.len());
+        let stored = |origin: &Origin| match origin {
+            Origin::Weight(tensor) | Origin::Variable(tensor) => Some(tensor.clone()),
+            Origin::Input | Origin::Node(_) => None,
+        };
+        let mut values: Vec<_> = graph.tensors.iter().map(|info| stored(&info.origin)).collect();
+        graph.inputs.iter().zip(inputs).for_each(|(id, tensor)| values[id.index()] = Some(tensor.clone()));
+        for node in graph.as_cluster().nodes().map(|id| graph.node(id)) {
+            let inputs: Vec<_> = node.inputs.iter().map(|id| values[(*id)?.index()].clone()).collect();
+            let results = node.written_variable().into_iter().chain(node.outputs.iter().copied());
+            results.zip(self.run_node(node, &inputs)?).for_each(|(id, tensor)| values[id.index()] = Some(tensor));
+        }
+        Ok(graph.outputs.iter().filter_map(|id| values[id.index()].clone()).collect())
+    }
+}

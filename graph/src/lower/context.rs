@@ -1,0 +1,125 @@
+//! What an op's lowering is given.
+
+use std::ops::Deref;
+
+use luffer_hlo::{Builder, Result, Shape, Tensor, Value, ensure, invalid};
+
+use crate::{Attributes, Node, Operand};
+
+/// A node's inputs and attributes. It is also the HLO builder, through `Deref`.
+pub struct Context<'a> {
+    builder: &'a Builder,
+    pub node: &'a Node,
+    pub attrs: Attributes<'a>,
+    inputs: &'a [Option<Operand>],
+}
+
+impl Deref for Context<'_> {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        self.builder
+    }
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(builder: &'a Builder, node: &'a Node, inputs: &'a [Option<Operand>]) -> Self {
+        Self { builder, node, attrs: node.attrs(), inputs }
+    }
+
+    pub fn version(&self) -> u32 {
+        self.node.version
+    }
+
+    /// Counts inputs that are left out, and no captures.
+    pub fn input_count(&self) -> usize {
+        self.inputs.len() - self.node.captures
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.node.outputs.len()
+    }
+
+    pub fn optional_operand(&self, index: usize) -> Option<&'a Operand> {
+        self.inputs[..self.input_count()].get(index)?.as_ref()
+    }
+
+    pub fn has_input(&self, index: usize) -> bool {
+        self.optional_operand(index).is_some()
+    }
+
+    pub fn operand(&self, index: usize) -> Result<&'a Operand> {
+        self.optional_operand(index).ok_or_else(|| invalid!("input {index} is missing"))
+    }
+
+    /// The inputs from `first` on, captures included.
+    pub fn operands_from(&self, first: usize) -> Result<Vec<Operand>> {
+        let present = |index: usize| self.inputs[index].clone().ok_or_else(|| invalid!("input {index} is missing"));
+        (first..self.inputs.len()).map(present).collect()
+    }
+
+    pub fn input_shape(&self, index: usize) -> Result<&'a Shape> {
+        self.operand(index).map(Operand::shape)
+    }
+
+    pub fn input(&self, index: usize) -> Result<Value> {
+        self.operand(index)?.value(self)
+    }
+
+    pub fn optional(&self, index: usize) -> Result<Option<Value>> {
+        self.optional_operand(index).map(|operand| operand.value(self)).transpose()
+    }
+
+    /// The first `N` inputs.
+    pub fn inputs<const N: usize>(&self) -> Result<[Value; N]> {
+        let mut values = [self.input(0)?; N];
+        for (index, value) in values.iter_mut().enumerate().skip(1) {
+            *value = self.input(index)?;
+        }
+        Ok(values)
+    }
+
+    pub fn all_inputs(&self) -> Result<Vec<Value>> {
+        (0..self.input_count()).map(|index| self.input(index)).collect()
+    }
+
+    /// An input's value, if it happens to be known.
+    pub fn known(&self, index: usize) -> Option<&'a Tensor> {
+        self.optional_operand(index)?.known()
+    }
+
+    /// The value of an input that the op marks as [`Use::Constant`](crate::Use::Constant).
+    pub fn constant_input(&self, index: usize) -> Result<&'a Tensor> {
+        self.operand(index)?.known().ok_or_else(|| invalid!("input {index} must be known at compile time"))
+    }
+
+    /// The elements of a constant input of integers or booleans.
+    pub fn ints(&self, index: usize) -> Result<Vec<i64>> {
+        let tensor = self.constant_input(index)?;
+        let integral = tensor.element().integer_range().is_some();
+        ensure!(integral, "expected integers as input {index}, found {}", tensor.shape());
+        Ok(tensor.to_i64s())
+    }
+
+    pub fn optional_ints(&self, index: usize) -> Result<Option<Vec<i64>>> {
+        self.has_input(index).then(|| self.ints(index)).transpose()
+    }
+
+    /// The one element of a constant input.
+    pub fn int(&self, index: usize) -> Result<i64> {
+        only(self.ints(index)?, index)
+    }
+
+    pub fn floats(&self, index: usize) -> Result<Vec<f64>> {
+        Ok(self.constant_input(index)?.to_f64s())
+    }
+
+    pub fn float(&self, index: usize) -> Result<f64> {
+        only(self.floats(index)?, index)
+    }
+}
+
+fn only<T: Copy>(values: Vec<T>, index: usize) -> Result<T> {
+    ensure!(values.len() == 1, "expected one element in input {index}, found {}", values.len());
+    Ok(values[0])
+}

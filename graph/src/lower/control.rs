@@ -1,0 +1,85 @@
+//! Lowering subgraphs into calls, conditionals and loops.
+
+use luffer_hlo::{Builder, Op, Region, Result, Shape, Value, Values, unsupported};
+
+use super::{Operands, is_small};
+use crate::{Graph, Operand, Use};
+
+/// Adds a subgraph's nodes to `b`, and gives its outputs.
+pub fn inline(b: &Builder, graph: &Graph, inputs: &[Operand]) -> Result<Operands> {
+    graph.as_cluster().inline(b, graph, inputs)
+}
+
+/// What lowering a subgraph needs of one of its inputs.
+pub fn subgraph_use(graph: &Graph, input: usize) -> Use {
+    graph.as_cluster().input_uses().get(input).copied().unwrap_or(Use::Data)
+}
+
+/// Runs the branch that the scalar i32 `index` picks; out of range, the last. The branches' shapes must agree.
+pub fn case(b: &Builder, index: Value, branches: &[&Graph], inputs: &[Operand]) -> Result<Values> {
+    let passed = passed_values(b, inputs)?;
+    let branch = |graph: &&Graph| {
+        Builder::region(passed.iter().map(|&value| b.shape(value)), |b, parameters| {
+            inline(b, graph, &received(inputs, parameters))?.iter().map(|result| result.value(b)).collect::<Result<Values>>()
+        })
+    };
+    let regions: Vec<Region> = branches.iter().map(branch).collect::<Result<_>>()?;
+    for pair in regions.windows(2) {
+        check_same("a branch", pair[0].result_shapes(), pair[1].result_shapes())?;
+    }
+    b.push(Op::Case(regions), &[&[index], &passed[..]].concat())
+}
+
+/// Repeats `body` on `state` while `condition` holds. Both also get `invariants`, of which what is known stays known.
+pub fn while_loop(
+    b: &Builder,
+    state: &[Value],
+    invariants: &[Operand],
+    condition: impl FnOnce(&Builder, &[Value], &[Operand]) -> Result<Value>,
+    body: impl FnOnce(&Builder, &[Value], &[Operand]) -> Result<Vec<Value>>,
+) -> Result<Values> {
+    let operands = [state, &passed_values(b, invariants)?].concat();
+    let shapes = || operands.iter().map(|&value| b.shape(value));
+    let condition = Builder::region(shapes(), |b, parameters| {
+        let (state, passed) = parameters.split_at(state.len());
+        Ok([condition(b, state, &received(invariants, passed))?])
+    })?;
+    let body = Builder::region(shapes(), |b, parameters| {
+        let (state, passed) = parameters.split_at(state.len());
+        Ok([&body(b, state, &received(invariants, passed))?, passed].concat())
+    })?;
+    check_same("an iteration", body.parameter_shapes().iter(), body.result_shapes())?;
+    let mut results = b.push(Op::While { condition, body }, &operands)?;
+    results.truncate(state.len());
+    Ok(results)
+}
+
+/// Whether a region gets the operand as a parameter. It makes small known ones itself.
+fn is_passed(operand: &Operand) -> bool {
+    if operand.known.is_some() { !is_small(&operand.shape) } else { operand.value.is_some() }
+}
+
+fn passed_values(b: &Builder, operands: &[Operand]) -> Result<Vec<Value>> {
+    operands.iter().filter(|operand| is_passed(operand)).map(|operand| operand.value(b)).collect()
+}
+
+/// `operands` as seen from within a region.
+fn received(operands: &[Operand], parameters: &[Value]) -> Vec<Operand> {
+    let mut parameters = parameters.iter().copied();
+    let receive = |operand: &Operand| Operand {
+        value: if is_passed(operand) { parameters.next() } else { None },
+        ..operand.clone()
+    };
+    operands.iter().map(receive).collect()
+}
+
+fn check_same<'a>(
+    what: &str,
+    expected: impl Iterator<Item = &'a Shape>,
+    found: impl Iterator<Item = &'a Shape>,
+) -> Result<()> {
+    match expected.zip(found).find(|(expected, found)| expected != found) {
+        Some((expected, found)) => Err(unsupported!("{what} gives {found} in place of {expected}, so it cannot compile")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,97 @@
+//! Lowering nodes to HLO.
+//!
+//! Shapes in HLO are static, so whatever decides a shape is computed here, while lowering. A [`Cluster`] finds those
+//! nodes once, by a backward analysis; each lowering then runs them on the evaluator, and the rest become instructions.
+
+mod cluster;
+mod context;
+mod control;
+mod operand;
+
+pub use cluster::{Argument, Cluster};
+pub use context::Context;
+pub use control::{case, inline, subgraph_use, while_loop};
+use luffer_hlo::eval::{self, Library};
+use luffer_hlo::{Builder, Computation, Op, Result, Shape, Source, Tensor, ensure, unsupported};
+pub use operand::{IntoOperands, Operand, Operands};
+use smallvec::SmallVec;
+
+use crate::Node;
+
+/// Whether a tensor is so small that it becomes a constant, which passes can see, rather than a parameter.
+pub(crate) fn is_small(shape: &Shape) -> bool {
+    shape.count() <= 32
+}
+
+type Inputs = SmallVec<[Option<Operand>; 4]>;
+
+/// Adds a node's instructions to `b`. The results are its outputs, after the variable's new value if it writes one.
+fn lower_node(b: &Builder, node: &Node, inputs: &[Option<Operand>]) -> Result<Operands> {
+    let lowering = node.op.lowering.as_ref().ok_or_else(|| unsupported!("it has no lowering to HLO"))?;
+    b.set_source(Source::new(node.name.clone()));
+    let cx = Context::new(b, node, inputs);
+    let mut results = lowering(&cx)?;
+    cx.attrs.check_all_read()?;
+    let (asked, given) = (node.outputs.len() + usize::from(node.op.writes_variable), results.len());
+    ensure!(asked <= given, "expected at most {given} outputs, found {asked}");
+    results.truncate(asked);
+    Ok(results)
+}
+
+/// A node that was lowered on its own, from inputs that are known.
+struct Detached {
+    /// Gives, in order, the results that the lowering did not know at once.
+    computation: Computation,
+    known: SmallVec<[Option<Tensor>; 2]>,
+}
+
+impl Detached {
+    fn lower(node: &Node, mut inputs: Inputs) -> Result<Self> {
+        inputs.iter_mut().flatten().for_each(|input| input.value = None);
+        let (b, _) = Builder::new([])?;
+        let results = lower_node(&b, node, &inputs)?;
+        let pending = results.iter().filter(|result| result.known.is_none()).map(|result| result.value(&b));
+        let pending = pending.collect::<Result<Vec<_>>>()?;
+        Ok(Self { computation: b.finish(pending)?, known: results.into_iter().map(|result| result.known).collect() })
+    }
+
+    /// Whether evaluating it costs next to nothing.
+    fn is_cheap(&self) -> bool {
+        let computation = &self.computation;
+        let opaque = |op: &Op| matches!(op, Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Fft { .. } | Op::CustomCall(_));
+        computation.values().all(|value| is_small(computation.shape(value)))
+            && !computation.instructions().iter().any(|instruction| opaque(&instruction.op))
+    }
+
+    fn evaluate(self, library: &dyn Library) -> Result<impl Iterator<Item = Tensor> + use<>> {
+        let idle = self.computation.instructions().is_empty();
+        let mut computed = if idle { Vec::new() } else { eval::evaluate(&self.computation, &[], library)? }.into_iter();
+        Ok(self.known.into_iter().filter_map(move |known| known.or_else(|| computed.next())))
+    }
+
+    fn attach(self, b: &Builder) -> Result<Operands> {
+        let mut computed = b.inline(&self.computation, &[])?.into_iter().map(|value| Operand::computed(b, value));
+        Ok(self.known.into_iter().filter_map(|known| known.map(Operand::from).or_else(|| computed.next())).collect())
+    }
+}
+
+/// Computes a node's results now if they are `demanded` or cheap, and otherwise adds its instructions to `b`.
+fn fold_or_lower(b: &Builder, node: &Node, inputs: Inputs, demanded: bool) -> Result<Operands> {
+    let at_hand = |input: &Operand| input.known.is_some() && is_small(&input.shape);
+    if !demanded && !inputs.iter().flatten().all(at_hand) {
+        return lower_node(b, node, &inputs);
+    }
+    let detached = Detached::lower(node, inputs)?;
+    if demanded || detached.is_cheap() {
+        Ok(detached.evaluate(&eval::Plain)?.map(Operand::from).collect())
+    } else {
+        detached.attach(b)
+    }
+}
+
+/// Runs one node through its lowering and the evaluator.
+pub(crate) fn evaluate_node(node: &Node, inputs: &[Option<Tensor>], library: &dyn Library) -> Result<Vec<Tensor>> {
+    let inputs = inputs.iter().map(|input| input.clone().map(Operand::from)).collect();
+    let results = Detached::lower(node, inputs).and_then(|detached| detached.evaluate(library));
+    results.map(Iterator::collect).map_err(|error| node.blame(error))
+}
