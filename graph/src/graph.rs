@@ -110,13 +110,19 @@ impl Graph {
     }
 
     /// The nodes that `fetches` and `targets` depend on, in order. The search stops at tensors that are fed.
-    pub fn needed_nodes(&self, fetches: &[TensorId], targets: &[NodeId], fed: impl Fn(TensorId) -> bool) -> Vec<NodeId> {
+    pub fn needed_nodes(
+        &self,
+        fetches: &[TensorId],
+        targets: &[NodeId],
+        fed: impl Fn(TensorId) -> bool,
+    ) -> Vec<NodeId> {
         let mut needed = vec![false; self.nodes.len()];
         let source = |&id: &TensorId| self.producer(id).filter(|_| !fed(id));
         fetches.iter().filter_map(source).chain(targets.iter().copied()).for_each(|id| needed[id.index()] = true);
         for (position, node) in self.nodes.iter().enumerate().rev() {
             if needed[position] {
-                let earlier = node.inputs.iter().flatten().filter_map(source).chain(node.control_inputs.iter().copied());
+                let earlier =
+                    node.inputs.iter().flatten().filter_map(source).chain(node.control_inputs.iter().copied());
                 earlier.for_each(|id| needed[id.index()] = true);
             }
         }

@@ -6,11 +6,13 @@
 
 mod attribute;
 mod builder;
+pub mod file;
 mod graph;
 pub mod helpers;
 mod host;
 pub mod lower;
 mod node;
+pub mod onnx;
 mod registry;
 mod types;
 mod variables;

@@ -1,10 +1,11 @@
 //! What each op is, and the table in which readers look ops up.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use luffer_hlo::{Result, Tensor, unsupported};
+use luffer_hlo::{Error, Result, Tensor, unsupported};
 use rustc_hash::FxHashMap;
 
 use crate::lower::{IntoOperands, Operands};
@@ -146,6 +147,7 @@ impl Registry {
         static STANDARD: LazyLock<Registry> = LazyLock::new(|| {
             let mut registry = Registry::default();
             registry.extend(crate::variables::ops());
+            registry.extend(crate::onnx::ops());
             registry
         });
         &STANDARD
@@ -163,6 +165,18 @@ impl Registry {
     pub fn find(&self, domain: &str, name: &str) -> Result<Arc<OpDefinition>> {
         let missing = || unsupported!("op {} is not supported", OpDefinition::new(domain.to_owned(), name.to_owned()));
         self.get(domain, name).cloned().ok_or_else(missing)
+    }
+
+    /// The error for a model that holds ops which are not registered. It lists each once, with its number of nodes.
+    pub fn refusal(ops: impl IntoIterator<Item = String>) -> Error {
+        let mut counts = BTreeMap::<String, usize>::new();
+        ops.into_iter().for_each(|op| *counts.entry(op).or_default() += 1);
+        let entry = |(op, count)| if count == 1 { op } else { format!("{op} ({count} nodes)") };
+        unsupported!(
+            "the model has ops that are not supported: {}. To supply one, register its definition with a kernel or a \
+             lowering to HLO, from Rust or from a C plugin given with --plugin",
+            counts.into_iter().map(entry).collect::<Vec<_>>().join(", ")
+        )
     }
 
     /// In no particular order.

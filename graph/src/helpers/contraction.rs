@@ -62,7 +62,8 @@ pub fn einsum(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> 
 }
 
 fn contract(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> {
-    let (inputs, output) = equation.split_once("->").map_or((equation, None), |(inputs, output)| (inputs, Some(output)));
+    let (inputs, output) =
+        equation.split_once("->").map_or((equation, None), |(inputs, output)| (inputs, Some(output)));
     check_count("operands", inputs.split(',').count(), operands.len())?;
     let mut terms = Vec::new();
     for (text, &value) in inputs.split(',').zip(operands) {
@@ -89,7 +90,8 @@ fn contract(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> {
 }
 
 fn parse(text: &str, ellipsis: usize) -> Result<Vec<Label>> {
-    let (before, count, after) = text.split_once("...").map_or((text, 0, ""), |(before, after)| (before, ellipsis, after));
+    let (before, count, after) =
+        text.split_once("...").map_or((text, 0, ""), |(before, after)| (before, ellipsis, after));
     ensure!(before.bytes().chain(after.bytes()).all(|c| c.is_ascii_alphabetic()), "'{text}' is not a list of labels");
     let unnamed = (0..count).rev().map(|position| Label::Ellipsis(std::cmp::Reverse(position)));
     Ok(before.bytes().map(Label::Letter).chain(unnamed).chain(after.bytes().map(Label::Letter)).collect())

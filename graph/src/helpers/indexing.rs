@@ -13,6 +13,23 @@ pub fn wrap_indices(b: &Builder, indices: Value, sizes: &[usize]) -> Result<Valu
     b.select(is_negative(b, indices)?, wrapped, indices)
 }
 
+/// The slice of `x` at a scalar index along its first axis.
+pub fn read_row(b: &Builder, x: Value, index: Value) -> Result<Value> {
+    let dims = dims_from_rank(b, x, 1)?;
+    b.reshape(b.dynamic_slice(x, &row_start(b, x, index)?, &spliced(&dims, 0, &[1]))?, &dims[1..])
+}
+
+/// `x` with `row` at a scalar index along its first axis.
+pub fn write_row(b: &Builder, x: Value, index: Value, row: Value) -> Result<Value> {
+    b.dynamic_update_slice(x, b.reshape(row, &[&[1], &b.dims(row)[..]].concat())?, &row_start(b, x, index)?)
+}
+
+fn row_start(b: &Builder, x: Value, index: Value) -> Result<Vec<Value>> {
+    let mut starts = vec![super::number(b, index, 0)?; dims_from_rank(b, x, 1)?.len()];
+    starts[0] = index;
+    Ok(starts)
+}
+
 /// NumPy's `take`. The first `batch` dimensions of `x` and `indices` correspond.
 pub fn take(b: &Builder, x: Value, indices: Value, axis: usize, batch: usize) -> Result<Value> {
     let (mut slice_sizes, index_rank) = (dims_from_rank(b, x, axis + 1)?, b.rank(indices));

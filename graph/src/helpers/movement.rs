@@ -19,7 +19,9 @@ pub fn slice_like_python(b: &Builder, x: Value, axis: usize, [start, end, step]:
     let resolve = |bound: i64| if bound < 0 { bound + size } else { bound };
     let (x, start, end) = match step > 0 {
         true => (x, resolve(start), resolve(end)),
-        false => (b.reverse(x, &[axis])?, (size - 1).saturating_sub(resolve(start)), (size - 1).saturating_sub(resolve(end))),
+        false => {
+            (b.reverse(x, &[axis])?, (size - 1).saturating_sub(resolve(start)), (size - 1).saturating_sub(resolve(end)))
+        }
     };
     let (start, stride) = (start.clamp(0, size), step.unsigned_abs().min(size.max(1) as u64) as usize);
     let mut ranges: Vec<_> = dims.iter().map(|&limit| SliceDimension { start: 0, limit, stride: 1 }).collect();

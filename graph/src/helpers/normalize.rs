@@ -31,10 +31,17 @@ pub fn batch_norm(b: &Builder, x: Value, parameters: [Value; 4], axes: &[usize],
 }
 
 /// `x / (bias + alpha * s) ^ beta`, where `s` sums the squares of `size` neighbours along an axis.
-pub fn local_response_norm(b: &Builder, x: Value, axis: usize, size: usize, [bias, alpha, beta]: [f32; 3]) -> Result<Value> {
+pub fn local_response_norm(
+    b: &Builder,
+    x: Value,
+    axis: usize,
+    size: usize,
+    [bias, alpha, beta]: [f32; 3],
+) -> Result<Value> {
     ensure!(axis < b.rank(x) && size > 0, "cannot take {size} neighbours along axis {axis} of {}", b.shape(x));
     let mut window = Window::from_elem(WindowDimension::of_size(1), b.rank(x));
-    window[axis] = WindowDimension { low: (size as i64 - 1) / 2, high: size as i64 / 2, ..WindowDimension::of_size(size) };
+    window[axis] =
+        WindowDimension { low: (size as i64 - 1) / 2, high: size as i64 / 2, ..WindowDimension::of_size(size) };
     widened(b, x, |x| {
         let squares = b.reduce_window(BinaryOp::Add, b.mul(x, x)?, number(b, x, 0)?, window)?;
         b.div(x, b.pow(plus(b, times(b, squares, alpha)?, bias)?, number(b, x, beta)?)?)

@@ -1,6 +1,8 @@
 //! Reductions, scans and ranking.
 
-use luffer_hlo::{BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Region, Result, Shape, Value, ensure};
+use luffer_hlo::{
+    BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Region, Result, Shape, Value, ensure,
+};
 
 use super::{highest, keep_where, lowest, move_axis, number, pad_along, positions, widened};
 
@@ -91,7 +93,8 @@ pub fn arg_extreme(b: &Builder, x: Value, axis: usize, greatest: bool) -> Result
     let shape = b.shape(x);
     ensure!(shape.dims.get(axis).is_some_and(|&size| size > 0), "{shape} has no elements along axis {axis}");
     let (op, wins) = if greatest { (BinaryOp::Max, Direction::Gt) } else { (BinaryOp::Min, Direction::Lt) };
-    let operands = [x, positions(b, &shape.dims, axis)?, identity(b, op, shape.element)?, highest(b, ElementType::I64)?];
+    let operands =
+        [x, positions(b, &shape.dims, axis)?, identity(b, op, shape.element)?, highest(b, ElementType::I64)?];
     let reducer = extreme_reducer(shape.element, wins)?;
     Ok(b.push(Op::Reduce { dimensions: Dims::from_slice(&[axis]), reducer }, &operands)?[1])
 }
@@ -111,7 +114,8 @@ pub fn top_k(b: &Builder, x: Value, k: usize, axis: usize, greatest: bool) -> Re
 /// A running reduction along an axis. An `exclusive` one leaves each element out of its own result.
 pub fn cumulative(b: &Builder, op: BinaryOp, x: Value, axis: usize, exclusive: bool, reverse: bool) -> Result<Value> {
     let element = b.element(x);
-    let scanned = b.apply(Op::Cumulative { dimension: axis, reverse, reducer: Builder::reducer(op, element)? }, &[x])?;
+    let scanned =
+        b.apply(Op::Cumulative { dimension: axis, reverse, reducer: Builder::reducer(op, element)? }, &[x])?;
     if !exclusive || b.shape(x).count() == 0 {
         return Ok(scanned);
     }

@@ -8,7 +8,13 @@ use super::{along, check_limit, dims_from_rank, pick, repeat, sum, take};
 const MAX_TABLE: usize = 1 << 26;
 
 /// Takes output `i` from the input at `source(i)`, clamped.
-pub fn resize_nearest(b: &Builder, x: Value, axis: usize, outputs: usize, source: impl Fn(usize) -> f64) -> Result<Value> {
+pub fn resize_nearest(
+    b: &Builder,
+    x: Value,
+    axis: usize,
+    outputs: usize,
+    source: impl Fn(usize) -> f64,
+) -> Result<Value> {
     let inputs = input_size(b, x, axis, outputs)?;
     let clamped = |output| (source(output) as i64).clamp(0, inputs as i64 - 1);
     let sources: Vec<i64> = (0..check_limit("a resized dimension", outputs, MAX_TABLE)?).map(clamped).collect();

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use luffer_hlo::{ElementType, Result, Tensor, ensure, row_major_strides};
+use luffer_hlo::{ElementType, Result, Tensor, ensure, invalid, row_major_strides};
 
-use super::{product, spliced};
+use super::{product, spliced, unsqueezed_dims};
 
 /// The flat positions of the elements that are not zero.
 pub fn nonzero_positions(x: &Tensor) -> Result<Vec<usize>> {
@@ -30,12 +30,29 @@ pub fn slices(x: &Tensor, axis: usize, positions: &[usize]) -> Result<Tensor> {
     let dims = x.dims();
     let within = dims.get(axis).is_some_and(|size| positions.iter().all(|position| position < size));
     ensure!(within, "a position is out of range along axis {axis} of {}", x.shape());
-    let (shape, run) = (x.shape().with_dims(&spliced(dims, axis, &[positions.len()])), product(&dims[axis + 1..]) * x.element().bytes());
+    let (shape, run) = (
+        x.shape().with_dims(&spliced(dims, axis, &[positions.len()])),
+        product(&dims[axis + 1..]) * x.element().bytes(),
+    );
     let mut bytes = Vec::with_capacity(shape.bytes());
     for block in x.bytes().chunks((dims[axis] * run).max(1)) {
         positions.iter().for_each(|position| bytes.extend_from_slice(&block[position * run..][..run]));
     }
     Tensor::new(shape, bytes)
+}
+
+/// Stacks tensors of one shape along a new axis.
+pub fn stack_tensors(parts: &[Tensor], axis: usize) -> Result<Tensor> {
+    let shape = parts.first().ok_or_else(|| invalid!("expected at least one tensor to stack"))?.shape();
+    for part in parts {
+        ensure!(part.shape() == shape, "cannot stack {shape} with {}", part.shape());
+    }
+    let stacked = shape.with_dims(&spliced(&unsqueezed_dims(&shape.dims, &[axis as i64])?, axis, &[parts.len()]));
+    let (run, mut bytes) = (product(&shape.dims[axis..]) * shape.element.bytes(), Vec::with_capacity(stacked.bytes()));
+    for start in (0..shape.bytes()).step_by(run.max(1)) {
+        parts.iter().for_each(|part| bytes.extend_from_slice(&part.bytes()[start..][..run]));
+    }
+    Tensor::new(stacked, bytes)
 }
 
 /// The distinct slices along an axis.
@@ -62,7 +79,11 @@ pub fn unique(x: &Tensor, axis: usize, sorted: bool) -> Result<Unique> {
     }
     let mut inverse = vec![0; size];
     groups.iter().enumerate().for_each(|(rank, group)| group.iter().for_each(|&position| inverse[position] = rank));
-    Ok(Unique { first: groups.iter().map(|group| group[0]).collect(), inverse, counts: groups.iter().map(Vec::len).collect() })
+    Ok(Unique {
+        first: groups.iter().map(|group| group[0]).collect(),
+        inverse,
+        counts: groups.iter().map(Vec::len).collect(),
+    })
 }
 
 /// Integers that order as the elements do. Both zeros have one key.
@@ -79,7 +100,13 @@ fn order_keys(x: &Tensor) -> Vec<i64> {
 }
 
 /// Greedily keeps the best of boxes `[y1, x1, y2, x2]` that overlap no better one by more than `max_overlap`.
-pub fn non_max_suppression(boxes: &[[f32; 4]], scores: &[f32], limit: usize, max_overlap: f32, min_score: Option<f32>) -> Vec<usize> {
+pub fn non_max_suppression(
+    boxes: &[[f32; 4]],
+    scores: &[f32],
+    limit: usize,
+    max_overlap: f32,
+    min_score: Option<f32>,
+) -> Vec<usize> {
     let qualifies = |&index: &usize| min_score.is_none_or(|least| scores[index] > least);
     let mut candidates: Vec<usize> = (0..boxes.len().min(scores.len())).filter(qualifies).collect();
     candidates.sort_by(|&first, &second| scores[second].total_cmp(&scores[first]));
@@ -94,7 +121,8 @@ pub fn non_max_suppression(boxes: &[[f32; 4]], scores: &[f32], limit: usize, max
 
 /// Intersection over union; NaN for two empty boxes.
 fn overlap(first: [f32; 4], second: [f32; 4]) -> f32 {
-    let span = |corners: [f32; 4], axis: usize| (corners[axis].min(corners[axis + 2]), corners[axis].max(corners[axis + 2]));
+    let span =
+        |corners: [f32; 4], axis: usize| (corners[axis].min(corners[axis + 2]), corners[axis].max(corners[axis + 2]));
     let common = |a, b| -> f32 {
         let length = |axis| (span(a, axis).1.min(span(b, axis).1) - span(a, axis).0.max(span(b, axis).0)).max(0.0);
         length(0) * length(1)

@@ -1,6 +1,8 @@
 //! Padding rules, pools and transposed convolutions, all as HLO windows.
 
-use luffer_hlo::{BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Result, Value, Window, WindowDimension};
+use luffer_hlo::{
+    BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Result, Value, Window, WindowDimension,
+};
 
 use super::{check_count, extreme_reducer, highest, lowest, number, product, widened};
 
@@ -18,7 +20,8 @@ pub fn split_padding(total: i64, odd_high: bool) -> (i64, i64) {
 /// Pads so that the output's size is the input's over the stride, rounded up.
 pub fn pad_same(dimension: &mut WindowDimension, input: usize, odd_high: bool) {
     let last_start = input.div_ceil(dimension.stride).saturating_sub(1) * dimension.stride;
-    (dimension.low, dimension.high) = split_padding((last_start as i64 + extent(dimension) - input as i64).max(0), odd_high);
+    (dimension.low, dimension.high) =
+        split_padding((last_start as i64 + extent(dimension) - input as i64).max(0), odd_high);
 }
 
 /// Adds padding for a last window that sticks out, unless that window would start beyond the input.
@@ -48,7 +51,8 @@ pub fn max_pool(b: &Builder, x: Value, window: Window) -> Result<Value> {
 /// Each window's maximum, and the least of the i64 `labels` that the maximal elements have.
 pub fn max_pool_with_labels(b: &Builder, x: Value, labels: Value, window: Window) -> Result<[Value; 2]> {
     let operands = [x, labels, lowest(b, b.element(x))?, highest(b, ElementType::I64)?];
-    let results = b.push(Op::ReduceWindow { window, reducer: extreme_reducer(b.element(x), Direction::Gt)? }, &operands)?;
+    let results =
+        b.push(Op::ReduceWindow { window, reducer: extreme_reducer(b.element(x), Direction::Gt)? }, &operands)?;
     Ok([results[0], results[1]])
 }
 
@@ -65,7 +69,12 @@ pub fn average_pool(b: &Builder, x: Value, window: Window, counted: Option<&[Win
 }
 
 /// What [`average_pool`] divides by: a scalar, or one count for each element of its result.
-pub fn pool_counts(b: &Builder, x: Value, window: &[WindowDimension], counted: Option<&[WindowDimension]>) -> Result<Value> {
+pub fn pool_counts(
+    b: &Builder,
+    x: Value,
+    window: &[WindowDimension],
+    counted: Option<&[WindowDimension]>,
+) -> Result<Value> {
     let shape = b.shape(x);
     check_count("window dimensions", shape.rank(), window.len())?;
     let (mut uncounted, mut padding) = (Window::from_slice(window), vec![PadDimension::default(); window.len()]);

@@ -63,7 +63,8 @@ impl Cluster {
 
     /// As [`new`](Self::new), with `first_inputs` leading the inputs. They may be weights or nodes' outputs that are fed.
     pub fn with_inputs(graph: &Graph, nodes: &[NodeId], first_inputs: &[TensorId], outputs: &[TensorId]) -> Self {
-        let mut numbering = Numbering { graph, cluster: Self::default(), slots: FxHashMap::default(), weights: Vec::new() };
+        let mut numbering =
+            Numbering { graph, cluster: Self::default(), slots: FxHashMap::default(), weights: Vec::new() };
         for &id in first_inputs {
             numbering.input(id);
         }

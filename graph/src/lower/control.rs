@@ -1,8 +1,9 @@
 //! Lowering subgraphs into calls, conditionals and loops.
 
-use luffer_hlo::{Builder, Op, Region, Result, Shape, Value, Values, unsupported};
+use luffer_hlo::{Builder, ElementType, Op, Region, Result, Shape, Value, Values, ensure, unsupported};
 
 use super::{Operands, is_small};
+use crate::helpers::{check_count, dims_from_rank, int, read_row, write_row};
 use crate::{Graph, Operand, Use};
 
 /// Adds a subgraph's nodes to `b`, and gives its outputs.
@@ -20,7 +21,10 @@ pub fn case(b: &Builder, index: Value, branches: &[&Graph], inputs: &[Operand]) 
     let passed = passed_values(b, inputs)?;
     let branch = |graph: &&Graph| {
         Builder::region(passed.iter().map(|&value| b.shape(value)), |b, parameters| {
-            inline(b, graph, &received(inputs, parameters))?.iter().map(|result| result.value(b)).collect::<Result<Values>>()
+            inline(b, graph, &received(inputs, parameters))?
+                .iter()
+                .map(|result| result.value(b))
+                .collect::<Result<Values>>()
         })
     };
     let regions: Vec<Region> = branches.iter().map(branch).collect::<Result<_>>()?;
@@ -54,6 +58,75 @@ pub fn while_loop(
     Ok(results)
 }
 
+/// What the body of a [`scan`] is given.
+pub struct Step<'a> {
+    /// The step's number, a scalar i64.
+    pub index: Value,
+    pub state: &'a [Value],
+    /// This step's slice of each sequence.
+    pub slices: &'a [Value],
+    pub invariants: &'a [Operand],
+}
+
+/// Runs `body` `steps` times, over the first axis of `sequences`.
+///
+/// The body gives the next state and then any outputs. The results are the last state and the stacked outputs.
+pub fn scan(
+    b: &Builder,
+    steps: usize,
+    state: &[Value],
+    sequences: &[Value],
+    invariants: &[Operand],
+    body: impl FnOnce(&Builder, Step) -> Result<Vec<Value>>,
+) -> Result<Values> {
+    let passed = passed_values(b, invariants)?;
+    let mut parameters = vec![Shape::scalar(ElementType::I64)];
+    parameters.extend(state.iter().map(|&value| b.shape(value)));
+    for &sequence in sequences {
+        let dims = dims_from_rank(b, sequence, 1)?;
+        check_count("steps in each sequence", steps, dims[0])?;
+        parameters.push(Shape::new(b.element(sequence), &dims[1..]));
+    }
+    parameters.extend(passed.iter().map(|&value| b.shape(value)));
+    let body = Builder::region(parameters, |b, parameters| {
+        let (state, rest) = parameters[1..].split_at(state.len());
+        let (slices, passed) = rest.split_at(sequences.len());
+        body(b, Step { index: parameters[0], state, slices, invariants: &received(invariants, passed) })
+    })?;
+    ensure!(
+        body.results().len() >= state.len(),
+        "expected {} state outputs, found {}",
+        state.len(),
+        body.results().len()
+    );
+    check_same("an iteration", body.parameter_shapes()[1..=state.len()].iter(), body.result_shapes())?;
+
+    let mut carried = [&[int(b, 0)?], state].concat();
+    for output in body.result_shapes().skip(state.len()) {
+        carried.push(b.full(&output.with_dims(&[&[steps], &output.dims[..]].concat()), 0)?);
+    }
+    if steps == 0 {
+        return Ok(carried[1..].into());
+    }
+    let fixed: Vec<_> = sequences.iter().chain(&passed).map(|&value| Operand::computed(b, value)).collect();
+    let more = |b: &Builder, carried: &[Value], _: &[Operand]| b.lt(carried[0], int(b, steps as i64)?);
+    let results = while_loop(b, &carried, &fixed, more, |b, carried, fixed| {
+        let (index, (current, stacks)) = (carried[0], carried.split_at(1 + state.len()));
+        let mut arguments = current.to_vec();
+        for (position, operand) in fixed.iter().enumerate() {
+            let value = operand.value(b)?;
+            arguments.push(if position < sequences.len() { read_row(b, value, index)? } else { value });
+        }
+        let results = b.inline(&body, &arguments)?;
+        let mut next = [&[b.add(index, int(b, 1)?)?], &results[..state.len()]].concat();
+        for (&stack, &output) in stacks.iter().zip(&results[state.len()..]) {
+            next.push(write_row(b, stack, index, output)?);
+        }
+        Ok(next)
+    })?;
+    Ok(results[1..].into())
+}
+
 /// Whether a region gets the operand as a parameter. It makes small known ones itself.
 fn is_passed(operand: &Operand) -> bool {
     if operand.known.is_some() { !is_small(&operand.shape) } else { operand.value.is_some() }
@@ -79,7 +152,9 @@ fn check_same<'a>(
     found: impl Iterator<Item = &'a Shape>,
 ) -> Result<()> {
     match expected.zip(found).find(|(expected, found)| expected != found) {
-        Some((expected, found)) => Err(unsupported!("{what} gives {found} in place of {expected}, so it cannot compile")),
+        Some((expected, found)) => {
+            Err(unsupported!("{what} gives {found} in place of {expected}, so it cannot compile"))
+        }
         None => Ok(()),
     }
 }

@@ -10,7 +10,7 @@ mod operand;
 
 pub use cluster::{Argument, Cluster};
 pub use context::Context;
-pub use control::{case, inline, subgraph_use, while_loop};
+pub use control::{Step, case, inline, scan, subgraph_use, while_loop};
 use luffer_hlo::eval::{self, Library};
 use luffer_hlo::{Builder, Computation, Op, Result, Shape, Source, Tensor, ensure, unsupported};
 pub use operand::{IntoOperands, Operand, Operands};
@@ -58,7 +58,8 @@ impl Detached {
     /// Whether evaluating it costs next to nothing.
     fn is_cheap(&self) -> bool {
         let computation = &self.computation;
-        let opaque = |op: &Op| matches!(op, Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Fft { .. } | Op::CustomCall(_));
+        let opaque =
+            |op: &Op| matches!(op, Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Fft { .. } | Op::CustomCall(_));
         computation.values().all(|value| is_small(computation.shape(value)))
             && !computation.instructions().iter().any(|instruction| opaque(&instruction.op))
     }

@@ -1,0 +1,35 @@
+//! Mapped files, so that loading a model copies no weights.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use bytes::Bytes;
+use luffer_hlo::{Result, Shape, Storage, Tensor, invalid};
+use memmap2::Mmap;
+
+/// A file's bytes. The file must not change while they, or tensors made from them, are in use.
+pub fn map(path: &Path) -> Result<Bytes> {
+    let open = || -> io::Result<Bytes> {
+        if !path.metadata()?.is_file() {
+            return std::fs::read(path).map(Bytes::from);
+        }
+        // SAFETY: The mapping is read-only and only ever seen as plain bytes. That no other process rewrites the file
+        // meanwhile is a documented condition of loading a model.
+        unsafe { Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
+    };
+    open().map_err(|error| invalid!("cannot read {}: {error}", path.display()))
+}
+
+/// A tensor that shares `bytes`.
+pub fn tensor(shape: Shape, bytes: Bytes) -> Result<Tensor> {
+    Tensor::new(shape, Shared(bytes))
+}
+
+struct Shared(Bytes);
+
+impl Storage for Shared {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}

@@ -1,0 +1,60 @@
+//! Weights that a model keeps in other files.
+
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use luffer_hlo::{Result, ensure, invalid};
+use rustc_hash::FxHashMap;
+
+use super::proto::Entry;
+use crate::file;
+
+/// Maps each file once. By default the model has no folder, and may name no file.
+#[derive(Default)]
+pub struct ExternalFiles {
+    model: Option<PathBuf>,
+    mapped: FxHashMap<String, Bytes>,
+}
+
+impl ExternalFiles {
+    pub fn beside(model: &Path) -> Self {
+        Self { model: Some(model.into()), mapped: FxHashMap::default() }
+    }
+
+    /// The bytes that a tensor's `external_data` names; `size` of them, unless it gives a length.
+    pub fn read(&mut self, entries: &[Entry], size: usize) -> Result<Bytes> {
+        let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+        let number = |key: &str, default: usize| match entry(key) {
+            Some(text) => text.parse().map_err(|_| invalid!("expected a number as its external {key}, found '{text}'")),
+            None => Ok(default),
+        };
+        let location = entry("location").ok_or_else(|| invalid!("its data is external, but it names no file"))?;
+        if !self.mapped.contains_key(location) {
+            self.mapped.insert(location.into(), file::map(&self.resolve(location)?)?);
+        }
+        let (bytes, start) = (&self.mapped[location], number("offset", 0)?);
+        let end = start.saturating_add(number("length", size)?);
+        ensure!(end <= bytes.len(), "expected '{location}' to hold at least {end} bytes, found {}", bytes.len());
+        Ok(bytes.slice(start..end))
+    }
+
+    /// Refuses whatever lies outside the model's folder, so that a model cannot read other files into its results.
+    ///
+    /// Where the model is itself a link, as in the Hugging Face cache, a link may also lead next to the model's target.
+    fn resolve(&self, location: &str) -> Result<PathBuf> {
+        let model = self.model.as_ref().ok_or_else(|| invalid!("its data is in '{location}'; load it from a file"))?;
+        let real =
+            |path: &Path| path.canonicalize().map_err(|error| invalid!("cannot read {}: {error}", path.display()));
+        let outside = || invalid!("its data is in '{location}', which is outside the model's folder");
+        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(outside());
+        }
+        let folder = real(&model.with_file_name("."))?;
+        let target = real(&folder.join(location))?;
+        if !target.starts_with(&folder) && target.parent() != real(model)?.parent() {
+            return Err(outside());
+        }
+        ensure!(target.is_file(), "its data is in '{location}', which is not a file");
+        Ok(target)
+    }
+}

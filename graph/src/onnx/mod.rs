@@ -1,0 +1,50 @@
+//! The ONNX reader, and the lowering of ONNX's ops.
+
+mod external;
+mod ops;
+mod order;
+mod proto;
+mod reader;
+mod tensor;
+
+use std::path::Path;
+
+use bytes::Bytes;
+use luffer_hlo::{Result, Tensor, invalid};
+pub(crate) use ops::all as ops;
+use prost::Message;
+
+use self::external::ExternalFiles;
+use crate::{Graph, Registry, file};
+
+/// The newest version of the default domain whose semantics are known.
+pub const NEWEST_OPSET: u32 = 29;
+
+/// Reads a model file. Its weights stay in the mapped file, or in the files beside it that it names.
+pub fn load(path: &Path, registry: &Registry) -> Result<Graph> {
+    read_model(file::map(path)?, ExternalFiles::beside(path), registry).map_err(|error| error.at(path.display()))
+}
+
+/// Reads a model that holds all its weights. They share `bytes`.
+pub fn read(bytes: Bytes, registry: &Registry) -> Result<Graph> {
+    read_model(bytes, ExternalFiles::default(), registry)
+}
+
+/// Reads a file that holds one `TensorProto`, and gives its name too.
+pub fn load_tensor(path: &Path) -> Result<(String, Tensor)> {
+    read_tensor(file::map(path)?).map_err(|error| error.at(path.display()))
+}
+
+pub fn read_tensor(bytes: Bytes) -> Result<(String, Tensor)> {
+    let proto = proto::Tensor::decode(bytes).map_err(|error| invalid!("not an ONNX tensor: {error}"))?;
+    let tensor = tensor::dense(&proto, &mut ExternalFiles::default())?;
+    Ok((proto.name, tensor))
+}
+
+fn read_model(bytes: Bytes, files: ExternalFiles, registry: &Registry) -> Result<Graph> {
+    if bytes.starts_with(b"version https://git-lfs") {
+        return Err(invalid!("this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`"));
+    }
+    let model = proto::Model::decode(bytes).map_err(|error| invalid!("truncated, or not an ONNX model: {error}"))?;
+    reader::read(&model, files, registry)
+}

@@ -1,0 +1,94 @@
+//! Ops that make a tensor from attributes and sizes.
+
+use std::f64::consts::TAU;
+
+use luffer_hlo::{ElementType, Result, Shape, Tensor, Value, ensure, invalid, unsupported};
+
+use super::{element_attribute, op};
+use crate::helpers::*;
+use crate::{Attribute, Attributes, Context, OpDefinition};
+
+pub fn ops() -> Vec<OpDefinition> {
+    let window = |name, terms: &'static [f64]| op(name, move |cx| cosine_window(cx, terms)).constants(&[0]);
+    vec![
+        op("Constant", |cx| constant_value(&cx.attrs)),
+        op("ConstantOfShape", constant_of_shape).constants(&[0]),
+        op("EyeLike", eye_like).shapes(&[0]),
+        op("Range", range).constants(&[0, 1, 2]),
+        op("OneHot", one_hot_values).constants(&[1]),
+        window("HannWindow", &[0.5, -0.5]),
+        window("HammingWindow", &[25.0 / 46.0, -21.0 / 46.0]),
+        window("BlackmanWindow", &[0.42, -0.5, 0.08]),
+    ]
+}
+
+pub fn constant_value(attrs: &Attributes) -> Result<Tensor> {
+    const NAMES: [&str; 8] = [
+        "value",
+        "sparse_value",
+        "value_int",
+        "value_ints",
+        "value_float",
+        "value_floats",
+        "value_string",
+        "value_strings",
+    ];
+    match NAMES.into_iter().find_map(|name| Some((name, attrs.raw(name)?))) {
+        Some((name @ "value_floats", _)) => Ok(Tensor::vector(attrs.require::<&[f32]>(name)?.to_vec())),
+        Some(("value_string" | "value_strings", _)) => Err(unsupported!("tensors of strings are not supported")),
+        Some((_, Attribute::Int(value))) => Ok(Tensor::scalar(*value)),
+        Some((_, Attribute::Ints(values))) => Ok(Tensor::vector(values.clone())),
+        Some((_, Attribute::Float(value))) => Ok(Tensor::scalar(*value)),
+        Some((name, _)) => attrs.require::<&Tensor>(name).cloned(),
+        None => Err(invalid!("attribute 'value' is missing")),
+    }
+}
+
+fn constant_of_shape(cx: &Context) -> Result<Value> {
+    let value = cx.attrs.get::<&Tensor>("value")?.map_or(Ok(Tensor::scalar(0_f32)), |value| value.reshape(&[]))?;
+    cx.broadcast(cx.constant(value)?, &sizes(&cx.ints(0)?)?, &[])
+}
+
+fn eye_like(cx: &Context) -> Result<Value> {
+    let shape = cx.input_shape(0)?;
+    let on_diagonal = cx.eq(diagonal_offsets(cx, &shape.dims)?, int(cx, cx.attrs.or("k", 0)?)?)?;
+    cx.convert(on_diagonal, element_attribute(cx, "dtype", shape.element)?)
+}
+
+fn range(cx: &Context) -> Result<Value> {
+    let element = cx.input_shape(0)?.element;
+    let stash = element_attribute(cx, "stash_type", ElementType::F32)?;
+    ensure!(cx.float(2)? != 0.0, "a range's step must not be 0");
+    let count = if element.is_integer() {
+        let (span, step) = (i128::from(cx.int(1)?) - i128::from(cx.int(0)?), i128::from(cx.int(2)?));
+        ((span + step - step.signum()) / step) as f64
+    } else {
+        ((cx.float(1)? - cx.float(0)?) / cx.float(2)?).ceil()
+    };
+    let working = if element.is_narrow_float() { stash } else { element };
+    let scalar = |index| cx.convert(cx.constant(cx.constant_input(index)?.reshape(&[])?)?, working);
+    let steps = cx.iota(Shape::new(working, &[size(count.max(0.0) as i64)?]), 0)?;
+    cx.convert(cx.add(scalar(0)?, cx.mul(steps, scalar(2)?)?)?, element)
+}
+
+fn one_hot_values(cx: &Context) -> Result<Value> {
+    let (mut indices, depth) = (cx.convert(cx.input(0)?, ElementType::I64)?, size(cx.float(1)? as i64)?);
+    if cx.version() >= 11 {
+        indices = wrap_indices(cx, indices, &[depth])?;
+    }
+    let hot = one_hot(cx, indices, depth, axis(cx.attrs.or("axis", -1)?, cx.rank(indices) + 1)?)?;
+    let values = cx.reshape(cx.input(2)?, &[2])?;
+    cx.select(hot, pick(cx, values, 0, 1)?, pick(cx, values, 0, 0)?)
+}
+
+/// The sum of `terms[k] * cos(2πkn / period)`.
+fn cosine_window(cx: &Context, terms: &[f64]) -> Result<Value> {
+    let length = size(cx.int(0)?)?;
+    let period = length as f64 - if cx.attrs.or("periodic", true)? { 0.0 } else { 1.0 };
+    let steps = cx.iota(Shape::new(ElementType::F64, &[length]), 0)?;
+    let mut total = cx.full_like(steps, terms[0])?;
+    for (k, &term) in terms.iter().enumerate().skip(1) {
+        total = cx.add(total, times(cx, cx.cos(times(cx, steps, TAU * k as f64 / period)?)?, term)?)?;
+    }
+    cx.convert(total, element_attribute(cx, "output_datatype", ElementType::F32)?)
+}

@@ -1,0 +1,94 @@
+//! Ops that draw random numbers. The reader gives each such node a key as a last, captured input.
+
+use luffer_hlo::{BinaryOp, ElementType, Result, Shape, Value, ensure, invalid};
+
+use super::{element_attribute, op};
+use crate::helpers::*;
+use crate::lower::Operands;
+use crate::{Attribute, Attributes, Context, Graph, Node, OpDefinition, Operand};
+
+pub fn ops() -> Vec<OpDefinition> {
+    let given = |cx: &Context| Ok(Shape { element: ElementType::F32, dims: sizes(cx.attrs.require("shape")?)? });
+    vec![
+        op("RandomUniform", move |cx| uniform(cx, &given(cx)?)),
+        op("RandomUniformLike", |cx| uniform(cx, cx.input_shape(0)?)).shapes(&[0]),
+        op("RandomNormal", move |cx| normal(cx, &given(cx)?)),
+        op("RandomNormalLike", |cx| normal(cx, cx.input_shape(0)?)).shapes(&[0]),
+        op("Bernoulli", bernoulli),
+        op("Multinomial", multinomial),
+        op("Dropout", dropout),
+    ]
+}
+
+/// Whether the node needs a key. Dropout does only if it may be training.
+pub fn draws_random_numbers(node: &Node, graph: &Graph) -> bool {
+    let may_hold = |flag| graph.weight(flag).is_none_or(|flag| flag.bytes() != [0]);
+    node.op.domain.is_empty()
+        && match &*node.op.name {
+            "Dropout" => node.inputs.get(2).copied().flatten().is_some_and(may_hold),
+            name => name.starts_with("Random") || name == "Bernoulli" || name == "Multinomial",
+        }
+}
+
+pub fn seed(attrs: &Attributes) -> Result<Option<u64>> {
+    match attrs.raw("seed") {
+        Some(&Attribute::Int(seed)) => Ok(Some(seed as u64)),
+        _ => Ok(attrs.get::<f32>("seed")?.map(|seed| seed.to_bits().into())),
+    }
+}
+
+fn key(cx: &Context) -> Result<Value> {
+    cx.attrs.ignore(&["seed"]);
+    let captures = cx.operands_from(cx.input_count())?;
+    captures.last().ok_or_else(|| invalid!("the node has no random key; only a model's reader adds one"))?.value(cx)
+}
+
+/// Uniform numbers in `[0, 1)` with the shape of the floats `like`.
+fn chances(cx: &Context, like: &Shape) -> Result<Value> {
+    random_uniform(cx, key(cx)?, &like.with_element(working_type(like.element)))
+}
+
+fn uniform(cx: &Context, like: &Shape) -> Result<Value> {
+    let element = element_attribute(cx, "dtype", like.element)?;
+    let (low, high) = (f64::from(cx.attrs.or("low", 0_f32)?), f64::from(cx.attrs.or("high", 1_f32)?));
+    cx.convert(plus(cx, times(cx, chances(cx, &like.with_element(element))?, high - low)?, low)?, element)
+}
+
+fn normal(cx: &Context, like: &Shape) -> Result<Value> {
+    let element = element_attribute(cx, "dtype", like.element)?;
+    let standard = random_normal(cx, key(cx)?, &like.with_element(working_type(element)))?;
+    cx.convert(plus(cx, times(cx, standard, cx.attrs.or("scale", 1_f32)?)?, cx.attrs.or("mean", 0_f32)?)?, element)
+}
+
+fn bernoulli(cx: &Context) -> Result<Value> {
+    let shape = cx.input_shape(0)?;
+    cx.convert(cx.lt(chances(cx, shape)?, widen(cx, cx.input(0)?)?)?, element_attribute(cx, "dtype", shape.element)?)
+}
+
+/// A sample's class is the number of cumulative probabilities that a uniform number reaches.
+fn multinomial(cx: &Context) -> Result<Value> {
+    let (logits, samples) = (widen(cx, cx.input(0)?)?, size(cx.attrs.or("sample_size", 1)?)?);
+    let [batch, classes] = dims_of(cx, logits)?;
+    ensure!(classes > 0, "expected at least one class, found {}", cx.shape(logits));
+    let bounds = cumulative(cx, BinaryOp::Add, softmax(cx, logits, &[1])?, 1, false, false)?;
+    let (drawn, dims) = (chances(cx, &cx.shape(logits).with_dims(&[batch, samples]))?, [batch, samples, classes - 1]);
+    let bounds = cx.broadcast(cx.slice_along(bounds, 1, 0..classes - 1)?, &dims, &[0, 2])?;
+    let reached = cx.ge(cx.broadcast(drawn, &dims, &[0, 1])?, bounds)?;
+    sum(cx, cx.convert(reached, element_attribute(cx, "dtype", ElementType::I32)?)?, &[2])
+}
+
+fn dropout(cx: &Context) -> Result<Operands> {
+    let shape = cx.input_shape(0)?;
+    if cx.node.captures == 0 {
+        cx.attrs.ignore(&["ratio", "seed", "is_test", "consumed_inputs"]);
+        let mask =
+            cx.full(&shape.with_element(if cx.version() < 10 { shape.element } else { ElementType::Bool }), 1)?;
+        return Ok([cx.operand(0)?.clone(), Operand::computed(cx, mask)].into_iter().collect());
+    }
+    let x = widen(cx, cx.input(0)?)?;
+    let ratio = cx.optional(1)?.map_or_else(|| number(cx, x, 0.5), |ratio| cx.convert(ratio, cx.element(x)))?;
+    let ratio = keep_where(cx, cx.reshape(cx.input(2)?, &[])?, cx.reshape(ratio, &[])?)?;
+    let kept = cx.ge(chances(cx, shape)?, ratio)?;
+    let scaled = keep_where(cx, kept, cx.div(x, cx.sub(number(cx, x, 1)?, ratio)?)?)?;
+    Ok([cx.convert(scaled, shape.element)?, kept].map(|value| Operand::computed(cx, value)).into_iter().collect())
+}

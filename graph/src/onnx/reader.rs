@@ -1,0 +1,378 @@
+//! Turns a model into a graph. Calls of the model's own functions are inlined, and what a subgraph reads from the
+//! graphs around it becomes its last inputs.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use luffer_hlo::{Error, ErrorKind, Result, Tensor, ensure, invalid, unsupported};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::external::ExternalFiles;
+use super::ops::{MICROSOFT, constant_value, draws_random_numbers, seed};
+use super::{NEWEST_OPSET, order, proto, tensor};
+use crate::helpers::random_key_op;
+use crate::lower::is_small;
+use crate::{Attribute, Graph, GraphBuilder, Node, Origin, Registry, TensorId, TensorType};
+
+/// Calls within calls multiply, so a small file could otherwise stand for any number of nodes.
+const MAX_INLINED_NODES: usize = 1_000_000;
+
+/// How deep subgraphs and calls may nest together.
+const MAX_NESTING: usize = 64;
+
+pub fn read(model: &proto::Model, files: ExternalFiles, registry: &Registry) -> Result<Graph> {
+    let graph = model.graph.as_ref().ok_or_else(|| invalid!("truncated, or not an ONNX model: it holds no graph"))?;
+    let functions = model.functions.iter().map(|f| ((domain(&f.domain), &*f.name, &*f.overload), f)).collect();
+    let mut reader =
+        Reader { model, registry, files, functions, levels: Vec::new(), scopes: Vec::new(), calls: Vec::new() };
+    reader.check_supported(graph)?;
+    let (level, outputs) = reader.graph(graph, Level::default())?;
+    level.builder.finish(outputs)
+}
+
+fn domain(name: &str) -> &str {
+    if name == "ai.onnx" { "" } else { name }
+}
+
+/// A graph that is being built.
+#[derive(Default)]
+struct Level {
+    builder: GraphBuilder,
+    /// The enclosing graph's tensors that this one takes as its last inputs, in order.
+    captures: Vec<TensorId>,
+    /// What stands here for a tensor of the enclosing graph.
+    local: FxHashMap<TensorId, TensorId>,
+}
+
+/// A tensor, and the position in `levels` of its graph.
+type Binding = (usize, TensorId);
+
+/// The names of one graph or function body.
+#[derive(Default)]
+struct Scope<'a> {
+    /// `None` is a function's input that the call left out.
+    names: FxHashMap<&'a str, Option<Binding>>,
+    /// A function's body sees no names but its own, and they do not show in the graph.
+    is_function: bool,
+}
+
+/// A call that is being inlined.
+struct Call<'a> {
+    name: Arc<str>,
+    function: &'a proto::Function,
+    attributes: Vec<(&'a str, &'a proto::Attribute)>,
+}
+
+struct Reader<'a> {
+    model: &'a proto::Model,
+    registry: &'a Registry,
+    files: ExternalFiles,
+    functions: FxHashMap<(&'a str, &'a str, &'a str), &'a proto::Function>,
+    /// Each of these stacks has its innermost entry last.
+    levels: Vec<Level>,
+    scopes: Vec<Scope<'a>>,
+    calls: Vec<Call<'a>>,
+}
+
+/// What is checked before anything is built.
+impl<'a> Reader<'a> {
+    fn callee(&self, node: &'a proto::Node) -> Option<&'a proto::Function> {
+        self.functions.get(&(domain(&node.domain), &*node.op_type, &*node.overload)).copied()
+    }
+
+    /// Visits every node as inlining will, and refuses the model with all the ops that it lacks.
+    fn check_supported(&self, graph: &'a proto::Graph) -> Result<()> {
+        let (mut missing, mut inlined, mut pending) = (Vec::new(), 0, vec![(&graph.node, 0, false)]);
+        while let Some((nodes, depth, in_function)) = pending.pop() {
+            inlined += if in_function { nodes.len() } else { 0 };
+            if depth > MAX_NESTING || inlined > MAX_INLINED_NODES {
+                let limits = format_args!("nest deeper than {MAX_NESTING} or expand to over {MAX_INLINED_NODES} nodes");
+                return Err(Error::new(ErrorKind::Limit, format_args!("the model's functions and subgraphs {limits}")));
+            }
+            for node in nodes {
+                pending.extend(node.subgraphs().map(|graph| (&graph.node, depth + 1, in_function)));
+                match self.callee(node) {
+                    Some(function) => pending.push((&function.node, depth + 1, true)),
+                    None if self.registry.get(domain(&node.domain), &node.op_type).is_none() => missing.push(node),
+                    None => {}
+                }
+            }
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let mut refusal = Registry::refusal(missing.iter().map(|node| match domain(&node.domain) {
+            "" => node.op_type.clone(),
+            domain => format!("{domain}.{}", node.op_type),
+        }));
+        if missing.iter().any(|node| node.domain.starts_with(MICROSOFT)) {
+            refusal.message += ". The com.microsoft ops come from ONNX Runtime's optimiser: use the model as it was \
+                before that step, or export it again without it (optimum-cli without --optimize, or ONNX Runtime with \
+                ORT_ENABLE_BASIC)";
+        }
+        Err(refusal)
+    }
+}
+
+/// Names.
+impl<'a> Reader<'a> {
+    fn builder(&mut self) -> &mut GraphBuilder {
+        &mut self.levels.last_mut().expect("a graph is being read").builder
+    }
+
+    /// The name that a tensor gets in the graph.
+    fn public(&self, name: &'a str) -> &'a str {
+        if self.scopes.last().is_some_and(|scope| scope.is_function) { "" } else { name }
+    }
+
+    fn bind(&mut self, name: &'a str, id: TensorId) -> Result<()> {
+        let binding = Some((self.levels.len() - 1, id));
+        let names = &mut self.scopes.last_mut().expect("a graph is being read").names;
+        ensure!(name.is_empty() || names.insert(name, binding).is_none(), "two tensors are named '{name}'");
+        Ok(())
+    }
+
+    fn find(&self, name: &str) -> Result<Option<Binding>> {
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let visible = &self.scopes[self.scopes.iter().rposition(|scope| scope.is_function).unwrap_or(0)..];
+        let found = visible.iter().rev().find_map(|scope| scope.names.get(name).copied());
+        found.ok_or_else(|| invalid!("nothing defines '{name}', or it depends on itself"))
+    }
+
+    /// The innermost graph's tensor for a name; `None` for an input that is left out.
+    fn resolve(&mut self, name: &str) -> Result<Option<TensorId>> {
+        self.find(name)?.map(|binding| self.capture(binding)).transpose()
+    }
+
+    fn require(&mut self, name: &str) -> Result<TensorId> {
+        self.resolve(name)?.ok_or_else(|| invalid!("output '{name}' has no value"))
+    }
+
+    /// Passes a tensor down to the innermost graph. Small weights are copied instead, which keeps them known.
+    fn capture(&mut self, (home, mut id): Binding) -> Result<TensorId> {
+        let weight = self.levels[home].builder.so_far().weight(id).filter(|weight| is_small(weight.shape())).cloned();
+        for level in &mut self.levels[home + 1..] {
+            let inner = match (level.local.get(&id), &weight) {
+                (Some(&inner), _) => inner,
+                (None, Some(weight)) => level.builder.weight("", weight.clone())?,
+                (None, None) => {
+                    level.captures.push(id);
+                    level.builder.input("", TensorType::default())?
+                }
+            };
+            level.local.insert(id, inner);
+            id = inner;
+        }
+        Ok(id)
+    }
+
+    /// A subgraph's large weights go to the outermost graph, where they are parameters rather than constants.
+    fn weight(&mut self, name: &'a str, value: Tensor) -> Result<()> {
+        let id = if self.levels.len() == 1 || is_small(value.shape()) {
+            let public = self.public(name);
+            self.builder().weight(public, value)?
+        } else {
+            let id = self.levels[0].builder.weight("", value)?;
+            self.capture((0, id))?
+        };
+        self.bind(name, id)
+    }
+}
+
+/// Graphs, nodes and attributes.
+impl<'a> Reader<'a> {
+    /// Reads a graph into a level that already has its list of `captures`, and gives its outputs.
+    fn graph(&mut self, graph: &'a proto::Graph, level: Level) -> Result<(Level, Vec<TensorId>)> {
+        self.levels.push(level);
+        self.scopes.push(Scope::default());
+        let weights = graph.initializer.iter().chain(graph.sparse_initializer.iter().map(|sparse| &sparse.values));
+        // An input with an initializer is a weight, which a caller may still feed by its name.
+        let given: FxHashSet<_> = weights.map(|weight| &weight.name).collect();
+        for input in graph.input.iter().filter(|input| !given.contains(&input.name)) {
+            let declared = declared_type("input", input)?;
+            let id = self.builder().input(&input.name, declared)?;
+            self.bind(&input.name, id)?;
+        }
+        let level = self.levels.last_mut().expect("it was just pushed");
+        for &outer in &level.captures {
+            level.local.insert(outer, level.builder.input("", TensorType::default())?);
+        }
+        let blame = |name: &str, error: Error| error.at(format_args!("weight '{name}'"));
+        for weight in &graph.initializer {
+            let value = tensor::dense(weight, &mut self.files).map_err(|error| blame(&weight.name, error))?;
+            self.weight(&weight.name, value)?;
+        }
+        for weight in &graph.sparse_initializer {
+            let value = tensor::sparse(weight, &mut self.files).map_err(|error| blame(&weight.values.name, error))?;
+            self.weight(&weight.values.name, value)?;
+        }
+        self.nodes(&graph.node)?;
+        let mut outputs = Vec::new();
+        for output in &graph.output {
+            let (id, declared) = (self.require(&output.name)?, declared_type("output", output)?);
+            if !matches!(self.builder().so_far().tensor(id).origin, Origin::Input) {
+                self.builder().declare(id, declared)?;
+            }
+            outputs.push(id);
+        }
+        self.scopes.pop();
+        Ok((self.levels.pop().expect("it was pushed above"), outputs))
+    }
+
+    fn nodes(&mut self, nodes: &'a [proto::Node]) -> Result<()> {
+        for node in order::sorted(nodes) {
+            let own = std::iter::once(&node.name).chain(&node.output).find(|name| !name.is_empty());
+            let own = own.unwrap_or(&node.op_type).as_str();
+            let name: Arc<str> =
+                self.calls.last().map_or_else(|| own.into(), |call| format!("{}/{own}", call.name).into());
+            let added = match self.callee(node) {
+                Some(function) => self.inline(node, name.clone(), function),
+                None => self.node(node, name.clone()),
+            };
+            added.map_err(|error| error.at(format_args!("node '{name}' ({})", node.op_type)))?;
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, proto: &'a proto::Node, name: Arc<str>) -> Result<()> {
+        let mut node = Node::new(self.registry.find(domain(&proto.domain), &proto.op_type)?, name, []);
+        node.version = self.version(domain(&proto.domain))?;
+        node.inputs = proto.input.iter().map(|input| self.resolve(input)).collect::<Result<_>>()?;
+        let mut subgraphs = Vec::new();
+        for (name, attribute) in self.attributes(proto) {
+            match &attribute.graph {
+                Some(graph) => subgraphs.push((name, &**graph)),
+                None => {
+                    let value =
+                        self.attribute(attribute).map_err(|error| error.at(format_args!("attribute '{name}'")))?;
+                    node.attributes.push((name.into(), value));
+                }
+            }
+        }
+        self.attach_subgraphs(&mut node, &subgraphs)?;
+
+        if let ("", "Constant", [output]) = (&*node.op.domain, &*node.op.name, &proto.output[..]) {
+            let attrs = node.attrs();
+            let value = constant_value(&attrs)?;
+            attrs.check_all_read()?;
+            return self.weight(output, value);
+        }
+        if draws_random_numbers(&node, self.builder().so_far()) {
+            let source = Node::new(random_key_op(seed(&node.attrs())?), format!("{}/key", node.name), []);
+            let source = self.builder().add(source, &[""])?;
+            node.inputs.push(Some(self.builder().so_far().node(source).outputs[0]));
+            node.captures += 1;
+        }
+        let used = proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        self.add(node, &proto.output[..used])
+    }
+
+    fn add(&mut self, node: Node, outputs: &'a [String]) -> Result<()> {
+        let names: Vec<_> = outputs.iter().map(|name| self.public(name)).collect();
+        let id = self.builder().add(node, &names)?;
+        let ids = self.builder().so_far().node(id).outputs.clone();
+        outputs.iter().zip(ids).try_for_each(|(name, id)| self.bind(name, id))
+    }
+
+    /// Reads a node's subgraphs. Each takes all that any of them captures.
+    fn attach_subgraphs(&mut self, node: &mut Node, subgraphs: &[(&str, &'a proto::Graph)]) -> Result<()> {
+        let (mut captures, mut unfinished) = (Vec::new(), Vec::new());
+        for &(name, graph) in subgraphs {
+            let (level, outputs) = self.graph(graph, Level { captures, ..Level::default() })?;
+            captures = level.captures.clone();
+            unfinished.push((name, level, outputs));
+        }
+        for (name, mut level, outputs) in unfinished {
+            for _ in level.captures.len()..captures.len() {
+                level.builder.input("", TensorType::default())?;
+            }
+            node.attributes.push((name.into(), Arc::new(level.builder.finish(outputs)?).into()));
+        }
+        node.captures = captures.len();
+        node.inputs.extend(captures.into_iter().map(Some));
+        Ok(())
+    }
+
+    fn inline(&mut self, node: &'a proto::Node, name: Arc<str>, function: &'a proto::Function) -> Result<()> {
+        for (what, given, most) in
+            [("inputs", &node.input, &function.input), ("outputs", &node.output, &function.output)]
+        {
+            ensure!(given.len() <= most.len(), "expected at most {} {what}, found {}", most.len(), given.len());
+        }
+        let mut attributes = self.attributes(node);
+        let defaults = function.defaults.iter().map(|default| (default.name.as_str(), default));
+        for (name, attribute) in &attributes {
+            let declared = function.attribute.iter().any(|other| other == name)
+                || defaults.clone().any(|(other, _)| other == *name);
+            ensure!(declared, "the function has no attribute '{name}'");
+            if attribute.graph.is_some() {
+                return Err(unsupported!("attribute '{name}' passes a graph to a function, which is not supported"));
+            }
+        }
+        attributes.extend(defaults);
+        let mut scope = Scope { is_function: true, ..Scope::default() };
+        for (position, parameter) in function.input.iter().enumerate() {
+            scope.names.insert(parameter, self.find(node.input.get(position).map_or("", String::as_str))?);
+        }
+        self.scopes.push(scope);
+        self.calls.push(Call { name: name.clone(), function, attributes });
+        self.nodes(&function.node)?;
+        let wanted = function.output.iter().zip(&node.output).filter(|(_, outer)| !outer.is_empty());
+        let results = wanted.map(|(inner, outer)| Ok((self.require(inner)?, outer))).collect::<Result<Vec<_>>>()?;
+        self.calls.pop();
+        self.scopes.pop();
+        for (id, outer) in results {
+            self.add(Node::new(self.registry.find("", "Identity")?, name.clone(), [id]), std::slice::from_ref(outer))?;
+        }
+        Ok(())
+    }
+
+    fn version(&self, name: &str) -> Result<u32> {
+        let imports = self.calls.last().into_iter().flat_map(|call| &call.function.opset_import);
+        match imports.chain(&self.model.opset_import).find(|opset| domain(&opset.domain) == name) {
+            Some(opset) if name.is_empty() && opset.version > NEWEST_OPSET.into() => {
+                Err(unsupported!("expected opset {NEWEST_OPSET} or older, found {}", opset.version))
+            }
+            Some(opset) => u32::try_from(opset.version).map_err(|_| invalid!("{} is not an opset", opset.version)),
+            None if name.is_empty() => {
+                Err(invalid!("the model is truncated, or imports no opset of the default domain"))
+            }
+            None => Ok(Node::LATEST_VERSION),
+        }
+    }
+
+    /// A node's attributes, with references to those of the call resolved. One that the call lacks is left out.
+    fn attributes(&self, node: &'a proto::Node) -> Vec<(&'a str, &'a proto::Attribute)> {
+        let given = self.calls.last().map_or(&[][..], |call| &call.attributes);
+        let resolved = |attribute: &'a proto::Attribute| match attribute.reference.as_str() {
+            "" => Some(attribute),
+            reference => given.iter().find(|(name, _)| *name == reference).map(|(_, value)| *value),
+        };
+        node.attribute.iter().filter_map(|attribute| Some((attribute.name.as_str(), resolved(attribute)?))).collect()
+    }
+
+    fn attribute(&mut self, attribute: &proto::Attribute) -> Result<Attribute> {
+        use proto::Attribute as Proto;
+        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ok(match attribute {
+            Proto { tensor: Some(dense), .. } => tensor::dense(dense, &mut self.files)?.into(),
+            Proto { sparse_tensor: Some(sparse), .. } => tensor::sparse(sparse, &mut self.files)?.into(),
+            Proto { declared: Some(declared), .. } => tensor::declared_type(declared)?.into(),
+            Proto { floats, .. } if !floats.is_empty() => floats.clone().into(),
+            Proto { strings, .. } if !strings.is_empty() => Attribute::Strings(strings.iter().map(text).collect()),
+            Proto { ints, kind, .. } if !ints.is_empty() || Proto::LISTS.contains(kind) => ints.clone().into(),
+            Proto { kind: Proto::FLOAT, float, .. } | Proto { kind: 0, float: float @ Some(_), .. } => {
+                float.unwrap_or(0.0).into()
+            }
+            Proto { kind: Proto::INT, int, .. } | Proto { kind: 0, int: int @ Some(_), .. } => int.unwrap_or(0).into(),
+            Proto { kind: Proto::STRING | 0, string, .. } => string.as_ref().map(text).unwrap_or_default().into(),
+            Proto { kind, .. } => return Err(unsupported!("attributes of type {kind} are not supported")),
+        })
+    }
+}
+
+fn declared_type(role: &str, info: &proto::ValueInfo) -> Result<TensorType> {
+    tensor::declared_type(&info.declared).map_err(|error| error.at(format_args!("{role} '{}'", info.name)))
+}

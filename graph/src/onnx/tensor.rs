@@ -1,0 +1,126 @@
+//! ONNX's tensors and types.
+
+use bytes::Bytes;
+use luffer_hlo::{ElementType, Result, Shape, Tensor, ensure, invalid, unsupported};
+
+use super::external::ExternalFiles;
+use super::proto;
+use crate::helpers::{check_count, check_limit, sizes};
+use crate::{Dimension, TensorType, file};
+
+/// A sparse tensor is stored densely, so a few bytes of a model could otherwise ask for any amount of memory.
+const MAX_SPARSE_BYTES: usize = 1 << 31;
+
+/// The type that a `TensorProto.DataType` stands for.
+pub fn element_type(code: i64) -> Result<ElementType> {
+    use ElementType::*;
+    const FROM_1: [ElementType; 7] = [F32, U8, I8, U16, I16, I32, I64];
+    const FROM_9: [ElementType; 8] = [Bool, F16, F64, U32, U64, C64, C128, Bf16];
+    const FROM_17: [ElementType; 12] =
+        [F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, U4, I4, F4E2M1Fn, F8E8M0Fnu, U2, I2, F6E2M3Fn, F6E3M2Fn];
+    match code {
+        1..=7 => Ok(FROM_1[code as usize - 1]),
+        8 => Err(unsupported!("tensors of strings are not supported")),
+        9..=16 => Ok(FROM_9[code as usize - 9]),
+        17..=28 => Ok(FROM_17[code as usize - 17]),
+        _ => Err(invalid!("{code} is not an ONNX element type")),
+    }
+}
+
+pub fn declared_type(declared: &proto::Type) -> Result<TensorType> {
+    let proto::Type { tensor, sequence, map, sparse_tensor, optional } = declared;
+    for (present, kind) in [(sequence, "a sequence"), (map, "a map"), (sparse_tensor, "sparse"), (optional, "optional")]
+    {
+        if present.is_some() {
+            return Err(unsupported!("it is {kind}, and only plain tensors are supported"));
+        }
+    }
+    let Some(tensor) = tensor else { return Ok(TensorType::default()) };
+    let dimension = |proto::Dimension { size, symbol }: &proto::Dimension| match size.map(usize::try_from) {
+        Some(Ok(size)) => Dimension::Fixed(size),
+        _ if symbol.is_empty() => Dimension::Unknown,
+        _ => Dimension::Symbol(symbol.as_str().into()),
+    };
+    Ok(TensorType {
+        element: (tensor.element != 0).then(|| element_type(tensor.element.into())).transpose()?,
+        dims: tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dimension).collect()),
+    })
+}
+
+pub fn dense(proto: &proto::Tensor, files: &mut ExternalFiles) -> Result<Tensor> {
+    let shape = Shape { element: element_type(proto.data_type.into())?, dims: sizes(&proto.dims)? };
+    shape.check_limits()?;
+    let bytes = match &proto.raw_data {
+        _ if proto.is_external => files.read(&proto.external_data, stored_bytes(&shape))?,
+        Some(raw) => raw.clone(),
+        None => return from_fields(shape, proto),
+    };
+    from_bytes(shape, bytes)
+}
+
+/// Elements narrower than a byte are packed, booleans aside.
+fn is_packed(element: ElementType) -> bool {
+    element.bits() < 8 && element != ElementType::Bool
+}
+
+fn stored_bytes(shape: &Shape) -> usize {
+    if is_packed(shape.element) { (shape.count() * shape.element.bits()).div_ceil(8) } else { shape.bytes() }
+}
+
+fn from_bytes(shape: Shape, bytes: Bytes) -> Result<Tensor> {
+    let expected = stored_bytes(&shape);
+    ensure!(bytes.len() == expected, "expected {expected} bytes for {shape}, found {}", bytes.len());
+    if shape.element == ElementType::Bool {
+        return Tensor::from_bools(&shape.dims, bytes.iter().map(|&byte| byte != 0));
+    }
+    if !is_packed(shape.element) {
+        return file::tensor(shape, bytes);
+    }
+    let (bits, signed) = (shape.element.bits(), shape.element.is_signed());
+    let unpack = |position: usize| {
+        let (byte, shift) = (position * bits / 8, position * bits % 8);
+        let pair = u16::from_le_bytes([bytes[byte], bytes.get(byte + 1).copied().unwrap_or(0)]);
+        let topmost = ((pair >> shift) as u8) << (8 - bits);
+        if signed { (topmost as i8 >> (8 - bits)) as u8 } else { topmost >> (8 - bits) }
+    };
+    let elements: Vec<u8> = (0..shape.count()).map(unpack).collect();
+    Tensor::new(shape, elements)
+}
+
+/// Reads the repeated field that the element type picks. Narrow types sit in the low bytes of wider entries.
+fn from_fields(shape: Shape, proto: &proto::Tensor) -> Result<Tensor> {
+    use ElementType::*;
+    match shape.element {
+        F32 | C64 => Tensor::new(shape, proto.float_data.clone()),
+        F64 | C128 => Tensor::new(shape, proto.double_data.clone()),
+        I64 => Tensor::new(shape, proto.int64_data.clone()),
+        U64 => Tensor::new(shape, proto.uint64_data.clone()),
+        U32 => Tensor::new(shape, proto.uint64_data.iter().map(|&entry| entry as u32).collect::<Vec<_>>()),
+        F6E2M3Fn | F6E3M2Fn => {
+            Tensor::new(shape, proto.int32_data.iter().map(|&entry| entry as u8 & 63).collect::<Vec<_>>())
+        }
+        element => {
+            let low_bytes = |entry: &i32| entry.to_le_bytes().into_iter().take(element.bytes());
+            from_bytes(shape, proto.int32_data.iter().flat_map(low_bytes).collect())
+        }
+    }
+}
+
+/// The indices are flat positions, or a row of coordinates for each value.
+pub fn sparse(proto: &proto::SparseTensor, files: &mut ExternalFiles) -> Result<Tensor> {
+    let (values, indices) = (dense(&proto.values, files)?, dense(&proto.indices, files)?);
+    let (shape, width) = (values.shape().with_dims(&sizes(&proto.dims)?), values.element().bytes());
+    let mut bytes = vec![0_u8; check_limit("a sparse tensor's size in bytes", shape.bytes(), MAX_SPARSE_BYTES)?];
+    let limits = if indices.dims().len() == 2 { &shape.dims[..] } else { &[shape.count()] };
+    let indices = indices.values::<i64>()?;
+    check_count("indices", values.shape().count() * limits.len(), indices.len())?;
+    for (coordinates, value) in indices.chunks(limits.len().max(1)).zip(values.bytes().chunks(width)) {
+        let mut position = 0;
+        for (&coordinate, &limit) in coordinates.iter().zip(limits) {
+            ensure!((0..limit as i64).contains(&coordinate), "index {coordinates:?} is outside {shape}");
+            position = position * limit + coordinate as usize;
+        }
+        bytes[position * width..][..width].copy_from_slice(value);
+    }
+    Tensor::new(shape, bytes)
+}
