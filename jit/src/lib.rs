@@ -1,1 +1,25 @@
 //! The compilation service.
+//!
+//! A [`Session`] splits its [`Model`] into clusters and single nodes (`partition`), and runs them as kernels on
+//! devices (`plan`). A cluster's kernel looks up the signature of its arguments, and either calls compiled code,
+//! compiles, or evaluates (`cluster`). The [`Service`] owns what sessions share.
+
+mod cluster;
+mod compile;
+mod config;
+mod extensions;
+mod model;
+mod partition;
+mod plan;
+mod prepare;
+mod service;
+mod session;
+mod stats;
+
+pub use cluster::Lowered;
+pub use config::{Config, CpuLevel, Mode};
+pub use extensions::Extensions;
+pub use model::{Model, Port};
+pub use service::Service;
+pub use session::{Session, SessionOptions};
+pub use stats::{ClusterStats, Counts, SignatureStats, Stats};

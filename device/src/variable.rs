@@ -1,0 +1,40 @@
+//! State that outlives a run.
+
+use std::ops::DerefMut;
+use std::sync::Arc;
+
+use luffer_hlo::{Result, Tensor, ensure};
+use parking_lot::Mutex;
+
+/// A tensor that runs read and write. Clones share it.
+///
+/// Compiled code updates it in place, unless a value from [`read`](Self::read) is still alive: that never changes.
+#[derive(Clone, Debug)]
+pub struct Variable(Arc<Mutex<Tensor>>);
+
+impl Variable {
+    /// A variable that keeps the shape of its first value.
+    pub fn new(initial: Tensor) -> Self {
+        Self(Arc::new(Mutex::new(initial)))
+    }
+
+    /// The value as it is now.
+    pub fn read(&self) -> Tensor {
+        self.0.lock().clone()
+    }
+
+    /// Replaces the value with another of its shape.
+    pub fn assign(&self, value: Tensor) -> Result<()> {
+        let mut current = self.0.lock();
+        let (expected, found) = (current.shape(), value.shape());
+        ensure!(expected == found, "expected a value of the variable's shape {expected}, found {found}");
+        *current = value;
+        Ok(())
+    }
+
+    /// Keeps all other threads out while a kernel updates the value.
+    #[doc(hidden)]
+    pub fn lock(&self) -> impl DerefMut<Target = Tensor> {
+        self.0.lock()
+    }
+}

@@ -1,0 +1,144 @@
+//! A bounded set of background threads, for whole jobs. The pieces of one kernel go to the runtime's pool instead.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use luffer_runtime::abi::STACK_BYTES;
+use luffer_runtime::forks;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::event::contain_panic;
+
+thread_local! {
+    /// The address of the queue that this thread serves.
+    static SERVING: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Starts jobs in the order given. Threads start on demand, and end once this is dropped and the queue is empty.
+pub struct Workers {
+    name: &'static str,
+    limit: usize,
+    queue: Mutex<Arc<Queue>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    state: Mutex<State>,
+    filled: Condvar,
+    settled: Condvar,
+    forks: usize,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    threads: usize,
+    idle: usize,
+    holds: usize,
+    closed: bool,
+}
+
+impl Workers {
+    pub fn new(name: &'static str, limit: usize) -> Self {
+        Self { name, limit, queue: Mutex::new(Queue::new()) }
+    }
+
+    pub fn submit(&self, job: impl FnOnce() + Send + 'static) {
+        let (queue, unfinished) = (self.queue(), self.hold());
+        let job = move || {
+            contain_panic(job);
+            drop(unfinished);
+        };
+        let mut state = queue.state.lock();
+        if state.jobs.len() >= state.idle && state.threads < self.limit {
+            let served = queue.clone();
+            let builder = std::thread::Builder::new().name(self.name.into()).stack_size(12 * STACK_BYTES);
+            state.threads += usize::from(builder.spawn(move || served.serve()).is_ok());
+        }
+        if state.threads == 0 {
+            drop(state);
+            return job();
+        }
+        state.jobs.push_back(Box::new(job));
+        queue.filled.notify_one();
+    }
+
+    /// How many jobs have not started yet.
+    pub fn backlog(&self) -> usize {
+        self.queue().state.lock().jobs.len()
+    }
+
+    /// Keeps [`wait`](Self::wait) from returning until the result is dropped.
+    pub fn hold(&self) -> impl Send + use<> {
+        let queue = self.queue();
+        queue.state.lock().holds += 1;
+        Hold(queue)
+    }
+
+    /// Blocks until no job is left.
+    pub fn wait(&self) {
+        let queue = self.queue();
+        queue.settled.wait_while(&mut queue.state.lock(), |state| state.holds > 0);
+    }
+
+    pub fn owns_this_thread(&self) -> bool {
+        SERVING.get() == Arc::as_ptr(&self.queue()).addr()
+    }
+
+    /// Whether any `Workers` own this thread. If such threads waited for further jobs, they could all be waiting.
+    pub fn in_job() -> bool {
+        SERVING.get() != 0
+    }
+
+    /// A forked child has none of its parent's threads, so it starts afresh.
+    fn queue(&self) -> Arc<Queue> {
+        let mut queue = self.queue.lock();
+        if queue.forks != forks() {
+            std::mem::forget(std::mem::replace(&mut *queue, Queue::new()));
+        }
+        queue.clone()
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        let queue = self.queue();
+        queue.state.lock().closed = true;
+        queue.filled.notify_all();
+    }
+}
+
+impl Queue {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { forks: forks(), ..Self::default() })
+    }
+
+    fn serve(&self) {
+        SERVING.set(std::ptr::from_ref(self).addr());
+        let mut state = self.state.lock();
+        loop {
+            match state.jobs.pop_front() {
+                Some(job) => MutexGuard::unlocked(&mut state, job),
+                None if state.closed => return,
+                None => {
+                    state.idle += 1;
+                    self.filled.wait(&mut state);
+                    state.idle -= 1;
+                }
+            }
+        }
+    }
+}
+
+struct Hold(Arc<Queue>);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.holds -= 1;
+        if state.holds == 0 {
+            self.0.settled.notify_all();
+        }
+    }
+}

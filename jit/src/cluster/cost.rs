@@ -1,0 +1,57 @@
+//! Rough costs of a computation that has neither run nor been compiled. Measurements replace them after that.
+
+use luffer_hlo::{Computation, Instruction, Op};
+
+// Seconds, measured on a Zen 5 core. Only their ratios matter.
+const EVALUATE_INSTRUCTION: f64 = 0.2e-6;
+const EVALUATE_ELEMENT: f64 = 0.5e-9;
+/// One call of a reducer or comparator that the evaluator has no loop for.
+const EVALUATE_REGION: f64 = 20e-9;
+const EVALUATE_MULTIPLY_ADD: f64 = 0.025e-9;
+const COMPILE_MODULE: f64 = 200e-6;
+const COMPILE_INSTRUCTION: f64 = 10e-6;
+const PREPARE_BYTE: f64 = 0.2e-9;
+
+pub(super) struct Estimate {
+    pub uncompiled_seconds: f64,
+    pub compile_seconds: f64,
+}
+
+pub(super) fn estimate(computation: &Computation, unprepared_bytes: usize, threads: usize) -> Estimate {
+    let instructions = computation.instructions();
+    let costs = instructions.iter().map(|instruction| evaluation(computation, instruction, threads));
+    let compile_seconds = COMPILE_MODULE + COMPILE_INSTRUCTION * instructions.len() as f64;
+    Estimate { uncompiled_seconds: costs.sum(), compile_seconds: compile_seconds + PREPARE_BYTE * unprepared_bytes as f64 }
+}
+
+fn evaluation(computation: &Computation, instruction: &Instruction, threads: usize) -> f64 {
+    let Instruction { op, operands, results, .. } = instruction;
+    let count = |value| computation.shape(value).count() as f64;
+    let written: f64 = results.iter().copied().map(count).sum();
+    let read: f64 = operands.iter().copied().map(count).sum();
+    let product = |depth: f64| EVALUATE_ELEMENT * read + EVALUATE_MULTIPLY_ADD * written * depth / threads as f64;
+    let folding = |region: &Computation| if region.as_binary().is_some() { EVALUATE_ELEMENT } else { EVALUATE_REGION };
+    let work = match op {
+        Op::Constant(_) | Op::Reshape(_) | Op::Barrier => return EVALUATE_INSTRUCTION,
+        // Nothing bounds what these cost uncompiled.
+        Op::While { .. } | Op::Case(_) | Op::Call(_) => f64::INFINITY,
+        Op::Dot { dimensions, .. } => {
+            product(computation.shape(operands[0]).sizes(&dimensions.lhs_contracting).iter().product::<usize>() as f64)
+        }
+        Op::Convolution(convolution) => {
+            let filter = computation.shape(operands[1]);
+            2.0 * product(count(operands[1]) / filter.dims[convolution.filter.batch].max(1) as f64)
+        }
+        Op::Reduce { reducer, .. } | Op::Cumulative { reducer, .. } => folding(reducer) * read,
+        Op::ReduceWindow { window, reducer } => {
+            folding(reducer) * written * window.iter().map(|dimension| dimension.size as f64).product::<f64>()
+        }
+        Op::Scatter { .. } | Op::SelectAndScatter { .. } | Op::TopK(_) => EVALUATE_REGION * read,
+        Op::Sort { .. } => EVALUATE_REGION * read * read.max(2.0).log2(),
+        Op::Cholesky { .. } | Op::TriangularSolve(_) => {
+            EVALUATE_ELEMENT * written * computation.shape(operands[0]).dims.last().map_or(1.0, |&size| size as f64)
+        }
+        _ => 0.0,
+    };
+    EVALUATE_INSTRUCTION + EVALUATE_ELEMENT * written + work
+}

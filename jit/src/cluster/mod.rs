@@ -1,0 +1,281 @@
+//! A cluster as a kernel: it finds the signature of its arguments, and runs compiled code or the evaluator.
+
+mod budget;
+mod cost;
+mod policy;
+mod signature;
+mod source;
+mod table;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+pub(crate) use budget::Budget;
+use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources};
+use luffer_hlo::{Region, Result, Tensor, eval};
+use luffer_runtime::{Context, Timeline, catch_panic};
+use policy::{Decision, History};
+use signature::{Request, Signature};
+pub(crate) use source::{ClusterKey, Source};
+pub use source::Lowered;
+use table::{Entry, Table};
+
+use crate::compile::Executable;
+use crate::stats::Counters;
+use crate::{ClusterStats, Counts, Mode, Service, SignatureStats};
+
+/// Past this many waiting compiles, a signature has to ask again at its next request.
+const MAX_BACKLOG: usize = 64;
+
+pub(crate) struct ClusterKernel {
+    /// Orders clusters by age.
+    pub number: u64,
+    pub source: Source,
+    service: Service,
+    table: Table,
+    counters: Counters,
+    /// Those of the first signature. They count as the model's own, and are never evicted.
+    prepared: OnceLock<Vec<Arc<Tensor>>>,
+    this: Weak<Self>,
+}
+
+impl ClusterKernel {
+    /// The service's kernel for this source, which is new unless another session has the same.
+    pub fn shared(service: &Service, source: Source) -> Arc<Self> {
+        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+        let mut clusters = service.0.clusters.lock();
+        if let Some(existing) = clusters.get(&source.key).and_then(Weak::upgrade) {
+            return existing;
+        }
+        let kernel = Arc::new_cyclic(|this| Self {
+            number: NEXT_NUMBER.fetch_add(1, Relaxed),
+            source,
+            service: service.clone(),
+            table: Table::default(),
+            counters: Counters::default(),
+            prepared: OnceLock::new(),
+            this: this.clone(),
+        });
+        clusters.insert(kernel.source.key.clone(), kernel.this.clone());
+        kernel
+    }
+
+    /// What would be compiled for these inputs.
+    pub fn lower(&self, inputs: &[Tensor]) -> Result<Lowered> {
+        let signature = Signature::from(self.request(inputs, false));
+        let computation = self.source.lower(&signature)?;
+        let options = self.source.options(self.service.0.target, &computation, false);
+        let Source { name, inputs, weights, .. } = &self.source;
+        let (name, signature, weights) = (name.clone(), signature.describe(inputs), weights.clone());
+        Ok(Lowered { name, signature, computation, weights, options })
+    }
+
+    /// Whether a request failed before any of it ran.
+    pub fn failed_to_lower(&self, context: KernelContext, inputs: &[Tensor]) -> bool {
+        match self.table.find(self.request(inputs, context.options.profile.is_some())) {
+            Some(entry) => entry.compiled().is_none() && self.lowered(&entry).is_err(),
+            None => self.lower(inputs).is_err(),
+        }
+    }
+
+    pub fn stats(&self) -> ClusterStats {
+        let describe = |entry: &Arc<Entry>| SignatureStats {
+            signature: entry.signature.describe(&self.source.inputs),
+            miss_reason: entry.miss_reason.clone(),
+            compiled: entry.compiled().is_some(),
+            error: entry.executable.get().and_then(|outcome| Some(outcome.as_ref().err()?.to_string())),
+            counts: entry.counters.read(),
+            bytes: entry.charge.bytes(),
+        };
+        let (name, counts) = (self.source.name.clone(), self.counters.read());
+        let signatures = self.table.entries().iter().map(describe).collect();
+        ClusterStats { name, counts, megamorphic: policy::is_megamorphic(&counts), signatures }
+    }
+
+    fn request<'a>(&'a self, inputs: &'a [Tensor], profiled: bool) -> Request<'a> {
+        Request { inputs, constant: &self.source.constant, profiled }
+    }
+
+    #[inline(always)]
+    fn count(&self, entry: &Entry, counts: Counts) {
+        entry.counters.add(&counts);
+        self.counters.add(&counts);
+        self.service.0.counters.add(&counts);
+    }
+
+    #[cold]
+    fn admit(&self, request: Request) -> Arc<Entry> {
+        let (entry, is_new) = self.table.insert(request, &self.source.inputs);
+        if is_new {
+            self.count(&entry, Counts { signatures: 1, ..Counts::default() });
+            self.service.0.budget.admit(self.this.clone(), &entry);
+        }
+        entry
+    }
+
+    fn evict(&self, entry: &Arc<Entry>) {
+        self.table.remove(entry);
+        self.count(entry, Counts { evictions: 1, ..Counts::default() });
+    }
+
+    #[cold]
+    fn miss(&self, entry: &Arc<Entry>, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
+        let config = &self.service.0.config;
+        // Its own requests are counted here, so that threads that miss together each get another number.
+        let request = entry.requests.fetch_add(1, Relaxed) + 1;
+        self.count(entry, Counts { misses: 1, ..Counts::default() });
+        let history = History { request, signature: entry.counters.read(), cluster: self.counters.read() };
+        let unprepared_bytes = if self.prepared.get().is_some() { 0 } else { self.source.weight_bytes() };
+        let estimate = || Ok(cost::estimate(&*self.lowered(entry)?, unprepared_bytes, context.resources.threads()));
+        match policy::decide(config, &history, estimate)? {
+            Decision::Compile => match self.compile_once(entry, context.resources) {
+                Ok(executable) => return self.run(entry, executable, context, inputs, Counts::default()),
+                Err(error) if config.mode == Mode::Strict => return Err(error.clone()),
+                Err(_) => {}
+            },
+            Decision::CompileInBackground => self.compile_later(entry, context.resources),
+            Decision::Evaluate => {}
+        }
+        self.evaluate(entry, context, inputs)
+    }
+
+    #[inline(always)]
+    fn run(
+        &self,
+        entry: &Entry,
+        executable: &Executable,
+        context: KernelContext,
+        inputs: &mut [Tensor],
+        counts: Counts,
+    ) -> Outcome {
+        let (library, start) = (self.service.library(context), Instant::now());
+        let outcome = match &context.options.profile {
+            None => executable.program.run(library, inputs, None),
+            Some(profile) => self.run_profiled(entry, executable, library, inputs, profile),
+        };
+        self.count(entry, Counts { run_time: start.elapsed(), ..counts });
+        outcome
+    }
+
+    #[cold]
+    fn run_profiled(
+        &self,
+        entry: &Entry,
+        executable: &Executable,
+        library: Context,
+        inputs: &mut [Tensor],
+        profile: &Profile,
+    ) -> Outcome {
+        let mut timeline = Timeline::default();
+        let outcome = executable.program.run(library, inputs, Some(&mut timeline));
+        profile.add_timeline(&format!("{}.{}", self.number, entry.number), &timeline, |step, row| {
+            let step = executable.steps[step].clone();
+            (row.nodes, row.ops, row.kernel) = (step.sources, step.ops, step.kernel);
+        });
+        outcome
+    }
+
+    fn evaluate(&self, entry: &Entry, context: KernelContext, inputs: &[Tensor]) -> Outcome {
+        let (computation, start) = (self.lowered(entry)?, Instant::now());
+        let arguments = [inputs, &self.source.weights].concat();
+        let outcome = eval::evaluate(&computation, &arguments, &self.service.library(context));
+        self.count(entry, Counts { uncompiled_runs: 1, uncompiled_time: start.elapsed(), ..Counts::default() });
+        if let Some(profile) = &context.options.profile {
+            profile.add_call(&self.number.to_string(), start, |row| {
+                (row.nodes, row.kernel) = (vec![self.source.name.clone()], "evaluator".into());
+            });
+        }
+        outcome
+    }
+
+    /// The signature's computation, which it keeps until it is compiled.
+    fn lowered(&self, entry: &Entry) -> Result<Region> {
+        let mut lowered = entry.lowered.lock();
+        if let Some(outcome) = &*lowered {
+            return outcome.clone();
+        }
+        let start = Instant::now();
+        let outcome = self.source.lower(&entry.signature);
+        self.count(entry, Counts { compile_time: start.elapsed(), ..Counts::default() });
+        // A request that chose the evaluator may get here after another has compiled.
+        if entry.compiled().is_none() {
+            *lowered = Some(outcome.clone());
+            self.service.0.budget.charge(entry, outcome.as_ref().map_or(0, |hlo| self.source.bytes_of(hlo)));
+        }
+        outcome
+    }
+
+    /// Requests that come meanwhile wait here, which holds up no other signature.
+    fn compile_once<'a>(&self, entry: &'a Entry, resources: &Resources) -> &'a Result<Executable> {
+        let mut is_mine = false;
+        let outcome = entry.executable.get_or_init(|| {
+            is_mine = true;
+            let outcome = catch_panic(|| self.compile(entry, resources));
+            let (compiles, failed_compiles) = (outcome.is_ok().into(), outcome.is_err().into());
+            self.count(entry, Counts { compiles, failed_compiles, ..Counts::default() });
+            outcome
+        });
+        if is_mine && let Ok(executable) = outcome {
+            entry.lowered.lock().take();
+            self.service.0.budget.charge(entry, executable.bytes);
+        }
+        outcome
+    }
+
+    fn compile_later(&self, entry: &Arc<Entry>, resources: &Resources) {
+        let compilers = &self.service.0.compilers;
+        if compilers.backlog() < MAX_BACKLOG && !entry.queued.swap(true, Relaxed) {
+            let (kernel, entry, resources) = (self.this.clone(), Arc::downgrade(entry), resources.clone());
+            compilers.submit(move || {
+                if let (Some(kernel), Some(entry)) = (kernel.upgrade(), entry.upgrade()) {
+                    kernel.compile_once(&entry, &resources);
+                }
+            });
+        }
+    }
+
+    fn compile(&self, entry: &Entry, resources: &Resources) -> Result<Executable> {
+        let Self { service, source, .. } = self;
+        let (computation, profiled) = (self.lowered(entry)?, entry.signature.profiled);
+        let start = Instant::now();
+        let artifact = service.compile(&computation, &source.options(service.0.target, &computation, profiled))?;
+
+        let (preparing, context) = (Instant::now(), resources.runtime().context());
+        let (prepared, new_bytes) = source.model.0.prepared.resolve(service, context, &artifact, source.weights())?;
+        let prepare_time = if prepared.is_empty() { Duration::ZERO } else { preparing.elapsed() };
+
+        let mut executable = Executable::link(artifact, &source.weights, prepared, context.runtime.allocator())?;
+        if self.prepared.set(executable.prepared.clone()).is_err() {
+            executable.bytes += new_bytes;
+        }
+        if !profiled {
+            executable.steps = Vec::new();
+        }
+        self.count(entry, Counts { compile_time: start.elapsed() - prepare_time, prepare_time, ..Counts::default() });
+        Ok(executable)
+    }
+}
+
+impl Kernel for ClusterKernel {
+    fn compute(&self, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
+        let request = self.request(inputs, context.options.profile.is_some());
+        // Holding the entry keeps its code alive, even if it is evicted meanwhile.
+        let entry = self.table.find(request).unwrap_or_else(|| self.admit(request));
+        entry.charge.touch();
+        match entry.compiled() {
+            Some(executable) => self.run(&entry, executable, context, inputs, Counts { hits: 1, ..Counts::default() }),
+            None => self.miss(&entry, context, inputs),
+        }
+    }
+}
+
+impl Drop for ClusterKernel {
+    fn drop(&mut self) {
+        self.table.entries().iter().for_each(|entry| self.service.0.budget.release(entry));
+        let mut clusters = self.service.0.clusters.lock();
+        if clusters.get(&self.source.key).is_some_and(|known| known.ptr_eq(&self.this)) {
+            clusters.remove(&self.source.key);
+        }
+    }
+}

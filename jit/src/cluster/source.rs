@@ -1,0 +1,131 @@
+//! What a cluster computes, before any signature is known.
+
+use std::sync::Arc;
+
+use luffer_codegen::{Options, Target};
+use luffer_graph::{Cluster, NodeId, TensorId, Use};
+use luffer_hlo::{Computation, Instruction, Op, Region, Result, Shape, Tensor};
+
+use super::Signature;
+use crate::Model;
+use crate::model::Form;
+use crate::prepare::Weights;
+
+pub(crate) struct Source {
+    pub key: Arc<ClusterKey>,
+    pub name: String,
+    pub model: Model,
+    /// The names of the inputs.
+    pub inputs: Vec<String>,
+    /// For each input, whether its value joins the signature.
+    pub constant: Vec<bool>,
+    /// The parameters after the inputs.
+    pub weights: Vec<Tensor>,
+    /// `None` for a whole HLO program.
+    pub nodes: Option<Cluster>,
+}
+
+/// Equal for two clusters exactly if they can share their code.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub(crate) struct ClusterKey {
+    model: u64,
+    nodes: Vec<NodeId>,
+    inputs: Vec<TensorId>,
+    outputs: Vec<TensorId>,
+    /// Inputs that may be overwritten: by the given result, or else by the first of their shape.
+    donors: Vec<(usize, Option<usize>)>,
+}
+
+/// A cluster at one signature, as the compiler gets it.
+#[derive(Clone)]
+pub struct Lowered {
+    pub name: String,
+    pub signature: String,
+    /// Takes the cluster's inputs, then the weights.
+    pub computation: Region,
+    pub weights: Vec<Tensor>,
+    pub options: Options,
+}
+
+impl Source {
+    pub fn of_program(model: &Model, donated: &[usize]) -> Self {
+        let donors = donated.iter().map(|&input| (input, None)).collect();
+        Self {
+            key: Arc::new(ClusterKey { model: model.0.id, donors, ..ClusterKey::default() }),
+            name: model.name().into(),
+            model: model.clone(),
+            inputs: model.inputs().iter().map(|port| port.name.clone()).collect(),
+            constant: vec![false; model.inputs().len()],
+            weights: Vec::new(),
+            nodes: None,
+        }
+    }
+
+    pub fn of_nodes(model: &Model, cluster: Cluster, donors: Vec<(usize, Option<usize>)>) -> Self {
+        let graph = model.graph().expect("only graphs have nodes");
+        let nodes: Vec<_> = cluster.nodes().collect();
+        let (inputs, outputs) = (cluster.inputs().to_vec(), cluster.outputs().to_vec());
+        Self {
+            name: format!("{}:{}", model.name(), graph.node(nodes[0]).name),
+            model: model.clone(),
+            inputs: inputs.iter().map(|&id| graph.tensor(id).name.to_string()).collect(),
+            constant: cluster.input_uses().iter().map(|&usage| usage == Use::Constant).collect(),
+            weights: cluster.weights().iter().filter_map(|&id| graph.weight(id)).cloned().collect(),
+            key: Arc::new(ClusterKey { model: model.0.id, nodes, inputs, outputs, donors }),
+            nodes: Some(cluster),
+        }
+    }
+
+    pub(super) fn lower(&self, signature: &Signature) -> Result<Region> {
+        match (&self.model.0.form, &self.nodes) {
+            (Form::Hlo(computation), _) => Ok(computation.clone()),
+            (Form::StableHlo(module), _) => {
+                let shapes: Vec<_> = signature.arguments.iter().map(|argument| argument.shape().clone()).collect();
+                module.lower(&shapes).map(Arc::new)
+            }
+            (Form::Graph(graph), nodes) => {
+                nodes.as_ref().expect("a graph's cluster has nodes").lower(graph, &signature.arguments).map(Arc::new)
+            }
+        }
+    }
+
+    pub fn options(&self, target: Target, computation: &Computation, profile: bool) -> Options {
+        let parameters = computation.parameter_shapes();
+        let mut free: Vec<Option<&Shape>> = computation.result_shapes().map(Some).collect();
+        let mut donations = Vec::new();
+        for &(input, result) in &self.key.donors {
+            let fits = |result: &usize| free[*result] == Some(&parameters[input]);
+            if let Some(result) = result.map_or(0..free.len(), |result| result..result + 1).find(fits) {
+                free[result] = None;
+                donations.push((input, result));
+            }
+        }
+        let weights = (self.inputs.len()..parameters.len()).collect();
+        Options { weights, donations, profile, ..Options::new(target) }
+    }
+
+    pub fn weights(&self) -> Weights<'_> {
+        Weights { ids: self.nodes.as_ref().map_or(&[], Cluster::weights), tensors: &self.weights }
+    }
+
+    pub fn weight_bytes(&self) -> usize {
+        self.weights.iter().map(|weight| weight.bytes().len()).sum()
+    }
+
+    /// About how much memory a result of [`lower`](Self::lower) takes beyond what the model holds.
+    pub fn bytes_of(&self, computation: &Computation) -> usize {
+        let mut bytes = 0;
+        let mut pending = if matches!(self.model.0.form, Form::Hlo(_)) { Vec::new() } else { vec![computation] };
+        let mut seen = rustc_hash::FxHashSet::default();
+        while let Some(computation) = pending.pop() {
+            // Vectors that grew by doubling are half as large again, on average.
+            bytes += (size_of_val(computation.instructions()) + computation.value_count() * size_of::<Shape>()) * 3 / 2;
+            for Instruction { op, .. } in computation.instructions() {
+                bytes += if let Op::Constant(tensor) = op { tensor.bytes().len() } else { 0 };
+                let unseen = op.regions().into_iter().filter(|region| seen.insert(Arc::as_ptr(region)));
+                pending.extend(unseen.map(|region| &**region));
+            }
+        }
+        bytes
+    }
+}

@@ -1,0 +1,75 @@
+//! From HLO to code that can be called.
+
+use std::sync::Arc;
+
+use luffer_codegen::emit::LoadedCode;
+use luffer_codegen::{Argument, Artifact, Options, Step};
+use luffer_hlo::{Computation, Result, Shape, Tensor};
+use luffer_runtime::abi::ALIGNMENT;
+use luffer_runtime::{Allocator, Input, Interface, Program};
+
+use crate::Service;
+
+/// A signature's code, bound to its weights.
+pub(crate) struct Executable {
+    pub program: Program,
+    /// Kept only for code that was compiled for profiling.
+    pub steps: Vec<Step>,
+    /// Keeps them where other signatures find them.
+    pub prepared: Vec<Arc<Tensor>>,
+    /// The memory that goes when this does, prepared weights aside.
+    pub bytes: usize,
+}
+
+impl Service {
+    /// The one way into the compiler.
+    pub(crate) fn compile(&self, computation: &Computation, options: &Options) -> Result<Artifact> {
+        luffer_codegen::compile(computation, options)
+    }
+}
+
+impl Executable {
+    /// Loads an artifact whose last parameters are `weights`. `prepared` has the values of its prepared arguments.
+    pub fn link(
+        artifact: Artifact,
+        weights: &[Tensor],
+        prepared: Vec<Arc<Tensor>>,
+        allocator: &Arc<Allocator>,
+    ) -> Result<Self> {
+        const PAGE: usize = 4096;
+        const LOADER_BYTES: usize = 2048;
+        let Artifact { target, code, mut parameters, arguments, results, donations, steps, .. } = artifact;
+        assert!(target.runs_here(), "code for {target} is about to run on another CPU");
+        parameters.truncate(parameters.len() - weights.len());
+        let mut bytes = code.bytes.len().next_multiple_of(PAGE) + LOADER_BYTES;
+        bytes += arguments.len() * size_of::<Input>() + (parameters.len() + results.len()) * size_of::<Shape>();
+
+        let mut values = prepared.iter();
+        let bind = |argument| match argument {
+            Argument::Parameter(index) if index < parameters.len() => Ok(Input::Parameter(index)),
+            Argument::Parameter(index) => Ok(Input::Bound(weights[index - parameters.len()].clone())),
+            Argument::Prepared { .. } => Ok(Input::Bound(Tensor::clone(values.next().expect("each one is prepared")))),
+            Argument::Constant(tensor) => {
+                bytes += tensor.bytes().len();
+                aligned(tensor, allocator).map(Input::Bound)
+            }
+        };
+        let inputs = arguments.into_iter().map(bind).collect::<Result<_>>()?;
+        let Artifact { workspace_bytes, library_calls, .. } = artifact;
+        let interface = Interface { parameters, inputs, results, donations, workspace_bytes, library_calls };
+        let code = LoadedCode::load(&code)?;
+        // SAFETY: the interface is the artifact's own, and this CPU runs its target.
+        let program = unsafe { Program::new(code.entry(), code, interface) };
+        Ok(Self { program, steps, prepared, bytes })
+    }
+}
+
+/// The tensor, or a copy of it that starts on a cache line.
+pub(crate) fn aligned(tensor: Tensor, allocator: &Arc<Allocator>) -> Result<Tensor> {
+    if tensor.bytes().as_ptr().addr().is_multiple_of(ALIGNMENT) {
+        return Ok(tensor);
+    }
+    let mut buffer = allocator.allocate_lasting(tensor.bytes().len())?;
+    buffer.as_mut_slice().copy_from_slice(tensor.bytes());
+    Tensor::new(tensor.shape().clone(), buffer)
+}

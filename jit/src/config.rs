@@ -1,0 +1,148 @@
+//! The settings of a service.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use luffer_codegen::Target;
+use luffer_device::Device;
+use luffer_hlo::{Error, Result, invalid, unsupported};
+
+use crate::Extensions;
+
+/// Defines an enum whose variants have names on the command line. The first is the default.
+macro_rules! choice {
+    ($(#[$meta:meta])* $name:ident { $($(#[$about:meta])* $variant:ident $text:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$about])* $variant,)* }
+
+        impl $name {
+            /// Every choice.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The name that [`FromStr`] reads.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self::ALL[0]
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                let found = Self::ALL.iter().copied().find(|choice| choice.name() == text);
+                found.ok_or_else(|| invalid!("expected one of {}, found '{text}'", [$($text),*].join(", ")))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+choice! {
+    /// When a signature is compiled. Until then it runs uncompiled.
+    Mode {
+        /// Once running uncompiled costs more than compiling would.
+        Auto "auto",
+        /// At its first request. A failed compile fails the run.
+        Strict "strict",
+        /// At request number [`Config::lazy_threshold`].
+        Lazy "lazy",
+        /// In the background, from its first request on.
+        Async "async",
+        /// Never.
+        Off "off",
+    }
+}
+
+choice! {
+    /// The instructions that generated code may use.
+    CpuLevel {
+        /// All that this machine has.
+        Native "native",
+        /// x86-64-v4.
+        Avx512 "avx512",
+        /// x86-64-v3.
+        Avx2 "avx2",
+        /// x86-64-v2, or NEON on AArch64.
+        Baseline "baseline",
+    }
+}
+
+impl CpuLevel {
+    /// The target for code that runs on this machine.
+    #[doc(hidden)]
+    pub fn host_target(self) -> Result<Target> {
+        let target = match self {
+            Self::Native => Target::native(),
+            Self::Avx512 => Target::Avx512,
+            Self::Avx2 => Target::Avx2,
+            Self::Baseline if cfg!(target_arch = "aarch64") => Target::Neon,
+            Self::Baseline => Target::Baseline,
+        };
+        if target.runs_here() { Ok(target) } else { Err(unsupported!("this CPU cannot run {target} code")) }
+    }
+}
+
+/// The settings of a [`Service`](crate::Service). Start from the default, and change what you need.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    pub mode: Mode,
+    pub cpu: CpuLevel,
+    /// The threads of the default device. `None` is as many as the affinity mask and the cgroup allow.
+    pub threads: Option<usize>,
+    /// In place of the one device `cpu:0`. The first is the default.
+    pub devices: Vec<Arc<dyn Device>>,
+    /// The request at which [`Mode::Lazy`] compiles a signature; 2 by default.
+    pub lazy_threshold: u64,
+    /// How many signatures [`Mode::Async`] compiles at once; 1 by default.
+    pub compile_threads: usize,
+    /// What all signatures together may keep in memory; 256 MiB by default.
+    pub cache_bytes: usize,
+    /// Where compiled code is kept between processes; nowhere by default.
+    pub cache_dir: Option<PathBuf>,
+    /// A cluster of fewer nodes runs uncompiled, node by node; 1 by default.
+    pub min_cluster_size: usize,
+    /// A cluster of more nodes is split; there is no limit by default.
+    pub max_cluster_size: usize,
+    pub extensions: Extensions,
+}
+
+impl Config {
+    /// The default settings with another mode.
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            cpu: CpuLevel::default(),
+            threads: None,
+            devices: Vec::new(),
+            lazy_threshold: 2,
+            compile_threads: 1,
+            cache_bytes: 256 << 20,
+            cache_dir: None,
+            min_cluster_size: 1,
+            max_cluster_size: usize::MAX,
+            extensions: Extensions::default(),
+        }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new(Mode::default())
+    }
+}

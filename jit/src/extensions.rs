@@ -1,0 +1,90 @@
+//! What users add to the built-in ops.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use luffer_device::{KernelDefinition, KernelRegistry, OpSchema};
+use luffer_graph::{Context, OpDefinition, Registry};
+use luffer_hlo::{Result, Tensor, Value};
+use luffer_runtime::CustomCalls;
+
+/// Users' ops, kernels, lowerings and custom-call targets. A service takes them through its [`Config`](crate::Config).
+#[derive(Clone, Default)]
+pub struct Extensions {
+    /// `None` until an op is added.
+    ops: Option<Registry>,
+    pub(crate) kernels: KernelRegistry,
+    pub(crate) custom_calls: CustomCalls,
+}
+
+impl Extensions {
+    /// Defines an op that kernels implement.
+    pub fn add_op(&mut self, schema: OpSchema) -> &mut Self {
+        self.kernels.add_schema(schema);
+        self.declare_ops()
+    }
+
+    /// Adds a kernel, for a new op or a built-in one.
+    pub fn add_kernel(&mut self, kernel: KernelDefinition) -> &mut Self {
+        self.kernels.add_kernel(kernel);
+        self.declare_ops()
+    }
+
+    /// Defines an op by the HLO that `lower` adds, so that it compiles and fuses as built-in ops do.
+    ///
+    /// `constants` lists the inputs whose values `lower` needs. They join the signature.
+    pub fn add_lowering(
+        &mut self,
+        domain: &str,
+        op: &str,
+        constants: &[usize],
+        lower: impl Fn(&Context) -> Result<Vec<Value>> + Send + Sync + 'static,
+    ) -> &mut Self {
+        let definition = OpDefinition::new(domain.to_owned(), op.to_owned());
+        self.ops_mut().register(definition.lowering(lower).constants(constants.to_vec()));
+        self
+    }
+
+    /// Adds a routine that HLO can call. It gets the call's configuration bytes and its operands.
+    pub fn add_custom_call(
+        &mut self,
+        target: &str,
+        routine: impl Fn(&[u8], &[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.custom_calls.register(target, Arc::new(move |call, operands| routine(&call.config, operands)));
+        self
+    }
+
+    /// Loads a plugin written against `luffer_plugin.h`, or each one in a folder.
+    ///
+    /// # Safety
+    /// The libraries' code runs in this process, and must keep to the header.
+    pub unsafe fn load_plugins(&mut self, path: impl AsRef<Path>) -> Result<&mut Self> {
+        // SAFETY: the caller vouches for the libraries.
+        unsafe { self.kernels.load_plugins(path.as_ref()) }?;
+        Ok(self.declare_ops())
+    }
+
+    /// The built-in ops and the added ones.
+    #[doc(hidden)]
+    pub fn ops(&self) -> &Registry {
+        self.ops.as_ref().unwrap_or_else(|| Registry::standard())
+    }
+
+    #[doc(hidden)]
+    pub fn kernels(&self) -> &KernelRegistry {
+        &self.kernels
+    }
+
+    fn ops_mut(&mut self) -> &mut Registry {
+        self.ops.get_or_insert_with(|| Registry::standard().clone())
+    }
+
+    /// Lets the readers accept each op that only kernels implement.
+    fn declare_ops(&mut self) -> &mut Self {
+        let unknown = self.kernels.ops().filter(|op| self.ops().get(&op.domain, &op.name).is_none());
+        let unknown: Vec<_> = unknown.map(|op| OpDefinition::new(op.domain.clone(), op.name.clone())).collect();
+        self.ops_mut().extend(unknown);
+        self
+    }
+}

@@ -1,0 +1,158 @@
+//! A program with its weights and variables, in whichever form it came.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use luffer_device::Variable;
+use luffer_graph::{Dimension, Graph, Origin, TensorId, TensorType, file, onnx};
+use luffer_hlo::{Computation, Region, Result, invalid, stablehlo, text};
+use rustc_hash::FxHashMap;
+
+use crate::Extensions;
+use crate::prepare::PreparedWeights;
+
+/// A graph or an HLO program. Its clones and all its sessions share its weights and its variables.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Contents>);
+
+pub(crate) struct Contents {
+    /// Unique in the process.
+    pub id: u64,
+    pub name: String,
+    pub form: Form,
+    pub variables: FxHashMap<TensorId, Variable>,
+    pub prepared: PreparedWeights,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+}
+
+pub(crate) enum Form {
+    Graph(Arc<Graph>),
+    StableHlo(stablehlo::Module),
+    Hlo(Region),
+}
+
+/// An input or an output. Those of HLO programs are named `arr_0`, `arr_1` and so on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    pub name: String,
+    /// What the model says of it.
+    pub declared: TensorType,
+}
+
+impl Model {
+    /// Reads an ONNX model, a frozen TensorFlow graph, StableHLO or HLO text, of built-in ops.
+    ///
+    /// Weights stay in the mapped file, which must not change while the model lives.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path.as_ref(), &Extensions::default())
+    }
+
+    pub(crate) fn open_with(path: &Path, extensions: &Extensions) -> Result<Self> {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        let form = match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
+            "onnx" => Form::Graph(Arc::new(onnx::load(path, extensions.ops())?)),
+            extension => Form::read(&file::map(path)?, extension).map_err(|error| error.at(path.display()))?,
+        };
+        Self::new(&name, form).map_err(|error| error.at(path.display()))
+    }
+
+    /// Reads StableHLO text, or Luffer's own HLO text. `name` appears in statistics.
+    pub fn parse(name: &str, text: &str) -> Result<Self> {
+        Self::new(name, Form::read(text.as_bytes(), "mlir")?)
+    }
+
+    /// A model of one HLO computation. `name` appears in statistics.
+    pub fn from_computation(name: &str, computation: impl Into<Arc<Computation>>) -> Self {
+        Self::new(name, Form::Hlo(computation.into())).expect("a computation has a signature")
+    }
+
+    #[doc(hidden)]
+    pub fn from_graph(name: &str, graph: impl Into<Arc<Graph>>) -> Self {
+        Self::new(name, Form::Graph(graph.into())).expect("a graph has a signature")
+    }
+
+    fn new(name: &str, form: Form) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let mut variables = FxHashMap::default();
+        let [inputs, outputs] = match &form {
+            Form::Graph(graph) => {
+                for (index, tensor) in graph.tensors().iter().enumerate() {
+                    if let Origin::Variable(initial) = &tensor.origin {
+                        variables.insert(TensorId::from_index(index), Variable::new(initial.clone()));
+                    }
+                }
+                [graph.inputs(), graph.outputs()].map(|ids| ids.iter().map(|&id| Port::of(graph, id)).collect())
+            }
+            Form::StableHlo(module) => {
+                [module.parameters()?, module.results()?].map(|types| Port::numbered(types.iter().map(declared_type)))
+            }
+            Form::Hlo(computation) => [
+                Port::numbered(computation.parameter_shapes().iter().map(TensorType::from)),
+                Port::numbered(computation.result_shapes().map(TensorType::from)),
+            ],
+        };
+        let (id, name, prepared) = (NEXT_ID.fetch_add(1, Relaxed), name.into(), PreparedWeights::default());
+        Ok(Self(Arc::new(Contents { id, name, form, variables, prepared, inputs, outputs })))
+    }
+
+    /// The file's name without its extension, or the name that it was given.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Every input, whether or not an output needs it.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// What a session fetches by default.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// The variable of this name.
+    pub fn variable(&self, name: &str) -> Result<Variable> {
+        let variable = self.graph().and_then(|graph| self.0.variables.get(&graph.find(name).ok()?));
+        variable.cloned().ok_or_else(|| invalid!("no variable is named '{name}'"))
+    }
+
+    #[doc(hidden)]
+    pub fn graph(&self) -> Option<&Arc<Graph>> {
+        if let Form::Graph(graph) = &self.0.form { Some(graph) } else { None }
+    }
+}
+
+impl Form {
+    fn read(bytes: &[u8], extension: &str) -> Result<Self> {
+        let unknown = || invalid!("expected a model: .onnx, .pb, .pbtxt, .mlir, or HLO text that starts with `hlo 1`");
+        let source = match str::from_utf8(bytes) {
+            Ok(source) => source.trim_start_matches('\u{feff}'),
+            Err(error) if matches!(extension, "mlir" | "hlo") => return Err(invalid!("expected text: {error}")),
+            Err(_) => return Err(unknown()),
+        };
+        match extension {
+            _ if extension == "hlo" || text::has_version_line(source) => Ok(Self::Hlo(text::parse(source)?.into())),
+            "mlir" => stablehlo::Module::parse(source).map(Self::StableHlo),
+            _ => Err(unknown()),
+        }
+    }
+}
+
+impl Port {
+    pub(crate) fn of(graph: &Graph, id: TensorId) -> Self {
+        let tensor = graph.tensor(id);
+        let declared = graph.weight(id).map_or_else(|| tensor.declared.clone(), |weight| weight.shape().into());
+        Self { name: tensor.name.to_string(), declared }
+    }
+
+    fn numbered(types: impl Iterator<Item = TensorType>) -> Vec<Self> {
+        types.enumerate().map(|(position, declared)| Self { name: format!("arr_{position}"), declared }).collect()
+    }
+}
+
+fn declared_type(tensor: &stablehlo::TensorType) -> TensorType {
+    TensorType::new(tensor.element, tensor.dims.iter().map(|size| size.map_or(Dimension::Unknown, Dimension::Fixed)))
+}

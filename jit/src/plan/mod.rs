@@ -1,0 +1,178 @@
+//! Running a session's kernels, each on its device.
+//!
+//! Steps start in order. One that can overlap with the next goes through `compute_async`, and is waited for by the
+//! first step that needs it; every other step runs on the caller's thread.
+
+mod build;
+mod fallback;
+mod node;
+
+use std::sync::{Arc, LazyLock};
+
+pub(crate) use build::Request;
+use luffer_device::{Device, Event, Kernel, Launch, Outcome, RunOptions, Variable, Workers};
+use luffer_graph::NodeId;
+use luffer_hlo::{Result, Tensor};
+use smallvec::SmallVec;
+
+use crate::Lowered;
+use crate::cluster::ClusterKernel;
+
+pub(crate) struct Plan {
+    pub steps: Vec<Step>,
+    /// The inputs have the first slots.
+    slot_count: usize,
+    outputs: Vec<Operand>,
+    /// The one step takes the plan's inputs and gives its outputs, both in order.
+    is_direct: bool,
+}
+
+pub(crate) struct Step {
+    pub work: Work,
+    pub device: Arc<dyn Device>,
+    kernel: Arc<dyn Kernel>,
+    inputs: Vec<Operand>,
+    results: Vec<Destination>,
+    /// The earlier steps that must have ended.
+    pub after: Vec<usize>,
+    overlaps: bool,
+}
+
+pub(crate) enum Work {
+    Cluster(Arc<ClusterKernel>),
+    /// A node that stayed out of clusters, and why.
+    Node(NodeId, String),
+}
+
+#[derive(Clone)]
+enum Operand {
+    /// The last reader takes the tensor away, which frees it or lets a kernel overwrite it.
+    Slot { slot: usize, is_last: bool },
+    Weight(Tensor),
+    Variable(Variable),
+}
+
+enum Destination {
+    Slot(usize),
+    Unread,
+    /// The variable that is also the step's input at this position.
+    Variable(Variable, usize),
+}
+
+/// Stands in for a value that has been moved.
+static HOLE: LazyLock<Tensor> = LazyLock::new(|| Tensor::vector(Vec::<u8>::new()));
+
+impl Plan {
+    /// Takes the inputs if it can use their memory, and leaves other tensors in their place.
+    pub fn run(&self, inputs: &mut [Tensor], options: &RunOptions) -> Outcome {
+        if self.is_direct {
+            return self.steps[0].device.compute(&*self.steps[0].kernel, inputs, options);
+        }
+        let mut frame = Frame::new(self, inputs);
+        let issued = self.steps.iter().enumerate().try_for_each(|(position, step)| frame.issue(position, step, options));
+        // Even after an error, no kernel outlives the run.
+        let mut outcome = issued;
+        while let Some(&(position, _)) = frame.running.first() {
+            outcome = outcome.and(frame.join(position));
+        }
+        outcome.map(|()| frame.read(&self.outputs))
+    }
+
+    /// What each cluster would compile for these inputs. It runs all steps but the last, and changes no variable.
+    pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Result<Lowered>>> {
+        let (mut frame, mut lowered) = (Frame::new(self, &mut inputs.to_vec()), Vec::new());
+        let last = self.steps.iter().rposition(|step| matches!(step.work, Work::Cluster(_))).map_or(0, |last| last + 1);
+        for (position, step) in self.steps[..last].iter().enumerate() {
+            let mut inputs: Vec<_> = frame.read(&step.inputs);
+            if let Work::Cluster(cluster) = &step.work {
+                lowered.push(cluster.lower(&inputs));
+            }
+            if position + 1 < last {
+                frame.store(step, step.device.compute(&*step.kernel, &mut inputs, &RunOptions::default())?);
+            }
+        }
+        Ok(lowered)
+    }
+}
+
+impl Step {
+    fn variables(&self) -> impl Iterator<Item = (usize, &Variable, usize)> {
+        self.results.iter().enumerate().filter_map(|(result, destination)| match destination {
+            Destination::Variable(variable, input) => Some((result, variable, *input)),
+            Destination::Slot(_) | Destination::Unread => None,
+        })
+    }
+
+    /// Runs the kernel here and now, and updates the variables that it writes as one.
+    fn compute(&self, inputs: &mut [Tensor], options: &RunOptions) -> Outcome {
+        // All steps list variables in one order, so they cannot deadlock.
+        let mut locked: SmallVec<[_; 4]> = self.variables().map(|(_, variable, _)| variable.lock()).collect();
+        // The kernel must hold the only reference to a value to update it in place.
+        for (value, (.., input)) in locked.iter_mut().zip(self.variables()) {
+            inputs[input] = std::mem::replace(value, HOLE.clone());
+        }
+        let outcome = self.device.compute(&*self.kernel, inputs, options);
+        for (value, (result, _, input)) in locked.iter_mut().zip(self.variables()) {
+            **value = outcome.as_ref().map_or(&inputs[input], |results| &results[result]).clone();
+            inputs[input] = HOLE.clone();
+        }
+        outcome
+    }
+}
+
+/// The state of one run.
+struct Frame<'a> {
+    plan: &'a Plan,
+    slots: SmallVec<[Option<Tensor>; 8]>,
+    /// Steps that were started and not yet waited for.
+    running: Vec<(usize, Event)>,
+}
+
+impl<'a> Frame<'a> {
+    fn new(plan: &'a Plan, inputs: &mut [Tensor]) -> Self {
+        let mut slots: SmallVec<_> = inputs.iter_mut().map(|input| Some(std::mem::replace(input, HOLE.clone()))).collect();
+        slots.resize(plan.slot_count, None);
+        Self { plan, slots, running: Vec::new() }
+    }
+
+    fn issue(&mut self, position: usize, step: &Step, options: &RunOptions) -> Result<()> {
+        step.after.iter().try_for_each(|&earlier| self.join(earlier))?;
+        if step.overlaps && !Workers::in_job() {
+            let mut launch = Launch::new(step.kernel.clone(), self.read(&step.inputs));
+            launch.options = options.clone();
+            self.running.push((position, step.device.compute_async(launch, Box::new(|_| {}))));
+            return Ok(());
+        }
+        let results = step.compute(&mut self.read::<SmallVec<[_; 8]>>(&step.inputs), options)?;
+        self.store(step, results);
+        Ok(())
+    }
+
+    fn join(&mut self, step: usize) -> Result<()> {
+        if let Some(index) = self.running.iter().position(|(running, _)| *running == step) {
+            let results = self.running.remove(index).1.wait()?;
+            self.store(&self.plan.steps[step], results);
+        }
+        Ok(())
+    }
+
+    fn read<T: FromIterator<Tensor>>(&mut self, operands: &[Operand]) -> T {
+        let read = |operand: &Operand| match operand {
+            &Operand::Slot { slot, is_last } => {
+                let slot = &mut self.slots[slot];
+                if is_last { slot.take() } else { slot.clone() }.expect("a slot is written before it is read")
+            }
+            Operand::Weight(tensor) => tensor.clone(),
+            Operand::Variable(variable) => variable.read(),
+        };
+        operands.iter().map(read).collect()
+    }
+
+    fn store(&mut self, step: &Step, results: Vec<Tensor>) {
+        for (destination, result) in step.results.iter().zip(results) {
+            if let &Destination::Slot(slot) = destination {
+                self.slots[slot] = Some(result);
+            }
+        }
+    }
+}

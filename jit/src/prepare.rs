@@ -1,0 +1,121 @@
+//! Work on weights alone: done once for a model, and shared by its signatures.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, OnceLock, Weak};
+
+use luffer_codegen::{Argument, Artifact, Options, Target};
+use luffer_graph::TensorId;
+use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
+use luffer_runtime::Context;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::Service;
+use crate::compile::{Executable, aligned};
+
+/// Up to this many elements in all its values, a computation is evaluated sooner than it is compiled.
+const EVALUATED_ELEMENTS: usize = 32 << 10;
+
+/// A model's prepared weights. Each lives as long as some signature uses it.
+#[derive(Default)]
+pub(crate) struct PreparedWeights(Mutex<FxHashMap<Recipe, Weak<Tensor>>>);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Recipe {
+    target: Target,
+    computation: Region,
+    weights: Vec<TensorId>,
+}
+
+/// The last parameters of a computation.
+#[derive(Clone, Copy)]
+pub(crate) struct Weights<'a> {
+    pub ids: &'a [TensorId],
+    pub tensors: &'a [Tensor],
+}
+
+impl PreparedWeights {
+    /// The value of each of the artifact's prepared arguments, and how many of their bytes are new.
+    pub fn resolve(
+        &self,
+        service: &Service,
+        context: Context,
+        artifact: &Artifact,
+        weights: Weights,
+    ) -> Result<(Vec<Arc<Tensor>>, usize)> {
+        let first = artifact.parameters.len() - weights.ids.len();
+        let mut known = self.0.lock();
+        known.retain(|_, tensor| tensor.strong_count() > 0);
+
+        let mut jobs: FxHashMap<Recipe, Job> = FxHashMap::default();
+        let mut wanted = Vec::new();
+        for argument in &artifact.arguments {
+            let Argument::Prepared { computation, weights: parameters } = argument else { continue };
+            let ids = parameters.iter().map(|index| weights.ids[index - first]).collect();
+            let recipe = Recipe { target: artifact.target, computation: computation.clone(), weights: ids };
+            wanted.push(known.get(&recipe).and_then(Weak::upgrade).ok_or_else(|| {
+                let inputs = parameters.iter().map(|index| weights.tensors[index - first].clone()).collect();
+                jobs.insert(recipe.clone(), Job { computation: computation.clone(), inputs, result: OnceLock::new() });
+                recipe
+            }));
+        }
+        run_all(service, context, jobs.values().collect());
+
+        let (mut made, mut new_bytes) = (FxHashMap::default(), 0);
+        for (recipe, job) in jobs {
+            let tensor = Arc::new(job.result.into_inner().expect("every job has run")?);
+            new_bytes += tensor.bytes().len();
+            known.insert(recipe.clone(), Arc::downgrade(&tensor));
+            made.insert(recipe, tensor);
+        }
+        let values = wanted.into_iter().map(|found| found.unwrap_or_else(|recipe| made[&recipe].clone()));
+        Ok((values.collect(), new_bytes))
+    }
+}
+
+struct Job {
+    computation: Region,
+    inputs: Vec<Tensor>,
+    result: OnceLock<Result<Tensor>>,
+}
+
+/// Runs the jobs on all threads, and compiles each distinct computation once.
+fn run_all(service: &Service, context: Context, mut jobs: Vec<&Job>) {
+    let (pool, allocator) = (context.runtime.pool(), context.runtime.allocator());
+    let large = jobs.iter().map(|job| &*job.computation).filter(|computation| is_large(computation));
+    let programs: FxHashMap<&Computation, OnceLock<Result<Executable>>> = large.map(|c| (c, OnceLock::new())).collect();
+    let run = |job: &Job| {
+        let computation = &*job.computation;
+        let Some(program) = programs.get(computation) else {
+            return aligned(eval::evaluate(computation, &job.inputs, &context)?.remove(0), allocator);
+        };
+        let compile = || {
+            let artifact = service.compile(computation, &Options::new(service.0.target))?;
+            // Its own constants may need preparing in turn.
+            let (prepared, _) = PreparedWeights::default().resolve(service, context, &artifact, Weights::NONE)?;
+            Executable::link(artifact, &[], prepared, allocator)
+        };
+        let program = &program.get_or_init(compile).as_ref().map_err(Clone::clone)?.program;
+        let allocate = |shape: &Shape| Tensor::new(shape.clone(), allocator.allocate_lasting(shape.bytes())?);
+        Ok(program.run_with(context, &mut job.inputs.clone(), None, allocate)?.remove(0))
+    };
+    // The threads take the largest job that is left, so that they end together.
+    jobs.sort_by_key(|job| Reverse(job.inputs.iter().map(|input| input.bytes().len()).sum::<usize>()));
+    let threads = pool.threads().min(jobs.len());
+    let queue = Mutex::new(jobs.into_iter());
+    pool.for_each(threads, &|_| {
+        while let Some(job) = { queue.lock().next() } {
+            job.result.get_or_init(|| run(job));
+            job.inputs.iter().for_each(Tensor::release_pages);
+        }
+    });
+}
+
+fn is_large(computation: &Computation) -> bool {
+    let count = |value| computation.shape(value).count();
+    computation.values().map(count).fold(0, usize::saturating_add) > EVALUATED_ELEMENTS
+}
+
+impl Weights<'_> {
+    const NONE: Self = Self { ids: &[], tensors: &[] };
+}

@@ -1,0 +1,235 @@
+//! A model that is ready to run.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use luffer_device::{Device, Event, Kernel, KernelContext, Launch, Outcome, RunOptions};
+use luffer_graph::{Graph, NodeId, Origin, TensorId};
+use luffer_hlo::{Result, Tensor, ensure, invalid};
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use crate::model::Form;
+use crate::plan::{Plan, Request};
+use crate::{Lowered, Model, Port, Service};
+
+/// What a [`Session`] takes, gives and does. Tensors and nodes go by their names in the model.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SessionOptions {
+    /// Tensors to feed, which may be weights or nodes' outputs. The inputs that are still needed follow them.
+    pub feeds: Vec<String>,
+    /// In place of the model's outputs, unless both this and `targets` are empty.
+    pub fetches: Vec<String>,
+    /// Nodes to run for their effect on variables.
+    pub targets: Vec<String>,
+    /// Inputs whose memory an output may take, if [`Session::run_with`] is given the only reference to it.
+    pub donated: Vec<String>,
+    /// Nodes or ops to keep out of clusters.
+    pub uncompiled: Vec<String>,
+    /// For nodes that name no device. By default, the service's first.
+    pub device: Option<String>,
+}
+
+macro_rules! list_setters {
+    ($($setter:ident $field:ident,)*) => {$(
+        #[doc = concat!("Adds to [`", stringify!($field), "`](Self::", stringify!($field), ").")]
+        pub fn $setter(mut self, name: impl Into<String>) -> Self {
+            self.$field.push(name.into());
+            self
+        }
+    )*};
+}
+
+impl SessionOptions {
+    list_setters! { feed feeds, fetch fetches, target targets, donate donated, keep_uncompiled uncompiled, }
+
+    /// Sets [`device`](Self::device).
+    pub fn on_device(self, name: impl Into<String>) -> Self {
+        Self { device: Some(name.into()), ..self }
+    }
+}
+
+/// A model with fixed feeds and fetches. Any number of threads may run it at once, and clones share everything.
+#[derive(Clone)]
+pub struct Session(pub(crate) Arc<State>);
+
+pub(crate) struct State {
+    pub service: Service,
+    pub model: Model,
+    pub plan: Plan,
+    device: Arc<dyn Device>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+}
+
+impl Session {
+    /// Opens a model on [`Service::global`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Service::global()?.session(&Model::open(path)?)
+    }
+
+    pub(crate) fn new(service: &Service, model: &Model, options: &SessionOptions) -> Result<Self> {
+        let device = options.device.as_deref().map_or(Ok(0), |name| service.device_number(name))?;
+        let request = Request::new(service, model, device);
+        let (plan, inputs, outputs) = match &model.0.form {
+            Form::Graph(graph) => plan_graph(request, graph, options)?,
+            Form::StableHlo(module) => plan_program(request, module.donated()?, options)?,
+            Form::Hlo(_) => plan_program(request, Vec::new(), options)?,
+        };
+        let (service, model, device) = (service.clone(), model.clone(), service.devices()[device].clone());
+        Ok(Self(Arc::new(State { service, model, plan, device, inputs, outputs })))
+    }
+
+    /// What [`run`](Self::run) takes, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// What [`run`](Self::run) gives, in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// The model that it runs.
+    pub fn model(&self) -> &Model {
+        &self.0.model
+    }
+
+    /// The service that it runs on.
+    pub fn service(&self) -> &Service {
+        &self.0.service
+    }
+
+    /// Runs the model. The inputs stay as they are.
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.0.run(&mut inputs.iter().cloned().collect::<SmallVec<[_; 4]>>(), &RunOptions::default())
+    }
+
+    /// As [`run`](Self::run), with inputs by name.
+    pub fn run_named<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, Tensor)>) -> Result<Vec<Tensor>> {
+        let mut given = vec![None; self.inputs().len()];
+        for (name, tensor) in inputs {
+            ensure!(given[position("input", self.inputs(), name)?].replace(tensor).is_none(), "input '{name}' is given twice");
+        }
+        let present = |(tensor, port): (Option<_>, &Port)| tensor.ok_or_else(|| invalid!("input '{}' is missing", port.name));
+        self.run_with(given.into_iter().zip(self.inputs()).map(present).collect::<Result<_>>()?, &RunOptions::default())
+    }
+
+    /// As [`run`](Self::run), with cancellation or a profile. Donated inputs may be overwritten.
+    pub fn run_with(&self, mut inputs: Vec<Tensor>, options: &RunOptions) -> Result<Vec<Tensor>> {
+        self.0.run(&mut inputs, options)
+    }
+
+    /// As [`run_with`](Self::run_with), on a thread of the session's device.
+    pub fn run_async(&self, inputs: Vec<Tensor>, options: &RunOptions) -> Event {
+        let mut launch = Launch::new(self.kernel(), inputs);
+        launch.options = options.clone();
+        self.0.device.compute_async(launch, Box::new(|_| {}))
+    }
+
+    /// The whole session as a kernel, for a [`Stream`](luffer_device::Stream).
+    pub fn kernel(&self) -> Arc<dyn Kernel> {
+        self.0.clone()
+    }
+
+    /// What each cluster would compile for these inputs. It runs what is needed to learn that.
+    #[doc(hidden)]
+    pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Lowered>> {
+        self.0.check(inputs)?;
+        self.0.plan.lower(inputs)?.into_iter().collect()
+    }
+}
+
+impl State {
+    fn run(&self, inputs: &mut [Tensor], options: &RunOptions) -> Outcome {
+        self.check(inputs)?;
+        self.plan.run(inputs, options)
+    }
+
+    pub fn check(&self, inputs: &[Tensor]) -> Result<()> {
+        let (expected, found) = (self.inputs.len(), inputs.len());
+        ensure!(expected == found, "expected {expected} inputs ({}), found {found}", names(&self.inputs));
+        for (Port { name, declared }, found) in self.inputs.iter().zip(inputs.iter().map(Tensor::shape)) {
+            ensure!(declared.accepts(found), "input '{name}': expected {declared}, found {found}");
+        }
+        Ok(())
+    }
+}
+
+impl Kernel for State {
+    fn compute(&self, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
+        self.run(inputs, context.options)
+    }
+}
+
+type Planned = (Plan, Vec<Port>, Vec<Port>);
+
+fn plan_program(request: Request, mut donated: Vec<usize>, options: &SessionOptions) -> Result<Planned> {
+    let Request { service, model, device, .. } = &request;
+    let SessionOptions { feeds, fetches, targets, uncompiled, .. } = options;
+    ensure!(targets.is_empty() && uncompiled.is_empty(), "an HLO program has no nodes to run or to keep uncompiled");
+    let positions = |what, ports, names: &[String]| -> Result<Vec<_>> {
+        names.iter().map(|name| position(what, ports, name)).collect()
+    };
+    let in_order = positions("input", model.inputs(), feeds)?.into_iter().eq(0..feeds.len());
+    ensure!(in_order, "an HLO program takes its inputs in their own order");
+    donated.extend(positions("input", model.inputs(), &options.donated)?);
+    donated.sort_unstable();
+    donated.dedup();
+    let mut fetches = positions("output", model.outputs(), fetches)?;
+    if fetches.is_empty() {
+        fetches.extend(0..model.outputs().len());
+    }
+    let outputs = fetches.iter().map(|&fetch| model.outputs()[fetch].clone()).collect();
+    Ok((Plan::of_program(service, model, *device, &fetches, &donated), model.inputs().to_vec(), outputs))
+}
+
+fn plan_graph(mut request: Request, graph: &Graph, options: &SessionOptions) -> Result<Planned> {
+    let find_all = |names: &[String]| names.iter().map(|name| graph.find(name)).collect::<Result<Vec<_>>>();
+    let ports = |names: &[String], ids: &[TensorId]| -> Vec<Port> {
+        let mut ports: Vec<_> = ids.iter().map(|&id| Port::of(graph, id)).collect();
+        ports.iter_mut().zip(names).for_each(|(port, name)| port.name.clone_from(name));
+        ports
+    };
+    request.feeds = find_all(&options.feeds)?;
+    let fed: FxHashSet<_> = request.feeds.iter().copied().collect();
+    ensure!(fed.len() == request.feeds.len(), "a tensor is fed twice");
+    let is_default = options.fetches.is_empty() && options.targets.is_empty();
+    request.fetches = if is_default { graph.outputs().to_vec() } else { find_all(&options.fetches)? };
+    request.donated = find_all(&options.donated)?.into_iter().collect();
+    let targets = options.targets.iter().map(|name| nodes_named(graph, name, false)).collect::<Result<Vec<_>>>()?;
+    request.nodes = graph.needed_nodes(&request.fetches, &targets.concat(), |id| fed.contains(&id));
+    for name in &options.uncompiled {
+        request.excluded.extend(nodes_named(graph, name, true)?.into_iter().map(|id| (id, "it opted out".into())));
+    }
+
+    let read = request.nodes.iter().flat_map(|&id| graph.node(id).inputs.iter().flatten()).chain(&request.fetches);
+    let needed: FxHashSet<_> = read.filter(|&&id| matches!(graph.tensor(id).origin, Origin::Input)).copied().collect();
+    // With nothing chosen, the session takes what the model says that it takes.
+    let takes = |id: &TensorId| !fed.contains(id) && (needed.contains(id) || (is_default && fed.is_empty()));
+    request.feeds.extend(graph.inputs().iter().copied().filter(takes));
+
+    let mut inputs = ports(&options.feeds, &request.feeds);
+    for (port, &id) in inputs.iter_mut().zip(&request.feeds) {
+        // What a model says of the shapes within it is often stale.
+        port.declared.dims.take_if(|_| graph.producer(id).is_some());
+    }
+    Ok((Plan::of_graph(&request)?, inputs, ports(&options.fetches, &request.fetches)))
+}
+
+fn nodes_named(graph: &Graph, name: &str, or_op: bool) -> Result<Vec<NodeId>> {
+    let is_named = |&id: &NodeId| *graph.node(id).name == *name || (or_op && graph.node(id).op.name == name);
+    let nodes: Vec<_> = graph.node_ids().filter(is_named).collect();
+    ensure!(!nodes.is_empty(), "no node{} is named '{name}'", if or_op { " or op in the model" } else { "" });
+    Ok(nodes)
+}
+
+fn position(what: &str, ports: &[Port], name: &str) -> Result<usize> {
+    let found = ports.iter().position(|port| port.name == name);
+    found.ok_or_else(|| invalid!("no {what} is named '{name}'; expected {}", names(ports)))
+}
+
+fn names(ports: &[Port]) -> String {
+    ports.iter().map(|port| &*port.name).collect::<Vec<_>>().join(", ")
+}
