@@ -14,6 +14,18 @@ pub enum AttributeValue {
     Tensor(Tensor),
 }
 
+macro_rules! conversions {
+    ($($rust:ty => $variant:ident),*) => {$(
+        impl From<$rust> for AttributeValue {
+            fn from(value: $rust) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+conversions!(i64 => Int, f32 => Float, &str => String, Vec<i64> => Ints, Vec<f32> => Floats, Tensor => Tensor);
+
 /// A node, as a kernel's constructor and a shape function see it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

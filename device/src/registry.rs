@@ -56,6 +56,11 @@ impl OpSchema {
         Self { shapes: Some(Arc::new(function)), ..self }
     }
 
+    #[doc(hidden)]
+    pub fn op(&self) -> &OpName {
+        &self.op
+    }
+
     /// Refuses unknown and missing attributes, and fills in defaults.
     #[doc(hidden)]
     pub fn complete(&self, node: &mut NodeInfo) -> Result<()> {

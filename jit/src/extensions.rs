@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use luffer_device::{KernelDefinition, KernelRegistry, OpSchema};
-use luffer_graph::{Context, OpDefinition, Registry};
-use luffer_hlo::{Result, Tensor, Value};
+use luffer_device::{AttributeValue, KernelDefinition, KernelRegistry, NodeInfo, OpSchema};
+use luffer_graph::{Attribute, Context, Node, OpDefinition, Registry};
+use luffer_hlo::{Result, Tensor, Value, unsupported};
 use luffer_runtime::CustomCalls;
+
+use crate::Lowering;
 
 /// Users' ops, kernels, lowerings and custom-call targets. A service takes them through its [`Config`](crate::Config).
 #[derive(Clone, Default)]
@@ -35,12 +37,13 @@ impl Extensions {
     /// `constants` lists the inputs whose values `lower` needs. They join the signature.
     pub fn add_lowering(
         &mut self,
-        domain: &str,
-        op: &str,
+        schema: OpSchema,
         constants: &[usize],
-        lower: impl Fn(&Context) -> Result<Vec<Value>> + Send + Sync + 'static,
+        lower: impl Fn(&Lowering) -> Result<Vec<Value>> + Send + Sync + 'static,
     ) -> &mut Self {
-        let definition = OpDefinition::new(domain.to_owned(), op.to_owned());
+        let definition = OpDefinition::new(schema.op().domain.clone(), schema.op().name.clone());
+        self.kernels.add_schema(schema.clone());
+        let lower = move |cx: &Context| lower(&Lowering::new(cx, node_info(cx.node, Some(&schema))?));
         self.ops_mut().register(definition.lowering(lower).constants(constants.to_vec()));
         self
     }
@@ -87,4 +90,24 @@ impl Extensions {
         self.ops_mut().extend(unknown);
         self
     }
+}
+
+/// A node as users' code sees it.
+pub(crate) fn node_info(node: &Node, schema: Option<&OpSchema>) -> Result<NodeInfo> {
+    let mut info = NodeInfo::default();
+    (info.name, info.output_count) = (node.name.to_string(), node.outputs.len());
+    for (name, attribute) in &node.attributes {
+        let value = match attribute.clone() {
+            Attribute::Int(value) => AttributeValue::Int(value),
+            Attribute::Float(value) => AttributeValue::Float(value),
+            Attribute::String(text) => AttributeValue::String(text),
+            Attribute::Element(element) => AttributeValue::String(element.name().into()),
+            Attribute::Ints(list) => AttributeValue::Ints(list),
+            Attribute::Floats(list) => AttributeValue::Floats(list),
+            Attribute::Tensor(tensor) => AttributeValue::Tensor(tensor),
+            _ => return Err(unsupported!("attribute '{name}' has a type that only built-in ops can read")),
+        };
+        info.attributes.push((name.clone(), value));
+    }
+    schema.map_or(Ok(()), |schema| schema.complete(&mut info)).map(|()| info)
 }

@@ -4,10 +4,12 @@
 //! devices (`plan`). A cluster's kernel looks up the signature of its arguments, and either calls compiled code,
 //! compiles, or evaluates (`cluster`). The [`Service`] owns what sessions share.
 
+mod census;
 mod cluster;
 mod compile;
 mod config;
 mod extensions;
+mod lowering;
 mod model;
 mod partition;
 mod plan;
@@ -19,6 +21,7 @@ mod stats;
 pub use cluster::Lowered;
 pub use config::{Config, CpuLevel, Mode};
 pub use extensions::Extensions;
+pub use lowering::Lowering;
 pub use model::{Model, Port};
 pub use service::Service;
 pub use session::{Session, SessionOptions};

@@ -106,7 +106,6 @@ fn run_all(service: &Service, context: Context, mut jobs: Vec<&Job>) {
     pool.for_each(threads, &|_| {
         while let Some(job) = { queue.lock().next() } {
             job.result.get_or_init(|| run(job));
-            job.inputs.iter().for_each(Tensor::release_pages);
         }
     });
 }

@@ -49,6 +49,19 @@ impl Module {
         Ok(flags.enumerate().filter_map(|(position, donated)| donated.then_some(position)).collect())
     }
 
+    /// Visits each op with its name and the bytes of its constants.
+    pub fn for_each_op(&self, mut visit: impl FnMut(&str, usize)) {
+        let mut pending: Vec<_> = self.functions.iter().map(|function| &function.body).collect();
+        while let Some(region) = pending.pop() {
+            for operation in &region.operations {
+                let value = operation.attributes.get("value");
+                let bytes = if let Some(attribute::Attribute::Dense(dense)) = value { dense.data.bytes().len() } else { 0 };
+                visit(&operation.name, bytes);
+                pending.extend(&operation.regions);
+            }
+        }
+    }
+
     /// The computation for arguments of the given shapes, which fix every symbolic dimension.
     pub fn lower(&self, arguments: &[Shape]) -> Result<Computation> {
         let parameters = self.parameters()?;

@@ -3,13 +3,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use luffer_device::{AttributeValue, Completion, Device, Kernel, KernelContext, KernelDefinition, NodeInfo};
+use luffer_device::{Completion, Device, Kernel, KernelContext, KernelDefinition, NodeInfo};
 use luffer_device::{OpName, OpSchema, Outcome, Profile, RunOptions};
-use luffer_graph::{Attribute, Graph, Interpreter, Node, NodeId, Runner};
+use luffer_graph::{Graph, Interpreter, Node, NodeId, Runner};
 use luffer_hlo::{Result, Shape, Tensor, ensure, unsupported};
 use luffer_runtime::catch_panic;
 
 use super::{Plan, Request};
+use crate::extensions::node_info;
 use crate::{Model, Service};
 
 pub(super) struct NodeKernel {
@@ -189,21 +190,3 @@ fn definitions<'a>(service: &'a Service, node: &Node, device: &dyn Device) -> im
     })
 }
 
-fn node_info(node: &Node, schema: Option<&OpSchema>) -> Result<NodeInfo> {
-    let mut info = NodeInfo::default();
-    (info.name, info.output_count) = (node.name.to_string(), node.outputs.len());
-    for (name, attribute) in &node.attributes {
-        let value = match attribute.clone() {
-            Attribute::Int(value) => AttributeValue::Int(value),
-            Attribute::Float(value) => AttributeValue::Float(value),
-            Attribute::String(text) => AttributeValue::String(text),
-            Attribute::Element(element) => AttributeValue::String(element.name().into()),
-            Attribute::Ints(list) => AttributeValue::Ints(list),
-            Attribute::Floats(list) => AttributeValue::Floats(list),
-            Attribute::Tensor(tensor) => AttributeValue::Tensor(tensor),
-            _ => return Err(unsupported!("attribute '{name}' has a type that registered kernels cannot read")),
-        };
-        info.attributes.push((name.clone(), value));
-    }
-    schema.map_or(Ok(()), |schema| schema.complete(&mut info)).map(|()| info)
-}

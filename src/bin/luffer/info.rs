@@ -1,0 +1,49 @@
+//! `luffer info`.
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+use luffer::{Port, Result};
+use serde_json::{Value, json};
+
+use crate::settings::Settings;
+use crate::terminal::{size, table};
+
+/// Show a model's inputs, outputs, ops and weight size
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  luffer info model.onnx
+  luffer info program.mlir --json")]
+pub struct Args {
+    /// .onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text
+    model: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let model = self.settings.service()?.open(&self.model)?;
+        let census = model.census();
+        if self.json {
+            let ports = |ports: &[Port]| -> Vec<Value> {
+                ports.iter().map(|port| json!({ "name": port.name, "type": port.declared.to_string() })).collect()
+            };
+            let (inputs, outputs) = (ports(model.inputs()), ports(model.outputs()));
+            let report = json!({ "inputs": inputs, "outputs": outputs, "ops": census.ops, "weight_bytes": census.weight_bytes });
+            return say!("{report}");
+        }
+        for (heading, ports) in [("Inputs", model.inputs()), ("Outputs", model.outputs())] {
+            say!("{heading}")?;
+            table(ports.iter().map(|port| [port.name.clone(), port.declared.to_string()]))?;
+        }
+        let mut ops: Vec<_> = census.ops.into_iter().collect();
+        ops.sort_by_key(|&(_, count)| Reverse(count));
+        say!("Ops: {}", ops.iter().map(|(_, count)| count).sum::<usize>())?;
+        table(ops.into_iter().map(|(op, count)| [op, count.to_string()]))?;
+        say!("Weights: {}", size(census.weight_bytes))
+    }
+}

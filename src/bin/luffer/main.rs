@@ -1,0 +1,40 @@
+//! The `luffer` command. Each subcommand is a file with an `Args` and its `run`.
+
+#[macro_use]
+mod terminal;
+
+mod bench;
+mod info;
+mod inputs;
+mod job;
+mod outputs;
+mod process;
+mod profile;
+mod run;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Compiles and runs ONNX, TensorFlow and StableHLO models on CPUs.
+#[derive(Parser)]
+#[command(name = "luffer", version, after_help = EXAMPLES)]
+enum Command {
+    Run(run::Args),
+    Info(info::Args),
+    Bench(bench::Args),
+}
+
+const EXAMPLES: &str = "Examples:
+  luffer info model.onnx
+  luffer run model.onnx --input in.npz --output out.npz
+  luffer bench model.onnx --random-inputs --shape input_ids=1x128";
+
+fn main() -> ExitCode {
+    process::guard(|| match Command::parse() {
+        Command::Run(args) => args.run(),
+        Command::Info(args) => args.run(),
+        Command::Bench(args) => args.run(),
+    })
+}

@@ -1,0 +1,36 @@
+//! `luffer run`.
+
+use luffer::Result;
+
+use crate::job::JobArgs;
+use crate::outputs::{OutputArgs, summarise};
+use crate::settings::Settings;
+
+/// Run a model once
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  luffer run model.onnx --input in.npz --output out.npz
+  luffer run model.onnx --input image=cat.npy --fetch logits
+  luffer run program.mlir --input in.npz --expect out.npz
+  luffer run model.onnx --random-inputs --shape input_ids=1x128")]
+pub struct Args {
+    #[command(flatten)]
+    job: JobArgs,
+    #[command(flatten)]
+    outputs: OutputArgs,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let job = self.job.load(&self.settings.service()?)?;
+        let outputs = job.call()?;
+        job.report_failed_compiles();
+        self.outputs.deliver(&job.session, &outputs)?;
+        if self.outputs.output.is_none() {
+            summarise(&job.session, &outputs)?;
+        }
+        self.outputs.expect.map_or(Ok(()), |path| say!("The outputs match {}", path.display()))
+    }
+}

@@ -1,0 +1,60 @@
+//! The options that all subcommands share.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::{FalseyValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use luffer::{Config, CpuLevel, Error, Mode, Result, Service};
+use luffer_runtime::ThreadPool;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Settings {
+    /// When to compile; `off` never does [default: auto]
+    #[arg(long, env = "LUFFER_MODE", value_parser = choice::<Mode>(Mode::ALL.iter().map(|mode| mode.name())))]
+    pub mode: Option<Mode>,
+    /// How many threads a kernel may use [default: all that the process may]
+    #[arg(long, env = "LUFFER_THREADS", value_name = "N", value_parser = thread_count())]
+    pub threads: Option<usize>,
+    /// The instructions that generated code may use
+    #[arg(long, env = "LUFFER_CPU", default_value = "native")]
+    #[arg(value_parser = choice::<CpuLevel>(CpuLevel::ALL.iter().map(|level| level.name())))]
+    pub cpu: CpuLevel,
+    /// Where compiled code is kept between processes
+    #[arg(long, env = "LUFFER_CACHE_DIR", value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
+    /// Neither read nor write the disk cache
+    #[arg(long, env = "LUFFER_NO_CACHE", value_parser = FalseyValueParser::new())]
+    pub no_cache: bool,
+    /// Load ops and kernels from a shared library, or from each one in a folder
+    #[arg(long, value_name = "FILE_OR_FOLDER")]
+    pub plugin: Vec<PathBuf>,
+}
+
+impl Settings {
+    pub fn config(&self) -> Result<Config> {
+        let mut config = Config::new(self.mode.unwrap_or_default());
+        (config.threads, config.cpu) = (self.threads, self.cpu);
+        config.cache_dir = self.cache_dir.clone().filter(|_| !self.no_cache);
+        for path in &self.plugin {
+            // SAFETY: the user asked for this library by name.
+            unsafe { config.extensions.load_plugins(path) }?;
+        }
+        Ok(config)
+    }
+
+    pub fn service(&self) -> Result<Service> {
+        Service::new(self.config()?)
+    }
+}
+
+fn choice<T>(names: impl Iterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+}
+
+fn thread_count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=ThreadPool::MAX_THREADS as u64)
+}

@@ -1,0 +1,4 @@
+//! The integration tests: one binary, with a module for each topic.
+
+mod command;
+mod support;

@@ -1,0 +1,68 @@
+//! What tests of the command share.
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use luffer::{Tensor, files};
+use tempfile::TempDir;
+
+/// An empty folder in which `luffer` runs, with its cache and without the caller's `LUFFER_*` settings.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        std::fs::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn save(&self, name: &str, arrays: &[(&str, &Tensor)]) -> &Self {
+        files::write(self.path(name), arrays).unwrap();
+        self
+    }
+
+    pub fn load(&self, name: &str) -> Vec<Tensor> {
+        files::read(self.path(name)).unwrap().into_iter().map(|array| array.tensor).collect()
+    }
+
+    /// `arguments` are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_luffer"));
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("LUFFER_")) {
+            command.env_remove(name);
+        }
+        command.current_dir(self.0.path()).env("XDG_CACHE_HOME", self.path(".cache")).args(arguments.split_whitespace());
+        command
+    }
+
+    /// The standard output of a command that must succeed.
+    #[track_caller]
+    pub fn succeed(&self, arguments: &str) -> String {
+        String::from_utf8(self.expect(0, arguments).stdout).unwrap()
+    }
+
+    /// The message of a command that must end with status 1.
+    #[track_caller]
+    pub fn fail(&self, arguments: &str) -> String {
+        String::from_utf8(self.expect(1, arguments).stderr).unwrap()
+    }
+
+    #[track_caller]
+    pub fn expect(&self, status: i32, arguments: &str) -> Output {
+        let output = self.command(arguments).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "luffer {arguments}: {}", String::from_utf8_lossy(&output.stderr));
+        output
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected `{part}` in:\n{text}");
+}
