@@ -146,7 +146,8 @@ impl GraphBuilder {
     pub fn add_with_outputs(&mut self, node: Node, count: usize) -> Result<Vec<Edge>> {
         let name = node.name.clone().unwrap_or_else(|| format!("{}_{}", node.op, self.graph.so_far().nodes().len()));
         let node = self.resolve(node, &name).map_err(|error| error.at(format_args!("node '{name}'")))?;
-        let outputs: Vec<_> = (0..count).map(|at| if at == 0 { name.clone() } else { format!("{name}:{at}") }).collect();
+        let outputs: Vec<_> =
+            (0..count).map(|at| if at == 0 { name.clone() } else { format!("{name}:{at}") }).collect();
         let id = self.graph.add(node, &outputs)?;
         Ok(self.graph.so_far().node(id).outputs.iter().map(|&id| self.edge(id)).collect())
     }

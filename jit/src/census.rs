@@ -59,7 +59,9 @@ impl Census {
 
     fn add_computation<'a>(&mut self, computation: &'a Computation) -> Vec<&'a Arc<Computation>> {
         let ops = || computation.instructions().iter().map(|instruction| &instruction.op);
-        ops().for_each(|op| self.add(op.name().into(), if let Op::Constant(tensor) = op { tensor.bytes().len() } else { 0 }));
+        ops().for_each(|op| {
+            self.add(op.name().into(), if let Op::Constant(tensor) = op { tensor.bytes().len() } else { 0 })
+        });
         ops().flat_map(Op::regions).collect()
     }
 }

@@ -8,6 +8,7 @@ mod census;
 mod cluster;
 mod compile;
 mod config;
+mod explain;
 mod extensions;
 mod lowering;
 mod model;
@@ -20,6 +21,7 @@ mod stats;
 
 pub use cluster::Lowered;
 pub use config::{Config, CpuLevel, Mode};
+pub use explain::Part;
 pub use extensions::Extensions;
 pub use lowering::Lowering;
 pub use model::{Model, Port};

@@ -38,7 +38,12 @@ pub(crate) struct Part {
 }
 
 /// The parts, in an order in which they can run. `candidates` are in the graph's order.
-pub(crate) fn partition(graph: &Graph, candidates: Vec<Candidate>, fed: &FxHashSet<TensorId>, config: &Config) -> Vec<Part> {
+pub(crate) fn partition(
+    graph: &Graph,
+    candidates: Vec<Candidate>,
+    fed: &FxHashSet<TensorId>,
+    config: &Config,
+) -> Vec<Part> {
     let mut stages = Stages::new(graph, &candidates, fed);
     (0..candidates.len()).for_each(|position| stages.place(position));
     stages.sink_work_on_weights();
@@ -152,7 +157,8 @@ impl<'a> Stages<'a> {
 
     fn knowledge_of_outputs(&self, candidate: &Candidate, stage: u32) -> Knowledge {
         let node = self.graph.node(candidate.id);
-        let in_stage = |producer: usize| self.placements[producer].stage == stage && self.candidates[producer].obstacle.is_none();
+        let in_stage =
+            |producer: usize| self.placements[producer].stage == stage && self.candidates[producer].obstacle.is_none();
         let contribution = |(input, usage)| match self.knowledge(input) {
             Knowledge::Weights => Knowledge::Weights,
             _ if usage != Use::Data => Knowledge::Signature,
@@ -163,7 +169,8 @@ impl<'a> Stages<'a> {
             known => known,
         };
         let known = node.uses().map(contribution).max().unwrap_or(Knowledge::Weights);
-        let is_large = |&id: &TensorId| self.graph.weight(id).is_some_and(|weight| weight.shape().count() > SHAPE_ELEMENTS);
+        let is_large =
+            |&id: &TensorId| self.graph.weight(id).is_some_and(|weight| weight.shape().count() > SHAPE_ELEMENTS);
         // Small integers that index a table, as tokens do, are data after all.
         let looks_up = known == Knowledge::SmallInputs && node.inputs.iter().flatten().any(is_large);
         let is_opaque = candidate.obstacle.is_some() || node.op.stateful || node.op.writes_variable;
@@ -178,7 +185,11 @@ impl<'a> Stages<'a> {
             Origin::Input => {
                 let few = |dims: luffer_hlo::Dims| dims.len() <= 1 && dims.iter().all(|&size| size <= SHAPE_ELEMENTS);
                 let integers = tensor.declared.element.is_some_and(|element| element.is_integer());
-                if integers && tensor.declared.fixed_dims().is_some_and(few) { Knowledge::SmallInputs } else { Knowledge::Data }
+                if integers && tensor.declared.fixed_dims().is_some_and(few) {
+                    Knowledge::SmallInputs
+                } else {
+                    Knowledge::Data
+                }
             }
             _ => Knowledge::Data,
         }

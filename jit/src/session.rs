@@ -110,9 +110,13 @@ impl Session {
     pub fn run_named<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, Tensor)>) -> Result<Vec<Tensor>> {
         let mut given = vec![None; self.inputs().len()];
         for (name, tensor) in inputs {
-            ensure!(given[position("input", self.inputs(), name)?].replace(tensor).is_none(), "input '{name}' is given twice");
+            ensure!(
+                given[position("input", self.inputs(), name)?].replace(tensor).is_none(),
+                "input '{name}' is given twice"
+            );
         }
-        let present = |(tensor, port): (Option<_>, &Port)| tensor.ok_or_else(|| invalid!("input '{}' is missing", port.name));
+        let present =
+            |(tensor, port): (Option<_>, &Port)| tensor.ok_or_else(|| invalid!("input '{}' is missing", port.name));
         self.run_with(given.into_iter().zip(self.inputs()).map(present).collect::<Result<_>>()?, &RunOptions::default())
     }
 
@@ -137,7 +141,7 @@ impl Session {
     #[doc(hidden)]
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Lowered>> {
         self.0.check(inputs)?;
-        self.0.plan.lower(inputs)?.into_iter().collect()
+        self.0.plan.lower(inputs).into_iter().collect()
     }
 }
 

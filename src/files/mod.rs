@@ -108,7 +108,7 @@ pub fn replace(path: &Path, content: impl FnOnce(&mut dyn Sink) -> io::Result<()
         let mut out = BufWriter::new(draft.as_file_mut());
         content(&mut out)?;
         out.into_inner()?;
-        Ok(drop(draft.persist(path)?))
+        draft.persist(path).map(drop).map_err(io::Error::from)
     };
     attempt().map_err(|error: io::Error| invalid!("cannot write {}: {error}", path.display()))
 }

@@ -19,7 +19,8 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Array>> {
         let name = member.name().strip_suffix(".npy").unwrap_or(member.name()).to_owned();
         let length = member.size().min(bytes.len() as u64 * MAX_COMPRESSION);
         // The checksum is compared at the member's end.
-        let array = npy::read(&mut member, length).and_then(|array| member.read(&mut [0]).map_err(damaged).and(Ok(array)));
+        let array =
+            npy::read(&mut member, length).and_then(|array| member.read(&mut [0]).map_err(damaged).and(Ok(array)));
         let array = array.map_err(|error| error.at(format_args!("array '{name}'")))?;
         Ok(Array { name: Some(name), ..array })
     };

@@ -34,7 +34,11 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Array>> {
     let array = |(name, view): (String, TensorView)| {
         let known = TYPES.iter().find(|(dtype, _)| *dtype == view.dtype());
         let &(_, element) = known.ok_or_else(|| unsupported!("array '{name}' has the packed type {}", view.dtype()))?;
-        Ok(Array { tensor: fill(Shape::new(element, view.shape()), &mut view.data())?, name: Some(name), is_raw: false })
+        Ok(Array {
+            tensor: fill(Shape::new(element, view.shape()), &mut view.data())?,
+            name: Some(name),
+            is_raw: false,
+        })
     };
     views.into_iter().map(array).collect()
 }
@@ -42,7 +46,8 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Array>> {
 pub fn write(out: &mut dyn Write, arrays: &[(&str, &Tensor)]) -> io::Result<()> {
     let mut views = Vec::new();
     for &(name, tensor) in arrays {
-        let lacking = || io::Error::other(format!("safetensors has no type for '{name}', {}; use .npz", tensor.shape()));
+        let lacking =
+            || io::Error::other(format!("safetensors has no type for '{name}', {}; use .npz", tensor.shape()));
         let &(dtype, _) = TYPES.iter().find(|(_, element)| *element == tensor.element()).ok_or_else(lacking)?;
         views.push((name, TensorView::new(dtype, tensor.dims().to_vec(), tensor.bytes()).map_err(io::Error::other)?));
     }

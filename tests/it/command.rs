@@ -26,7 +26,8 @@ fn folder() -> Folder {
 #[test]
 fn inputs_come_by_name_or_by_position() {
     let folder = folder();
-    for inputs in ["in.npz", "in.safetensors", "x.npy -i n.npy", "arr_1=n.npy -i x.npy", "arr_0=in.npz -i arr_1=n.npy"] {
+    for inputs in ["in.npz", "in.safetensors", "x.npy -i n.npy", "arr_1=n.npy -i x.npy", "arr_0=in.npz -i arr_1=n.npy"]
+    {
         folder.succeed(&format!("run m.mlir --input {inputs} --output out.npz"));
         assert_eq!(folder.load("out.npz"), [product()]);
     }
@@ -37,7 +38,10 @@ fn inputs_come_by_name_or_by_position() {
 fn wider_inputs_are_converted_if_they_fit() {
     let folder = folder();
     let save = |x: f64, n: i64| {
-        folder.save("wide.npz", &[("arr_0", &Tensor::vector(vec![x, 1.5, -2.0])), ("arr_1", &Tensor::vector(vec![n, 3, 4]))])
+        folder.save(
+            "wide.npz",
+            &[("arr_0", &Tensor::vector(vec![x, 1.5, -2.0])), ("arr_1", &Tensor::vector(vec![n, 3, 4]))],
+        )
     };
     let notes = save(0.5, 2).expect(0, "run m.mlir -i wide.npz -o out.npy").stderr;
     assert_contains(&String::from_utf8_lossy(&notes), "input 'arr_0' was converted from f64 to f32");
@@ -58,7 +62,10 @@ fn text_opens_as_people_save_it() {
 fn each_mistake_is_named() {
     let folder = folder();
     let archive = std::fs::read(folder.path("in.npz")).unwrap();
-    folder.write("cut.npz", &archive[..archive.len() / 2]).write("cut.mlir", &SCALE[..90]).write("cut.onnx", b"\x08\x07\x3a\x7f");
+    folder
+        .write("cut.npz", &archive[..archive.len() / 2])
+        .write("cut.mlir", &SCALE[..90])
+        .write("cut.onnx", b"\x08\x07\x3a\x7f");
     folder.write("odd.mlir", SCALE.replace("multiply", "frobnicate")).write("notes.txt", "hello");
     folder.save("short.npy", &[("", &Tensor::vector(vec![1_f32]))]);
     for (arguments, cause) in [
@@ -88,7 +95,8 @@ fn each_mistake_is_named() {
 #[test]
 fn random_inputs_need_open_sizes() {
     let folder = Folder::new();
-    folder.write("m.mlir", "func.func @main(%x: tensor<?x2xbf16>) -> tensor<?x2xbf16> { return %x : tensor<?x2xbf16> }");
+    folder
+        .write("m.mlir", "func.func @main(%x: tensor<?x2xbf16>) -> tensor<?x2xbf16> { return %x : tensor<?x2xbf16> }");
     assert_contains(&folder.fail("run m.mlir --random-inputs"), "--shape arr_0=1x1");
     folder.succeed("run m.mlir --random-inputs --shape arr_0=5x2 --output x.npz");
     assert_contains(&folder.succeed("run m.mlir --input x.npz --expect x.npz"), "bf16[5,2]");
@@ -105,6 +113,7 @@ fn bench_reports_its_figures_and_the_last_results() {
 
 #[test]
 fn info_lists_ports_and_ops() {
-    let expected = "Inputs\n  arr_0  f32[3]\n  arr_1  i32[3]\nOutputs\n  arr_0  f32[3]\nOps: 2\n  convert   1\n  multiply  1\n";
+    let expected =
+        "Inputs\n  arr_0  f32[3]\n  arr_1  i32[3]\nOutputs\n  arr_0  f32[3]\nOps: 2\n  convert   1\n  multiply  1\n";
     assert_eq!(folder().succeed("info m.mlir"), format!("{expected}Weights: 0 B\n"));
 }

@@ -38,7 +38,10 @@ impl Folder {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("LUFFER_")) {
             command.env_remove(name);
         }
-        command.current_dir(self.0.path()).env("XDG_CACHE_HOME", self.path(".cache")).args(arguments.split_whitespace());
+        command
+            .current_dir(self.0.path())
+            .env("XDG_CACHE_HOME", self.path(".cache"))
+            .args(arguments.split_whitespace());
         command
     }
 
@@ -57,7 +60,12 @@ impl Folder {
     #[track_caller]
     pub fn expect(&self, status: i32, arguments: &str) -> Output {
         let output = self.command(arguments).output().unwrap();
-        assert_eq!(output.status.code(), Some(status), "luffer {arguments}: {}", String::from_utf8_lossy(&output.stderr));
+        assert_eq!(
+            output.status.code(),
+            Some(status),
+            "luffer {arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         output
     }
 }

@@ -47,7 +47,8 @@ unsafe fn load(file: &Path, registry: KernelRegistry) -> Result<KernelRegistry> 
     // SAFETY: the caller vouches for the library, and the header gives the symbols these types.
     unsafe {
         let library = Library::new(file).map_err(|error| invalid!("{error}"))?;
-        let version = **library.get::<*const u32>(b"luffer_plugin_version").map_err(missing("luffer_plugin_version"))?;
+        let version =
+            **library.get::<*const u32>(b"luffer_plugin_version").map_err(missing("luffer_plugin_version"))?;
         ensure!(version == abi::VERSION, "expected version {} of the header, found {version}", abi::VERSION);
         let init = *library.get::<abi::Init>(b"luffer_plugin_init").map_err(missing("luffer_plugin_init"))?;
         // Threads of the plugin may outlive its last kernel, so it is never unloaded.

@@ -55,7 +55,8 @@ impl Module {
         while let Some(region) = pending.pop() {
             for operation in &region.operations {
                 let value = operation.attributes.get("value");
-                let bytes = if let Some(attribute::Attribute::Dense(dense)) = value { dense.data.bytes().len() } else { 0 };
+                let bytes =
+                    if let Some(attribute::Attribute::Dense(dense)) = value { dense.data.bytes().len() } else { 0 };
                 visit(&operation.name, bytes);
                 pending.extend(&operation.regions);
             }

@@ -21,7 +21,10 @@ pub(super) fn estimate(computation: &Computation, unprepared_bytes: usize, threa
     let instructions = computation.instructions();
     let costs = instructions.iter().map(|instruction| evaluation(computation, instruction, threads));
     let compile_seconds = COMPILE_MODULE + COMPILE_INSTRUCTION * instructions.len() as f64;
-    Estimate { uncompiled_seconds: costs.sum(), compile_seconds: compile_seconds + PREPARE_BYTE * unprepared_bytes as f64 }
+    Estimate {
+        uncompiled_seconds: costs.sum(),
+        compile_seconds: compile_seconds + PREPARE_BYTE * unprepared_bytes as f64,
+    }
 }
 
 fn evaluation(computation: &Computation, instruction: &Instruction, threads: usize) -> f64 {

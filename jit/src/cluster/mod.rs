@@ -17,8 +17,8 @@ use luffer_hlo::{Region, Result, Tensor, eval};
 use luffer_runtime::{Context, Timeline, catch_panic};
 use policy::{Decision, History};
 use signature::{Request, Signature};
-pub(crate) use source::{ClusterKey, Source};
 pub use source::Lowered;
+pub(crate) use source::{ClusterKey, Source};
 use table::{Entry, Table};
 
 use crate::compile::Executable;

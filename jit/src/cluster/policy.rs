@@ -29,7 +29,11 @@ pub(super) fn is_megamorphic(cluster: &Counts) -> bool {
     cluster.compiles > MEGAMORPHIC_COMPILES && cluster.requests() < RUNS_PER_COMPILE * cluster.compiles
 }
 
-pub(super) fn decide(config: &Config, history: &History, estimate: impl FnOnce() -> Result<Estimate>) -> Result<Decision> {
+pub(super) fn decide(
+    config: &Config,
+    history: &History,
+    estimate: impl FnOnce() -> Result<Estimate>,
+) -> Result<Decision> {
     let least = if is_megamorphic(&history.cluster) { RUNS_PER_COMPILE } else { 1 };
     Ok(match config.mode {
         Mode::Strict => Decision::Compile,

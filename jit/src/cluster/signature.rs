@@ -53,7 +53,10 @@ impl From<Request<'_>> for Signature {
             // A copy, since the caller's tensor may be a view of memory that it takes back.
             Argument::Constant(Tensor::new(shape, input.bytes().to_vec()).expect("a copy has the same size"))
         };
-        Self { arguments: request.inputs.iter().zip(request.constant).map(argument).collect(), profiled: request.profiled }
+        Self {
+            arguments: request.inputs.iter().zip(request.constant).map(argument).collect(),
+            profiled: request.profiled,
+        }
     }
 }
 
@@ -73,7 +76,8 @@ impl Signature {
     }
 
     pub fn bytes(&self) -> usize {
-        let value = |argument: &Argument| if let Argument::Constant(tensor) = argument { tensor.bytes().len() } else { 0 };
+        let value =
+            |argument: &Argument| if let Argument::Constant(tensor) = argument { tensor.bytes().len() } else { 0 };
         size_of_val(&*self.arguments) + self.arguments.iter().map(value).sum::<usize>()
     }
 }

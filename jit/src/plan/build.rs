@@ -61,7 +61,9 @@ impl Request {
         }
         let mut inner = node.subgraphs().flat_map(|graph| graph.nodes());
         node.obstacle().or_else(|| {
-            inner.find_map(|inner| Some(format!("it holds node '{}', and {}", inner.name, self.obstacle(inner, device)?)))
+            inner.find_map(|inner| {
+                Some(format!("it holds node '{}', and {}", inner.name, self.obstacle(inner, device)?))
+            })
         })
     }
 }
@@ -89,7 +91,8 @@ impl Plan {
         let candidates = request.nodes.iter().map(|&id| request.candidate(id)).collect::<Result<_>>()?;
         let parts = partition(request.graph(), candidates, &fed, &request.service.0.config);
         let mut wiring = Wiring::new(request, &parts);
-        let mut steps = parts.into_iter().enumerate().map(|(at, part)| wiring.step(at, part)).collect::<Result<Vec<_>>>()?;
+        let mut steps =
+            parts.into_iter().enumerate().map(|(at, part)| wiring.step(at, part)).collect::<Result<Vec<_>>>()?;
         let outputs = request.fetches.iter().map(|&id| wiring.operand(id)).collect::<Result<_>>()?;
 
         // Two clusters on one device would only fight over its threads.
@@ -149,7 +152,9 @@ impl<'a> Wiring<'a> {
         }
         let crossing = request.nodes.iter().flat_map(|&reader| {
             let homes = &homes;
-            let is_foreign = move |&&id: &&TensorId| graph.producer(id).is_some_and(|node| homes[node.index()] != homes[reader.index()]);
+            let is_foreign = move |&&id: &&TensorId| {
+                graph.producer(id).is_some_and(|node| homes[node.index()] != homes[reader.index()])
+            };
             graph.node(reader).inputs.iter().flatten().filter(is_foreign)
         });
         let slots: FxHashMap<_, _> = request.feeds.iter().copied().zip(0..).collect();
@@ -224,7 +229,9 @@ impl<'a> Wiring<'a> {
             (Some(&slot), _) => Ok(Operand::Slot { slot, is_last: false }),
             (None, Origin::Weight(weight)) => Ok(Operand::Weight(weight.clone())),
             (None, Origin::Variable(_)) => Ok(Operand::Variable(self.request.model.0.variables[&id].clone())),
-            (None, Origin::Input | Origin::Node(_)) => Err(invalid!("input '{}' is needed, and is not fed", tensor.name)),
+            (None, Origin::Input | Origin::Node(_)) => {
+                Err(invalid!("input '{}' is needed, and is not fed", tensor.name))
+            }
         }
     }
 

@@ -47,7 +47,10 @@ pub(crate) enum Work {
 #[derive(Clone)]
 enum Operand {
     /// The last reader takes the tensor away, which frees it or lets a kernel overwrite it.
-    Slot { slot: usize, is_last: bool },
+    Slot {
+        slot: usize,
+        is_last: bool,
+    },
     Weight(Tensor),
     Variable(Variable),
 }
@@ -69,7 +72,8 @@ impl Plan {
             return self.steps[0].device.compute(&*self.steps[0].kernel, inputs, options);
         }
         let mut frame = Frame::new(self, inputs);
-        let issued = self.steps.iter().enumerate().try_for_each(|(position, step)| frame.issue(position, step, options));
+        let issued =
+            self.steps.iter().enumerate().try_for_each(|(position, step)| frame.issue(position, step, options));
         // Even after an error, no kernel outlives the run.
         let mut outcome = issued;
         while let Some(&(position, _)) = frame.running.first() {
@@ -79,19 +83,23 @@ impl Plan {
     }
 
     /// What each cluster would compile for these inputs. It runs all steps but the last, and changes no variable.
-    pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Result<Lowered>>> {
+    pub fn lower(&self, inputs: &[Tensor]) -> Vec<Result<Lowered>> {
         let (mut frame, mut lowered) = (Frame::new(self, &mut inputs.to_vec()), Vec::new());
-        let last = self.steps.iter().rposition(|step| matches!(step.work, Work::Cluster(_))).map_or(0, |last| last + 1);
-        for (position, step) in self.steps[..last].iter().enumerate() {
+        let clusters = self.steps.iter().filter(|step| matches!(step.work, Work::Cluster(_))).count();
+        for step in &self.steps {
             let mut inputs: Vec<_> = frame.read(&step.inputs);
             if let Work::Cluster(cluster) = &step.work {
                 lowered.push(cluster.lower(&inputs));
             }
-            if position + 1 < last {
-                frame.store(step, step.device.compute(&*step.kernel, &mut inputs, &RunOptions::default())?);
+            if lowered.len() == clusters {
+                break;
+            }
+            match step.device.compute(&*step.kernel, &mut inputs, &RunOptions::default()) {
+                Ok(results) => frame.store(step, results),
+                Err(error) => return lowered.into_iter().chain(std::iter::repeat(Err(error))).take(clusters).collect(),
             }
         }
-        Ok(lowered)
+        lowered
     }
 }
 
@@ -130,7 +138,8 @@ struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     fn new(plan: &'a Plan, inputs: &mut [Tensor]) -> Self {
-        let mut slots: SmallVec<_> = inputs.iter_mut().map(|input| Some(std::mem::replace(input, HOLE.clone()))).collect();
+        let mut slots: SmallVec<_> =
+            inputs.iter_mut().map(|input| Some(std::mem::replace(input, HOLE.clone()))).collect();
         slots.resize(plan.slot_count, None);
         Self { plan, slots, running: Vec::new() }
     }

@@ -20,10 +20,15 @@ pub(super) struct NodeKernel {
     info: NodeInfo,
     schema: Option<OpSchema>,
     /// The most preferred first, each created when it is first picked.
-    registered: Vec<(KernelDefinition, OnceLock<Result<Arc<dyn Kernel>>>)>,
+    registered: Vec<(KernelDefinition, Instance)>,
     /// The plan of each subgraph.
     bodies: Vec<OnceLock<Result<Plan>>>,
 }
+
+type Instance = OnceLock<Result<Arc<dyn Kernel>>>;
+
+/// The shapes of a kernel's outputs, if its op has a shape function.
+type Promised = Option<Vec<Shape>>;
 
 #[derive(Clone)]
 struct Site {
@@ -46,7 +51,9 @@ impl NodeKernel {
             match label {
                 None if is_built_in(node) => Ok(NodeInfo::default()),
                 None => Err(unsupported!("no kernel is registered for it on a {kind} device")),
-                Some(label) => Err(unsupported!("no kernel labelled '{label}' is registered for it on a {kind} device")),
+                Some(label) => {
+                    Err(unsupported!("no kernel labelled '{label}' is registered for it on a {kind} device"))
+                }
             }
         };
         let info = describe().map_err(|error| node.blame(error))?;
@@ -66,9 +73,10 @@ impl NodeKernel {
     }
 
     /// The registered kernel for these inputs, and the shapes that it must give; `None` for the built-in one.
-    fn pick(&self, inputs: &[Tensor]) -> Result<Option<(&dyn Kernel, Option<Vec<Shape>>)>> {
+    fn pick(&self, inputs: &[Tensor]) -> Result<Option<(&dyn Kernel, Promised)>> {
         let node = self.site.node();
-        let Some((definition, kernel)) = self.registered.iter().find(|(definition, _)| definition.accepts(inputs)) else {
+        let Some((definition, kernel)) = self.registered.iter().find(|(definition, _)| definition.accepts(inputs))
+        else {
             if is_built_in(node) && node.kernel_label.is_none() {
                 return Ok(None);
             }
@@ -131,12 +139,13 @@ impl Site {
     }
 
     /// Holds a registered kernel to its node and its op's shape function.
-    fn check(&self, outcome: Outcome, shapes: Option<Vec<Shape>>) -> Outcome {
+    fn check(&self, outcome: Outcome, shapes: Promised) -> Outcome {
         let node = self.node();
         let checked = outcome.and_then(|mut results| {
             let (expected, found) = (node.outputs.len() + usize::from(node.op.writes_variable), results.len());
             ensure!(expected <= found, "expected {expected} outputs from the kernel, found {found}");
-            for (index, (expected, found)) in shapes.iter().flatten().zip(results.iter().map(Tensor::shape)).enumerate() {
+            for (index, (expected, found)) in shapes.iter().flatten().zip(results.iter().map(Tensor::shape)).enumerate()
+            {
                 ensure!(expected == found, "expected {expected} as output {index} of the kernel, found {found}");
             }
             results.truncate(expected);
@@ -183,10 +192,13 @@ fn op_name(node: &Node) -> OpName {
 }
 
 /// The registered kernels that may run the node, the most preferred first.
-fn definitions<'a>(service: &'a Service, node: &Node, device: &dyn Device) -> impl Iterator<Item = &'a KernelDefinition> {
+fn definitions<'a>(
+    service: &'a Service,
+    node: &Node,
+    device: &dyn Device,
+) -> impl Iterator<Item = &'a KernelDefinition> {
     let outranks = |kernel: &KernelDefinition| kernel.priority > 0 || kernel.label.is_some() || !is_built_in(node);
     service.extensions().kernels.kernels(&op_name(node)).iter().filter(move |kernel| {
         kernel.device == device.kind() && kernel.label.as_deref() == node.kernel_label.as_deref() && outranks(kernel)
     })
 }
-

@@ -53,7 +53,8 @@ impl Args {
         job.report_failed_compiles();
         self.outputs.deliver(&job.session, &outputs)?;
 
-        let kernels = (self.profile || self.trace.is_some()).then(|| profile::measure(&job, self.duration)).transpose()?;
+        let kernels =
+            (self.profile || self.trace.is_some()).then(|| profile::measure(&job, self.duration)).transpose()?;
         if let (Some(path), Some(kernels)) = (&self.trace, &kernels) {
             kernels.write_trace(path)?;
         }

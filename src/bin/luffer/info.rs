@@ -33,7 +33,8 @@ impl Args {
                 ports.iter().map(|port| json!({ "name": port.name, "type": port.declared.to_string() })).collect()
             };
             let (inputs, outputs) = (ports(model.inputs()), ports(model.outputs()));
-            let report = json!({ "inputs": inputs, "outputs": outputs, "ops": census.ops, "weight_bytes": census.weight_bytes });
+            let report =
+                json!({ "inputs": inputs, "outputs": outputs, "ops": census.ops, "weight_bytes": census.weight_bytes });
             return say!("{report}");
         }
         for (heading, ports) in [("Inputs", model.inputs()), ("Outputs", model.outputs())] {

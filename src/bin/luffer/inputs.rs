@@ -96,7 +96,8 @@ impl InputArgs {
         let dims = self.dims_of(name).cloned().or_else(|| declared.dims.as_ref()?.iter().map(size).collect());
         let example = || vec!["1"; declared.dims.as_ref().map_or(2, Vec::len)].join("x");
         let open = || invalid!("input '{name}' is {declared}; give its sizes, as in --shape {name}={}", example());
-        let element = declared.element.ok_or_else(|| invalid!("input '{name}' has no declared type; give it with --input"))?;
+        let element =
+            declared.element.ok_or_else(|| invalid!("input '{name}' has no declared type; give it with --input"))?;
         Ok(Shape { element, dims: dims.ok_or_else(open)? })
     }
 }
@@ -155,7 +156,10 @@ fn fit(array: Array, port: &Port) -> Result<Tensor> {
         false => before.is_finite() != after.is_finite(),
     };
     if let Some(index) = before.iter().zip(&after).position(is_lost) {
-        return Err(invalid!("expected {wanted}, found {found} with the value {:?}, which does not fit", before[index]));
+        return Err(invalid!(
+            "expected {wanted}, found {found} with the value {:?}, which does not fit",
+            before[index]
+        ));
     }
     tell!("note: input '{}' was converted from {found} to {wanted}", port.name);
     Ok(converted)

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use luffer::files::Array;
 use luffer::{CancelToken, Result, RunOptions, Service, Session, SessionOptions, Tensor};
 use luffer_hlo::invalid;
 
@@ -34,25 +35,35 @@ pub struct Job {
     pub load_time: Duration,
 }
 
+/// A job before its inputs are fitted and completed.
+pub struct Opened {
+    pub session: Session,
+    pub given: Vec<(String, Array)>,
+    load_time: Duration,
+}
+
 impl JobArgs {
     /// Opens the model, and reads or makes each input that the fetches need.
     pub fn load(&self, service: &Service) -> Result<Job> {
+        let Opened { session, mut given, load_time } = self.open(service)?;
+        let inputs = self.inputs.complete(&session, &mut given)?;
+        let mut options = RunOptions::default();
+        options.cancel = self.timeout.map(CancelToken::with_timeout).transpose()?;
+        Ok(Job { session, inputs, options, load_time })
+    }
+
+    pub fn open(&self, service: &Service) -> Result<Opened> {
         let arrays = self.inputs.read()?;
         let start = Instant::now();
         let model = service.open(&self.model)?;
-        let mut given = inputs::name_all(arrays, &model)?;
+        let given = inputs::name_all(arrays, &model)?;
         let mut options = SessionOptions::default();
         if model.graph().is_some() {
             options.feeds = given.iter().map(|(name, _)| name.clone()).collect();
         }
         (options.fetches, options.uncompiled) = (self.fetch.clone(), self.uncompiled.clone());
         let session = service.session_with(&model, &options)?;
-        let load_time = start.elapsed();
-
-        let inputs = self.inputs.complete(&session, &mut given)?;
-        let mut options = RunOptions::default();
-        options.cancel = self.timeout.map(CancelToken::with_timeout).transpose()?;
-        Ok(Job { session, inputs, options, load_time })
+        Ok(Opened { session, given, load_time: start.elapsed() })
     }
 }
 

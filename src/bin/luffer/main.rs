@@ -4,9 +4,11 @@
 mod terminal;
 
 mod bench;
+mod explain;
 mod info;
 mod inputs;
 mod job;
+mod ops;
 mod outputs;
 mod process;
 mod profile;
@@ -24,6 +26,8 @@ enum Command {
     Run(run::Args),
     Info(info::Args),
     Bench(bench::Args),
+    Explain(explain::Args),
+    Ops(ops::Args),
 }
 
 const EXAMPLES: &str = "Examples:
@@ -36,5 +40,7 @@ fn main() -> ExitCode {
         Command::Run(args) => args.run(),
         Command::Info(args) => args.run(),
         Command::Bench(args) => args.run(),
+        Command::Explain(args) => args.run(),
+        Command::Ops(args) => args.run(),
     })
 }

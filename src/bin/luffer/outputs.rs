@@ -64,7 +64,12 @@ fn agree(expected: &Tensor, found: &Tensor, tolerance: f64) -> Result<()> {
     });
     let Some(first) = wrong.next() else { return Ok(()) };
     let (place, count) = (first / (1 + usize::from(element.is_complex())), 1 + wrong.count());
-    Err(invalid!("expected {} at element {place}, found {} ({count} of {} differ)", wanted[first], got[first], got.len()))
+    Err(invalid!(
+        "expected {} at element {place}, found {} ({count} of {} differ)",
+        wanted[first],
+        got[first],
+        got.len()
+    ))
 }
 
 pub fn summarise(session: &Session, outputs: &[Tensor]) -> Result<()> {
@@ -75,12 +80,17 @@ pub fn summarise(session: &Session, outputs: &[Tensor]) -> Result<()> {
 fn summary(tensor: &Tensor) -> Result<String> {
     const SHOWN: usize = 6;
     let (element, values) = (tensor.element(), reals(tensor)?);
-    let float = |x: f64| if x == 0.0 || (1e-3..1e6).contains(&x.abs()) { format!("{x:.4}") } else { format!("{x:.3e}") };
+    let float =
+        |x: f64| if x == 0.0 || (1e-3..1e6).contains(&x.abs()) { format!("{x:.4}") } else { format!("{x:.3e}") };
     let show = |x: f64| if element.real().is_float() { float(x) } else { x.to_string() };
     let shown: Vec<_> = match element {
-        _ if element.is_complex() => values.chunks(2).take(SHOWN).map(|z| format!("({}, {})", show(z[0]), show(z[1]))).collect(),
+        _ if element.is_complex() => {
+            values.chunks(2).take(SHOWN).map(|z| format!("({}, {})", show(z[0]), show(z[1]))).collect()
+        }
         _ if element.is_signed() => tensor.to_i64s().iter().take(SHOWN).map(i64::to_string).collect(),
-        _ if element.is_unsigned() => tensor.to_i64s().iter().take(SHOWN).map(|x| x.cast_unsigned().to_string()).collect(),
+        _ if element.is_unsigned() => {
+            tensor.to_i64s().iter().take(SHOWN).map(|x| x.cast_unsigned().to_string()).collect()
+        }
         _ => values.iter().take(SHOWN).map(|&x| show(x)).collect(),
     };
     if tensor.shape().count() <= SHOWN {

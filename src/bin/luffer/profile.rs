@@ -24,7 +24,9 @@ pub struct Kernels {
 /// Calls the model for about `duration`, with timers between its kernels.
 pub fn measure(job: &Job, duration: Duration) -> Result<Kernels> {
     const MAX_CALLS: u32 = 1000;
-    let call = |profile: &Profile| job.session.run_with(job.inputs.clone(), &job.options.clone().with_profile(profile.clone()));
+    let call = |profile: &Profile| {
+        job.session.run_with(job.inputs.clone(), &job.options.clone().with_profile(profile.clone()))
+    };
     let run_time = || job.session.service().stats().total.run_time;
     call(&Profile::new())?;
     let (profile, before, start, mut calls) = (Profile::new(), run_time(), Instant::now(), 0);

@@ -58,3 +58,8 @@ pub fn abridged(items: &[String], most: usize) -> String {
         _ => items.join(", "),
     }
 }
+
+/// Such as `1 node` and `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
