@@ -5,6 +5,7 @@
 
 mod builder;
 mod fold;
+pub mod math;
 mod print;
 mod prune;
 
