@@ -42,8 +42,9 @@ fn log_gamma(argument: Term<'_>) -> Term<'_> {
     let near = (x - 1.0) * (x - 2.0) * chebyshev(log * (1.0 / 1.5) - 0.5, series::LGAMMA);
     let far = (x - 0.5) * (log - 1.0) + (asymptotic(x, |n| n * (n - 1.0)) / x + (0.5 * TAU.ln() - 0.5));
     let direct = x.lt(ASYMPTOTIC).select(near, far);
-    let mirrored = -(half_turns(argument).sin().abs() * FRAC_1_PI).log() - direct;
-    x.eq(f64::INFINITY).select(x, reflects.select(mirrored, direct))
+    let angle = half_turns(argument);
+    let mirrored = -(angle.sin().abs() * FRAC_1_PI).log() - direct;
+    (x.is_infinite() | reflects & angle.eq(0.0)).select(f64::INFINITY, reflects.select(mirrored, direct))
 }
 
 fn psi(argument: Term<'_>) -> Term<'_> {

@@ -36,6 +36,8 @@ fn push_element(bytes: &mut Vec<u8>, element: ElementType, literal: &str) -> Res
     let least = element.integer_range().map_or(0, |(least, _)| least);
     let bits =
         parse_integer(literal).filter(|bits| (least..1 << element.bits()).contains(bits)).ok_or_else(mismatch)?;
+    // A lone byte of booleans is eight of them.
+    let bits = if element == ElementType::Bool { -bits } else { bits };
     bytes.extend(&bits.to_le_bytes()[..element.bytes()]);
     Ok(())
 }
