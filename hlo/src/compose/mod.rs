@@ -5,6 +5,7 @@
 mod bits;
 mod elementary;
 mod formula;
+mod fused;
 mod gamma;
 mod linear;
 mod random;
@@ -16,6 +17,7 @@ mod tests;
 
 pub use bits::{multiply_high, next_after};
 pub use elementary::{acos, acosh, asin, asinh, atan, atanh, conjugate, cosh, exp2, log2, sinh, square};
+pub use fused::multiply_add;
 pub use gamma::{digamma, lgamma, polygamma, zeta};
 pub use linear::{householder_product, lu, matrix_indices, qr};
 pub use random::{Generator, normal, random_bits, uniform};

@@ -194,3 +194,27 @@ fn factors_multiply_to_the_matrix() {
         assert_close(&found[0].view(), &rows.concat());
     }
 }
+
+#[test]
+fn multiply_add_rounds_once() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut number = || match random.u8(..20) {
+        0 => [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY][random.usize(..4)],
+        // Short mantissas make ties.
+        1..8 => 1.0 + libm::scalbn(random.i32(-9..9).into(), -random.i32(10..53)),
+        _ => libm::scalbn(random.f64() - 0.5, random.i32(-60..60)),
+    };
+    let (x, y): (Vec<f64>, Vec<f64>) = (0..20_000).map(|_| (number(), number())).unzip();
+    let z: Vec<f64> = (0..x.len()).map(|n| if n % 3 == 0 { -x[n] * y[n] } else { number() }).collect();
+    for element in [F32, F64] {
+        let inputs = [&x, &y, &z].map(|all| Tensor::from_f64s(Shape::new(element, &[all.len()]), all).unwrap());
+        let found = run(&inputs, |b, x| Ok([multiply_add(b, x[0], x[1], x[2])?]))[0].to_f64s();
+        let [x, y, z] = inputs.map(|input| input.to_f64s());
+        for (n, found) in found.into_iter().enumerate() {
+            let narrow = (x[n] as f32).mul_add(y[n] as f32, z[n] as f32);
+            let expected = if element == F32 { narrow.into() } else { x[n].mul_add(y[n], z[n]) };
+            let same = found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan();
+            assert!(same, "{element}: {} * {} + {}: expected {expected}, found {found}", x[n], y[n], z[n]);
+        }
+    }
+}

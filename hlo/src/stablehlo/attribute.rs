@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::ir::Name;
+use super::ir::{Name, over_limit};
 use crate::{Dims, ElementType, Error, Result, Shape, Tensor, ensure, invalid};
 
 pub(super) type Integers = SmallVec<[i64; 4]>;
@@ -106,6 +106,16 @@ impl Attribute {
 pub(super) struct Attributes(pub Vec<(Name, Attribute)>);
 
 impl Attributes {
+    /// Ops can share one dictionary in a file, and each gets a copy.
+    const MAX_COUNT: usize = 256;
+
+    pub fn check_limit(&self) -> Result<()> {
+        if self.0.len() > Self::MAX_COUNT {
+            return Err(over_limit(format_args!("{} attributes of an op", Self::MAX_COUNT)));
+        }
+        Ok(())
+    }
+
     pub fn get(&self, name: &str) -> Option<&Attribute> {
         self.0.iter().find(|(key, _)| **key == *name).map(|(_, attribute)| attribute)
     }

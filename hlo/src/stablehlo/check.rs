@@ -1,7 +1,7 @@
 //! Tests: modules whose `check` ops and calls say what values should be.
 
 use super::attribute::Attributes;
-use super::{lower, text};
+use super::{Module, bytecode, lower, text, utf8};
 use crate::{Computation, ElementType, Result, Source, Tensor, ensure, invalid, unsupported};
 
 /// How a test passed.
@@ -20,27 +20,28 @@ pub struct Test {
 }
 
 impl Test {
-    /// The tests of a file. It splits at `// -----`, and each part gives its `main`, or else all its public functions
-    /// without arguments.
-    pub fn parse_all(text: &str) -> Result<Vec<Self>> {
+    /// The tests of a file. Text splits into modules at `// -----`.
+    pub fn read_all(bytes: &[u8]) -> Result<Vec<Self>> {
+        if bytes.starts_with(bytecode::MAGIC) {
+            return Self::of_module(&bytecode::parse(bytes)?);
+        }
         let (mut tests, mut line) = (Vec::new(), 1_u32);
-        for part in text.split("// -----") {
-            let module = text::parse(part.trim_start_matches('-'), line)?;
-            let main = module.function("main").ok();
-            let others =
-                module.functions.iter().filter(|f| main.is_none() && f.is_public && f.body.arguments.is_empty());
-            for function in main.into_iter().chain(others) {
-                ensure!(
-                    function.body.arguments.is_empty(),
-                    "@{} takes arguments, which a test cannot give",
-                    function.name
-                );
-                let (computation, checks) = lower::test(&module, function)?;
-                tests.push(Self { computation, checks });
-            }
-            line = line.saturating_add(part.matches('\n').count() as u32);
+        for part in utf8(bytes)?.split("// -----") {
+            tests.extend(Self::of_module(&text::parse(part.trim_start_matches('-'), line)?)?);
+            line = line.saturating_add(part.bytes().filter(|&byte| byte == b'\n').count() as u32);
         }
         Ok(tests)
+    }
+
+    /// A module's test is its `main`; without one, each public function without arguments is a test.
+    fn of_module(module: &Module) -> Result<Vec<Self>> {
+        let main = module.function("main").ok();
+        let others = module.functions.iter().filter(|f| main.is_none() && f.is_public && f.body.arguments.is_empty());
+        let tests = main.into_iter().chain(others).map(|function| {
+            ensure!(function.body.arguments.is_empty(), "@{} takes arguments, which a test cannot give", function.name);
+            lower::test(module, function).map(|(computation, checks)| Self { computation, checks })
+        });
+        tests.collect()
     }
 
     pub fn check_count(&self) -> usize {

@@ -1,6 +1,7 @@
 //! StableHLO: readers that give a [`Module`], and its lowering to HLO.
 
 mod attribute;
+mod bytecode;
 mod check;
 mod ir;
 mod lower;
@@ -28,6 +29,11 @@ impl Module {
     /// Reads the pretty or the generic printed form.
     pub fn parse(text: &str) -> Result<Self> {
         text::parse(text, 1)
+    }
+
+    /// Reads a portable artifact, or else text.
+    pub fn read(bytes: &[u8]) -> Result<Self> {
+        if bytes.starts_with(bytecode::MAGIC) { bytecode::parse(bytes) } else { Self::parse(utf8(bytes)?) }
     }
 
     pub fn parameters(&self) -> Result<Vec<TensorType>> {
@@ -98,4 +104,11 @@ impl Module {
         self.functions.push(function);
         Ok(())
     }
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|error| {
+        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
+        invalid!("line {line}: expected MLIR bytecode or text in UTF-8")
+    })
 }

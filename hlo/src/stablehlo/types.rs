@@ -55,7 +55,7 @@ pub(super) struct Quantization {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Type {
-    Tensor(TensorType, Option<Box<Quantization>>),
+    Tensor(TensorType, Option<Arc<Quantization>>),
     Tuple(Vec<Arc<Type>>),
     Token,
 }

@@ -147,6 +147,7 @@ impl<'s> Site<'s> {
     fn external(&self, target: &str) -> Result<Values> {
         let config = match self.attributes.get("mhlo.backend_config").or(self.attributes.get("backend_config")) {
             Some(Attribute::String(bytes)) => bytes.to_vec(),
+            Some(Attribute::Word(text)) => text.as_bytes().to_vec(),
             Some(Attribute::Dictionary(entries)) if !entries.0.is_empty() => {
                 return Err(unsupported!("custom call {target} with typed attributes is not supported"));
             }

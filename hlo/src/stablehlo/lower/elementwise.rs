@@ -79,6 +79,7 @@ impl Site<'_> {
                 };
                 b.apply(op, self.operands)
             }
+            "fma" => self.operands().and_then(|[x, y, z]| compose::multiply_add(b, x, y, z)),
             "exp2" => compose::exp2(b, self.operands::<1>()?[0]),
             "log2" => compose::log2(b, self.operands::<1>()?[0]),
             _ => return Ok(None),

@@ -216,7 +216,7 @@ impl<'a> Parser<'a> {
 
     fn applied_reducer(&mut self, name: &'a str, result: &Type) -> Result<Region> {
         let scalar = TensorType { element: result.tensor()?.element, dims: Default::default() };
-        let scalar = Arc::new(Type::Tensor(scalar, result.quantization().cloned().map(Box::new)));
+        let scalar = Arc::new(Type::Tensor(scalar, result.quantization().cloned().map(Arc::new)));
         let first: Id = self.next_id();
         self.value_types.extend(std::iter::repeat_n(scalar, 3));
         let (operands, results) = (smallvec![first, first + 1], first + 2..first + 3);

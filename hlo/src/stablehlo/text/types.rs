@@ -92,7 +92,7 @@ impl Parser<'_> {
         let is_quantized = self.eat_text("!quant.uniform<");
         tensor.element = self.element_type()?;
         if is_quantized {
-            quantization = Some(Box::new(self.quantization(tensor.element)?));
+            quantization = Some(Arc::new(self.quantization(tensor.element)?));
         }
         if self.eat(b',') {
             self.nested(Self::attribute)?;

@@ -1,0 +1,153 @@
+//! The ops of portable artifacts. A VHLO op stores its attributes without their names, in alphabetical order.
+
+use crate::Result;
+use crate::stablehlo::ir::{Name, over_limit};
+
+const MAX_NAME_BYTES: usize = 256;
+
+/// What the name of an op tells the reader.
+pub(super) struct Kind {
+    /// StableHLO's name for it.
+    pub name: Name,
+    pub role: Role,
+    pub properties: Vec<Name>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Module,
+    Function,
+    Operation,
+    /// Gives its operands back, as far as one device can tell.
+    Identity,
+    /// Has no results, and nothing to say to one device.
+    Annotation,
+    Unknown,
+}
+
+impl Kind {
+    pub fn named(dialect: &[u8], name: &[u8]) -> Result<Self> {
+        if dialect.len() + name.len() > MAX_NAME_BYTES {
+            return Err(over_limit(format_args!("{MAX_NAME_BYTES} bytes in the name of an op")));
+        }
+        let name = String::from_utf8_lossy(name);
+        let role = match (dialect, &*name) {
+            (b"vhlo", _) if let (Some(names), Some((plain, _))) = (properties(&name), name.rsplit_once("_v")) => {
+                let role = if plain == "func" { Role::Function } else { Role::Operation };
+                let properties = names.split_whitespace().map(Name::from).collect();
+                return Ok(Self { name: plain.into(), role, properties });
+            }
+            (b"builtin", "module") => Role::Module,
+            (b"builtin", "unrealized_conversion_cast") => Role::Identity,
+            (b"sdy", "sharding_constraint" | "reshard" | "propagation_barrier") => Role::Identity,
+            (b"sdy", "mesh" | "sharding_group") => Role::Annotation,
+            _ => Role::Unknown,
+        };
+        Ok(Self { name: format!("{}.{name}", dialect.escape_ascii()).into(), role, properties: Vec::new() })
+    }
+}
+
+/// The names of an op's attributes. The first version of any op is known; a later one may mean something new.
+fn properties(op: &str) -> Option<&'static str> {
+    Some(match op {
+        "all_gather_v1" | "all_gather_v2" => "all_gather_dim channel_id replica_groups use_global_device_ids",
+        "all_reduce_v1" | "all_reduce_v2" => "channel_id replica_groups use_global_device_ids",
+        "all_to_all_v1" | "all_to_all_v2" => "channel_id concat_dimension replica_groups split_count split_dimension",
+        "batch_norm_grad_v1" | "batch_norm_inference_v1" | "batch_norm_training_v1" => "epsilon feature_index",
+        "broadcast_in_dim_v1" => "broadcast_dimensions",
+        "broadcast_v1" => "broadcast_sizes",
+        "call_v1" => "callee",
+        "cholesky_v1" => "lower",
+        "collective_permute_v1" => "channel_id source_target_pairs",
+        "compare_v1" => "compare_type comparison_direction",
+        "composite_v1" | "composite_v2" => "composite_attributes decomposition name version",
+        "concatenate_v1" | "get_dimension_size_v1" => "dimension",
+        "constant_v1" => "value",
+        "convolution_v1" | "dynamic_conv_v1" => {
+            "batch_group_count feature_group_count input_batch_dimension input_feature_dimension
+             input_spatial_dimensions kernel_input_feature_dimension kernel_output_feature_dimension
+             kernel_spatial_dimensions lhs_dilation output_batch_dimension output_feature_dimension
+             output_spatial_dimensions padding precision_config rhs_dilation window_reversal window_strides"
+        }
+        "custom_call_v1" => {
+            "api_version backend_config call_target_name called_computations has_side_effect operand_layouts
+             output_operand_aliases result_layouts"
+        }
+        "custom_call_v2" => {
+            "api_version backend_config call_target_name called_computations has_side_effect operand_layouts
+             output_operand_aliases result_layouts result_tilings"
+        }
+        "dot_general_v1" => {
+            "lhs_batching_dimensions lhs_contracting_dimensions precision_config rhs_batching_dimensions
+             rhs_contracting_dimensions"
+        }
+        "dot_general_v2" => {
+            "accumulation_type allow_imprecise_accumulation lhs_batching_dimensions lhs_component_count
+             lhs_contracting_dimensions lhs_precision_type num_primitive_operations precision_config
+             rhs_batching_dimensions rhs_component_count rhs_contracting_dimensions rhs_precision_type"
+        }
+        "dot_v1" => "precision_config",
+        "dynamic_broadcast_in_dim_v1" => {
+            "broadcast_dimensions known_expanding_dimensions known_nonexpanding_dimensions"
+        }
+        "dynamic_conv_v2" => {
+            "batch_group_count feature_group_count input_batch_dimension input_feature_dimension
+             input_spatial_dimensions kernel_input_feature_dimension kernel_output_feature_dimension
+             kernel_spatial_dimensions lhs_dilation output_batch_dimension output_feature_dimension
+             output_spatial_dimensions precision_config rhs_dilation window_reversal window_strides"
+        }
+        "dynamic_gather_v1" => "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims start_index_map",
+        "dynamic_gather_v2" => {
+            "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims operand_batching_dims
+             start_index_map start_indices_batching_dims"
+        }
+        "dynamic_iota_v1" | "iota_v1" => "iota_dimension",
+        "dynamic_slice_v1" => "slice_sizes",
+        "fft_v1" => "fft_length fft_type",
+        "func_v1" => "arg_attrs function_type res_attrs sym_name sym_visibility",
+        "gather_v1" => {
+            "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims slice_sizes start_index_map"
+        }
+        "gather_v2" => {
+            "collapsed_slice_dims index_vector_dim indices_are_sorted offset_dims operand_batching_dims slice_sizes
+             start_index_map start_indices_batching_dims"
+        }
+        "get_tuple_element_v1" => "index",
+        "map_v1" | "reduce_v1" | "reverse_v1" => "dimensions",
+        "pad_v1" => "edge_padding_high edge_padding_low interior_padding",
+        "reduce_precision_v1" => "exponent_bits mantissa_bits",
+        "reduce_scatter_v1" => "channel_id replica_groups scatter_dimension use_global_device_ids",
+        "reduce_window_v1" => "base_dilations padding window_dilations window_dimensions window_strides",
+        "rng_bit_generator_v1" => "rng_algorithm",
+        "rng_v1" => "rng_distribution",
+        "scatter_v1" => {
+            "index_vector_dim indices_are_sorted inserted_window_dims scatter_dims_to_operand_dims unique_indices
+             update_window_dims"
+        }
+        "scatter_v2" => {
+            "index_vector_dim indices_are_sorted input_batching_dims inserted_window_dims
+             scatter_dims_to_operand_dims scatter_indices_batching_dims unique_indices update_window_dims"
+        }
+        "select_and_scatter_v1" => "padding window_dimensions window_strides",
+        "slice_v1" => "limit_indices start_indices strides",
+        "sort_v1" => "dimension is_stable",
+        "transpose_v1" => "permutation",
+        "triangular_solve_v1" => "left_side lower transpose_a unit_diagonal",
+        "cbrt_v2"
+        | "cosine_v2"
+        | "exp2_v1"
+        | "exponential_v2"
+        | "exponential_minus_one_v2"
+        | "log_v2"
+        | "log2_v1"
+        | "log_plus_one_v2"
+        | "logistic_v2"
+        | "rsqrt_v2"
+        | "sine_v2"
+        | "sqrt_v2"
+        | "tan_v2"
+        | "tanh_v2" => "result_accuracy",
+        _ if op.ends_with("_v1") => "",
+        _ => return None,
+    })
+}
