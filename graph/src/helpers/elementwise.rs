@@ -74,6 +74,11 @@ pub fn times(b: &Builder, x: Value, factor: impl Into<f64>) -> Result<Value> {
     if factor == 1.0 { Ok(x) } else { b.mul(x, number(b, x, factor)?) }
 }
 
+/// `x / divisor`.
+pub fn over(b: &Builder, x: Value, divisor: impl Into<f64>) -> Result<Value> {
+    b.div(x, number(b, x, divisor)?)
+}
+
 /// `x + amount`.
 pub fn plus(b: &Builder, x: Value, amount: impl Into<f64>) -> Result<Value> {
     b.add(x, number(b, x, amount)?)

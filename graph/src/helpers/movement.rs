@@ -90,6 +90,21 @@ pub enum Border {
     Wrap,
 }
 
+/// Where along an axis of `size` the elements at any i64 `offsets` come from.
+pub fn border_positions(b: &Builder, offsets: Value, size: usize, border: Border) -> Result<Value> {
+    let size = size as i64;
+    let folded = |period: i64, mirror: i64| {
+        let phase = floor_mod(b, offsets, int(b, period.max(1))?)?;
+        b.min(phase, b.sub(int(b, mirror)?, phase)?)
+    };
+    match border {
+        Border::Edge => b.clamp(int(b, 0)?, offsets, int(b, size - 1)?),
+        Border::Reflect => folded(2 * size - 2, 2 * size - 2),
+        Border::Symmetric => folded(2 * size, 2 * size - 1),
+        Border::Wrap => floor_mod(b, offsets, int(b, size)?),
+    }
+}
+
 /// Pads one axis with the input's own elements. Negative amounts crop first.
 pub fn pad_border(b: &Builder, x: Value, axis: usize, low: i64, high: i64, border: Border) -> Result<Value> {
     let cropping = PadDimension { low: low.min(0), high: high.min(0), interior: 0 };
@@ -101,18 +116,7 @@ pub fn pad_border(b: &Builder, x: Value, axis: usize, low: i64, high: i64, borde
     ensure!(size > 0, "cannot pad {} along axis {axis}, which is empty", b.shape(x));
     let margin = |start: i64, count: usize| {
         let offsets = b.add(positions(b, &[count], 0)?, int(b, start)?)?;
-        let folded = |period: i64, mirror: i64| {
-            let phase = floor_mod(b, offsets, int(b, period.max(1))?)?;
-            b.min(phase, b.sub(int(b, mirror)?, phase)?)
-        };
-        let size = size as i64;
-        let sources = match border {
-            Border::Edge => offsets,
-            Border::Reflect => folded(2 * size - 2, 2 * size - 2)?,
-            Border::Symmetric => folded(2 * size, 2 * size - 1)?,
-            Border::Wrap => floor_mod(b, offsets, int(b, size)?)?,
-        };
-        take(b, x, sources, axis, 0)
+        take(b, x, border_positions(b, offsets, size, border)?, axis, 0)
     };
     b.concatenate(&[margin(-(low as i64), low)?, x, margin(size as i64, high)?], axis)
 }

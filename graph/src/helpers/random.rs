@@ -1,13 +1,12 @@
 //! Random numbers. A host op draws one key for each run, and the elements are hashes of it and their positions.
 
-use std::f64::consts::TAU;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use luffer_hlo::{Builder, ElementType, Result, Shape, Tensor, Value};
 
-use super::{number, times};
+use super::product;
 use crate::OpDefinition;
 
 /// An op without inputs that gives another scalar u64 each time that it runs. A seed fixes the sequence.
@@ -19,21 +18,11 @@ pub fn random_key_op(seed: Option<u64>) -> Arc<OpDefinition> {
     Arc::new(op)
 }
 
-/// Uniform in `[0, 1)`, as f32 or f64.
-pub fn random_uniform(b: &Builder, key: Value, shape: &Shape) -> Result<Value> {
+/// Random u64 of the given dimensions, from which `compose::uniform` and `compose::normal` make numbers.
+pub fn random_words(b: &Builder, key: Value, dims: &[usize]) -> Result<Value> {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    let positions = b.iota(Shape::new(ElementType::U64, &[shape.count()]), 0)?;
-    let bits = mix(b, b.add(mix(b, key)?, b.mul(positions, word(b, GOLDEN_RATIO)?)?)?)?;
-    let digits = if shape.element == ElementType::F64 { f64::MANTISSA_DIGITS } else { f32::MANTISSA_DIGITS };
-    let whole = b.convert(b.shr_logical(bits, word(b, (64 - digits).into())?)?, shape.element)?;
-    b.reshape(times(b, whole, 0.5_f64.powi(digits as i32))?, &shape.dims)
-}
-
-/// Standard normal, as f32 or f64, by the Box-Muller transform.
-pub fn random_normal(b: &Builder, key: Value, shape: &Shape) -> Result<Value> {
-    let (first, second) = (random_uniform(b, key, shape)?, random_uniform(b, b.not(key)?, shape)?);
-    let radius = b.sqrt(times(b, b.log(b.sub(number(b, first, 1)?, first)?)?, -2)?)?;
-    b.mul(radius, b.cos(times(b, second, TAU)?)?)
+    let positions = b.iota(Shape::new(ElementType::U64, &[product(dims)]), 0)?;
+    b.reshape(mix(b, b.add(mix(b, key)?, b.mul(positions, word(b, GOLDEN_RATIO)?)?)?)?, dims)
 }
 
 /// The output function of SplitMix64.

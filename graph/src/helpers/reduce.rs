@@ -39,6 +39,15 @@ pub fn mean(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
     if b.element(x).is_narrow_float() { widened(b, x, average) } else { average(x) }
 }
 
+/// The `p`-norm of whatever groups of elements `add_up` sums.
+pub fn norm(b: &Builder, x: Value, p: f64, add_up: impl FnOnce(Value) -> Result<Value>) -> Result<Value> {
+    widened(b, x, |x| match p {
+        1.0 => add_up(b.abs(x)?),
+        2.0 => b.sqrt(add_up(b.mul(x, x)?)?),
+        _ => b.pow(add_up(b.pow(b.abs(x)?, number(b, x, p)?)?)?, number(b, x, p.recip())?),
+    })
+}
+
 pub fn log_sum_exp(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
     widened(b, x, |x| {
         let greatest = reduce(b, BinaryOp::Max, x, axes)?;

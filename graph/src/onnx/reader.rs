@@ -243,6 +243,8 @@ impl<'a> Reader<'a> {
         let mut subgraphs = Vec::new();
         for (name, attribute) in self.attributes(proto) {
             match &attribute.graph {
+                // Before opset 6, this hint said which inputs an op may overwrite.
+                None if name == "consumed_inputs" && node.version < 6 => {}
                 Some(graph) => subgraphs.push((name, &**graph)),
                 None => {
                     let value =

@@ -17,7 +17,7 @@ pub fn ops() -> Vec<OpDefinition> {
         op("Range", range).constants(&[0, 1, 2]),
         op("OneHot", one_hot_values).constants(&[1]),
         window("HannWindow", &[0.5, -0.5]),
-        window("HammingWindow", &[25.0 / 46.0, -21.0 / 46.0]),
+        op("HammingWindow", hamming_window).constants(&[0]),
         window("BlackmanWindow", &[0.42, -0.5, 0.08]),
     ]
 }
@@ -79,6 +79,11 @@ fn one_hot_values(cx: &Context) -> Result<Value> {
     let hot = one_hot(cx, indices, depth, axis(cx.attrs.or("axis", -1)?, cx.rank(indices) + 1)?)?;
     let values = cx.reshape(cx.input(2)?, &[2])?;
     cx.select(hot, pick(cx, values, 0, 1)?, pick(cx, values, 0, 0)?)
+}
+
+fn hamming_window(cx: &Context) -> Result<Value> {
+    let (alpha, beta): (f32, f32) = if cx.version() < 29 { (25.0 / 46.0, 21.0 / 46.0) } else { (0.54, 0.46) };
+    cosine_window(cx, &[cx.attrs.or("alpha", alpha)?.into(), (-cx.attrs.or("beta", beta)?).into()])
 }
 
 /// The sum of `terms[k] * cos(2πkn / period)`.

@@ -1,21 +1,54 @@
 //! ONNX's ops, one family to a module. Each follows the version of the opset that its node was read under.
 
+mod activation;
+mod arithmetic;
+mod cast;
+mod control;
+mod convolution;
 mod generate;
+mod indexing;
+mod linear;
+mod movement;
+mod normalize;
+mod pool;
+mod quantize;
 mod random;
+mod reduce;
+mod selection;
+mod shape;
+mod window;
 
 pub use generate::constant_value;
-use luffer_hlo::{ElementType, Result};
+use luffer_hlo::{Dims, ElementType, Result, Value, ensure, invalid};
 pub use random::{draws_random_numbers, seed};
 
 use super::tensor::element_type;
+use crate::helpers::axes;
 use crate::lower::IntoOperands;
-use crate::{Context, OpDefinition};
+use crate::{Attributes, Context, OpDefinition};
 
 /// The domain of ONNX Runtime's own ops.
 pub const MICROSOFT: &str = "com.microsoft";
 
 pub fn all() -> impl Iterator<Item = OpDefinition> {
-    let families = [generate::ops, random::ops];
+    let families = [
+        activation::ops,
+        arithmetic::ops,
+        cast::ops,
+        control::ops,
+        convolution::ops,
+        generate::ops,
+        indexing::ops,
+        linear::ops,
+        movement::ops,
+        normalize::ops,
+        pool::ops,
+        quantize::ops,
+        random::ops,
+        reduce::ops,
+        selection::ops,
+        shape::ops,
+    ];
     families.into_iter().flat_map(|family| family())
 }
 
@@ -29,4 +62,38 @@ fn op<R: IntoOperands>(
 /// The element type that an attribute names. Zero stands for none.
 fn element_attribute(cx: &Context, name: &str, default: ElementType) -> Result<ElementType> {
     cx.attrs.get(name)?.filter(|&code| code != 0).map_or(Ok(default), element_type)
+}
+
+/// A list that was an attribute, and has been a constant input since some version.
+fn list(cx: &Context, name: &str, input: usize, since: u32) -> Result<Option<Vec<i64>>> {
+    if cx.version() >= since {
+        return cx.optional_ints(input);
+    }
+    ensure!(!cx.has_input(input), "'{name}' is an input only from opset {since} on, and an attribute before");
+    Ok(cx.attrs.get::<&[i64]>(name)?.map(<[i64]>::to_vec))
+}
+
+fn required_list(cx: &Context, name: &str, input: usize, since: u32) -> Result<Vec<i64>> {
+    list(cx, name, input, since)?.ok_or_else(|| invalid!("'{name}' is missing"))
+}
+
+/// An attribute with `count` entries. One that is absent or empty has the default throughout.
+fn filled_list(attrs: &Attributes, name: &str, count: usize, default: i64) -> Result<Vec<i64>> {
+    let given: &[i64] = attrs.or(name, &[][..])?;
+    if given.is_empty() {
+        return Ok(vec![default; count]);
+    }
+    ensure!(given.len() == count, "expected {count} entries in attribute '{name}', found {}", given.len());
+    Ok(given.to_vec())
+}
+
+fn axes_or_all(given: Option<&[i64]>, rank: usize) -> Result<Dims> {
+    given.map_or_else(|| Ok((0..rank).collect()), |given| axes(given, rank))
+}
+
+/// An input of one element, whatever its rank.
+fn scalar_input(cx: &Context, index: usize) -> Result<Value> {
+    let shape = cx.input_shape(index)?;
+    ensure!(shape.count() == 1, "expected one element in input {index}, found {shape}");
+    cx.reshape(cx.input(index)?, &[])
 }

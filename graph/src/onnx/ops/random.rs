@@ -1,6 +1,6 @@
 //! Ops that draw random numbers. The reader gives each such node a key as a last, captured input.
 
-use luffer_hlo::{BinaryOp, ElementType, Result, Shape, Value, ensure, invalid};
+use luffer_hlo::{BinaryOp, ElementType, Result, Shape, Value, compose, ensure, invalid};
 
 use super::{element_attribute, op};
 use crate::helpers::*;
@@ -37,27 +37,30 @@ pub fn seed(attrs: &Attributes) -> Result<Option<u64>> {
     }
 }
 
-fn key(cx: &Context) -> Result<Value> {
+fn words(cx: &Context, dims: &[usize]) -> Result<Value> {
     cx.attrs.ignore(&["seed"]);
     let captures = cx.operands_from(cx.input_count())?;
-    captures.last().ok_or_else(|| invalid!("the node has no random key; only a model's reader adds one"))?.value(cx)
+    let key = captures.last().ok_or_else(|| invalid!("the node has no random key; only a model's reader adds one"))?;
+    random_words(cx, key.value(cx)?, dims)
 }
 
 /// Uniform numbers in `[0, 1)` with the shape of the floats `like`.
 fn chances(cx: &Context, like: &Shape) -> Result<Value> {
-    random_uniform(cx, key(cx)?, &like.with_element(working_type(like.element)))
+    let element = working_type(like.element);
+    compose::uniform(cx, words(cx, &like.dims)?, cx.scalar(element, 0)?, cx.scalar(element, 1)?)
+}
+
+/// A distribution's parameter, in the type of the result.
+fn parameter(cx: &Context, like: &Shape, name: &str, default: f32) -> Result<Value> {
+    cx.scalar(element_attribute(cx, "dtype", like.element)?, cx.attrs.or(name, default)?)
 }
 
 fn uniform(cx: &Context, like: &Shape) -> Result<Value> {
-    let element = element_attribute(cx, "dtype", like.element)?;
-    let (low, high) = (f64::from(cx.attrs.or("low", 0_f32)?), f64::from(cx.attrs.or("high", 1_f32)?));
-    cx.convert(plus(cx, times(cx, chances(cx, &like.with_element(element))?, high - low)?, low)?, element)
+    compose::uniform(cx, words(cx, &like.dims)?, parameter(cx, like, "low", 0.0)?, parameter(cx, like, "high", 1.0)?)
 }
 
 fn normal(cx: &Context, like: &Shape) -> Result<Value> {
-    let element = element_attribute(cx, "dtype", like.element)?;
-    let standard = random_normal(cx, key(cx)?, &like.with_element(working_type(element)))?;
-    cx.convert(plus(cx, times(cx, standard, cx.attrs.or("scale", 1_f32)?)?, cx.attrs.or("mean", 0_f32)?)?, element)
+    compose::normal(cx, words(cx, &like.dims)?, parameter(cx, like, "mean", 0.0)?, parameter(cx, like, "scale", 1.0)?)
 }
 
 fn bernoulli(cx: &Context) -> Result<Value> {
@@ -80,7 +83,7 @@ fn multinomial(cx: &Context) -> Result<Value> {
 fn dropout(cx: &Context) -> Result<Operands> {
     let shape = cx.input_shape(0)?;
     if cx.node.captures == 0 {
-        cx.attrs.ignore(&["ratio", "seed", "is_test", "consumed_inputs"]);
+        cx.attrs.ignore(&["ratio", "seed", "is_test"]);
         let mask =
             cx.full(&shape.with_element(if cx.version() < 10 { shape.element } else { ElementType::Bool }), 1)?;
         return Ok([cx.operand(0)?.clone(), Operand::computed(cx, mask)].into_iter().collect());

@@ -1,0 +1,146 @@
+//! Ops that move elements by a fixed pattern.
+
+use luffer_hlo::{Dims, ElementType, PadDimension, Result, Value, ensure};
+
+use super::{axes_or_all, list, op, required_list, scalar_input};
+use crate::helpers::*;
+use crate::{Context, OpDefinition};
+
+pub fn ops() -> Vec<OpDefinition> {
+    vec![
+        op("Transpose", transpose),
+        op("Concat", concat),
+        op("Split", split_evenly_or_by_sizes).constants(&[1]),
+        op("Slice", slice).constants(&[1, 2, 3, 4]),
+        op("Expand", expand).constants(&[1]),
+        op("Tile", |cx| tile(cx, cx.input(0)?, &sizes(&cx.ints(1)?)?)).constants(&[1]),
+        op("Pad", pad).constants(&[1, 3]),
+        op("CenterCropPad", center_crop_pad).constants(&[1]),
+        op("DepthToSpace", depth_to_space),
+        op("SpaceToDepth", space_to_depth),
+        op("ReverseSequence", reverse_sequence),
+        op("Trilu", trilu),
+    ]
+}
+
+fn transpose(cx: &Context) -> Result<Value> {
+    let rank = cx.input_shape(0)?.rank();
+    let permutation = cx.attrs.get("perm")?.map_or_else(|| Ok((0..rank).rev().collect()), |given| axes(given, rank))?;
+    cx.transpose(cx.input(0)?, &permutation)
+}
+
+fn concat(cx: &Context) -> Result<Value> {
+    let along = if cx.version() < 4 { cx.attrs.or("axis", 1)? } else { cx.attrs.require("axis")? };
+    cx.concatenate(&cx.all_inputs()?, axis(along, cx.input_shape(0)?.rank())?)
+}
+
+fn split_evenly_or_by_sizes(cx: &Context) -> Result<Vec<Value>> {
+    let x = cx.input(0)?;
+    let axis = axis(cx.attrs.or("axis", 0)?, cx.rank(x))?;
+    let (total, count) = (cx.dims(x)[axis], cx.attrs.get("num_outputs")?);
+    let sizes = match (list(cx, "split", 1, 13)?, count) {
+        (Some(given), _) => sizes(&given)?,
+        (None, None) => Dims::from_elem(divide("elements", total, cx.output_count())?, cx.output_count()),
+        (None, Some(count)) => {
+            let each = total.div_ceil(factor("num_outputs", count)?);
+            (0..count as usize).map(|part| each.min(total.saturating_sub(part * each))).collect()
+        }
+    };
+    split(cx, x, axis, &sizes)
+}
+
+fn slice(cx: &Context) -> Result<Value> {
+    let mut x = cx.input(0)?;
+    let (starts, ends) = (required_list(cx, "starts", 1, 10)?, required_list(cx, "ends", 2, 10)?);
+    let axes = axes(&list(cx, "axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), cx.rank(x))?;
+    let steps = cx.optional_ints(4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    for (what, found) in [("ends", ends.len()), ("axes", axes.len()), ("steps", steps.len())] {
+        check_count(what, starts.len(), found)?;
+    }
+    for (position, &axis) in axes.iter().enumerate() {
+        // Unlike Python, a backward slice that starts before the first element takes that element.
+        let start = starts[position].max(-(cx.dims(x)[axis] as i64));
+        x = slice_like_python(cx, x, axis, [start, ends[position], steps[position]])?;
+    }
+    Ok(x)
+}
+
+fn expand(cx: &Context) -> Result<Value> {
+    broadcast_to(cx, cx.input(0)?, &broadcast_dims(&cx.input_shape(0)?.dims, &sizes(&cx.ints(1)?)?)?)
+}
+
+fn pad(cx: &Context) -> Result<Value> {
+    let x = cx.input(0)?;
+    let pads = required_list(cx, if cx.version() < 2 { "paddings" } else { "pads" }, 1, 11)?;
+    let axes = axes_or_all(cx.optional_ints(3)?.as_deref(), cx.rank(x))?;
+    check_count("pads", 2 * axes.len(), pads.len())?;
+    let filler = match cx.optional_operand(2) {
+        _ if cx.version() < 11 => number(cx, x, cx.attrs.or("value", 0_f32)?)?,
+        Some(given) if given.shape().count() > 0 => scalar_input(cx, 2)?,
+        _ => number(cx, x, 0)?,
+    };
+    let mut amounts = axes.iter().zip(&pads).zip(&pads[axes.len()..]);
+    let modes = [
+        ("constant", None),
+        ("reflect", Some(Border::Reflect)),
+        ("edge", Some(Border::Edge)),
+        ("wrap", Some(Border::Wrap)),
+    ];
+    if let Some(border) = cx.attrs.choice("mode", &modes)? {
+        return amounts.try_fold(x, |x, ((&axis, &low), &high)| pad_border(cx, x, axis, low, high, border));
+    }
+    let mut padding = vec![PadDimension::default(); cx.rank(x)];
+    amounts.for_each(|((&axis, &low), &high)| padding[axis] = PadDimension { low, high, interior: 0 });
+    cx.pad(x, filler, &padding)
+}
+
+fn center_crop_pad(cx: &Context) -> Result<Value> {
+    let (x, wanted) = (cx.input(0)?, sizes(&cx.ints(1)?)?);
+    let axes = axes_or_all(cx.attrs.get("axes")?, cx.rank(x))?;
+    check_count("sizes", axes.len(), wanted.len())?;
+    let mut padding = vec![PadDimension::default(); cx.rank(x)];
+    for (&axis, &size) in axes.iter().zip(&wanted) {
+        let change = size as i64 - cx.dims(x)[axis] as i64;
+        padding[axis] = PadDimension { low: change / 2, high: change - change / 2, interior: 0 };
+    }
+    cx.pad(x, number(cx, x, 0)?, &padding)
+}
+
+/// The block's size, and whether the position within a block is the slower part of a channel's number.
+fn block(cx: &Context) -> Result<(usize, bool)> {
+    let size = check_limit("a block size", factor("a block size", cx.attrs.require("blocksize")?)?, 1 << 11)?;
+    Ok((size, cx.attrs.choice("mode", &[("DCR", true), ("CRD", false)])?))
+}
+
+fn depth_to_space(cx: &Context) -> Result<Value> {
+    let (x, (size, block_major)) = (cx.input(0)?, block(cx)?);
+    let [n, channels, h, w] = dims_of(cx, x)?;
+    let c = divide("channels", channels, size * size)?;
+    let (parts, order) = match block_major {
+        true => ([n, size, size, c, h, w], [0, 3, 4, 1, 5, 2]),
+        false => ([n, c, size, size, h, w], [0, 1, 4, 2, 5, 3]),
+    };
+    regroup(cx, x, &parts, &order, &[n, c, h * size, w * size])
+}
+
+fn space_to_depth(cx: &Context) -> Result<Value> {
+    let (x, (size, block_major)) = (cx.input(0)?, block(cx)?);
+    let [n, c, rows, columns] = dims_of(cx, x)?;
+    let (h, w) = (divide("rows", rows, size)?, divide("columns", columns, size)?);
+    let order = if block_major { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
+    regroup(cx, x, &[n, c, h, size, w, size], &order, &[n, c * size * size, h, w])
+}
+
+fn reverse_sequence(cx: &Context) -> Result<Value> {
+    let [x, lengths] = cx.inputs()?;
+    let (batch, time) = (cx.attrs.or("batch_axis", 1)?, cx.attrs.or("time_axis", 0)?);
+    reverse_sequences(cx, x, lengths, axis(batch, cx.rank(x))?, axis(time, cx.rank(x))?)
+}
+
+fn trilu(cx: &Context) -> Result<Value> {
+    let x = cx.input(0)?;
+    let k = if cx.has_input(1) { scalar_input(cx, 1)? } else { int(cx, 0)? };
+    ensure!(cx.element(k) == ElementType::I64, "expected an i64 as k, found {}", cx.shape(k));
+    let offsets = diagonal_offsets(cx, &cx.dims(x))?;
+    keep_where(cx, if cx.attrs.or("upper", true)? { cx.ge(offsets, k)? } else { cx.le(offsets, k)? }, x)
+}

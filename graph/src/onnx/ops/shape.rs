@@ -1,0 +1,61 @@
+//! Ops that read or change dimensions and move no element. What is known of their input stays known.
+
+use luffer_hlo::{Result, Tensor, invalid, unsupported};
+
+use super::{list, op, required_list};
+use crate::helpers::*;
+use crate::{Context, OpDefinition, Operand};
+
+pub fn ops() -> Vec<OpDefinition> {
+    let empty = || unsupported!("an optional value that is empty is not supported");
+    vec![
+        op("Shape", shape).shapes(&[0]),
+        op("Size", |cx| Ok(Tensor::scalar(cx.input_shape(0)?.count() as i64))).shapes(&[0]),
+        op("Identity", |cx| cx.operand(0).cloned()),
+        op("Reshape", reshape).constants(&[1]),
+        op("Flatten", flatten_to_matrix),
+        op("Squeeze", squeeze).constants(&[1]),
+        op("Unsqueeze", unsqueeze).constants(&[1]),
+        // An optional value that holds a tensor is that tensor.
+        op("Optional", move |cx| {
+            cx.attrs.ignore(&["type"]);
+            cx.optional_operand(0).cloned().ok_or_else(empty)
+        }),
+        op("OptionalGetElement", |cx| cx.operand(0).cloned()),
+        op("OptionalHasElement", |cx| Tensor::from_bools(&[], [cx.has_input(0)])).shapes(&[0]),
+    ]
+}
+
+fn shape(cx: &Context) -> Result<Tensor> {
+    let dims = &cx.input_shape(0)?.dims;
+    let rank = dims.len() as i64;
+    let resolve = |bound: i64| (if bound < 0 { bound + rank } else { bound }).clamp(0, rank) as usize;
+    let (start, end) = (resolve(cx.attrs.or("start", 0)?), resolve(cx.attrs.or("end", rank)?));
+    Ok(dims_tensor(&dims[start..end.max(start)]))
+}
+
+fn reshape(cx: &Context) -> Result<Operand> {
+    let (from, mut target) = (cx.input_shape(0)?, required_list(cx, "shape", 1, 5)?);
+    if !cx.attrs.or("allowzero", false)? {
+        for (axis, size) in target.iter_mut().enumerate().filter(|(_, size)| **size == 0) {
+            *size = *from.dims.get(axis).ok_or_else(|| invalid!("cannot copy dimension {axis} of {from}"))? as i64;
+        }
+    }
+    cx.operand(0)?.reshape(cx, &reshaped_dims(from, &target)?)
+}
+
+fn flatten_to_matrix(cx: &Context) -> Result<Operand> {
+    let dims = &cx.input_shape(0)?.dims;
+    let split = cx.attrs.or("axis", 1)?;
+    let (rows, columns) = dims.split_at(if split == dims.len() as i64 { dims.len() } else { axis(split, dims.len())? });
+    cx.operand(0)?.reshape(cx, &[product(rows), product(columns)])
+}
+
+fn squeeze(cx: &Context) -> Result<Operand> {
+    let axes = list(cx, "axes", 1, 13)?.filter(|axes| !axes.is_empty());
+    cx.operand(0)?.reshape(cx, &squeezed_dims(cx.input_shape(0)?, axes.as_deref())?)
+}
+
+fn unsqueeze(cx: &Context) -> Result<Operand> {
+    cx.operand(0)?.reshape(cx, &unsqueezed_dims(&cx.input_shape(0)?.dims, &required_list(cx, "axes", 1, 13)?)?)
+}
