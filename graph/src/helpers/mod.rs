@@ -12,6 +12,7 @@ mod normalize;
 mod random;
 mod reduce;
 mod resize;
+mod sampling;
 mod selection;
 mod window;
 
@@ -25,5 +26,6 @@ pub use normalize::*;
 pub use random::*;
 pub use reduce::*;
 pub use resize::*;
+pub use sampling::*;
 pub use selection::*;
 pub use window::*;

@@ -14,7 +14,7 @@ pub struct Activation {
     pub apply: fn(&Builder, Value, &[f32]) -> Result<Value>,
 }
 
-pub const ACTIVATIONS: [Activation; 9] = [
+pub static ACTIVATIONS: [Activation; 9] = [
     Activation { name: "Relu", defaults: &[], apply: |b, x, _| relu(b, x) },
     Activation { name: "Tanh", defaults: &[], apply: |b, x, _| b.tanh(x) },
     Activation { name: "Sigmoid", defaults: &[], apply: |b, x, _| b.logistic(x) },
@@ -42,7 +42,7 @@ pub fn ops() -> Vec<OpDefinition> {
         op("LogSoftmax", |cx| over_classes(cx, |x, axis| log_softmax(cx, x, &[axis]))),
         op("Hardmax", |cx| over_classes(cx, |x, axis| hardmax(cx, x, axis))),
     ];
-    ops.extend(ACTIVATIONS.map(|Activation { name, defaults, apply }| {
+    ops.extend(ACTIVATIONS.iter().map(|&Activation { name, defaults, apply }| {
         op(name, move |cx| {
             let given = defaults.iter().zip(["alpha", "beta"]).map(|(&default, name)| cx.attrs.or(name, default));
             apply(cx, cx.input(0)?, &given.collect::<Result<Vec<_>>>()?)

@@ -2,20 +2,29 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod cast;
 mod control;
 mod convolution;
 mod generate;
 mod indexing;
 mod linear;
+mod loss;
+mod microsoft;
 mod movement;
+mod ngrams;
 mod normalize;
+mod packing;
 mod pool;
 mod quantize;
 mod random;
+mod recurrent;
 mod reduce;
+mod resize;
+mod sampling;
 mod selection;
 mod shape;
+mod signal;
 mod window;
 
 pub use generate::constant_value;
@@ -34,20 +43,29 @@ pub fn all() -> impl Iterator<Item = OpDefinition> {
     let families = [
         activation::ops,
         arithmetic::ops,
+        attention::ops,
         cast::ops,
         control::ops,
         convolution::ops,
         generate::ops,
         indexing::ops,
         linear::ops,
+        loss::ops,
+        microsoft::ops,
         movement::ops,
+        ngrams::ops,
         normalize::ops,
+        packing::ops,
         pool::ops,
         quantize::ops,
         random::ops,
+        recurrent::ops,
         reduce::ops,
+        resize::ops,
+        sampling::ops,
         selection::ops,
         shape::ops,
+        signal::ops,
     ];
     families.into_iter().flat_map(|family| family())
 }

@@ -1,0 +1,192 @@
+//! Attention, and rotary position embeddings.
+
+use luffer_hlo::{BinaryOp, Builder, ElementType, PadDimension, Result, Shape, Value, ensure, invalid};
+
+use super::{element_attribute, op};
+use crate::helpers::*;
+use crate::{Context, OpDefinition, lower};
+
+pub fn ops() -> Vec<OpDefinition> {
+    vec![op("Attention", attention), op("LinearAttention", linear_attention), op("RotaryEmbedding", rotary)]
+}
+
+/// From `[batch, steps, heads × size]` to `[batch, steps, heads, size]`.
+fn unpack_heads(b: &Builder, x: Value, heads: usize) -> Result<Value> {
+    let [batch, steps, features] = dims_of(b, x)?;
+    b.reshape(x, &[batch, steps, heads, divide("features", features, heads)?])
+}
+
+/// An input as `[batch, heads, steps, size]`. An attribute says how many heads one of rank 3 has.
+fn by_head(cx: &Context, index: usize, attribute: &str) -> Result<Value> {
+    let (x, heads) = (cx.input(index)?, cx.attrs.get::<usize>(attribute)?);
+    if cx.rank(x) == 4 {
+        return Ok(x);
+    }
+    let heads = heads.ok_or_else(|| invalid!("an input of rank 3 needs attribute '{attribute}'"))?;
+    move_axis(cx, unpack_heads(cx, x, heads)?, 2, 1)
+}
+
+/// Undoes [`by_head`] for the first input.
+fn like_first_input(cx: &Context, y: Value) -> Result<Value> {
+    let ([batch, heads, steps, size], given) = (dims_of(cx, y)?, cx.input_shape(0)?);
+    let y = cx.convert(y, given.element)?;
+    if given.rank() == 4 { Ok(y) } else { cx.reshape(move_axis(cx, y, 1, 2)?, &[batch, steps, heads * size]) }
+}
+
+fn attention(cx: &Context) -> Result<[Value; 4]> {
+    let query = by_head(cx, 0, "q_num_heads")?;
+    let with_past = |index, past| {
+        let new = by_head(cx, index, "kv_num_heads")?;
+        cx.optional(past)?.map_or(Ok(new), |past| cx.concatenate(&[past, new], 2))
+    };
+    let (key, value) = (with_past(1, 4)?, with_past(2, 5)?);
+    let ([batch, heads, queries, size], [_, key_heads, keys, _]) = (dims_of(cx, query)?, dims_of(cx, key)?);
+    // The query heads that share a key head are rows of one product with it.
+    let rows = divide("query heads", heads, key_heads)? * queries;
+    let product = |equation, x, y| {
+        let grouped = cx.reshape(widen(cx, x)?, &[batch, key_heads, rows, cx.dims(x)[3]])?;
+        let result = einsum(cx, equation, &[grouped, cx.convert(y, cx.element(grouped))?])?;
+        cx.reshape(result, &[batch, heads, queries, cx.dims(result)[3]])
+    };
+    let scale = cx.attrs.get::<f32>("scale")?.map_or((size as f64).sqrt().recip(), f64::from);
+    let scores = times(cx, product("bhqd,bhkd->bhqk", query, key)?, scale)?;
+    let cap = cx.attrs.or("softcap", 0_f32)?;
+    let capped = if cap > 0.0 { times(cx, cx.tanh(over(cx, scores, cap)?)?, cap)? } else { scores };
+    let bias = bias(cx, cx.element(scores), [batch, queries, keys])?;
+    let biased = bias.map_or(Ok(capped), |bias| cx.add(capped, broadcast_to(cx, bias, &cx.dims(capped))?))?;
+
+    let precision = element_attribute(cx, "softmax_precision", cx.element(scores))?;
+    let mut weights = softmax(cx, cx.convert(biased, precision)?, &[3])?;
+    if let Some(bias) = bias {
+        let last = [cx.rank(bias) - 1];
+        let sees_any = cx.ne(reduce(cx, BinaryOp::Max, bias, &last)?, lowest(cx, cx.element(bias))?)?;
+        weights = keep_where(cx, keep_dims(cx, sees_any, bias, &last)?, weights)?;
+    }
+    let (stages, mode) = ([scores, capped, biased, weights], cx.attrs.or("qk_matmul_output_mode", 0_usize)?);
+    let shown = stages.get(mode).ok_or_else(|| invalid!("expected qk_matmul_output_mode 0 to 3, found {mode}"))?;
+    let output = like_first_input(cx, product("bhqk,bhkd->bhqd", weights, value)?)?;
+    Ok([output, key, value, cx.convert(*shown, cx.element(query))?])
+}
+
+/// What the masks add to the scores. It broadcasts against them.
+fn bias(cx: &Context, element: ElementType, dims @ [_, _, keys]: [usize; 3]) -> Result<Option<Value>> {
+    let (zero, never) = (cx.scalar(element, 0)?, lowest(cx, element)?);
+    let mut terms = Vec::new();
+    if let Some(mask) = cx.optional(3)? {
+        let mask = if cx.element(mask) == ElementType::Bool {
+            cx.select(mask, zero, never)?
+        } else {
+            cx.convert(mask, element)?
+        };
+        let last = dims_from_rank(cx, mask, 1)?.len() - 1;
+        let high = keys.saturating_sub(cx.dims(mask)[last]) as i64;
+        // Before opset 24, a mask's last dimension could only broadcast.
+        terms.push(if cx.version() < 24 {
+            mask
+        } else {
+            pad_along(cx, mask, never, last, PadDimension { low: 0, high, interior: 0 })?
+        });
+    }
+    if let Some(visible) = visible_keys(cx, dims)? {
+        terms.push(cx.select(visible, zero, never)?);
+    }
+    terms.into_iter().map(Ok).reduce(|first, second| binary(cx, BinaryOp::Add, first?, second?)).transpose()
+}
+
+/// Which keys each query may see by position alone, as `[batch or 1, 1, queries, keys]`.
+fn visible_keys(cx: &Context, [batch, queries, keys]: [usize; 3]) -> Result<Option<Value>> {
+    let dims = [if cx.has_input(6) { batch } else { 1 }, 1, queries, keys];
+    let (key, mut conditions) = (positions(cx, &dims, 3)?, Vec::new());
+    let mut first_query = int(cx, cx.optional_operand(4).map_or(0, |past| past.shape().dims[2] as i64))?;
+    if let Some(lengths) = cx.optional(6)? {
+        let lengths = along(cx, lengths, key, 0)?;
+        conditions.push(cx.lt(key, lengths)?);
+        first_query = cx.sub(lengths, int(cx, queries as i64)?)?;
+    }
+    let ahead = cx.sub(key, cx.add(positions(cx, &dims, 2)?, first_query)?)?;
+    let (left, right) = (cx.attrs.or("left_window_size", -1_i64)?, cx.attrs.or("right_window_size", -1_i64)?);
+    let right = if cx.attrs.or("is_causal", false)? { 0 } else { right };
+    if left >= 0 {
+        conditions.push(cx.ge(ahead, int(cx, -left)?)?);
+    }
+    if right >= 0 {
+        conditions.push(cx.le(ahead, int(cx, right)?)?);
+    }
+    conditions.into_iter().map(Ok).reduce(|first, second| cx.and(first?, second?)).transpose()
+}
+
+/// Each head keeps a `[key size, value size]` matrix, which every step decays, updates and reads.
+fn linear_attention(cx: &Context) -> Result<Vec<Value>> {
+    cx.attrs.ignore(&["chunk_size"]);
+    let rules =
+        [("gated_delta", [true, true]), ("linear", [false, false]), ("gated", [true, false]), ("delta", [false, true])];
+    let [gated, delta] = cx.attrs.choice("update_rule", &rules)?;
+    ensure!(
+        [cx.has_input(4), cx.has_input(5)] == [gated, delta],
+        "the update rule decides whether decay and beta are given"
+    );
+    let count = |name| factor("a number of heads", cx.attrs.require(name)?);
+    let (query_heads, key_heads) = (count("q_num_heads")?, count("kv_num_heads")?);
+    let heads = Some(size(cx.attrs.or("v_num_heads", 0)?)?).filter(|&heads| heads > 0).unwrap_or(key_heads);
+    // As `[steps, batch, heads, size]`, with at least as many heads as the state has.
+    let sequence = |index, own: usize| {
+        let x = move_axis(cx, unpack_heads(cx, widen(cx, cx.input(index)?)?, own)?, 1, 0)?;
+        repeat(cx, x, 2, divide("heads", heads.max(own), own)?)
+    };
+    let mut sequences = vec![sequence(0, query_heads)?, sequence(1, key_heads)?, sequence(2, heads)?];
+    let ([steps, batch, output_heads, key_size], value_size) = (dims_of(cx, sequences[0])?, cx.dims(sequences[2])[3]);
+    if gated {
+        sequences.push(cx.exp(sequence(4, heads)?)?);
+    }
+    if delta {
+        sequences.push(sequence(5, dims_of::<3>(cx, cx.input(5)?)?[2])?);
+    }
+    let dims = [batch, heads, key_size, value_size];
+    let past = cx.optional(3)?.map_or_else(|| cx.full(&Shape::new(cx.input_shape(0)?.element, &dims), 0), Ok)?;
+    ensure!(cx.dims(past)[..] == dims, "expected a state of {dims:?}, found {}", cx.shape(past));
+    let (readers, keeps_states) = (divide("query heads", output_heads, heads)?, cx.output_count() > 2);
+
+    let results = lower::scan(cx, steps, &[widen(cx, past)?], &sequences, &[], |b, step| {
+        let (mut state, query, key, mut update) = (step.state[0], step.slices[0], step.slices[1], step.slices[2]);
+        if gated {
+            state = b.mul(state, b.broadcast(step.slices[3], &dims, &[0, 1, 2])?)?;
+        }
+        if delta {
+            let error = b.sub(update, einsum(b, "bhk,bhkv->bhv", &[key, state])?)?;
+            update = binary(b, BinaryOp::Mul, step.slices[step.slices.len() - 1], error)?;
+        }
+        state = b.add(state, b.mul(b.broadcast(key, &dims, &[0, 1, 2])?, b.broadcast(update, &dims, &[0, 1, 3])?)?)?;
+        let read = einsum(b, "bhrk,bhkv->bhrv", &[b.reshape(query, &[batch, heads, readers, key_size])?, state])?;
+        Ok([state, b.reshape(read, &[batch, output_heads * value_size])?]
+            .into_iter()
+            .chain(keeps_states.then_some(state))
+            .collect())
+    })?;
+    let scale = Some(cx.attrs.or("scale", 0_f32)?)
+        .filter(|&scale| scale != 0.0)
+        .map_or((key_size as f64).sqrt().recip(), f64::from);
+    let output = cx.convert(move_axis(cx, times(cx, results[1], scale)?, 0, 1)?, cx.input_shape(0)?.element)?;
+    let states = results.get(2).map(|&states| move_axis(cx, states, 0, 1)).transpose()?;
+    let states = [results[0]].into_iter().chain(states).map(|state| cx.convert(state, cx.element(past)));
+    [Ok(output)].into_iter().chain(states).collect()
+}
+
+fn rotary(cx: &Context) -> Result<Value> {
+    let x = widen(cx, by_head(cx, 0, "num_heads")?)?;
+    let [batch, heads, steps, size] = dims_of(cx, x)?;
+    let rotated = Some(cx.attrs.or("rotary_embedding_dim", 0_usize)?).filter(|&rotated| rotated > 0).unwrap_or(size);
+    let (pairs, head) = (divide("features", rotated, 2)?, cx.slice_along(x, 3, 0..rotated)?);
+    let (parts, axis) = if cx.attrs.or("interleaved", false)? { ([pairs, 2], 4) } else { ([2, pairs], 3) };
+    let paired = cx.reshape(head, &[&[batch, heads, steps], &parts[..]].concat())?;
+    let (real, imaginary) = (pick(cx, paired, axis, 0)?, pick(cx, paired, axis, 1)?);
+    let angles = |index| {
+        let table = cx.input(index)?;
+        let rows = cx.optional(3)?.map_or(Ok(table), |positions| take(cx, table, positions, 0, 0))?;
+        cx.broadcast(cx.convert(rows, cx.element(x))?, &cx.dims(real), &[0, 2, 3])
+    };
+    let (cos, sin) = (angles(1)?, angles(2)?);
+    let turned =
+        [cx.sub(cx.mul(cos, real)?, cx.mul(sin, imaginary)?)?, cx.add(cx.mul(sin, real)?, cx.mul(cos, imaginary)?)?];
+    let head = cx.reshape(stack(cx, &turned, axis)?, &cx.dims(head))?;
+    like_first_input(cx, cx.concatenate(&[head, cx.slice_along(x, 3, rotated..size)?], 3)?)
+}

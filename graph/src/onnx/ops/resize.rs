@@ -1,0 +1,193 @@
+//! Resize and its forerunner Upsample, one axis at a time.
+
+use luffer_hlo::{Builder, Result, Tensor, Value, ensure};
+
+use super::{axes_or_all, op};
+use crate::helpers::*;
+use crate::{Context, OpDefinition};
+
+pub fn ops() -> Vec<OpDefinition> {
+    vec![op("Resize", resize).constants(&[1, 2, 3]), op("Upsample", upsample).constants(&[1])]
+}
+
+/// How an output's position maps to the input.
+#[derive(Clone, Copy, PartialEq)]
+enum Mapping {
+    HalfPixel,
+    HalfPixelSymmetric,
+    PytorchHalfPixel,
+    AlignCorners,
+    Asymmetric,
+    TfHalfPixel,
+    CropAndResize,
+}
+
+type Rounding = fn(f64) -> f64;
+
+#[derive(Clone, Copy)]
+enum Method {
+    Nearest(Rounding),
+    Filtered { kernel: Kernel, antialias: bool, exclude_outside: bool },
+}
+
+struct Axis {
+    axis: usize,
+    inputs: usize,
+    outputs: usize,
+    scale: f64,
+    /// The part of the input that `CropAndResize` takes, from 0 to 1.
+    region: [f64; 2],
+}
+
+impl Axis {
+    /// The size is rounded as shape inference rounds it, in f32.
+    fn scaled(axis: usize, inputs: usize, scale: f64) -> Result<Self> {
+        ensure!(scale > 0.0 && scale.is_finite(), "expected a scale above 0, found {scale}");
+        let outputs = if scale == 1.0 { inputs } else { size((inputs as f32 * scale as f32) as i64)? };
+        Ok(Self { axis, inputs, outputs, scale, region: [0.0, 1.0] })
+    }
+
+    fn source(&self, mapping: Mapping, output: usize) -> f64 {
+        let (x, inputs, outputs, [start, end]) = (output as f64, self.inputs as f64, self.outputs as f64, self.region);
+        let half_pixel = (x + 0.5) / self.scale - 0.5;
+        match mapping {
+            Mapping::PytorchHalfPixel | Mapping::AlignCorners if self.outputs == 1 => 0.0,
+            Mapping::CropAndResize if self.outputs == 1 => (start + end) / 2.0 * (inputs - 1.0),
+            Mapping::HalfPixel | Mapping::PytorchHalfPixel => half_pixel,
+            Mapping::HalfPixelSymmetric => (inputs - outputs / self.scale) / 2.0 + half_pixel,
+            Mapping::AlignCorners => x * (inputs - 1.0) / (outputs - 1.0),
+            Mapping::Asymmetric => x / self.scale,
+            Mapping::TfHalfPixel => half_pixel + 0.5,
+            Mapping::CropAndResize => start * (inputs - 1.0) + x * (end - start) * (inputs - 1.0) / (outputs - 1.0),
+        }
+    }
+
+    fn resample(&self, b: &Builder, x: Value, mapping: Mapping, method: Method) -> Result<Value> {
+        if self.scale == 1.0 && self.region == [0.0, 1.0] {
+            return Ok(x);
+        }
+        let source = |output| self.source(mapping, output);
+        match method {
+            // Scales are f32, so a coordinate that is whole or a tie in f32 is meant to be one.
+            Method::Nearest(round) => {
+                resize_nearest(b, x, self.axis, self.outputs, |output| round((source(output) as f32).into()))
+            }
+            Method::Filtered { kernel, antialias, exclude_outside } => {
+                let stretch = if antialias { self.scale.recip().max(1.0) } else { 1.0 };
+                resize_filtered(b, x, self.axis, self.outputs, Filter { kernel, stretch, exclude_outside }, source)
+            }
+        }
+    }
+}
+
+/// Runs `resample` in floats unless it only picks elements. Integers are then rounded.
+fn in_working_type(
+    b: &Builder,
+    x: Value,
+    method: Method,
+    resample: impl FnOnce(Value) -> Result<Value>,
+) -> Result<Value> {
+    match method {
+        Method::Nearest(_) => resample(x),
+        _ if b.element(x).is_float() => widened(b, x, resample),
+        _ => widened(b, x, |x| b.round_even(resample(x)?)),
+    }
+}
+
+fn upsample(cx: &Context) -> Result<Value> {
+    let scales = match cx.version() {
+        ..7 => vec![
+            1.0,
+            1.0,
+            cx.attrs.require::<f32>("height_scale")?.into(),
+            cx.attrs.require::<f32>("width_scale")?.into(),
+        ],
+        7..9 => cx.attrs.require::<&[f32]>("scales")?.iter().map(|&scale| scale.into()).collect(),
+        _ => cx.floats(1)?,
+    };
+    let x = cx.input(0)?;
+    check_count("scales", cx.rank(x), scales.len())?;
+    let linear = Method::Filtered { kernel: Kernel::Linear, antialias: false, exclude_outside: false };
+    let method = cx
+        .attrs
+        .choice("mode", &[("nearest", Method::Nearest(f64::floor)), ("linear", linear), ("bilinear", linear)])?;
+    let along = |x, (axis, &scale): (usize, &f64)| {
+        let method =
+            if scale < 1.0 && matches!(method, Method::Nearest(_)) { Method::Nearest(f64::ceil) } else { method };
+        Axis::scaled(axis, cx.dims(x)[axis], scale)?.resample(cx, x, Mapping::Asymmetric, method)
+    };
+    in_working_type(cx, x, method, |x| scales.iter().enumerate().try_fold(x, along))
+}
+
+fn resize(cx: &Context) -> Result<Value> {
+    if cx.version() < 11 {
+        return upsample(cx);
+    }
+    let mappings = [
+        ("half_pixel", Mapping::HalfPixel),
+        ("half_pixel_symmetric", Mapping::HalfPixelSymmetric),
+        ("pytorch_half_pixel", Mapping::PytorchHalfPixel),
+        ("align_corners", Mapping::AlignCorners),
+        ("asymmetric", Mapping::Asymmetric),
+        ("tf_half_pixel_for_nn", Mapping::TfHalfPixel),
+        ("tf_crop_and_resize", Mapping::CropAndResize),
+    ];
+    let (mapping, method) = (cx.attrs.choice("coordinate_transformation_mode", &mappings)?, method(cx)?);
+    let (mut axes, filler) = (resized_axes(cx)?, cx.attrs.or("extrapolation_value", 0_f32)?);
+    if mapping == Mapping::CropAndResize && cx.optional_operand(1).is_some_and(|region| region.shape().count() > 0) {
+        let region = cx.floats(1)?;
+        check_count("bounds of the region", 2 * axes.len(), region.len())?;
+        axes.iter_mut()
+            .zip(region.iter().zip(&region[region.len() / 2..]))
+            .for_each(|(axis, (&start, &end))| axis.region = [start, end]);
+    }
+    let resample = |x| axes.iter().try_fold(x, |x, axis| axis.resample(cx, x, mapping, method));
+    let mut y = in_working_type(cx, cx.input(0)?, method, resample)?;
+    for axis in axes.iter().filter(|axis| axis.region.iter().any(|bound| !(0.0..=1.0).contains(bound))) {
+        let inside =
+            (0..axis.outputs).map(|output| (0.0..=axis.inputs as f64 - 1.0).contains(&axis.source(mapping, output)));
+        let inside = along(cx, cx.constant(Tensor::from_bools(&[axis.outputs], inside)?)?, y, axis.axis)?;
+        y = cx.select(inside, y, number(cx, y, filler)?)?;
+    }
+    Ok(y)
+}
+
+fn method(cx: &Context) -> Result<Method> {
+    let roundings: [(_, Rounding); 4] = [
+        ("round_prefer_floor", |x| (x - 0.5).ceil()),
+        ("round_prefer_ceil", |x| (x + 0.5).floor()),
+        ("floor", f64::floor),
+        ("ceil", f64::ceil),
+    ];
+    let (antialias, exclude_outside) = (cx.attrs.or("antialias", false)?, cx.attrs.or("exclude_outside", false)?);
+    let filtered = |kernel| Method::Filtered { kernel, antialias, exclude_outside };
+    let nearest = Method::Nearest(cx.attrs.choice("nearest_mode", &roundings)?);
+    let cubic = filtered(Kernel::Cubic(cx.attrs.or("cubic_coeff_a", -0.75_f32)?.into()));
+    cx.attrs.choice("mode", &[("nearest", nearest), ("linear", filtered(Kernel::Linear)), ("cubic", cubic)])
+}
+
+/// From `sizes` if they are given, and otherwise from `scales`.
+fn resized_axes(cx: &Context) -> Result<Vec<Axis>> {
+    let dims = &cx.input_shape(0)?.dims;
+    let axes = axes_or_all(cx.attrs.get("axes")?, dims.len())?;
+    let policies =
+        [("stretch", None), ("not_larger", Some(f64::min as fn(f64, f64) -> f64)), ("not_smaller", Some(f64::max))];
+    let policy = cx.attrs.choice("keep_aspect_ratio_policy", &policies)?;
+    let Some(wanted) = cx.optional_ints(3)?.filter(|wanted| !wanted.is_empty()) else {
+        let scales = cx.floats(2)?;
+        check_count("scales", axes.len(), scales.len())?;
+        return axes.iter().zip(scales).map(|(&axis, scale)| Axis::scaled(axis, dims[axis], scale)).collect();
+    };
+    let wanted = sizes(&wanted)?;
+    check_count("sizes", axes.len(), wanted.len())?;
+    let scales = axes
+        .iter()
+        .zip(&wanted)
+        .map(|(&axis, &size)| if size == dims[axis] { 1.0 } else { size as f64 / dims[axis] as f64 });
+    let common = policy.and_then(|choose| scales.clone().reduce(choose));
+    let resized = |((&axis, &wanted), own): ((&usize, &usize), f64)| {
+        let outputs = common.map_or(Ok(wanted), |scale| size((scale * dims[axis] as f64).round() as i64))?;
+        Ok(Axis { axis, inputs: dims[axis], outputs, scale: common.unwrap_or(own), region: [0.0, 1.0] })
+    };
+    axes.iter().zip(&wanted).zip(scales).map(resized).collect()
+}
