@@ -64,6 +64,11 @@ impl Model {
         Self::new(name, Form::read(text.as_bytes(), "mlir")?)
     }
 
+    /// Reads StableHLO: a portable artifact, or text. `name` appears in statistics.
+    pub fn from_stablehlo(name: &str, bytes: &[u8]) -> Result<Self> {
+        Self::new(name, Form::StableHlo(stablehlo::Module::read(bytes)?))
+    }
+
     /// A model of one HLO computation. `name` appears in statistics.
     pub fn from_computation(name: &str, computation: impl Into<Arc<Computation>>) -> Self {
         Self::new(name, Form::Hlo(computation.into())).expect("a computation has a signature")
@@ -127,7 +132,11 @@ impl Model {
 
 impl Form {
     fn read(bytes: &[u8], extension: &str) -> Result<Self> {
-        let unknown = || invalid!("expected a model: .onnx, .pb, .pbtxt, .mlir, or HLO text that starts with `hlo 1`");
+        let unknown =
+            || invalid!("expected a model: .onnx, .pb, .pbtxt, .mlir, .mlirbc, or HLO text that starts with `hlo 1`");
+        if extension == "mlirbc" || stablehlo::is_bytecode(bytes) {
+            return stablehlo::Module::read(bytes).map(Self::StableHlo);
+        }
         let source = match str::from_utf8(bytes) {
             Ok(source) => source.trim_start_matches('\u{feff}'),
             Err(error) if matches!(extension, "mlir" | "hlo") => return Err(invalid!("expected text: {error}")),

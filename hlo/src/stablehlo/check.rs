@@ -22,7 +22,7 @@ pub struct Test {
 impl Test {
     /// The tests of a file. Text splits into modules at `// -----`.
     pub fn read_all(bytes: &[u8]) -> Result<Vec<Self>> {
-        if bytes.starts_with(bytecode::MAGIC) {
+        if bytecode::is_bytecode(bytes) {
             return Self::of_module(&bytecode::parse(bytes)?);
         }
         let (mut tests, mut line) = (Vec::new(), 1_u32);

@@ -5,11 +5,14 @@ mod bytecode;
 mod check;
 mod ir;
 mod lower;
+#[cfg(test)]
+mod tests;
 mod text;
 mod types;
 
 use rustc_hash::FxHashMap;
 
+pub use bytecode::is_bytecode;
 pub use check::{Test, Verdict};
 use ir::{Function, Name};
 pub use types::TensorType;
@@ -33,7 +36,7 @@ impl Module {
 
     /// Reads a portable artifact, or else text.
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        if bytes.starts_with(bytecode::MAGIC) { bytecode::parse(bytes) } else { Self::parse(utf8(bytes)?) }
+        if is_bytecode(bytes) { bytecode::parse(bytes) } else { Self::parse(utf8(bytes)?) }
     }
 
     pub fn parameters(&self) -> Result<Vec<TensorType>> {

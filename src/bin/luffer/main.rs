@@ -9,11 +9,13 @@ mod info;
 mod inputs;
 mod job;
 mod ops;
+mod opt;
 mod outputs;
 mod process;
 mod profile;
 mod run;
 mod settings;
+mod test;
 
 use std::process::ExitCode;
 
@@ -26,7 +28,9 @@ enum Command {
     Run(run::Args),
     Info(info::Args),
     Bench(bench::Args),
+    Test(test::Args),
     Explain(explain::Args),
+    Opt(opt::Args),
     Ops(ops::Args),
 }
 
@@ -40,7 +44,9 @@ fn main() -> ExitCode {
         Command::Run(args) => args.run(),
         Command::Info(args) => args.run(),
         Command::Bench(args) => args.run(),
+        Command::Test(args) => args.run(),
         Command::Explain(args) => args.run(),
+        Command::Opt(args) => args.run(),
         Command::Ops(args) => args.run(),
     })
 }

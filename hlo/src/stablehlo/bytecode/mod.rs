@@ -14,8 +14,7 @@ use ops::{Kind, Role};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use stream::{Stream, lookup};
-pub(super) use tables::MAGIC;
-use tables::{Tables, since};
+use tables::{MAGIC, Tables, since};
 
 use super::Module;
 use super::attribute::{Attribute, Attributes};
@@ -32,6 +31,10 @@ mod has {
     pub const REGIONS: u8 = 16;
     pub const USE_LISTS: u8 = 32;
     pub const PROPERTIES: u8 = 64;
+}
+
+pub fn is_bytecode(bytes: &[u8]) -> bool {
+    bytes.starts_with(MAGIC)
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Module> {

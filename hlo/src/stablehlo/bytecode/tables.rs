@@ -4,7 +4,7 @@ use super::ops::Kind;
 use super::stream::{Stream, lookup};
 use crate::{Result, ensure, invalid, unsupported};
 
-pub(in crate::stablehlo) const MAGIC: &[u8] = b"ML\xefR";
+pub(super) const MAGIC: &[u8] = b"ML\xefR";
 
 /// The first version of the format that has each feature.
 pub(super) mod since {
@@ -44,7 +44,6 @@ pub(super) struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
-        ensure!(bytes.starts_with(MAGIC), "expected MLIR bytecode, which starts with `{}`", MAGIC.escape_ascii());
         let mut file = Stream::new(bytes);
         file.take(MAGIC.len())?;
         let version = file.varint()?;

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::Site;
 use crate::{Builder, Dims, Op, Result, Value, Values, compose, unsupported};
 
-fn unary(name: &str) -> Option<fn(&Builder, Value) -> Result<Value>> {
+pub(super) fn unary(name: &str) -> Option<fn(&Builder, Value) -> Result<Value>> {
     Some(match name {
         "acos" => compose::acos,
         "acosh" => compose::acosh,

@@ -6,7 +6,7 @@ use super::{Scope, Site};
 use crate::stablehlo::attribute::{Dense, Integers, sizes};
 use crate::stablehlo::check::{Check, Comparison, Expected};
 use crate::stablehlo::ir::Function;
-use crate::{Builder, Dims, Op, Result, Shape, Tensor, Value, Values, ensure, eval, invalid, unsupported};
+use crate::{Builder, Dims, Op, Region, Result, Shape, Tensor, Value, Values, ensure, eval, invalid, unsupported};
 
 /// Shape arithmetic is small; nothing larger is evaluated while lowering.
 const MAX_KNOWN_ELEMENTS: usize = 4096;
@@ -17,9 +17,6 @@ impl Scope<'_> {
         let (computation, mut known) = (self.builder.so_far(), self.known.borrow_mut());
         let mut pending = vec![wanted];
         while let Some(&value) = pending.last() {
-            let is_cheap = |op: &Op| {
-                !op.has_effects() && !matches!(op, Op::While { .. } | Op::Case(_) | Op::CustomCall(_) | Op::Fft { .. })
-            };
             match computation.definition(value) {
                 _ if known.contains_key(&value) => drop(pending.pop()),
                 _ if let Some(tensor) = computation.constant(value) => drop(known.insert(value, Some(tensor.clone()))),
@@ -40,6 +37,14 @@ impl Scope<'_> {
         }
         Ok(known[&wanted].clone())
     }
+}
+
+/// Whether small operands and results mean little work.
+fn is_cheap(op: &Op) -> bool {
+    let is_unbounded = matches!(op, Op::ReduceWindow { .. } | Op::SelectAndScatter { .. } | Op::Convolution(_));
+    let needs_library = matches!(op, Op::CustomCall(_) | Op::Fft { .. });
+    let is_plain = |region: &&Region| region.instructions().iter().all(|step| step.op.is_elementwise());
+    !is_unbounded && !needs_library && !matches!(op, Op::While { .. }) && op.regions().iter().all(is_plain)
 }
 
 fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::{Scope, Site};
+use super::{Scope, Site, chlo, size};
 use crate::stablehlo::ir::{self, Id};
 use crate::{
     Builder, Computation, ElementType, Op, Region, Result, Shape, Tensor, Value, Values, invalid, unsupported,
@@ -101,9 +101,14 @@ impl<'s> Site<'s> {
         self.close(region, &self.declared_arguments(region)?, &captures, false)
     }
 
-    /// A function as a computation of its own.
-    pub(super) fn called_computation(&self, name: &str) -> Result<Region> {
-        let function = self.scope.context.module.function(name)?;
+    fn callee(&self) -> Result<&'s ir::Function> {
+        let name = size::callee(self.operation).ok_or_else(|| invalid!("expected the name of a function to call"))?;
+        self.scope.context.module.function(name)
+    }
+
+    /// The function that a custom call names, as a computation of its own.
+    pub(super) fn called_computation(&self) -> Result<Region> {
+        let function = self.callee()?;
         let types = function.tensor_types(function.body.arguments.clone());
         let shapes = types.iter().map(|found| found.static_shape()).collect::<Result<Vec<_>>>()?;
         let (inner, parameters) = Scope::new(self.scope.context, shapes)?;
@@ -111,16 +116,16 @@ impl<'s> Site<'s> {
         inner.builder.finish(results).map(Arc::new)
     }
 
-    pub(super) fn call(&self, callee: &str) -> Result<Values> {
-        self.scope.inline(self.scope.context.module.function(callee)?, self.operands)
+    pub(super) fn call(&self) -> Result<Values> {
+        self.scope.inline(self.callee()?, self.operands)
     }
 
     pub(super) fn composite(&self) -> Result<Values> {
         let attributes = self.attributes.get("composite_attributes").and_then(|found| found.dictionary());
-        match (self.attributes.word("name", None)?, attributes) {
-            ("chlo.erf", _) => self.chlo("erf"),
-            ("chlo.top_k", Some(attributes)) => Site { attributes, ..*self }.chlo("top_k"),
-            _ => self.call(self.attributes.word("decomposition", None)?),
+        match (self.attributes.word("name", None)?.strip_prefix("chlo."), attributes) {
+            (Some(name), _) if chlo::unary(name).is_some() => self.chlo(name),
+            (Some("top_k"), Some(attributes)) => Site { attributes, ..*self }.chlo("top_k"),
+            _ => self.call(),
         }
     }
 

@@ -6,7 +6,7 @@ use super::Site;
 use super::reduction::window;
 use crate::stablehlo::attribute::{Attribute, Attributes};
 use crate::stablehlo::check::Comparison;
-use crate::{CustomCall, Dims, ElementType, MatrixForm, Op, Region, Result, Shape, TriangularSolve, Value, Values};
+use crate::{CustomCall, Dims, ElementType, MatrixForm, Op, Result, Shape, TriangularSolve, Value, Values};
 use crate::{compose, ensure, invalid, unsupported};
 
 impl<'s> Site<'s> {
@@ -51,15 +51,6 @@ impl<'s> Site<'s> {
         if let [size] = sizes[..] { Ok(size) } else { Err(invalid!("expected one size, found {sizes:?}")) }
     }
 
-    fn callee(&self) -> Result<Region> {
-        match self.attributes.get("called_computations") {
-            Some(Attribute::List(names)) if let Some(name) = names.first().and_then(Attribute::word) => {
-                self.called_computation(name)
-            }
-            _ => Err(invalid!("expected a function in `called_computations`")),
-        }
-    }
-
     fn shape_assertion(&self) -> Result<Values> {
         if self.integers(self.operand(0)?)?.contains(&0) {
             let mut message = self.attributes.word("error_message", Some("a shape assertion failed"))?.to_owned();
@@ -77,7 +68,10 @@ impl<'s> Site<'s> {
             return Err(invalid!("expected at least 7 operands, found {}", self.operands.len()));
         };
         let lists = [self.integers(*strides)?, self.integers(*lhs)?, self.integers(*rhs)?, self.integers(*padding)?];
-        self.b.push(Op::ReduceWindow { window: window(&self.sizes(*extents)?, lists)?, reducer: self.callee()? }, data)
+        self.b.push(
+            Op::ReduceWindow { window: window(&self.sizes(*extents)?, lists)?, reducer: self.called_computation()? },
+            data,
+        )
     }
 
     /// The exact answer meets any recall target.
@@ -85,7 +79,7 @@ impl<'s> Site<'s> {
         let dimension =
             Site { attributes: self.dictionary("mhlo.backend_config")?, ..*self }.wrapped_dimension("reduction_dim")?;
         let inputs = self.operands.get(..self.operation.results.len()).unwrap_or_default();
-        let sorted = self.b.push(Op::Sort { dimension, comparator: self.callee()? }, inputs)?;
+        let sorted = self.b.push(Op::Sort { dimension, comparator: self.called_computation()? }, inputs)?;
         let kept = self.result_type(0)?.dims.get(dimension).copied().flatten().unwrap_or(k);
         sorted.into_iter().map(|x| self.b.slice_along(x, dimension, 0..kept)).collect()
     }

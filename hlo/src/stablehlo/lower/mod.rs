@@ -5,6 +5,7 @@
 //! HLO values: one for a tensor, none for a token, and its members' for a tuple.
 
 mod chlo;
+mod collective;
 mod constants;
 mod contraction;
 mod control;
@@ -14,6 +15,7 @@ mod movement;
 mod normalization;
 mod quantized;
 mod reduction;
+mod size;
 
 use std::cell::{Cell, RefCell};
 
@@ -23,11 +25,12 @@ use smallvec::smallvec;
 use super::Module;
 use super::attribute::Attributes;
 use super::check::{Check, Comparison};
-use super::ir::{Function, Id, MAX_NESTING, Operation, Region, over_limit, too_deep};
+use super::ir::{Function, Id, MAX_NESTING, Operation, Region, too_deep};
 use super::types::{TensorType, Type};
 use crate::{Builder, Computation, ElementType, Result, Shape, Tensor, Value, Values, ensure, invalid, unsupported};
 
 pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]) -> Result<Computation> {
+    size::check(module, function)?;
     let context = Context::new(module);
     let (scope, parameters) = Scope::new(&context, arguments.iter().cloned())?;
     let results = scope.inline(function, &parameters)?;
@@ -36,6 +39,7 @@ pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]
 
 /// Lowers a function without arguments to a computation whose results are what its checks look at.
 pub(super) fn test(module: &Module, function: &Function) -> Result<(Computation, Vec<Check>)> {
+    size::check(module, function)?;
     let context = Context { test: Some(function), ..Context::new(module) };
     let scope = Scope { checks: Some(RefCell::default()), ..Scope::new(&context, [])?.0 };
     scope.inline(function, &[])?;
@@ -123,9 +127,6 @@ impl<'m> Scope<'m> {
     fn block(&self, frame: &Frame, region: &Region, arguments: &[Value]) -> Result<Values> {
         let Context { depth, operation_count, .. } = self.context;
         operation_count.set(operation_count.get() + region.operations.len());
-        if operation_count.get() > Computation::MAX_INSTRUCTIONS {
-            return Err(over_limit(format_args!("{} operations", Computation::MAX_INSTRUCTIONS)));
-        }
         if depth.replace(depth.get() + 1) == MAX_NESTING {
             return Err(too_deep());
         }
@@ -168,7 +169,7 @@ impl<'s> Site<'s> {
     /// Ops that recurse are kept apart from the rest, whose stack frames are larger.
     fn lower(&self) -> Result<Values> {
         match &*self.operation.name {
-            "call" => self.call(self.attributes.word("callee", None)?),
+            "call" => self.call(),
             "composite" => self.composite(),
             "while" => self.while_loop(),
             "case" | "if" => self.branch(),
@@ -195,6 +196,8 @@ impl<'s> Site<'s> {
             "get_tuple_element" => self.tuple_element(),
             "optimization_barrier" if self.operands.is_empty() => Ok(Values::new()),
             "optimization_barrier" => self.b.push(crate::Op::Barrier, self.operands),
+            "all_gather" | "all_reduce" | "all_to_all" | "reduce_scatter" | "collective_permute" | "replica_id"
+            | "partition_id" => self.collective(name),
             _ if name.starts_with("check.") => self.check(Comparison::of_op(name, self.attributes)?),
             _ if self.is_quantized() => self.quantized(name),
             _ => self.arithmetic(name),

@@ -1,0 +1,29 @@
+//! StableHLO files that contain checks.
+
+use std::path::Path;
+
+use luffer::{Model, Result};
+use luffer_graph::file;
+use luffer_hlo::ensure;
+use luffer_hlo::stablehlo::{Test, Verdict};
+
+use super::{Bench, Pass};
+
+pub fn is_test(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "mlir" || extension == "mlirbc") && !path.is_dir()
+}
+
+pub fn run(path: &Path, bench: &Bench) -> Result<Pass> {
+    let tests = Test::read_all(&file::map(path)?)?;
+    ensure!(!tests.is_empty(), "expected @main, or public functions without arguments");
+    let mut verdict = Verdict::AsWritten;
+    for test in &tests {
+        let session = bench.service.session(&Model::from_computation("test", test.computation.clone()))?;
+        verdict = verdict.max(test.judge(&session.run_with(Vec::new(), &bench.options)?, bench.allow_rounding)?);
+    }
+    Ok(match verdict {
+        _ if tests.iter().all(|test| test.check_count() == 0) => Pass::Unchecked,
+        Verdict::AsWritten => Pass::AsWritten,
+        Verdict::WithinRounding => Pass::WithinRounding,
+    })
+}
