@@ -1,0 +1,238 @@
+//! The loop IR: what a fused computation does at each point of its axes, before any choice of order or width.
+
+mod builder;
+mod index;
+mod print;
+mod reshape;
+
+pub use builder::NestBuilder;
+pub use index::Index;
+use luffer_hlo::{BinaryOp, ElementType};
+use smallvec::SmallVec;
+
+use crate::scalar::ScalarOp;
+
+/// A position in a nest's list of nodes. Operands come before their users.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Id(pub u32);
+
+impl Id {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A set of axes, a bit for each. An axis has at least two points, so the limit on elements keeps them few enough.
+pub type AxisSet = u128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Its points run in any order, on any thread.
+    Parallel,
+    /// Its points run in order, within each point of the parallel axes, and carry the accumulators.
+    Folded,
+    /// The kernel around the nest loops over it.
+    Block,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Axis {
+    pub extent: usize,
+    pub role: Role,
+}
+
+/// The first four are *atoms*: the integers that an [`Index`] is a sum of.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    Axis(usize),
+    /// The dividend is never negative, here and in `Remainder`.
+    Quotient(Index, i64),
+    Remainder(Index, i64),
+    /// An integer value, clamped to these bounds.
+    Clamped(Id, i64, i64),
+
+    Constant(u64),
+    Number(Index),
+    /// Whether the index is at least zero and below the limit.
+    Within(Index, i64),
+    Load(Access),
+    Apply(ScalarOp, SmallVec<[Id; 3]>),
+    /// An accumulator before the current step of the fold.
+    Running(usize),
+    /// An accumulator after the last step.
+    Total(usize),
+}
+
+/// An element of one of the nest's buffers. Where `guard` fails, a load gives zero and a store does nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub slot: usize,
+    pub at: Index,
+    pub guard: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub expr: Expr,
+    pub element: ElementType,
+    /// The axes that it varies along.
+    pub axes: AxisSet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Accumulator {
+    pub initial: Id,
+    pub next: Id,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    pub to: Access,
+    pub value: Id,
+    /// Whether it runs at each step of the fold, rather than after it.
+    pub stepwise: bool,
+}
+
+/// Loops over axes, with at most one fold, that end in stores.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Nest {
+    pub axes: Vec<Axis>,
+    pub nodes: Vec<Node>,
+    pub accumulators: Vec<Accumulator>,
+    /// Set if the one accumulator only takes in terms with this op, so that the steps may run in any order.
+    pub combiner: Option<BinaryOp>,
+    pub stores: Vec<Store>,
+}
+
+impl Access {
+    fn operands(&self) -> impl Iterator<Item = Id> {
+        self.at.atoms().chain(self.guard)
+    }
+}
+
+impl Expr {
+    pub fn index(&self) -> Option<&Index> {
+        match self {
+            Self::Quotient(index, _) | Self::Remainder(index, _) | Self::Number(index) | Self::Within(index, _) => {
+                Some(index)
+            }
+            Self::Load(access) => Some(&access.at),
+            _ => None,
+        }
+    }
+
+    pub fn operands(&self) -> SmallVec<[Id; 6]> {
+        match self {
+            Self::Clamped(value, ..) => SmallVec::from_slice(&[*value]),
+            Self::Load(access) => access.operands().collect(),
+            Self::Apply(_, operands) => SmallVec::from_slice(operands),
+            _ => self.index().map_or_else(SmallVec::new, |index| index.atoms().collect()),
+        }
+    }
+}
+
+impl Store {
+    pub fn operands(&self) -> impl Iterator<Item = Id> {
+        self.to.operands().chain([self.value])
+    }
+}
+
+impl std::ops::Index<Id> for Nest {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[id.index()]
+    }
+}
+
+impl Nest {
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = Id> + use<> {
+        (0..self.nodes.len() as u32).map(Id)
+    }
+
+    pub fn axes_with(&self, role: Role) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        (0..self.axes.len()).filter(move |&axis| self.axes[axis].role == role)
+    }
+
+    pub fn axis_set(&self, role: Role) -> AxisSet {
+        self.axes_with(role).fold(0, |set, axis| set | 1 << axis)
+    }
+
+    /// The number of points that a set of axes spans.
+    pub fn points(&self, axes: AxisSet) -> usize {
+        let spanned = self.axes.iter().enumerate().filter(|(number, _)| axes >> number & 1 == 1);
+        spanned.fold(1, |points, (_, axis)| points.saturating_mul(axis.extent))
+    }
+
+    pub fn axes_of(&self, index: &Index) -> AxisSet {
+        index.atoms().fold(0, |axes, atom| axes | self[atom].axes)
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = (&Access, &Node)> + Clone {
+        self.nodes.iter().filter_map(|node| if let Expr::Load(access) = &node.expr { Some((access, node)) } else { None })
+    }
+
+    /// Every load and store, with the node that it reads or writes.
+    pub fn accesses(&self) -> impl Iterator<Item = (&Access, &Node)> {
+        self.loads().chain(self.stores.iter().map(|store| (&store.to, &self[store.value])))
+    }
+
+    /// How far `index` moves for one step along `axis`; `None` if that differs from point to point.
+    pub fn stride(&self, index: &Index, axis: usize) -> Option<i64> {
+        let mut varying = index.terms.iter().filter(|(atom, _)| self[*atom].axes >> axis & 1 == 1);
+        varying.try_fold(0, |_, &(atom, factor)| matches!(self[atom].expr, Expr::Axis(_)).then_some(factor))
+    }
+
+    /// The least distance that a move along `axis` takes `index`, seen through divisions; 0 if it does not move it.
+    pub fn least_stride(&self, index: &Index, axis: usize) -> u64 {
+        let varying = index.terms.iter().filter(|(atom, _)| self[*atom].axes >> axis & 1 == 1);
+        let strides = varying.map(|&(atom, factor)| match &self[atom].expr {
+            Expr::Remainder(inner, _) => factor.unsigned_abs().saturating_mul(self.least_stride(inner, axis)),
+            _ => factor.unsigned_abs(),
+        });
+        strides.min().unwrap_or(0)
+    }
+
+    /// The two factors, if the fold is a sum of products.
+    pub fn factors(&self) -> Option<[Id; 2]> {
+        match &self[self.accumulators.first().filter(|_| self.combiner.is_some())?.next].expr {
+            Expr::Apply(ScalarOp::MulAdd, operands) => Some([operands[0], operands[1]]),
+            _ => None,
+        }
+    }
+
+    /// Roughly the instructions that a node takes.
+    pub fn cost(&self, node: &Node) -> usize {
+        match &node.expr {
+            Expr::Apply(op, operands) => op.cost(self[operands[operands.len() - 1]].element),
+            Expr::Load(_) | Expr::Number(_) | Expr::Within(..) => 1,
+            Expr::Quotient(..) | Expr::Remainder(..) | Expr::Clamped(..) => 3,
+            Expr::Axis(_) | Expr::Constant(_) | Expr::Running(_) | Expr::Total(_) => 0,
+        }
+    }
+
+    /// Roughly the cycles that the nest takes, with vectors of this many lanes.
+    pub fn cycles(&self, lanes: usize) -> usize {
+        let compute = self.nodes.iter().map(|node| self.points(node.axes).saturating_mul(self.cost(node)));
+        // Memory beyond the first cache moves about eight bytes a cycle.
+        let memory = self.accesses().map(|(access, node)| {
+            let varies = self.axes_of(&access.at);
+            let is_window = self.points(varies) > self.points(varies & !self.axis_set(Role::Folded))
+                && access.guard.is_some();
+            self.points(varies) / if is_window { 32 } else { 8 } * node.element.bytes()
+        });
+        memory.fold(compute.fold(0, usize::saturating_add) / (2 * lanes), usize::saturating_add)
+    }
+
+    /// Marks the nodes that `roots` need.
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = Id>) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        roots.into_iter().for_each(|root| needed[root.index()] = true);
+        for id in self.ids().rev() {
+            if needed[id.index()] {
+                self[id].expr.operands().iter().for_each(|operand| needed[operand.index()] = true);
+            }
+        }
+        needed
+    }
+}

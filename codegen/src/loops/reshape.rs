@@ -1,0 +1,159 @@
+//! Changes of axes that keep a nest's meaning: splitting, cutting into pieces and merging.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::*;
+
+/// Beyond this many pieces, guards and divisions stay in the loops.
+const MAX_PIECES: usize = 12;
+
+impl Nest {
+    /// The nest with `axis` replaced by what `replace` makes, in its place among the others.
+    fn replace_axis(&self, axis: usize, replace: impl Fn(&mut NestBuilder) -> Index) -> Nest {
+        self.substitute(|b| {
+            let image = |(number, old): (usize, &Axis)| if number == axis { replace(b) } else { b.axis(old.extent, old.role) };
+            self.axes.iter().enumerate().map(image).collect()
+        })
+    }
+
+    /// Splits `axis` in two: the inner one has `inner` points, which divide the whole, and the outer one has `role`.
+    pub fn split(&self, axis: usize, inner: usize, role: Role) -> Nest {
+        let old = self.axes[axis];
+        self.replace_axis(axis, |b| &b.axis(old.extent / inner, role) * inner as i64 + &b.axis(inner, old.role))
+    }
+
+    /// The part of the nest where a parallel axis is in `range`.
+    pub fn restrict(&self, axis: usize, range: Range<usize>) -> Nest {
+        self.replace_axis(axis, |b| b.axis(range.len(), Role::Parallel) + range.start as i64)
+    }
+
+    /// Each axis that a division cuts through, with the number of its points that make one unit of the quotient.
+    fn divided_axes(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.nodes.iter().filter_map(|node| {
+            let (Expr::Quotient(dividend, divisor) | Expr::Remainder(dividend, divisor)) = &node.expr else { return None };
+            let &(atom, factor) = dividend.terms.iter().max_by_key(|(_, factor)| factor.unsigned_abs())?;
+            let Expr::Axis(axis) = self[atom].expr else { return None };
+            let (least, greatest) = self.range(&(dividend.clone() - &(&Index::of(atom) * factor)));
+            let (period, Axis { extent, role }) = ((divisor / factor).unsigned_abs() as usize, self.axes[axis]);
+            let separates = divisor % factor == 0 && greatest.abs_diff(least) < factor.unsigned_abs();
+            (separates && role != Role::Block && (2..extent).contains(&period)).then_some((axis, period))
+        })
+    }
+
+    /// Splits axes until no division that an even split would remove is left.
+    pub fn without_divisions(mut self) -> Nest {
+        loop {
+            let even = self.divided_axes().find(|&(axis, period)| self.axes[axis].extent.is_multiple_of(period));
+            let Some((axis, period)) = even else { return self };
+            self = self.split(axis, period, self.axes[axis].role);
+        }
+    }
+
+    /// A point of a parallel axis at which a guard changes, or after which a division's last unit is partial.
+    fn seam(&self) -> Option<(usize, usize)> {
+        let is_parallel = |axis: usize| self.axes[axis].role == Role::Parallel;
+        let guard_seam = |node: &Node| {
+            let Expr::Within(index, limit) = &node.expr else { return None };
+            let &(atom, factor) = index.terms.iter().max_by_key(|(_, factor)| factor.unsigned_abs())?;
+            let Expr::Axis(axis) = self[atom].expr else { return None };
+            let (least, greatest) = self.range(&(index.clone() - &(&Index::of(atom) * factor)));
+            // The first point past each bound, if the other terms cannot straddle it.
+            let crossing = |bound: i64| {
+                let [first, second] = [least, greatest].map(|rest| match factor > 0 {
+                    true => (bound - rest + factor - 1).div_euclid(factor),
+                    false => (rest - bound).div_euclid(-factor) + 1,
+                });
+                (first == second && (1..self.axes[axis].extent as i64).contains(&first)).then_some(first as usize)
+            };
+            let is_plain = is_parallel(axis) && node.axes & self.axis_set(Role::Folded) == 0;
+            is_plain.then(|| crossing(0).or_else(|| crossing(*limit))).flatten().map(|point| (axis, point))
+        };
+        self.nodes.iter().find_map(guard_seam).or_else(|| {
+            let (axis, period) = self.divided_axes().find(|&(axis, _)| is_parallel(axis))?;
+            Some((axis, self.axes[axis].extent / period * period))
+        })
+    }
+
+    /// Cuts the nest at its seams, so that each piece has fewer guards and divisions.
+    pub fn pieces(self) -> Vec<Nest> {
+        let (mut pending, mut pieces) = (vec![self], Vec::new());
+        while let Some(nest) = pending.pop() {
+            let nest = nest.without_divisions();
+            match nest.seam().filter(|_| pieces.len() + pending.len() + 2 <= MAX_PIECES) {
+                Some((axis, seam)) => pending.extend([seam..nest.axes[axis].extent, 0..seam].map(|range| nest.restrict(axis, range))),
+                None if nest.stores.is_empty() => {}
+                None => pieces.push(nest),
+            }
+        }
+        pieces
+    }
+
+    /// Whether every index steps over `inner` exactly as `outer` takes one step.
+    fn continues(&self, outer: usize, inner: usize) -> bool {
+        let factor = |index: &Index, axis| {
+            index.terms.iter().find(|(atom, _)| self[*atom].expr == Expr::Axis(axis)).map_or(0, |term| term.1)
+        };
+        let mut indices = self.nodes.iter().filter_map(|node| node.expr.index()).chain(self.stores.iter().map(|store| &store.to.at));
+        self.axes[outer].role == self.axes[inner].role
+            && indices.all(|index| factor(index, outer) == factor(index, inner).wrapping_mul(self.axes[inner].extent as i64))
+    }
+
+    /// Orders the axes as memory is, outermost first, and merges the neighbours that continue one another.
+    pub fn coalesced(self) -> Nest {
+        let by_stride = |role, guide: Option<&Index>| {
+            let mut axes: Vec<usize> = self.axes_with(role).collect();
+            axes.sort_by_key(|&axis| guide.map(|index| Reverse(self.least_stride(index, axis).wrapping_sub(1))));
+            axes
+        };
+        let folded = self.axis_set(Role::Folded);
+        // Of a product's factors, the second is the one that is laid out for the fold.
+        let streamed = self.factors().and_then(|[_, second]| self.source(second)).or_else(|| {
+            let spanning = self.loads().filter(|(_, node)| node.axes & folded == folded);
+            spanning.max_by_key(|(_, node)| self.points(node.axes)).map(|(access, _)| access)
+        });
+        let is_free = self.combiner.is_some() && self.loads().all(|(access, _)| access.guard.is_none());
+        let mut order: Vec<usize> = self.axes_with(Role::Block).collect();
+        order.extend(by_stride(Role::Parallel, self.stores.last().map(|store| &store.to.at)));
+        order.extend(by_stride(Role::Folded, streamed.filter(|_| is_free).map(|access| &access.at)));
+
+        let runs: Vec<&[usize]> = order.chunk_by(|&outer, &inner| self.continues(outer, inner)).collect();
+        if runs.len() == order.len() && order.is_sorted() {
+            return self;
+        }
+        self.substitute(|b| {
+            let mut images = vec![Index::default(); self.axes.len()];
+            for run in &runs {
+                let (extent, last) = (run.iter().map(|&axis| self.axes[axis].extent).product(), run[run.len() - 1]);
+                images[last] = b.axis(extent, self.axes[last].role);
+            }
+            images
+        })
+    }
+
+    /// Merges parallel axes into one, in the place of the last, at the price of divisions.
+    pub fn flattened(&self, merged: &[usize]) -> Nest {
+        self.substitute(|b| {
+            let mut images = vec![Index::default(); self.axes.len()];
+            for (number, axis) in self.axes.iter().enumerate() {
+                if Some(&number) == merged.last() {
+                    let extents: Vec<usize> = merged.iter().map(|&axis| self.axes[axis].extent).collect();
+                    let whole = b.axis(extents.iter().product(), Role::Parallel);
+                    merged.iter().zip(b.coordinates(whole, &extents)).for_each(|(&axis, index)| images[axis] = index);
+                } else if !merged.contains(&number) {
+                    images[number] = b.axis(axis.extent, axis.role);
+                }
+            }
+            images
+        })
+    }
+
+    /// The load that a value is, or is a conversion of.
+    pub fn source(&self, value: Id) -> Option<&Access> {
+        match &self[value].expr {
+            Expr::Load(access) => Some(access),
+            Expr::Apply(ScalarOp::Convert | ScalarOp::Bitcast, operands) => self.source(operands[0]),
+            _ => None,
+        }
+    }
+}
