@@ -6,7 +6,7 @@ mod print;
 mod reshape;
 
 pub use builder::NestBuilder;
-pub use index::Index;
+pub use index::{Index, gcd};
 use luffer_hlo::{BinaryOp, ElementType};
 use smallvec::SmallVec;
 

@@ -148,12 +148,45 @@ impl Nest {
         })
     }
 
-    /// The load that a value is, or is a conversion of.
+    /// The load that a value is, converted or padded.
     pub fn source(&self, value: Id) -> Option<&Access> {
         match &self[value].expr {
             Expr::Load(access) => Some(access),
             Expr::Apply(ScalarOp::Convert | ScalarOp::Bitcast, operands) => self.source(operands[0]),
+            Expr::Apply(ScalarOp::Select, operands) if matches!(self[operands[2]].expr, Expr::Constant(_)) => self.source(operands[1]),
             _ => None,
         }
+    }
+
+    /// What the two factors read, if the fold is a product of tensors in memory.
+    pub fn product(&self) -> Option<[&Access; 2]> {
+        let [first, second] = self.factors()?;
+        Some([self.source(first)?, self.source(second)?])
+    }
+
+    /// Cuts the `leading` axes, taken as one, into `blocks` equal parts along a new axis. See [`Self::cuts`].
+    pub fn blocked(&self, leading: &[usize], blocks: usize) -> Nest {
+        let cuts = self.cuts(leading, blocks).expect("the blocks were chosen to fit");
+        self.substitute(|b| {
+            let block = b.axis(blocks, Role::Block);
+            let outer = b.coordinates(block, &cuts);
+            let image = |(number, axis): (usize, &Axis)| match leading.iter().take(cuts.len()).position(|&cut| cut == number) {
+                Some(place) => &outer[place] * (axis.extent / cuts[place]) as i64 + &b.axis(axis.extent / cuts[place], axis.role),
+                None => b.axis(axis.extent, axis.role),
+            };
+            self.axes.iter().enumerate().map(image).collect()
+        })
+    }
+
+    /// Into how many parts each of the first `leading` axes falls. Only the last may keep more than one point.
+    pub fn cuts(&self, leading: &[usize], mut blocks: usize) -> Option<Vec<usize>> {
+        let mut cuts = Vec::new();
+        for extent in leading.iter().map(|&axis| self.axes[axis].extent) {
+            let cut = blocks.min(extent);
+            (blocks.is_multiple_of(cut) && extent.is_multiple_of(cut)).then_some(())?;
+            cuts.extend((cut > 1).then_some(cut));
+            blocks /= cut;
+        }
+        (blocks == 1).then_some(cuts)
     }
 }

@@ -1,0 +1,153 @@
+//! Loads and stores: addresses whose parts leave the loops that they do not depend on, and the cheapest way to fill lanes.
+
+use luffer_hlo::ElementType;
+
+use super::nest::{Copy, Emitter};
+use super::tile::SHUFFLED_STRIDE;
+use super::values::{Parts, Term};
+use crate::kernel::{Access, Active, Lane, Memory, Value};
+use crate::loops::{self, Expr, Id, Node};
+use crate::scalar;
+
+/// The most zeros that a load reads in place of padding.
+const MAX_ZEROS: i64 = 32 << 10;
+
+impl Emitter<'_> {
+    fn first_lanes(&self, count: usize) -> Active {
+        if count >= self.b.lanes { Active::All } else { Active::First(count as u8) }
+    }
+
+    /// `base + terms + constant`, in elements of `size` bytes. With `indexed`, the last term becomes the index register.
+    fn address(&self, mut base: Value, terms: &[Term], constant: i64, size: i64, indexed: bool) -> Access {
+        let b = self.b;
+        let (outer, last) = match terms.split_last() {
+            Some((last, outer)) if indexed && b.depth(last.value) > b.depth(base) => (outer, Some(last)),
+            _ => (terms, None),
+        };
+        base = outer.iter().fold(base, |sum, term| term.add_to(b, sum, size));
+        let index = last.map(|last| match last.factor.wrapping_mul(size) {
+            scale @ (1 | 2 | 4 | 8) => (last.value, scale as u8),
+            _ => (last.add_to(b, b.index(0), size), 1),
+        });
+        let bytes = terms.iter().fold(constant, |sum, term| sum.wrapping_add(term.displacement())).wrapping_mul(size);
+        // There must be room to step to the neighbouring vectors.
+        let offset = if bytes.unsigned_abs() < 1 << 30 { bytes } else { 0 };
+        Access { index, ..Access::at(b.add(base, b.index(bytes - offset)), offset as i32) }
+    }
+
+    /// An address with an index for each lane.
+    fn scattered(&self, slot: usize, parts: &Parts, size: i64, active: Active) -> Access {
+        let lanes = parts.across_lanes(self.b).unwrap_or_else(|| self.b.constant(Lane::I32.vector(), 0));
+        let access = self.address(self.memory.pointer(slot), &parts.terms, parts.constant, size, false);
+        Access { index: Some((self.b.splat(lanes), size as u8)), active, ..access }
+    }
+
+    /// An address that leads into zeros where a scalar guard fails. The choice is made outside the loops that only
+    /// move on from there, as the one over a convolution's input features does.
+    fn redirected(&self, slot: usize, parts: &Parts, size: i64, guard: Id, holds: Value) -> Access {
+        let (b, nest, mut reach) = (self.b, self.nest, self.b.lanes as i64 * SHUFFLED_STRIDE);
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        for &term in &parts.terms {
+            let span = match nest[term.atom].expr {
+                Expr::Axis(axis) if nest[guard].axes >> axis & 1 == 0 => nest.axes[axis].extent as i64 * term.factor,
+                _ => 0,
+            };
+            let moves_on = span > 0 && (reach + span) * size <= MAX_ZEROS && term.offset >= 0;
+            reach += if moves_on { span } else { 0 };
+            if moves_on { after.push(term) } else { before.push(term) }
+        }
+        // What is outside the guard's own loop joins the pointer, but for the displacement that each copy adds.
+        let mut displacement = 0;
+        after.retain(|term| {
+            let is_outer = b.depth(term.value) <= b.depth(holds);
+            before.extend(is_outer.then_some(Term { offset: 0, ..*term }));
+            displacement += if is_outer { term.displacement() } else { 0 };
+            !is_outer
+        });
+        before.sort_by_key(|term| b.depth(term.value));
+        let found = self.address(self.memory.pointer(slot), &before, parts.constant, size, false);
+        let base = b.select(holds, b.add(found.base, b.index(found.offset)), self.memory.zeros((reach * size) as usize));
+        self.address(base, &after, displacement, size, true)
+    }
+
+    pub fn load(&mut self, access: &loops::Access, node: &Node, copy: Copy) -> Value {
+        let (b, element, size) = (self.b, node.element, node.element.bytes() as i64);
+        let holds = access.guard.map(|guard| self.value(guard, copy)).filter(|&holds| b.as_constant(holds) != Some(1));
+        if holds.is_some_and(|holds| b.as_constant(holds) == Some(0)) {
+            return b.constant(scalar::lane(element).scalar(), 0);
+        }
+        if let Some(value) = self.load_transposed(access, node, copy) {
+            return value;
+        }
+        let (parts, is_vector) = (self.parts(&access.at, copy), self.is_vector(node.axes));
+        let is_overwritten = self.nest.stores.iter().any(|store| store.stepwise && store.to.slot == access.slot);
+        let read = |vector, access| if is_overwritten { scalar::load_in_order } else { scalar::load }(b, element, vector, access);
+        let count = if is_vector { self.active_lanes(copy) } else { b.lanes };
+        let plain = || self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, size, true);
+        let mask = |holds| Active::Where(b.splat(b.and(holds, self.lane_mask(copy))));
+        let is_regular = parts.scattered.is_none();
+        let shuffles = size == 4 && !is_overwritten && (2..=SHUFFLED_STRIDE).contains(&parts.stride);
+        let address = match (holds, access.guard) {
+            (Some(holds), _) if b.ty(holds).vector && is_regular && parts.stride == 1 => {
+                return read(true, Access { active: mask(holds), ..plain() });
+            }
+            (Some(holds), Some(guard)) if !b.ty(holds).vector && is_regular && (shuffles || matches!(parts.stride, 0 | 1)) => {
+                self.redirected(access.slot, &parts, size, guard, holds)
+            }
+            (Some(holds), _) => return read(true, self.scattered(access.slot, &parts, size, mask(holds))),
+            (None, _) => plain(),
+        };
+        let vector_at = |first: i64, count| {
+            read(true, Access { offset: address.offset + (first * size) as i32, active: self.first_lanes(count), ..address })
+        };
+        match parts.stride {
+            0 if is_regular => read(false, address),
+            1 if is_regular => vector_at(0, count),
+            -1 if is_regular && size == 4 => {
+                let backwards = vector_at(1 - count as i64, count);
+                b.shuffle(backwards, backwards, |lane| (count - 1).saturating_sub(lane))
+            }
+            stride if is_regular && shuffles => {
+                let (stride, lanes) = (stride as usize, b.lanes);
+                let span = (count - 1) * stride + 1;
+                let vector = |number: usize| vector_at((number * lanes) as i64, span - number * lanes);
+                let first = b.shuffle(vector(0), vector(usize::from(span > lanes)), |lane| lane * stride % (2 * lanes));
+                let merge = |found, number| b.shuffle(found, vector(number), |lane| if lane * stride / lanes == number { lanes + lane * stride % lanes } else { lane });
+                (2..span.div_ceil(lanes)).fold(first, merge)
+            }
+            _ => read(true, self.scattered(access.slot, &parts, size, self.first_lanes(count))),
+        }
+    }
+
+    /// A load that is dense along the tile's transposed axis, from a square that is loaded that way and turned.
+    fn load_transposed(&mut self, access: &loops::Access, node: &Node, copy: Copy) -> Option<Value> {
+        let (b, axis) = (self.b, self.tile.transposed?);
+        let stride = self.nest.stride(&access.at, self.tile.vector?).filter(|stride| (2..1 << 22).contains(stride))?;
+        (access.guard.is_none() && node.element.bytes() == 4 && self.nest.stride(&access.at, axis) == Some(1)).then_some(())?;
+        let parts = self.parts(&access.at, self.first_along(copy, axis));
+        let corner = self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, 4, true);
+        let (active, last) = (self.first_lanes(self.spans[axis].length), self.active_lanes(copy) - 1);
+        let row = |lane: usize| Access { offset: corner.offset + lane.min(last) as i32 * stride as i32 * 4, active, ..corner };
+        let mut rows: Vec<Value> = (0..b.lanes).map(|lane| scalar::load(b, node.element, true, row(lane))).collect();
+        // Each round swaps one bit of the row's number with that bit of the lane's. Copies share the rounds.
+        let wanted = self.offset(copy, axis);
+        for bit in (0..b.lanes.ilog2()).map(|round| 1 << round) {
+            let source = |lane: usize| (lane & !bit | wanted & bit) + if lane & bit == 0 { 0 } else { b.lanes };
+            rows = rows.chunks(2).map(|pair| b.shuffle(pair[0], pair[1], source)).collect();
+        }
+        rows.pop()
+    }
+
+    pub fn store(&mut self, access: &loops::Access, element: ElementType, copy: Copy, value: Value) {
+        let (b, size, parts) = (self.b, element.bytes() as i64, self.parts(&access.at, copy));
+        let holds = access.guard.map_or(b.boolean(true), |guard| self.value(guard, copy));
+        let plain = || self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, size, true);
+        let active = || self.first_lanes(self.active_lanes(copy));
+        let (address, value) = match (parts.stride, parts.scattered) {
+            (0, None) => (plain(), value),
+            (1, None) => (Access { active: active(), ..plain() }, b.splat(value)),
+            _ => (self.scattered(access.slot, &parts, size, active()), b.splat(value)),
+        };
+        b.when(holds, || scalar::store(b, element, Access { memory: Memory::Whole, ..address }, value));
+    }
+}

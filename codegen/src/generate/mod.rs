@@ -1,0 +1,37 @@
+//! From a schedule to kernel IR: a function for each routine, and the entry point that calls them.
+
+mod access;
+mod control;
+mod driver;
+mod kernel;
+mod nest;
+mod tile;
+mod values;
+
+pub use driver::{Driver, Location};
+use luffer_hlo::{Result, unsupported};
+pub use tile::Machine;
+
+use crate::kernel::Function;
+use crate::schedule::Routine;
+
+pub struct Generated {
+    pub function: Function,
+    pub tasks: usize,
+    pub extras: Extras,
+}
+
+/// What a routine needs in its table after its buffers, in this order.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    pub zero_bytes: usize,
+    /// Only a routine of one task has loops to cancel.
+    pub cancel_flag: bool,
+}
+
+pub fn routine(name: String, routine: &Routine, machine: Machine) -> Result<Generated> {
+    match routine {
+        Routine::Loops(kernel) => Ok(kernel::generate(name, kernel, machine)),
+        Routine::Sort(sorting) => Err(unsupported!("`{}` in generated code", sorting.op.name())),
+    }
+}

@@ -1,0 +1,207 @@
+//! The loops of a nest: over its tiles, and within each tile over its fold.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::tile::Tile;
+use crate::kernel::{Builder, Condition, Value};
+use crate::loops::{Id, Nest, Role};
+use crate::scalar;
+
+/// One copy of the body in a tile: six bits for its place along each unrolled axis.
+pub(super) type Copy = u64;
+
+/// The points along an axis that the current tile covers.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub start: Value,
+    pub length: usize,
+}
+
+/// The part of an axis's tiles that a task runs: number `part` of `parts`.
+#[derive(Clone, Copy)]
+pub(super) struct Share {
+    pub part: Value,
+    pub parts: usize,
+}
+
+/// What the nests of a kernel get their buffers from.
+pub(super) trait Memory {
+    fn pointer(&self, slot: usize) -> Value;
+    /// At least this many bytes of zeros.
+    fn zeros(&self, bytes: usize) -> Value;
+}
+
+pub(super) struct Emitter<'a> {
+    pub b: &'a Builder,
+    pub nest: &'a Nest,
+    pub tile: &'a Tile,
+    pub memory: &'a dyn Memory,
+    /// Whether the last tile along an axis may step back over points that are done, to stay whole.
+    may_overlap: bool,
+    pub spans: Vec<Span>,
+    /// Where each axis's bits are in a [`Copy`].
+    shifts: Vec<Option<u32>>,
+    /// For each node, the bits of a [`Copy`] that matter to it.
+    pub masks: Vec<Copy>,
+    pub known: FxHashMap<(Id, Copy), Value>,
+    /// The accumulators of the copy at hand.
+    pub accumulators: SmallVec<[Value; 2]>,
+}
+
+impl<'a> Emitter<'a> {
+    /// `block` is the point of the block axis.
+    pub fn new(b: &'a Builder, nest: &'a Nest, tile: &'a Tile, memory: &'a dyn Memory, block: Value, in_place: bool) -> Self {
+        let mut next = (0..).step_by(6);
+        let shifts: Vec<_> = tile.unroll.iter().map(|&count| (count > 1).then(|| next.next()).flatten()).collect();
+        let mask = |axes: u128| shifts.iter().enumerate().filter(|(axis, _)| axes >> axis & 1 == 1).filter_map(|(_, shift)| *shift).map(|shift| 63 << shift).sum();
+        Self {
+            b,
+            nest,
+            tile,
+            memory,
+            may_overlap: !in_place,
+            spans: vec![Span { start: block, length: 1 }; nest.axes.len()],
+            masks: nest.nodes.iter().map(|node| mask(node.axes)).collect(),
+            shifts,
+            known: FxHashMap::default(),
+            accumulators: SmallVec::new(),
+        }
+    }
+
+    fn width(&self, axis: usize) -> usize {
+        if self.tile.vector == Some(axis) { self.b.lanes } else { 1 }
+    }
+
+    /// How far along an axis a copy is from the start of its tile.
+    pub fn offset(&self, copy: Copy, axis: usize) -> usize {
+        self.shifts[axis].map_or(0, |shift| (copy >> shift & 63) as usize * self.width(axis))
+    }
+
+    /// The copy at the same place, except that it is the first along `axis`.
+    pub fn first_along(&self, copy: Copy, axis: usize) -> Copy {
+        self.shifts[axis].map_or(copy, |shift| copy & !(63 << shift))
+    }
+
+    /// How many of a copy's lanes are points of the nest.
+    pub fn active_lanes(&self, copy: Copy) -> usize {
+        self.tile.vector.map_or(self.b.lanes, |axis| (self.spans[axis].length - self.offset(copy, axis)).min(self.b.lanes))
+    }
+
+    /// Each of `copies` at each place along `axis`, as far as its span goes.
+    fn spread(&self, copies: &[Copy], axis: usize) -> Vec<Copy> {
+        let places = 0..self.spans[axis].length.div_ceil(self.width(axis)) as Copy;
+        copies.iter().flat_map(|&copy| places.clone().map(move |place| copy | place << self.shifts[axis].unwrap_or(0))).collect()
+    }
+
+    /// The whole tiles along an axis, and the points that are left for a smaller one.
+    pub fn tiles(nest: &Nest, tile: &Tile, axis: usize, lanes: usize, may_overlap: bool) -> (usize, usize) {
+        let (extent, step) = (nest.axes[axis].extent, tile.step(axis, lanes));
+        // Where overlapping would repeat much of the work, a smaller tile is worth its code.
+        let wasted = extent.next_multiple_of(step) - extent;
+        let overlaps = may_overlap && extent > step && nest.axes[axis].role == Role::Parallel && (wasted < lanes || wasted * 8 <= extent);
+        if overlaps { (extent.div_ceil(step), 0) } else { (extent / step, extent % step) }
+    }
+
+    /// The loops over the parallel axes from `level` inwards.
+    pub fn loops(&mut self, level: usize, shares: &[Share]) {
+        let Some(&axis) = self.tile.order.get(level) else { return self.tile_body() };
+        let (b, extent, step) = (self.b, self.nest.axes[axis].extent, self.tile.step(axis, self.b.lanes));
+        let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, self.may_overlap);
+        let Share { part, parts } = shares.get(level).copied().unwrap_or(Share { part: b.index(0), parts: 1 });
+        let count = whole + usize::from(rest > 0);
+        let bound = |part| b.mul(super::values::quotient(b, b.mul(part, b.index(count)), parts, count * parts), b.index(step));
+        let (start, end) = (bound(part), bound(b.add(part, b.index(1))));
+        let mut run = |start, length| {
+            self.spans[axis] = Span { start, length };
+            self.loops(level + 1, shares);
+        };
+        if whole > 0 {
+            let end = if rest > 0 { b.min(end, b.index(whole * step)) } else { end };
+            b.repeat((start, end, step), |at| run(if whole * step > extent { b.min(at, b.index(extent - step)) } else { at }, step));
+        }
+        if rest > 0 {
+            b.when(b.compare(Condition::Eq, part, b.index(parts - 1)), || run(b.index(whole * step), rest));
+        }
+    }
+
+    fn tile_body(&mut self) {
+        let (nest, mut axes) = (self.nest, self.tile.order.clone());
+        axes.sort_by_key(|&axis| (Some(axis) == self.tile.transposed, Some(axis) == self.tile.vector));
+        let copies = axes.iter().fold(vec![0], |copies, &axis| self.spread(&copies, axis));
+        let totals = self.fold(&copies);
+        self.known.clear();
+        for (number, &copy) in copies.iter().enumerate() {
+            self.accumulators = totals[number * nest.accumulators.len()..][..nest.accumulators.len()].into();
+            self.stores(copy, false);
+        }
+    }
+
+    /// Runs the fold, and gives the totals of each copy in turn.
+    fn fold(&mut self, copies: &[Copy]) -> Vec<Value> {
+        let (b, nest) = (self.b, self.nest);
+        self.known.clear();
+        let mut initial = Vec::new();
+        for &copy in copies {
+            initial.extend(nest.accumulators.iter().map(|accumulator| self.value(accumulator.initial, copy)));
+        }
+        let mut axes: Vec<usize> = nest.axes_with(Role::Folded).collect();
+        let Some(vector) = self.tile.vector.filter(|axis| axes.contains(axis)) else {
+            let initial = initial.into_iter().map(|value| if self.tile.vector.is_some() { b.splat(value) } else { value });
+            return self.steps(&axes, copies, initial.collect());
+        };
+        // Each lane of each copy along the axis keeps a sum of its own.
+        axes.sort_by_key(|&axis| axis == vector);
+        let element = nest[nest.accumulators[0].next].element;
+        let combiner = nest.combiner.and_then(|op| scalar::combiner(op, element)).expect("only such folds fill vectors");
+        let (identity, partials) = (b.splat(scalar::identity(b, combiner, element)), self.tile.unroll[vector]);
+        let sums = self.steps(&axes, copies, vec![identity; copies.len() * partials]);
+        let total = |(sums, initial): (&[Value], Value)| {
+            let sum = sums[1..].iter().fold(sums[0], |sum, &other| b.binary(combiner, sum, other));
+            scalar::wrap(b, element, b.binary(combiner, initial, b.horizontal(combiner, sum)))
+        };
+        sums.chunks(partials).zip(initial).map(total).collect()
+    }
+
+    /// The loops over the folded `axes`.
+    fn steps(&mut self, axes: &[usize], copies: &[Copy], running: Vec<Value>) -> Vec<Value> {
+        let Some((&axis, inner)) = axes.split_first() else { return self.step(copies, running) };
+        let (b, step, is_vector) = (self.b, self.tile.step(axis, self.b.lanes), self.tile.vector == Some(axis));
+        let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, false);
+        let mut run = |start, length, running: Vec<Value>| {
+            let (turns, length) = if is_vector { (length.min(1), length) } else { (length, 1) };
+            (0..turns).fold(running, |running, turn| {
+                self.spans[axis] = Span { start: b.add(start, b.index(turn)), length };
+                self.steps(inner, copies, running)
+            })
+        };
+        let running = b.fold((b.index(0), b.index(whole * step), step), &running, |start, running| run(start, step, running.to_vec()));
+        run(b.index(whole * step), rest, running)
+    }
+
+    fn step(&mut self, copies: &[Copy], mut running: Vec<Value>) -> Vec<Value> {
+        let (b, nest, count) = (self.b, self.nest, self.nest.accumulators.len());
+        let vector = self.tile.vector.filter(|&axis| nest.axes[axis].role == Role::Folded);
+        self.known.clear();
+        for (number, &copy) in copies.iter().enumerate() {
+            let partials = vector.map_or(vec![copy], |axis| self.spread(&[copy], axis));
+            for (partial, copy) in partials.into_iter().enumerate() {
+                let own = &mut running[(number * vector.map_or(1, |axis| self.tile.unroll[axis]) + partial) * count..][..count];
+                self.accumulators = own[..].into();
+                for (value, accumulator) in own.iter_mut().zip(&nest.accumulators) {
+                    let next = b.widen_like(self.value(accumulator.next, copy), *value);
+                    *value = if vector.is_some() { b.select(self.lane_mask(copy), next, *value) } else { next };
+                }
+                self.stores(copy, true);
+            }
+        }
+        running
+    }
+
+    /// Every value is computed before any is stored, since a store may overwrite what another reads.
+    fn stores(&mut self, copy: Copy, stepwise: bool) {
+        let stores = self.nest.stores.iter().filter(|store| store.stepwise == stepwise);
+        let values: SmallVec<[Value; 2]> = stores.clone().map(|store| self.value(store.value, copy)).collect();
+        stores.zip(values).for_each(|(store, value)| self.store(&store.to, self.nest[store.value].element, copy, value));
+    }
+}

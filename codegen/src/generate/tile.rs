@@ -1,0 +1,280 @@
+//! How a nest runs: which axis fills the vectors, how many copies of its body make a tile, and the order of its loops.
+
+use crate::Target;
+use crate::loops::{Access, AxisSet, Expr, Nest, Node, Role};
+
+/// The longest axis that is unrolled only because it is short.
+const SHORT: usize = 4;
+/// Roughly the most instructions in an unrolled body.
+const BODY_COST: usize = 400;
+/// Steps of at most this many elements between lanes are loaded whole, and shuffled.
+pub const SHUFFLED_STRIDE: i64 = 4;
+/// A copy of the body is named by six bits for each unrolled axis.
+const MAX_UNROLLED_AXES: usize = 10;
+
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub target: Target,
+    pub lanes: usize,
+}
+
+pub struct Tile {
+    pub vector: Option<usize>,
+    /// The copies of the body along each axis. Along a folded axis they run in turn, unless it is the vector one.
+    pub unroll: Vec<usize>,
+    /// The parallel axes, outermost first.
+    pub order: Vec<usize>,
+    /// An axis with as many copies as there are lanes. Loads that are dense along it are transposed in registers.
+    pub transposed: Option<usize>,
+}
+
+impl Tile {
+    /// The points along an axis that one tile covers.
+    pub fn step(&self, axis: usize, lanes: usize) -> usize {
+        self.unroll[axis] * if self.vector == Some(axis) { lanes } else { 1 }
+    }
+
+    fn copies(&self) -> usize {
+        self.unroll.iter().product()
+    }
+}
+
+fn has(axes: AxisSet, axis: usize) -> bool {
+    axes >> axis & 1 == 1
+}
+
+/// The tile for a nest, which may be given other axes to suit it.
+pub fn choose(nest: Nest, machine: Machine) -> (Nest, Tile) {
+    let chooser = Chooser::new(&nest, machine);
+    match chooser.rows_to_flatten() {
+        Some(rows) => choose(nest.flattened(&rows), machine),
+        None => {
+            let tile = chooser.tile();
+            (nest, tile)
+        }
+    }
+}
+
+struct Chooser<'a> {
+    nest: &'a Nest,
+    machine: Machine,
+    folded: AxisSet,
+    vector: Option<usize>,
+}
+
+impl<'a> Chooser<'a> {
+    fn new(nest: &'a Nest, machine: Machine) -> Self {
+        let mut this = Self { nest, machine, folded: nest.axis_set(Role::Folded), vector: None };
+        // Of equals, the first wins: scalars, then the innermost axis.
+        let axes = nest.axes_with(Role::Parallel).rev().chain(nest.axes_with(Role::Folded).rev());
+        let candidates = axes.filter(|&axis| this.can_fill_vectors(axis)).map(Some);
+        this.vector = [None].into_iter().chain(candidates).min_by_key(|&vector| this.cost(vector)).flatten();
+        this
+    }
+
+    fn extent(&self, axis: usize) -> usize {
+        self.nest.axes[axis].extent
+    }
+
+    fn can_fill_vectors(&self, axis: usize) -> bool {
+        let nest = self.nest;
+        // Positions that differ between lanes are computed in 32 bits.
+        let is_narrow = |index: &crate::loops::Index| {
+            let (least, greatest) = nest.range(index);
+            !has(nest.axes_of(index), axis) || least > -(1 << 30) && greatest < 1 << 30
+        };
+        let fits = |access: &Access| access.guard.is_none() && nest.stride(&access.at, axis) == Some(1) || is_narrow(&access.at);
+        let node_fits = |node: &Node| match &node.expr {
+            Expr::Load(access) => fits(access),
+            other => other.index().is_none_or(is_narrow),
+        };
+        (!has(self.folded, axis) || nest.combiner.is_some())
+            && nest.nodes.iter().all(node_fits)
+            && nest.stores.iter().all(|store| fits(&store.to) && store.to.guard.is_none_or(|guard| !has(nest[guard].axes, axis)))
+    }
+
+    /// An axis along which a load that is scattered along `vector` is dense, if squares of the two can be transposed.
+    fn transposable(&self, access: &Access, node: &Node, vector: usize) -> Option<usize> {
+        let is_plain = self.folded == 0 && access.guard.is_none() && node.element.bytes() == 4;
+        let is_dense = |&axis: &usize| self.nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.machine.lanes / 2;
+        let is_strided = self.nest.stride(&access.at, vector).is_some_and(|stride| stride > SHUFFLED_STRIDE);
+        self.nest.axes_with(Role::Parallel).find(is_dense).filter(|_| is_plain && is_strided && self.body_cost(0) <= BODY_COST / 8)
+    }
+
+    /// Roughly the instructions that the whole nest takes, in halves.
+    fn cost(&self, vector: Option<usize>) -> usize {
+        let (nest, lanes) = (self.nest, self.machine.lanes);
+        let parallel = nest.axis_set(Role::Parallel);
+        let runs = |axes: AxisSet| {
+            // What no parallel axis but the vector one moves is outside the other loops.
+            let around = match axes & !nest.axis_set(Role::Block) {
+                axes if axes & self.folded != 0 => parallel | self.folded,
+                0 => 0,
+                _ => parallel,
+            };
+            match vector.filter(|&axis| has(around, axis)) {
+                Some(axis) => nest.points(around) / self.extent(axis) * self.extent(axis).div_ceil(lanes),
+                None => nest.points(around),
+            }
+        };
+        let access_cost = |access: &Access, node: &Node, is_store: bool| {
+            let Some(axis) = vector.filter(|&axis| has(nest.axes_of(&access.at), axis)) else { return 1 };
+            let scattered = 6 * self.extent(axis).min(lanes);
+            match nest.stride(&access.at, axis) {
+                // A masked store does not forward to the load that soon follows.
+                Some(1) if self.extent(axis) < lanes => if is_store { 6 } else { 3 },
+                Some(1) => 2,
+                Some(stride @ -1..=SHUFFLED_STRIDE) if node.element.bytes() == 4 && !is_store => 4 * stride.unsigned_abs() as usize,
+                _ if !is_store && self.transposable(access, node, axis).is_some() => 12,
+                _ => if is_store { 2 * scattered } else { scattered },
+            }
+        };
+        let node_cost = |node: &Node| match &node.expr {
+            Expr::Load(access) => access_cost(access, node, false),
+            _ => 2 * nest.cost(node),
+        };
+        let loads = nest.nodes.iter().map(|node| runs(node.axes).saturating_mul(node_cost(node)));
+        let stores = nest.stores.iter().map(|store| {
+            runs(nest.axes_of(&store.to.at) | nest[store.value].axes).saturating_mul(access_cost(&store.to, &nest[store.value], true))
+        });
+        let horizontal = vector.filter(|&axis| has(self.folded, axis)).map_or(0, |_| nest.points(parallel).saturating_mul(16));
+        loads.chain(stores).fold(horizontal, usize::saturating_add)
+    }
+
+    /// The instructions of one copy of the nodes that vary along all of `axes`; along any folded one, if that is asked.
+    fn body_cost(&self, any_of: AxisSet) -> usize {
+        let nodes = self.nest.nodes.iter().filter(|node| if any_of == 0 { node.axes != 0 } else { node.axes & any_of != 0 });
+        nodes.map(|node| self.nest.cost(node)).sum::<usize>().max(1)
+    }
+
+    /// How many vectors the registers hold.
+    fn registers(&self) -> usize {
+        let is_wide = self.nest.accumulators.iter().any(|accumulator| self.nest[accumulator.next].element.bytes() == 8);
+        self.machine.target.vector_registers() >> usize::from(is_wide)
+    }
+
+    /// The copies along the vector axis, at most `most`, that waste the fewest lanes.
+    fn columns(&self, most: usize) -> usize {
+        let Some(axis) = self.vector else { return 1 };
+        let vectors = self.extent(axis).div_ceil(self.machine.lanes);
+        let time = |count: usize| vectors.div_ceil(count) * (4 * count + 1);
+        (1..=most.clamp(1, vectors)).min_by_key(|&count| time(count)).unwrap_or(1)
+    }
+
+    /// The two factors of a product, the one that each row repeats last.
+    fn factors(&self) -> Option<[&'a Access; 2]> {
+        let [first, second] = self.nest.product()?;
+        let is_swapped = self.vector.is_some_and(|axis| has(self.nest.axes_of(&first.at), axis) && !has(self.nest.axes_of(&second.at), axis));
+        Some(if is_swapped { [second, first] } else { [first, second] })
+    }
+
+    /// The axes of a product along which its second factor stays the same.
+    fn rows(&self) -> Vec<usize> {
+        let Some([_, second]) = self.factors() else { return Vec::new() };
+        let is_row = |&axis: &usize| Some(axis) != self.vector && !has(self.nest.axes_of(&second.at), axis);
+        self.nest.axes_with(Role::Parallel).filter(is_row).collect()
+    }
+
+    /// The height of the fastest tile over `extent` rows, and the time that it takes.
+    fn height(&self, extent: usize, has_pointers: bool) -> (usize, usize) {
+        let columns = self.columns(self.registers() / 8);
+        let is_streamed = |[first, _]: [&Access; 2]| self.vector.is_some_and(|axis| has(self.nest.axes_of(&first.at), axis));
+        let spare = if self.machine.target.has_fma() { 1 } else { 2 };
+        let most = match self.factors() {
+            Some(factors) if is_streamed(factors) => 4,
+            _ if has_pointers => 8,
+            _ => 12,
+        };
+        // Eight sums in flight hide the latency of two multipliers.
+        let time = |rows: usize| extent.div_ceil(rows) * (4 * (rows * columns).max(rows + columns).max(8) + columns + 2);
+        let most = ((self.registers() - columns - spare) / columns).min(most).min(extent).max(1);
+        (1..=most).map(|rows| (rows, time(rows))).min_by_key(|&(_, time)| time).expect("a tile may have one row")
+    }
+
+    fn needs_pointers(&self, row: usize) -> bool {
+        self.factors().is_some_and(|[first, _]| first.guard.is_some() || self.nest.stride(&first.at, row).is_none())
+    }
+
+    /// The row axes of a product, if tiles that run across them all waste much less than tiles along one.
+    fn rows_to_flatten(&self) -> Option<Vec<usize>> {
+        let rows = self.rows();
+        let (&last, [_, ..]) = rows.split_last()? else { return None };
+        let all: usize = rows.iter().map(|&axis| self.extent(axis)).product();
+        let along_one = self.height(self.extent(last), self.needs_pointers(last)).1 * (all / self.extent(last));
+        // Each row of a flat tile divides to find its place.
+        let steps = self.nest.points(self.folded);
+        let across = self.height(all, true).1.saturating_mul(steps + 6);
+        (across < along_one.saturating_mul(steps) / 100 * 97).then_some(rows)
+    }
+
+    fn tile(&self) -> Tile {
+        let nest = self.nest;
+        let order = nest.axes_with(Role::Parallel).collect();
+        let mut tile = Tile { vector: self.vector, unroll: vec![1; nest.axes.len()], order, transposed: None };
+        match self.rows().last() {
+            Some(&row) => self.tile_product(&mut tile, row),
+            None if self.folded != 0 => self.tile_fold(&mut tile),
+            None => self.tile_map(&mut tile),
+        }
+        // Short folds need no loop.
+        for axis in nest.axes_with(Role::Folded).rev().filter(|&axis| Some(axis) != self.vector) {
+            self.unroll_whole(&mut tile, axis, 2 * SHORT, BODY_COST / 2 / self.body_cost(self.folded));
+        }
+        tile
+    }
+
+    /// Unrolls a whole axis, if it is short and the tile then has at most `copies`.
+    fn unroll_whole(&self, tile: &mut Tile, axis: usize, longest: usize, copies: usize) {
+        let has_room = tile.unroll.iter().filter(|&&count| count > 1).count() < MAX_UNROLLED_AXES - 1;
+        if self.extent(axis) <= longest && tile.unroll[axis] == 1 && tile.copies() * self.extent(axis) <= copies && has_room {
+            tile.unroll[axis] = self.extent(axis);
+        }
+    }
+
+    fn other_axes(&self) -> impl Iterator<Item = usize> {
+        self.nest.axes_with(Role::Parallel).rev().filter(|&axis| Some(axis) != self.vector)
+    }
+
+    fn tile_product(&self, tile: &mut Tile, row: usize) {
+        let nest = self.nest;
+        self.vector.into_iter().for_each(|axis| tile.unroll[axis] = self.columns(self.registers() / 8));
+        tile.unroll[row] = self.height(self.extent(row), self.needs_pointers(row)).0;
+        // The factor that the inner loops run over again and again should be the one that fits in the cache.
+        let (rows, [first, second]) = (self.rows(), self.factors().expect("only a product has rows").map(|access| nest.axes_of(&access.at)));
+        let unshared = !(first & second & !self.folded) & !nest.axis_set(Role::Block);
+        let (first_size, second_size) = (nest.points(first & unshared), nest.points(second & unshared));
+        let columns_outside = second_size > (256 << 10) / 4 || second_size > first_size;
+        tile.order.sort_by_key(|&axis| match (rows.contains(&axis), has(first, axis) && Some(axis) != self.vector) {
+            (false, true) => 0,
+            (is_row, _) => 1 + usize::from(is_row == columns_outside),
+        });
+    }
+
+    /// Enough sums in flight to hide the latency of each.
+    fn tile_fold(&self, tile: &mut Tile) {
+        let room = (self.registers() / 2 / self.nest.accumulators.len().max(1)).min(BODY_COST / self.body_cost(0)).max(1);
+        let wanted = (32 / self.body_cost(self.folded)).clamp(1, 8).min(room);
+        self.other_axes().for_each(|axis| self.unroll_whole(tile, axis, SHORT, room));
+        if let Some(axis) = self.vector {
+            // Partial sums have to be added up again.
+            let most = if has(self.folded, axis) { (self.extent(axis) / self.machine.lanes / 4).min(4) } else { 8 };
+            tile.unroll[axis] = self.columns(wanted.div_ceil(tile.copies()).min(most).min(room / tile.copies()));
+        }
+        if let Some(axis) = self.other_axes().find(|&axis| tile.unroll[axis] == 1) {
+            let most = (wanted.min(4) / tile.copies()).max(1);
+            tile.unroll[axis] = (1..=most).rfind(|&count| self.extent(axis).is_multiple_of(count) || self.extent(axis) > 8 * count).unwrap_or(1);
+        }
+    }
+
+    fn tile_map(&self, tile: &mut Tile) {
+        let room = (BODY_COST / self.body_cost(0)).max(SHORT);
+        if let Some(vector) = self.vector {
+            tile.transposed = self.nest.loads().find_map(|(access, node)| self.transposable(access, node, vector));
+            match tile.transposed {
+                Some(axis) => tile.unroll[axis] = self.machine.lanes,
+                None => tile.unroll[vector] = self.columns((16 / self.body_cost(1 << vector)).clamp(1, 4)),
+            }
+        }
+        self.other_axes().for_each(|axis| self.unroll_whole(tile, axis, SHORT, room.min(16)));
+    }
+}

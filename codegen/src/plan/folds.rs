@@ -1,0 +1,178 @@
+//! Reductions, windows and products, as the fold of a nest.
+
+use luffer_hlo::{BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Result, Value};
+
+use super::lower::{Lowering, Point};
+use crate::loops::{Id, Index, Role};
+use crate::scalar::{self, ScalarOp, Scalars};
+
+/// A fold of at most this many steps is written out, and fuses like any elementwise op.
+pub(super) const MAX_UNROLLED: usize = 4;
+
+/// The extents that an instruction folds over for each element of its result.
+fn extents(computation: &Computation, instruction: &Instruction) -> Option<Dims> {
+    let operand = |position: usize| computation.shape(instruction.operands[position]);
+    Some(match &instruction.op {
+        Op::Reduce { dimensions, .. } => {
+            let mut in_order = dimensions.clone();
+            in_order.sort_unstable();
+            operand(0).sizes(&in_order)
+        }
+        Op::ReduceWindow { window, .. } => window.iter().map(|dimension| dimension.size).collect(),
+        Op::Dot { dimensions, .. } => operand(0).sizes(&dimensions.lhs_contracting),
+        Op::Convolution(convolution) => {
+            let features = operand(1).dims[convolution.filter.feature];
+            convolution.window.iter().map(|dimension| dimension.size).chain([features]).collect()
+        }
+        _ => return None,
+    })
+}
+
+pub(super) fn steps(computation: &Computation, instruction: &Instruction) -> Option<usize> {
+    Some(extents(computation, instruction)?.into_iter().fold(1, usize::saturating_mul))
+}
+
+/// The op of a reducer that may take its terms in any order.
+fn combiner(reducer: &Computation) -> Option<BinaryOp> {
+    let (op, element) = (reducer.as_binary()?, reducer.parameter_shapes()[0].element);
+    (scalar::combiner(op, element).is_some() && !(op == BinaryOp::Mul && element.is_float())).then_some(op)
+}
+
+impl<'a> Lowering<'a> {
+    /// Runs `step` on each position within `extents` and the values so far, and gives the last values.
+    pub fn iterate(
+        &mut self,
+        extents: &[usize],
+        initial: Vec<Id>,
+        combiner: Option<BinaryOp>,
+        mut step: impl FnMut(&mut Self, &[Index], &[Id]) -> Result<Vec<Id>>,
+    ) -> Result<Vec<Id>> {
+        let steps = extents.iter().copied().fold(1, usize::saturating_mul);
+        if steps <= MAX_UNROLLED {
+            return (0..steps as i64).try_fold(initial, |running, number| {
+                let at = self.b.coordinates(number.into(), extents);
+                step(self, &at, &running)
+            });
+        }
+        let at = self.b.axes(extents, Role::Folded);
+        let running = self.b.running(&initial);
+        let next = step(self, &at, &running)?;
+        Ok(self.b.fold(&initial, &next, combiner))
+    }
+
+    /// The element of each of the instruction's results.
+    pub fn fold(&mut self, instruction: &'a Instruction, point: &Point) -> Result<Vec<Id>> {
+        let extents = extents(self.computation, instruction).expect("the instruction is a fold");
+        let operands = &instruction.operands[..];
+        let (inputs, inits) = operands.split_at(operands.len() / 2);
+        let source = self.computation.shape(operands[0]);
+        let mut initial = || inits.iter().map(|&init| self.scalar(init)).collect::<Result<Vec<_>>>();
+        match &instruction.op {
+            Op::Reduce { dimensions, reducer } => {
+                let initial = initial()?;
+                self.iterate(&extents, initial, combiner(reducer), |this, steps, running| {
+                    let (mut kept, mut folded) = (point.at.iter(), steps.iter());
+                    let next = |dimension| if dimensions.contains(&dimension) { folded.next() } else { kept.next() };
+                    let point = this.point((0..source.rank()).filter_map(next).cloned().collect::<Vec<_>>(), point.guard);
+                    if reducer.as_binary() == Some(BinaryOp::Add)
+                        && let Some([x, y]) = this.factors(inputs[0], &point)?
+                    {
+                        return Ok(vec![this.b.op(ScalarOp::MulAdd, source.element, &[x, y, running[0]])]);
+                    }
+                    let terms = inputs.iter().map(|&input| this.value(input, &point)).collect::<Result<Vec<_>>>()?;
+                    scalar::interpret(&mut this.b, reducer, &[running, &terms].concat())
+                })
+            }
+            Op::ReduceWindow { window, reducer } => {
+                let initial = initial()?;
+                self.iterate(&extents, initial.clone(), combiner(reducer), |this, taps, running| {
+                    let (at, inside) = this.under_window(window, &point.at, taps, &source.dims);
+                    let mut arguments = running.to_vec();
+                    for (&input, &init) in inputs.iter().zip(&initial) {
+                        arguments.push(this.padded(input, at.clone(), inside, point.guard, init)?);
+                    }
+                    scalar::interpret(&mut this.b, reducer, &arguments)
+                })
+            }
+            Op::Dot { dimensions, element } => {
+                self.sum_of_products(&extents, *element, |this, steps| this.dot_factors(dimensions, operands, point, steps))
+            }
+            Op::Convolution(convolution) => self.sum_of_products(&extents, convolution.element, |this, steps| {
+                this.convolution_factors(convolution, operands, point, steps)
+            }),
+            _ => unreachable!("only folds have extents"),
+        }
+    }
+
+    /// The input's position under the taps of the window at `at`, and whether an element is there.
+    pub fn under_window(
+        &mut self,
+        window: &[luffer_hlo::WindowDimension],
+        at: &[Index],
+        taps: &[Index],
+        dims: &[usize],
+    ) -> (Vec<Index>, Id) {
+        let spread = |d: usize| &at[d] * window[d].stride as i64 + &(&taps[d] * window[d].rhs_dilation as i64);
+        let spread: Vec<Index> = (0..window.len()).map(spread).collect();
+        self.unpad(&spread, window.iter().map(|dimension| (dimension.low, dimension.lhs_dilation)), dims)
+    }
+
+    fn sum_of_products(
+        &mut self,
+        extents: &[usize],
+        element: ElementType,
+        factors: impl Fn(&mut Self, &[Index]) -> Result<[Id; 2]>,
+    ) -> Result<Vec<Id>> {
+        let zero = self.b.constant(element, 0);
+        self.iterate(extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
+            let [x, y] = factors(this, steps)?.map(|factor| this.b.op(ScalarOp::Convert, element, &[factor]));
+            Ok(vec![if element == ElementType::Bool {
+                let both = this.b.and(x, y);
+                this.b.op(ScalarOp::Binary(BinaryOp::Or), element, &[running[0], both])
+            } else {
+                this.b.op(ScalarOp::MulAdd, element, &[x, y, running[0]])
+            }])
+        })
+    }
+
+    fn dot_factors(&mut self, dot: &DotDimensions, operands: &[Value], point: &Point, steps: &[Index]) -> Result<[Id; 2]> {
+        let mut free = point.at[dot.lhs_batch.len()..].iter();
+        let mut factor = |value: Value, batch: &Dims, contracting: &Dims| {
+            let place = |list: &Dims, dimension| list.iter().position(|&listed| listed == dimension);
+            let index = |dimension| match (place(batch, dimension), place(contracting, dimension)) {
+                (Some(number), _) => point.at.get(number),
+                (_, Some(number)) => steps.get(number),
+                _ => free.next(),
+            };
+            let at = (0..self.computation.shape(value).rank()).filter_map(index).cloned().collect();
+            self.element(value, at, point.guard)
+        };
+        let lhs = factor(operands[0], &dot.lhs_batch, &dot.lhs_contracting)?;
+        Ok([lhs, factor(operands[1], &dot.rhs_batch, &dot.rhs_contracting)?])
+    }
+
+    fn convolution_factors(
+        &mut self,
+        convolution: &Convolution,
+        operands: &[Value],
+        point: &Point,
+        steps: &[Index],
+    ) -> Result<[Id; 2]> {
+        let Convolution { window, input, filter, output, feature_groups, .. } = convolution;
+        let [input_shape, filter_shape] = [0, 1].map(|position| self.computation.shape(operands[position]));
+        let (taps, feature, column) = (&steps[..window.len()], &steps[window.len()], &point.at[output.feature]);
+        let arrange = |layout: &luffer_hlo::ConvolutionLayout, batch: &Index, feature: Index, spatial: &[Index]| {
+            let mut at = vec![batch.clone(); spatial.len() + 2];
+            at[layout.feature] = feature;
+            layout.spatial.iter().zip(spatial).for_each(|(&dimension, index)| at[dimension] = index.clone());
+            at
+        };
+        let places: Vec<Index> = output.spatial.iter().map(|&dimension| point.at[dimension].clone()).collect();
+        let (pixel, inside) = self.under_window(window, &places, taps, &input_shape.sizes(&input.spatial));
+        let (group, _) = self.b.divide(column, (filter_shape.dims[filter.batch] / feature_groups) as i64);
+        let channel = &group * filter_shape.dims[filter.feature] as i64 + feature;
+        let (at, zero) = (arrange(input, &point.at[output.batch], channel, &pixel), self.b.constant(input_shape.element, 0));
+        let pixel = self.padded(operands[0], at, inside, point.guard, zero)?;
+        Ok([pixel, self.element(operands[1], arrange(filter, column, feature.clone(), taps), point.guard)?])
+    }
+}

@@ -1,0 +1,243 @@
+//! Turns each stored value of a computation into the work that writes it.
+
+use luffer_hlo::{Computation, Dims, ElementType, Instruction, Op, Region, Result, Shape, Value};
+use luffer_runtime::abi::LibraryCall;
+
+use super::fusion::{self, Fusion};
+use super::lower::Lowering;
+use super::*;
+use crate::loops::{Index, Role};
+
+/// One computation while it is planned.
+pub(super) struct Scope<'a> {
+    pub planner: &'a mut Planner,
+    pub computation: &'a Computation,
+    pub fusion: Fusion,
+    /// Filled as the values are stored.
+    pub places: Vec<Option<Place>>,
+    pub flow: Vec<Flow<Work>>,
+}
+
+impl Planner {
+    /// The work that leaves a computation's results in `targets`, which it may overwrite from the start.
+    pub(super) fn region(&mut self, computation: &Computation, arguments: Vec<Place>, targets: &[BufferId]) -> Result<Vec<Flow<Work>>> {
+        let first_own = BufferId(self.buffers.len() as u32);
+        let mut places: Vec<_> = arguments.into_iter().map(Some).collect();
+        places.resize(computation.value_count(), None);
+        let mut scope = Scope { planner: self, computation, fusion: fusion::decide(computation), places, flow: Vec::new() };
+        for instruction in computation.instructions() {
+            if instruction.results.first().is_none_or(|result| scope.fusion.stored[result.index()]) {
+                let name = instruction.source.name().unwrap_or(instruction.op.name());
+                scope.instruction(instruction).map_err(|error| error.at(name))?;
+            }
+        }
+        let returns = computation.results().iter().map(|&result| scope.place(result).buffer).zip(targets.iter().copied());
+        let (returns, flow) = (returns.collect(), scope.flow);
+        Ok(self.coalesce(flow, returns, first_own))
+    }
+}
+
+/// A nest over the elements of a shape, in a scope. It borrows only the fields that it reads.
+macro_rules! nest_over {
+    ($scope:expr, $dims:expr) => {{
+        let mut nest = Lowering::new($scope.computation, &$scope.places, &$scope.fusion.use_counts);
+        let at = nest.b.axes($dims, Role::Parallel);
+        let point = nest.point(at, None);
+        (nest, point)
+    }};
+}
+
+pub(super) use nest_over;
+
+impl<'a> Scope<'a> {
+    pub fn place(&self, value: Value) -> Place {
+        self.places[value.index()].clone().expect("a value is stored before it is read")
+    }
+
+    pub fn shape(&self, value: Value) -> &'a Shape {
+        self.computation.shape(value)
+    }
+
+    /// Gives each result a row-major buffer of its own.
+    pub fn fresh(&mut self, results: &[Value]) -> Vec<BufferId> {
+        let fresh = |&result: &Value| {
+            let place = self.planner.temporary(self.computation.shape(result));
+            self.places[result.index()].insert(place).buffer
+        };
+        results.iter().map(fresh).collect()
+    }
+
+    /// The layout that suits a nest, unless one of the results that it writes has no choice.
+    pub fn order(&self, results: &[Value], nest: &Lowering, at: &[Index]) -> Dims {
+        let is_fixed = results.iter().any(|result| self.fusion.row_major[result.index()]);
+        if is_fixed { (0..at.len()).collect() } else { layout::choose(&nest.b, at) }
+    }
+
+    /// Writes a value, stored or not, to a place.
+    pub fn write(&mut self, value: Value, to: &Place) -> Result<()> {
+        let work = match &self.places[value.index()] {
+            _ if self.shape(value).count() == 0 => return Ok(()),
+            Some(from) if from.strides == to.strides => Work::copy(from.buffer, to.buffer),
+            _ => {
+                let (mut nest, point) = nest_over!(self, &self.shape(value).dims);
+                let element = nest.value(value, &point)?;
+                nest.store(to, &point.at, element);
+                nest.finish()
+            }
+        };
+        self.flow.push(Flow::Do(work));
+        Ok(())
+    }
+
+    fn instruction(&mut self, instruction: &'a Instruction) -> Result<()> {
+        let Instruction { op, operands, results, .. } = instruction;
+        match op {
+            Op::While { condition, body } => self.while_loop(instruction, condition, body)?,
+            Op::Case(branches) => {
+                let targets = self.fresh(results);
+                let arguments: Vec<Place> = operands[1..].iter().map(|&operand| self.place(operand)).collect();
+                let lists = branches.iter().map(|branch| self.planner.region(branch, arguments.clone(), &targets));
+                let lists = lists.collect::<Result<_>>()?;
+                self.flow.push(Flow::Case(self.place(operands[0]).buffer, lists));
+            }
+            Op::Fft { .. } | Op::CustomCall(_) => {
+                let shapes = |values: &[Value]| values.iter().map(|&value| self.shape(value).clone()).collect();
+                let call = LibraryCall { op: op.clone(), operands: shapes(operands), results: shapes(results) };
+                let mut buffers: Vec<_> = operands.iter().map(|&operand| self.place(operand).buffer).collect();
+                buffers.extend(self.fresh(results));
+                self.push(instruction, Action::Library(call), buffers);
+            }
+            _ if results.iter().all(|&result| self.shape(result).count() == 0) => _ = self.fresh(results),
+            Op::Constant(tensor) if tensor.shape().count() > 1 || !crate::scalar::is_native(tensor.element()) => {
+                let buffer = self.planner.buffer(tensor.shape(), Home::Input(Argument::Constant(tensor.clone())));
+                self.places[results[0].index()] = Some(Place::row_major(buffer, tensor.shape()));
+            }
+            _ if fusion::is_alias(self.computation, instruction) => {
+                for (&operand, &result) in operands.iter().zip(results) {
+                    self.places[result.index()] = Some(Place::row_major(self.place(operand).buffer, self.shape(result)));
+                }
+            }
+            Op::Reshape(_) if self.is_row_major(operands[0]) => {
+                self.places[results[0].index()] = Some(Place::row_major(self.place(operands[0]).buffer, self.shape(results[0])));
+            }
+            Op::Concatenate(dimension) => self.concatenate(instruction, *dimension)?,
+            Op::DynamicUpdateSlice => self.update_slice(instruction)?,
+            Op::Scatter { dimensions, combiner } => self.scatter(instruction, dimensions, combiner)?,
+            Op::SelectAndScatter { window, select, scatter } => self.select_and_scatter(instruction, window, select, scatter)?,
+            Op::Cumulative { dimension, reverse, reducer } => self.cumulative(instruction, *dimension, *reverse, reducer)?,
+            Op::Sort { dimension, .. } => self.sort(instruction, *dimension)?,
+            Op::TopK(_) => self.sort(instruction, self.shape(operands[0]).rank() - 1)?,
+            _ => self.fused(instruction)?,
+        }
+        Ok(())
+    }
+
+    fn is_row_major(&self, value: Value) -> bool {
+        let dims = &self.shape(value).dims;
+        let agrees = |place: &Place| (0..dims.len()).all(|d| dims[d] == 1 || place.strides[d] == dims[d + 1..].iter().product());
+        self.places[value.index()].as_ref().is_some_and(agrees)
+    }
+
+    fn push(&mut self, instruction: &Instruction, action: Action, buffers: Vec<BufferId>) {
+        let origin = vec![(instruction.op.name(), instruction.source.clone())];
+        self.flow.push(Flow::Do(Work { action, buffers, origin }));
+    }
+
+    fn fused(&mut self, instruction: &'a Instruction) -> Result<()> {
+        let results = &instruction.results;
+        let (mut nest, point) = nest_over!(self, &self.shape(results[0]).dims);
+        let elements = match results[..] {
+            [only] => vec![nest.value(only, &point)?],
+            _ => {
+                nest.credit(instruction);
+                nest.fold(instruction, &point)?
+            }
+        };
+        let order = self.order(results, &nest, &point.at);
+        let places: Vec<Place> = results.iter().map(|&result| self.planner.ordered(self.computation.shape(result), &order)).collect();
+        places.iter().zip(elements).for_each(|(place, element)| nest.store(place, &point.at, element));
+        self.flow.push(Flow::Do(nest.finish()));
+        results.iter().zip(places).for_each(|(result, place)| self.places[result.index()] = Some(place));
+        Ok(())
+    }
+
+    /// A nest for each part. The largest chooses the layout.
+    fn concatenate(&mut self, instruction: &'a Instruction, dimension: usize) -> Result<()> {
+        let (mut parts, mut offset) = (Vec::new(), 0);
+        for &part in instruction.operands.iter().filter(|&&part| self.computation.shape(part).count() > 0) {
+            let (mut nest, point) = nest_over!(self, &self.shape(part).dims);
+            nest.credit(instruction);
+            let (element, mut at) = (nest.value(part, &point)?, point.at.to_vec());
+            at[dimension].constant += offset;
+            offset += self.shape(part).dims[dimension] as i64;
+            parts.push((nest, at, element, self.shape(part).dims[dimension]));
+        }
+        let (largest, at, _, size) = parts.iter().max_by_key(|part| part.3).expect("the result has elements");
+        let order = if *size > 1 { self.order(&instruction.results, largest, at) } else { (0..at.len()).collect() };
+        let place = self.planner.ordered(self.computation.shape(instruction.result()), &order);
+        for (mut nest, at, element, _) in parts {
+            nest.store(&place, &at, element);
+            self.flow.push(Flow::Do(nest.finish()));
+        }
+        self.places[instruction.result().index()] = Some(place);
+        Ok(())
+    }
+
+    fn while_loop(&mut self, instruction: &Instruction, condition: &Region, body: &Region) -> Result<()> {
+        let mut state = Vec::new();
+        for ((&operand, parameter), &next) in instruction.operands.iter().zip(body.parameters()).zip(body.results()) {
+            let mut place = self.place(operand);
+            if parameter != next {
+                let own = self.planner.temporary(self.shape(operand));
+                self.flow.push(Flow::Do(Work::copy(place.buffer, own.buffer)));
+                place = own;
+            }
+            state.push(place);
+        }
+        let (flag, targets) = (self.planner.temporary(&Shape::scalar(ElementType::Bool)).buffer, state.iter().map(|place| place.buffer));
+        let test = self.planner.region(condition, state.clone(), &[flag])?;
+        let body = self.planner.region(body, state.clone(), &targets.collect::<Vec<_>>())?;
+        self.flow.push(Flow::While(flag, [test, body]));
+        instruction.results.iter().zip(state).for_each(|(result, place)| self.places[result.index()] = Some(place));
+        Ok(())
+    }
+
+    /// Rows are sorted where they are dense, so another dimension than the last takes a transposition each way.
+    fn sort(&mut self, instruction: &Instruction, dimension: usize) -> Result<()> {
+        let Instruction { op, operands, results, .. } = instruction;
+        let rank = self.shape(operands[0]).rank();
+        let order: Dims = (0..rank).filter(|&other| other != dimension).chain([dimension]).collect();
+        let mut buffers = Vec::new();
+        for &operand in operands {
+            let mut place = self.place(operand);
+            if dimension + 1 != rank {
+                place = self.planner.ordered(self.shape(operand), &order);
+                self.write(operand, &place)?;
+            }
+            buffers.push(place.buffer);
+        }
+        for &result in results {
+            buffers.push(self.places[result.index()].insert(self.planner.ordered(self.computation.shape(result), &order)).buffer);
+        }
+        let matrix = |&value: &Value| {
+            let shape = self.shape(value);
+            shape.with_dims(&[shape.count() / shape.dims[dimension], shape.dims[dimension]])
+        };
+        let sorting = Sorting { op: op.clone(), operands: operands.iter().map(matrix).collect(), results: results.iter().map(matrix).collect() };
+        self.push(instruction, Action::Sort(sorting), buffers);
+        for &result in results {
+            if self.fusion.row_major[result.index()] && dimension + 1 != rank {
+                let place = self.planner.temporary(self.shape(result));
+                self.write(result, &place)?;
+                self.places[result.index()] = Some(place);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Planner {
+    pub(super) fn ordered(&mut self, shape: &Shape, order: &[usize]) -> Place {
+        Place { buffer: self.buffer(shape, Home::Temporary), strides: layout::strides(&shape.dims, order) }
+    }
+}

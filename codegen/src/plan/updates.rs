@@ -1,0 +1,166 @@
+//! The ops whose nests store somewhere else than at their own position, or more than once.
+
+use luffer_hlo::{
+    BinaryOp, Computation, Direction, ElementType, IndexDimensions, Instruction, Result, Window, row_major_strides,
+};
+
+use super::lower::Lowering;
+use super::region::{Scope, nest_over};
+use super::*;
+use crate::loops::{Index, Role};
+use crate::scalar::{ScalarOp, Scalars, interpret};
+
+impl<'a> Scope<'a> {
+    /// Starts each result as its operand. Coalescing drops the copy if the operand is not needed afterwards.
+    fn start_from_operands(&mut self, instruction: &Instruction) -> Result<Vec<Place>> {
+        self.fresh(&instruction.results);
+        let places: Vec<Place> = instruction.results.iter().map(|&result| self.place(result)).collect();
+        instruction.operands.iter().zip(&places).try_for_each(|(&operand, place)| self.write(operand, place))?;
+        Ok(places)
+    }
+
+    pub(super) fn update_slice(&mut self, instruction: &'a Instruction) -> Result<()> {
+        let (places, operands) = (self.start_from_operands(instruction)?, &instruction.operands);
+        let (whole, update) = (self.shape(operands[0]), self.shape(operands[1]));
+        if update.count() > 0 {
+            let (mut nest, point) = nest_over!(self, &update.dims);
+            nest.credit(instruction);
+            let element = nest.value(operands[1], &point)?;
+            let at = nest.offset(&point.at, &operands[2..], &whole.dims, &update.dims)?;
+            nest.store(&places[0], &at, element);
+            self.flow.push(Flow::Do(nest.finish()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn scatter(&mut self, instruction: &'a Instruction, dimensions: &IndexDimensions, combiner: &Computation) -> Result<()> {
+        let places = self.start_from_operands(instruction)?;
+        let (indices, updates) = (instruction.operands[places.len()], &instruction.operands[places.len() + 1..]);
+        let (whole, windows) = (self.shape(instruction.result()), self.shape(updates[0]));
+        if windows.count() == 0 {
+            return Ok(());
+        }
+        // Updates can only meet along the dimensions that an index moves. Those run in order, and index by index.
+        let mut roles = vec![Role::Folded; windows.rank()];
+        let (mut sizes, outside) = (vec![1; whole.rank()], windows.dimensions_except(&[&dimensions.window]));
+        let spanned = whole.dimensions_except(&[&dimensions.collapsed, &dimensions.operand_batch]);
+        for (&dimension, &within) in spanned.iter().zip(&dimensions.window) {
+            sizes[dimension] = windows.dims[within];
+            if !dimensions.index_map.contains(&dimension) {
+                roles[within] = Role::Parallel;
+            }
+        }
+        for &batch in &dimensions.indices_batch {
+            roles[outside[batch - usize::from(batch > dimensions.index_vector)]] = Role::Parallel;
+        }
+        let mut nest = Lowering::new(self.computation, &self.places, &self.fusion.use_counts);
+        let mut at = vec![Index::default(); windows.rank()];
+        outside.iter().chain(&dimensions.window).for_each(|&d| at[d] = nest.b.axis(windows.dims[d], roles[d]));
+        let point = nest.point(at, None);
+        nest.credit(instruction);
+
+        let bounds = |dimension: usize| (-(sizes[dimension] as i64), whole.dims[dimension] as i64);
+        let at = nest.indexed(dimensions, indices, whole.rank(), &point, bounds)?;
+        let (_, inside) = nest.unpad(&at, std::iter::repeat((0, 1)), &whole.dims);
+        let targets: Vec<_> = places.iter().map(|place| nest.access(place, &at, Some(inside))).collect();
+        let mut arguments = Vec::new();
+        for (target, &update) in targets.iter().zip(updates) {
+            arguments.push(nest.b.load(self.computation.shape(update).element, target.clone()));
+        }
+        for &update in updates {
+            arguments.push(nest.value(update, &point)?);
+        }
+        let combined = interpret(&mut nest.b, combiner, &arguments)?;
+        targets.into_iter().zip(combined).for_each(|(target, element)| nest.b.store(target, element, true));
+        self.flow.push(Flow::Do(nest.finish()));
+        Ok(())
+    }
+
+    pub(super) fn cumulative(&mut self, instruction: &'a Instruction, dimension: usize, reverse: bool, reducer: &Computation) -> Result<()> {
+        let (x, shape) = (instruction.operands[0], self.shape(instruction.result()));
+        let (mut across, last) = (shape.dims.clone(), shape.dims[dimension] as i64 - 1);
+        across[dimension] = 1;
+        let place = self.planner.temporary(shape);
+        let (mut nest, point) = nest_over!(self, &across);
+        nest.credit(instruction);
+        let at = |step: Index| {
+            let mut at = point.at.to_vec();
+            at[dimension] = if reverse { &step * -1 + last } else { step };
+            at
+        };
+        let first = nest.element(x, at(0.into()), None)?;
+        nest.store(&place, &at(0.into()), first);
+        if last > 0 {
+            let at = at(nest.b.axis(last as usize, Role::Folded) + 1);
+            let (running, to) = (nest.b.running(&[first]), nest.access(&place, &at, None));
+            let element = nest.element(x, at, None)?;
+            let next = interpret(&mut nest.b, reducer, &[running[0], element])?;
+            nest.b.store(to, next[0], true);
+            nest.b.fold(&[first], &next, None);
+        }
+        self.flow.push(Flow::Do(nest.finish()));
+        self.places[instruction.result().index()] = Some(place);
+        Ok(())
+    }
+
+    /// One nest finds the position that each window selects. In another, each element asks the windows over it.
+    pub(super) fn select_and_scatter(
+        &mut self,
+        instruction: &'a Instruction,
+        window: &Window,
+        select: &Computation,
+        scatter: &Computation,
+    ) -> Result<()> {
+        let [x, source, init] = [0, 1, 2].map(|position| instruction.operands[position]);
+        let (shape, windows) = (self.shape(x), self.shape(source));
+        let integer = if shape.count() <= i32::MAX as usize { ElementType::I32 } else { ElementType::I64 };
+        let number = |nest: &mut Lowering, at: &[Index]| {
+            let position = nest.b.position(at, &row_major_strides(&shape.dims));
+            nest.b.number(&position, integer)
+        };
+        let compare = |nest: &mut Lowering, direction, x, y| nest.b.op(ScalarOp::Compare(direction), ElementType::Bool, &[x, y]);
+        let selected = self.planner.temporary(&windows.with_element(integer));
+        if windows.count() > 0 {
+            let (mut nest, point) = nest_over!(self, &windows.dims);
+            nest.credit(instruction);
+            let (zero, none) = (nest.b.constant(shape.element, 0), nest.b.constant(integer, u64::MAX));
+            let sizes: Vec<usize> = window.iter().map(|dimension| dimension.size).collect();
+            let best = nest.iterate(&sizes, vec![zero, none], None, |nest, taps, best| {
+                let (at, inside) = nest.under_window(window, &point.at, taps, &shape.dims);
+                let (position, element) = (number(nest, &at), nest.padded(x, at, inside, None, zero)?);
+                let stays = interpret(&mut nest.b, select, &[best[0], element])?[0];
+                let loses = nest.b.op(ScalarOp::Unary(luffer_hlo::UnaryOp::Not), ElementType::Bool, &[stays]);
+                let is_first = compare(nest, Direction::Eq, best[1], none);
+                let wins = nest.b.op(ScalarOp::Binary(BinaryOp::Or), ElementType::Bool, &[is_first, loses]);
+                let wins = nest.b.and(inside, wins);
+                Ok(vec![nest.b.select(wins, element, best[0]), nest.b.select(wins, position, best[1])])
+            })?;
+            nest.store(&selected, &point.at, best[1]);
+            self.flow.push(Flow::Do(nest.finish()));
+        }
+
+        let place = self.planner.temporary(self.computation.shape(instruction.result()));
+        let (mut nest, point) = nest_over!(self, &shape.dims);
+        nest.credit(instruction);
+        let covering = |d: &luffer_hlo::WindowDimension| (d.size.saturating_sub(1) * d.rhs_dilation + 1).div_ceil(d.stride);
+        let counts: Vec<usize> = window.iter().map(covering).collect();
+        let (own, init) = (number(&mut nest, &point.at), nest.scalar(init)?);
+        let total = nest.iterate(&counts, vec![init], None, |nest, steps, total| {
+            let mut candidate = |d: usize| {
+                let padded = &point.at[d] * window[d].lhs_dilation as i64 + window[d].low;
+                nest.b.divide(&padded, window[d].stride as i64).0 + &steps[d] + (1 - counts[d] as i64)
+            };
+            let at: Vec<Index> = (0..shape.rank()).map(&mut candidate).collect();
+            let (_, exists) = nest.unpad(&at, std::iter::repeat((0, 1)), &windows.dims);
+            let access = nest.access(&selected, &at, Some(exists));
+            let (choice, element) = (nest.b.load(integer, access), nest.element(source, at, Some(exists))?);
+            let is_chosen = compare(nest, Direction::Eq, choice, own);
+            let (is_chosen, combined) = (nest.b.and(exists, is_chosen), interpret(&mut nest.b, scatter, &[total[0], element])?);
+            Ok(vec![nest.b.select(is_chosen, combined[0], total[0])])
+        })?;
+        nest.store(&place, &point.at, total[0]);
+        self.flow.push(Flow::Do(nest.finish()));
+        self.places[instruction.result().index()] = Some(place);
+        Ok(())
+    }
+}

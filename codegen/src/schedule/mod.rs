@@ -1,0 +1,202 @@
+//! From nests to kernels: which run together, on how many threads, and where their buffers are.
+
+mod group;
+mod workspace;
+
+use std::mem::take;
+
+use luffer_runtime::abi::LibraryCall;
+use rustc_hash::FxHashMap;
+pub use group::PARALLEL_CYCLES;
+pub use workspace::Workspace;
+
+use self::group::Unit;
+use crate::flow::{BufferId, Flow, Touches};
+use crate::loops::Nest;
+use crate::plan::{Action, Buffer, Home, Origin, Plan, Sorting, Work};
+
+/// The most that a kernel keeps on its stack.
+const FRAME_BYTES: usize = 448 << 10;
+/// The most nodes in a kernel of small nests. A smaller one is more likely to have twins, and compiles beside others.
+const SERIAL_NODES: usize = 4000;
+
+/// One function. It knows its buffers only by their slots, so equal work on other buffers shares it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub body: Vec<Flow<Part>>,
+    pub slots: Vec<Slot>,
+    pub threading: Threading,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Threading {
+    Serial,
+    /// The one nest's own loops are shared out.
+    Spread,
+    /// Each task runs every nest, at one of this many points of their block axis.
+    Blocks(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Slot {
+    /// The pointer is this entry of the kernel's arguments.
+    Passed(usize),
+    /// The bytes of one block, on the stack.
+    Local(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Part {
+    pub nest: Nest,
+    /// The kernel's slot for each of the nest's.
+    pub slots: Vec<BufferId>,
+    /// Whether it may read what it writes, and so must not visit a point twice.
+    pub in_place: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Routine {
+    Loops(Kernel),
+    Sort(Sorting),
+}
+
+#[derive(Clone, Copy)]
+pub enum Callee {
+    Routine(usize),
+    Library(usize),
+}
+
+pub struct Launch {
+    pub callee: Callee,
+    pub buffers: Vec<BufferId>,
+    pub origin: Origin,
+}
+
+impl Touches for Launch {
+    fn buffers(&self) -> &[BufferId] {
+        &self.buffers
+    }
+}
+
+pub struct Schedule {
+    pub buffers: Vec<Buffer>,
+    pub routines: Vec<Routine>,
+    pub library_calls: Vec<LibraryCall>,
+    pub flow: Vec<Flow<Launch>>,
+}
+
+pub fn schedule(Plan { buffers, flow }: Plan, lanes: usize) -> Schedule {
+    let mut touches = vec![0; buffers.len()];
+    flow.iter().for_each(|flow| flow.for_each_buffer(|buffer| touches[buffer.index()] += 1));
+    let units = group::group(flow, &buffers, lanes);
+    let mut scheduler = Scheduler { buffers: &buffers, touches, routines: FxHashMap::default(), library_calls: Vec::new() };
+    let flow = scheduler.list(units);
+    let mut routines: Vec<_> = scheduler.routines.into_iter().collect();
+    routines.sort_unstable_by_key(|&(_, number)| number);
+    let (routines, library_calls) = (routines.into_iter().map(|(routine, _)| routine).collect(), scheduler.library_calls);
+    Schedule { buffers, routines, library_calls, flow }
+}
+
+struct Scheduler<'a> {
+    buffers: &'a [Buffer],
+    /// How many steps of the whole plan name each buffer.
+    touches: Vec<usize>,
+    routines: FxHashMap<Routine, usize>,
+    library_calls: Vec<LibraryCall>,
+}
+
+/// The nodes of a flow that one thread runs; `None` if it needs more, or the host.
+fn serial_size(flow: &Flow<Unit>) -> Option<usize> {
+    let mut size = Some(0);
+    flow.for_each_step(|unit| match unit {
+        Unit::Serial(Work { action: Action::Nest(nest), .. }) => size = size.map(|size| size + nest.nodes.len() + 20),
+        _ => size = None,
+    });
+    size.filter(|&size| size <= 4 * SERIAL_NODES || flow.selector().is_none())
+}
+
+impl Scheduler<'_> {
+    fn list(&mut self, units: Vec<Flow<Unit>>) -> Vec<Flow<Launch>> {
+        let (mut launches, mut run, mut run_size) = (Vec::new(), Vec::new(), 0);
+        for unit in units {
+            let size = serial_size(&unit);
+            if !run.is_empty() && size.is_none_or(|size| run_size + size > SERIAL_NODES) {
+                launches.push(Flow::Do(self.kernel(take(&mut run), Threading::Serial)));
+                run_size = 0;
+            }
+            if let Some(size) = size {
+                run_size += size;
+                run.push(unit.map(&|buffer| buffer, &mut |unit| match unit {
+                    Unit::Serial(work) => work,
+                    _ => unreachable!("only serial flows have a size"),
+                }));
+                continue;
+            }
+            launches.push(unit.map_lists(|list| self.list(list)).unwrap_or_else(|unit| Flow::Do(self.unit(unit))));
+        }
+        launches.extend((!run.is_empty()).then(|| Flow::Do(self.kernel(run, Threading::Serial))));
+        launches
+    }
+
+    fn unit(&mut self, unit: Unit) -> Launch {
+        match unit {
+            Unit::Blocks(works, blocks) => self.kernel(works.into_iter().map(Flow::Do).collect(), Threading::Blocks(blocks)),
+            Unit::Serial(work) | Unit::Alone(work) => {
+                let callee = match work.action {
+                    Action::Sort(sorting) => self.routine(Routine::Sort(sorting)),
+                    Action::Library(call) => {
+                        self.library_calls.push(call);
+                        Callee::Library(self.library_calls.len() - 1)
+                    }
+                    Action::Nest(_) | Action::Copy => return self.kernel(vec![Flow::Do(work)], Threading::Spread),
+                };
+                Launch { callee, buffers: work.buffers, origin: work.origin }
+            }
+        }
+    }
+
+    fn routine(&mut self, routine: Routine) -> Callee {
+        let next = self.routines.len();
+        Callee::Routine(*self.routines.entry(routine).or_insert(next))
+    }
+
+    fn kernel(&mut self, body: Vec<Flow<Work>>, threading: Threading) -> Launch {
+        let (mut numbers, mut used) = (FxHashMap::default(), Vec::<(BufferId, usize)>::new());
+        for flow in &body {
+            flow.for_each_buffer(|buffer| {
+                let number = *numbers.entry(buffer).or_insert_with(|| (used.len(), used.push((buffer, 0))).0);
+                used[number].1 += 1;
+            });
+        }
+        let (mut passed, mut frame) = (Vec::new(), 0);
+        let slot = |(buffer, touches): (BufferId, usize)| {
+            let Buffer { shape, home, .. } = &self.buffers[buffer.index()];
+            let (bytes, is_shared) = match threading {
+                Threading::Serial => (shape.bytes(), shape.bytes() > 16 << 10),
+                // One that a single nest names was not checked to stay within its block.
+                Threading::Blocks(blocks) => (shape.bytes() / blocks, touches == 1),
+                Threading::Spread => (0, true),
+            };
+            let is_local = matches!(home, Home::Temporary) && touches == self.touches[buffer.index()] && !is_shared;
+            if is_local && frame + bytes.next_multiple_of(64) <= FRAME_BYTES {
+                frame += bytes.next_multiple_of(64);
+                return Slot::Local(bytes);
+            }
+            passed.push(buffer);
+            Slot::Passed(passed.len() - 1)
+        };
+        let slots = used.into_iter().map(slot).collect();
+
+        let (rename, mut origin) = (|buffer: BufferId| BufferId(numbers[&buffer] as u32), Origin::new());
+        let mut part = |work: Work| {
+            let Action::Nest(nest) = work.action else { unreachable!("kernels are made of nests") };
+            let storage = |slot: usize| self.buffers[work.buffers[slot].index()].storage;
+            let is_stored = |slot| nest.stores.iter().any(|store| storage(store.to.slot) == storage(slot));
+            let in_place = nest.loads().any(|(access, _)| is_stored(access.slot));
+            origin.extend(work.origin);
+            Part { nest, slots: work.buffers.into_iter().map(rename).collect(), in_place }
+        };
+        let body = body.into_iter().map(|flow| flow.map(&rename, &mut part)).collect();
+        Launch { callee: self.routine(Routine::Loops(Kernel { body, slots, threading })), buffers: passed, origin }
+    }
+}
