@@ -35,12 +35,18 @@ pub fn dump(computation: &Computation, options: &Options, stage: Stage) -> Resul
     match stage {
         Stage::Hlo => Ok(rewrite::rewrite(computation, options)?.0.to_string()),
         Stage::Loops => Ok(describe_loops(&schedule(computation, options)?)),
-        Stage::Kernel => functions().map(|functions| functions.iter().map(|function| format!("{function}\n")).collect()),
+        Stage::Kernel => {
+            functions().map(|functions| functions.iter().map(|function| format!("{function}\n")).collect())
+        }
         Stage::Cranelift => {
             let functions: Vec<Function> = functions()?;
-            functions.iter().filter(|function| function.lanes == 4).map(|function| emit::cranelift_ir(function, options.target)).collect()
+            functions
+                .iter()
+                .filter(|function| function.lanes == 4)
+                .map(|function| emit::cranelift_ir(function, options.target))
+                .collect()
         }
-        Stage::Assembly => emit::disassemble(&compile(computation, options)?.code, options.target),
+        Stage::Assembly => Ok(emit::disassemble(&compile(computation, options)?.code, options.target)),
     }
 }
 
@@ -58,7 +64,13 @@ fn generate(computation: &Computation, schedule: Schedule, options: &Options) ->
 
     let workspace = Workspace::new(&schedule);
     let (locations, mut arguments) = locate(&schedule, &workspace);
-    let driver = Driver { machine, routines: &routines, locations: &locations, zeros: arguments.len(), profile: options.profile };
+    let driver = Driver {
+        machine,
+        routines: &routines,
+        locations: &locations,
+        zeros: arguments.len(),
+        profile: options.profile,
+    };
     let (entry, chunks) = driver.generate(&schedule.flow);
     if let Some(bytes @ 1..) = routines.iter().map(|routine| routine.extras.zero_bytes).max() {
         arguments.push(Argument::Constant(Tensor::new(Shape::new(ElementType::U8, &[bytes]), vec![0_u8; bytes])?));
@@ -69,10 +81,13 @@ fn generate(computation: &Computation, schedule: Schedule, options: &Options) ->
             Callee::Routine(number) => (names[number].clone(), routines[number].tasks),
             Callee::Library(number) => (schedule.library_calls[number].op.name().into(), 1),
         };
-        let (ops, sources) = (launch.origin.iter().map(|(op, _)| *op), launch.origin.iter().filter_map(|(_, source)| source.name()));
+        let (ops, sources) =
+            (launch.origin.iter().map(|(op, _)| *op), launch.origin.iter().filter_map(|(_, source)| source.name()));
         Step { kernel, ops: distinct(ops), sources: distinct(sources), tasks }
     };
-    let planned = |(place, buffer): (Option<_>, &plan::Buffer)| place.map(|(offset, live)| PlannedBuffer { shape: buffer.shape.clone(), offset, live });
+    let planned = |(place, buffer): (Option<_>, &plan::Buffer)| {
+        place.map(|(offset, live)| PlannedBuffer { shape: buffer.shape.clone(), offset, live })
+    };
     let artifact = Artifact {
         target,
         code: Code::default(),
@@ -85,7 +100,10 @@ fn generate(computation: &Computation, schedule: Schedule, options: &Options) ->
         buffers: workspace.places.into_iter().zip(&schedule.buffers).filter_map(planned).collect(),
         library_calls: schedule.library_calls,
     };
-    Ok(([entry].into_iter().chain(routines.into_iter().map(|routine| routine.function)).chain(chunks).collect(), artifact))
+    Ok((
+        [entry].into_iter().chain(routines.into_iter().map(|routine| routine.function)).chain(chunks).collect(),
+        artifact,
+    ))
 }
 
 fn launches(schedule: &Schedule) -> Vec<&Launch> {
@@ -96,8 +114,18 @@ fn launches(schedule: &Schedule) -> Vec<&Launch> {
 
 /// Names each routine after the weightiest op of its first launch.
 fn names(schedule: &Schedule, launches: &[&Launch]) -> Vec<String> {
-    const WEIGHTY: [&str; 10] =
-        ["convolution", "dot", "sort", "top_k", "scatter", "select_and_scatter", "cumulative", "reduce_window", "reduce", "gather"];
+    const WEIGHTY: [&str; 10] = [
+        "convolution",
+        "dot",
+        "sort",
+        "top_k",
+        "scatter",
+        "select_and_scatter",
+        "cumulative",
+        "reduce_window",
+        "reduce",
+        "gather",
+    ];
     let mut names = vec![String::new(); schedule.routines.len()];
     for launch in launches.iter().rev() {
         let Callee::Routine(number) = launch.callee else { continue };
@@ -134,8 +162,12 @@ fn describe_loops(schedule: &Schedule) -> String {
         _ = writeln!(text, "{name}: {:?}, {:?}", kernel.threading, kernel.slots);
         for flow in &kernel.body {
             flow.visit(&mut |flow| match flow {
-                Flow::Do(part) => _ = writeln!(text, "{:?} {}", part.slots.iter().map(|slot| slot.0).collect::<Vec<_>>(), part.nest),
-                Flow::While(flag, [test, body]) => _ = writeln!(text, "while {}: {} and {} steps", flag.0, test.len(), body.len()),
+                Flow::Do(part) => {
+                    _ = writeln!(text, "{:?} {}", part.slots.iter().map(|slot| slot.0).collect::<Vec<_>>(), part.nest)
+                }
+                Flow::While(flag, [test, body]) => {
+                    _ = writeln!(text, "while {}: {} and {} steps", flag.0, test.len(), body.len())
+                }
                 Flow::Case(index, branches) => _ = writeln!(text, "case {}: {} branches", index.0, branches.len()),
             });
         }

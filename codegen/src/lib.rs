@@ -1,12 +1,21 @@
-//! The compiler from HLO to native code.
+//! The compiler from HLO to native code. [`compile`] lists its stages.
 
 mod artifact;
+mod compile;
 pub mod emit;
+mod flow;
+mod generate;
 pub mod kernel;
+mod loops;
 mod options;
+mod plan;
+mod rewrite;
+mod scalar;
+mod schedule;
 mod target;
 
 pub use artifact::{Argument, Artifact, Code, PlannedBuffer, Step, Symbol};
+pub use compile::{Stage, compile, dump};
 pub use emit::{LoadedCode, disassemble};
 pub use options::Options;
 pub use target::Target;

@@ -263,7 +263,12 @@ fn float_unary(b: &Builder, op: UnaryOp, x: Value) -> Value {
         UnaryOp::Cos => math::cos(b, x),
         UnaryOp::Tan => math::tan(b, x),
         UnaryOp::Erf => math::erf(b, x),
-        UnaryOp::Not | UnaryOp::Popcount | UnaryOp::LeadingZeros | UnaryOp::RoundAway | UnaryOp::Real | UnaryOp::Imag => {
+        UnaryOp::Not
+        | UnaryOp::Popcount
+        | UnaryOp::LeadingZeros
+        | UnaryOp::RoundAway
+        | UnaryOp::Real
+        | UnaryOp::Imag => {
             unreachable!("shape inference and expansion leave no `{}` of floats", op.name())
         }
     }

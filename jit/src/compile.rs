@@ -24,8 +24,7 @@ pub(crate) struct Executable {
 impl Service {
     /// The one way into the compiler.
     pub(crate) fn compile(&self, computation: &Computation, options: &Options) -> Result<Artifact> {
-        let _ = (computation, options);
-        Err(luffer_hlo::unsupported!("the compiler is not connected"))
+        luffer_codegen::compile(computation, options)
     }
 }
 

@@ -66,7 +66,8 @@ impl Emitter<'_> {
         });
         before.sort_by_key(|term| b.depth(term.value));
         let found = self.address(self.memory.pointer(slot), &before, parts.constant, size, false);
-        let base = b.select(holds, b.add(found.base, b.index(found.offset)), self.memory.zeros((reach * size) as usize));
+        let base =
+            b.select(holds, b.add(found.base, b.index(found.offset)), self.memory.zeros((reach * size) as usize));
         self.address(base, &after, displacement, size, true)
     }
 
@@ -91,14 +92,19 @@ impl Emitter<'_> {
             (Some(holds), _) if b.ty(holds).vector && is_regular && parts.stride == 1 => {
                 return read(true, Access { active: mask(holds), ..plain() });
             }
-            (Some(holds), Some(guard)) if !b.ty(holds).vector && is_regular && (shuffles || matches!(parts.stride, 0 | 1)) => {
+            (Some(holds), Some(guard))
+                if !b.ty(holds).vector && is_regular && (shuffles || matches!(parts.stride, 0 | 1)) =>
+            {
                 self.redirected(access.slot, &parts, size, guard, holds)
             }
             (Some(holds), _) => return read(true, self.scattered(access.slot, &parts, size, mask(holds))),
             (None, _) => plain(),
         };
         let vector_at = |first: i64, count| {
-            read(true, Access { offset: address.offset + (first * size) as i32, active: self.first_lanes(count), ..address })
+            read(
+                true,
+                Access { offset: address.offset + (first * size) as i32, active: self.first_lanes(count), ..address },
+            )
         };
         match parts.stride {
             0 if is_regular => read(false, address),
@@ -112,7 +118,11 @@ impl Emitter<'_> {
                 let span = (count - 1) * stride + 1;
                 let vector = |number: usize| vector_at((number * lanes) as i64, span - number * lanes);
                 let first = b.shuffle(vector(0), vector(usize::from(span > lanes)), |lane| lane * stride % (2 * lanes));
-                let merge = |found, number| b.shuffle(found, vector(number), |lane| if lane * stride / lanes == number { lanes + lane * stride % lanes } else { lane });
+                let merge = |found, number| {
+                    b.shuffle(found, vector(number), |lane| {
+                        if lane * stride / lanes == number { lanes + lane * stride % lanes } else { lane }
+                    })
+                };
                 (2..span.div_ceil(lanes)).fold(first, merge)
             }
             _ => read(true, self.scattered(access.slot, &parts, size, self.first_lanes(count))),
@@ -123,11 +133,16 @@ impl Emitter<'_> {
     fn load_transposed(&mut self, access: &loops::Access, node: &Node, copy: Copy) -> Option<Value> {
         let (b, axis) = (self.b, self.tile.transposed?);
         let stride = self.nest.stride(&access.at, self.tile.vector?).filter(|stride| (2..1 << 22).contains(stride))?;
-        (access.guard.is_none() && node.element.bytes() == 4 && self.nest.stride(&access.at, axis) == Some(1)).then_some(())?;
+        (access.guard.is_none() && node.element.bytes() == 4 && self.nest.stride(&access.at, axis) == Some(1))
+            .then_some(())?;
         let parts = self.parts(&access.at, self.first_along(copy, axis));
         let corner = self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, 4, true);
         let (active, last) = (self.first_lanes(self.spans[axis].length), self.active_lanes(copy) - 1);
-        let row = |lane: usize| Access { offset: corner.offset + lane.min(last) as i32 * stride as i32 * 4, active, ..corner };
+        let row = |lane: usize| Access {
+            offset: corner.offset + lane.min(last) as i32 * stride as i32 * 4,
+            active,
+            ..corner
+        };
         let mut rows: Vec<Value> = (0..b.lanes).map(|lane| scalar::load(b, node.element, true, row(lane))).collect();
         // Each round swaps one bit of the row's number with that bit of the lane's. Copies share the rounds.
         let wanted = self.offset(copy, axis);

@@ -28,7 +28,9 @@ pub(super) fn follow<S: Steps>(b: &Builder, steps: &S, list: &[Flow<S::Step>]) {
                 };
                 b.while_loop(&[], test, |_| {
                     let cancelled = b.constant(Lane::I32.scalar(), Status::Cancelled as u64);
-                    b.when(is_set(b, read(ElementType::I32, steps.cancel_flag())), || b.push(Statement::Return(cancelled)));
+                    b.when(is_set(b, read(ElementType::I32, steps.cancel_flag())), || {
+                        b.push(Statement::Return(cancelled))
+                    });
                     follow(b, steps, body);
                     Vec::new()
                 });
@@ -37,7 +39,9 @@ pub(super) fn follow<S: Steps>(b: &Builder, steps: &S, list: &[Flow<S::Step>]) {
                 let index = read(ElementType::I32, steps.address(*index));
                 let chosen = b.binary(Binary::MinUnsigned, index, b.integer(index, branches.len() as i64 - 1));
                 for (number, branch) in branches.iter().enumerate() {
-                    b.when(b.compare(Condition::Eq, chosen, b.integer(index, number as i64)), || follow(b, steps, branch));
+                    b.when(b.compare(Condition::Eq, chosen, b.integer(index, number as i64)), || {
+                        follow(b, steps, branch)
+                    });
                 }
                 b.fence();
             }

@@ -4,9 +4,9 @@ use std::mem::offset_of;
 
 use luffer_runtime::abi::Host;
 
+use super::Generated;
 use super::control::{self, Steps};
 use super::tile::Machine;
-use super::Generated;
 use crate::flow::{BufferId, Flow};
 use crate::kernel::{Access, Builder, Callee, Function, FunctionId, Lane, Op, Value};
 use crate::schedule::{self, Launch};
@@ -44,11 +44,20 @@ impl Driver<'_> {
         (self.function("entry".into(), &calls), chunks)
     }
 
-    fn calls<'a>(&self, list: &'a [Flow<Launch>], steps: &mut usize, chunks: &mut Vec<Function>) -> Vec<Flow<Call<'a>>> {
+    fn calls<'a>(
+        &self,
+        list: &'a [Flow<Launch>],
+        steps: &mut usize,
+        chunks: &mut Vec<Function>,
+    ) -> Vec<Flow<Call<'a>>> {
         let convert = |flow: &'a Flow<Launch>| match flow {
             Flow::Do(launch) => Flow::Do(Call::Launch(launch, std::mem::replace(steps, *steps + 1))),
-            Flow::While(flag, lists) => Flow::While(*flag, lists.each_ref().map(|list| self.calls(list, steps, chunks))),
-            Flow::Case(index, lists) => Flow::Case(*index, lists.iter().map(|list| self.calls(list, steps, chunks)).collect()),
+            Flow::While(flag, lists) => {
+                Flow::While(*flag, lists.each_ref().map(|list| self.calls(list, steps, chunks)))
+            }
+            Flow::Case(index, lists) => {
+                Flow::Case(*index, lists.iter().map(|list| self.calls(list, steps, chunks)).collect())
+            }
         };
         let mut calls: Vec<_> = list.iter().map(convert).collect();
         while calls.len() > CHUNK {
@@ -98,7 +107,10 @@ impl Body<'_> {
         let number = match launch.callee {
             schedule::Callee::Routine(number) => number,
             schedule::Callee::Library(number) => {
-                return control::check(b, self.call_host(offset_of!(Host, library_call), &[b.index(number), self.table]));
+                return control::check(
+                    b,
+                    self.call_host(offset_of!(Host, library_call), &[b.index(number), self.table]),
+                );
             }
         };
         let (Generated { tasks, extras, .. }, id) = (&self.driver.routines[number], FunctionId(number as u32 + 1));
@@ -123,9 +135,13 @@ impl<'a> Steps for Body<'a> {
     fn run(&self, call: &Call) {
         let b = self.b;
         match *call {
-            Call::Chunk(id) => control::check(b, b.call(Callee::Local(id), &[0, 1, 2, 3].map(|position| b.parameter(position)))),
+            Call::Chunk(id) => {
+                control::check(b, b.call(Callee::Local(id), &[0, 1, 2, 3].map(|position| b.parameter(position))))
+            }
             Call::Launch(launch, step) => {
-                let mark = |end| self.driver.profile.then(|| self.call_host(offset_of!(Host, mark), &[b.index(step), b.index(end)]));
+                let mark = |end| {
+                    self.driver.profile.then(|| self.call_host(offset_of!(Host, mark), &[b.index(step), b.index(end)]))
+                };
                 mark(0);
                 self.launch(launch);
                 mark(1);

@@ -54,7 +54,13 @@ impl Generator<'_> {
             let (whole, rest) = Emitter::tiles(nest, tile, axis, lanes, !in_place);
             let (tiles, room) = (whole + usize::from(rest > 0), wanted.div_ceil(tasks));
             // A few tiles too many would make some tasks twice as long as the others.
-            counts.push(if room == 1 { 1 } else if tiles <= 2 * room { tiles } else { room });
+            counts.push(if room == 1 {
+                1
+            } else if tiles <= 2 * room {
+                tiles
+            } else {
+                room
+            });
             tasks *= counts[counts.len() - 1];
         }
         let (mut rest, mut inner) = (b.parameter(1), tasks);
@@ -79,7 +85,9 @@ impl Steps for Generator<'_> {
             if self.kernel.threading == Threading::Spread {
                 let (shares, tasks) = self.shares(&nest, &tile, part.in_place);
                 self.tasks.set(self.tasks.get().max(tasks));
-                b.when(b.compare(crate::kernel::Condition::Lt, b.parameter(1), b.index(tasks)), || emitter.loops(0, &shares));
+                b.when(b.compare(crate::kernel::Condition::Lt, b.parameter(1), b.index(tasks)), || {
+                    emitter.loops(0, &shares)
+                });
             } else {
                 emitter.loops(0, &[]);
             }

@@ -51,10 +51,25 @@ pub(super) struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     /// `block` is the point of the block axis.
-    pub fn new(b: &'a Builder, nest: &'a Nest, tile: &'a Tile, memory: &'a dyn Memory, block: Value, in_place: bool) -> Self {
+    pub fn new(
+        b: &'a Builder,
+        nest: &'a Nest,
+        tile: &'a Tile,
+        memory: &'a dyn Memory,
+        block: Value,
+        in_place: bool,
+    ) -> Self {
         let mut next = (0..).step_by(6);
         let shifts: Vec<_> = tile.unroll.iter().map(|&count| (count > 1).then(|| next.next()).flatten()).collect();
-        let mask = |axes: u128| shifts.iter().enumerate().filter(|(axis, _)| axes >> axis & 1 == 1).filter_map(|(_, shift)| *shift).map(|shift| 63 << shift).sum();
+        let mask = |axes: u128| {
+            shifts
+                .iter()
+                .enumerate()
+                .filter(|(axis, _)| axes >> axis & 1 == 1)
+                .filter_map(|(_, shift)| *shift)
+                .map(|shift| 63 << shift)
+                .sum()
+        };
         Self {
             b,
             nest,
@@ -85,13 +100,18 @@ impl<'a> Emitter<'a> {
 
     /// How many of a copy's lanes are points of the nest.
     pub fn active_lanes(&self, copy: Copy) -> usize {
-        self.tile.vector.map_or(self.b.lanes, |axis| (self.spans[axis].length - self.offset(copy, axis)).min(self.b.lanes))
+        self.tile
+            .vector
+            .map_or(self.b.lanes, |axis| (self.spans[axis].length - self.offset(copy, axis)).min(self.b.lanes))
     }
 
     /// Each of `copies` at each place along `axis`, as far as its span goes.
     fn spread(&self, copies: &[Copy], axis: usize) -> Vec<Copy> {
         let places = 0..self.spans[axis].length.div_ceil(self.width(axis)) as Copy;
-        copies.iter().flat_map(|&copy| places.clone().map(move |place| copy | place << self.shifts[axis].unwrap_or(0))).collect()
+        copies
+            .iter()
+            .flat_map(|&copy| places.clone().map(move |place| copy | place << self.shifts[axis].unwrap_or(0)))
+            .collect()
     }
 
     /// The whole tiles along an axis, and the points that are left for a smaller one.
@@ -99,7 +119,10 @@ impl<'a> Emitter<'a> {
         let (extent, step) = (nest.axes[axis].extent, tile.step(axis, lanes));
         // Where overlapping would repeat much of the work, a smaller tile is worth its code.
         let wasted = extent.next_multiple_of(step) - extent;
-        let overlaps = may_overlap && extent > step && nest.axes[axis].role == Role::Parallel && (wasted < lanes || wasted * 8 <= extent);
+        let overlaps = may_overlap
+            && extent > step
+            && nest.axes[axis].role == Role::Parallel
+            && (wasted < lanes || wasted * 8 <= extent);
         if overlaps { (extent.div_ceil(step), 0) } else { (extent / step, extent % step) }
     }
 
@@ -110,7 +133,8 @@ impl<'a> Emitter<'a> {
         let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, self.may_overlap);
         let Share { part, parts } = shares.get(level).copied().unwrap_or(Share { part: b.index(0), parts: 1 });
         let count = whole + usize::from(rest > 0);
-        let bound = |part| b.mul(super::values::quotient(b, b.mul(part, b.index(count)), parts, count * parts), b.index(step));
+        let bound =
+            |part| b.mul(super::values::quotient(b, b.mul(part, b.index(count)), parts, count * parts), b.index(step));
         let (start, end) = (bound(part), bound(b.add(part, b.index(1))));
         let mut run = |start, length| {
             self.spans[axis] = Span { start, length };
@@ -118,7 +142,9 @@ impl<'a> Emitter<'a> {
         };
         if whole > 0 {
             let end = if rest > 0 { b.min(end, b.index(whole * step)) } else { end };
-            b.repeat((start, end, step), |at| run(if whole * step > extent { b.min(at, b.index(extent - step)) } else { at }, step));
+            b.repeat((start, end, step), |at| {
+                run(if whole * step > extent { b.min(at, b.index(extent - step)) } else { at }, step)
+            });
         }
         if rest > 0 {
             b.when(b.compare(Condition::Eq, part, b.index(parts - 1)), || run(b.index(whole * step), rest));
@@ -147,13 +173,15 @@ impl<'a> Emitter<'a> {
         }
         let mut axes: Vec<usize> = nest.axes_with(Role::Folded).collect();
         let Some(vector) = self.tile.vector.filter(|axis| axes.contains(axis)) else {
-            let initial = initial.into_iter().map(|value| if self.tile.vector.is_some() { b.splat(value) } else { value });
+            let initial =
+                initial.into_iter().map(|value| if self.tile.vector.is_some() { b.splat(value) } else { value });
             return self.steps(&axes, copies, initial.collect());
         };
         // Each lane of each copy along the axis keeps a sum of its own.
         axes.sort_by_key(|&axis| axis == vector);
         let element = nest[nest.accumulators[0].next].element;
-        let combiner = nest.combiner.and_then(|op| scalar::combiner(op, element)).expect("only such folds fill vectors");
+        let combiner =
+            nest.combiner.and_then(|op| scalar::combiner(op, element)).expect("only such folds fill vectors");
         let (identity, partials) = (b.splat(scalar::identity(b, combiner, element)), self.tile.unroll[vector]);
         let sums = self.steps(&axes, copies, vec![identity; copies.len() * partials]);
         let total = |(sums, initial): (&[Value], Value)| {
@@ -168,14 +196,16 @@ impl<'a> Emitter<'a> {
         let Some((&axis, inner)) = axes.split_first() else { return self.step(copies, running) };
         let (b, step, is_vector) = (self.b, self.tile.step(axis, self.b.lanes), self.tile.vector == Some(axis));
         let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, false);
-        let mut run = |start, length, running: Vec<Value>| {
+        let mut run = |start, length: usize, running: Vec<Value>| {
             let (turns, length) = if is_vector { (length.min(1), length) } else { (length, 1) };
             (0..turns).fold(running, |running, turn| {
                 self.spans[axis] = Span { start: b.add(start, b.index(turn)), length };
                 self.steps(inner, copies, running)
             })
         };
-        let running = b.fold((b.index(0), b.index(whole * step), step), &running, |start, running| run(start, step, running.to_vec()));
+        let running = b.fold((b.index(0), b.index(whole * step), step), &running, |start, running| {
+            run(start, step, running.to_vec())
+        });
         run(b.index(whole * step), rest, running)
     }
 
@@ -186,7 +216,8 @@ impl<'a> Emitter<'a> {
         for (number, &copy) in copies.iter().enumerate() {
             let partials = vector.map_or(vec![copy], |axis| self.spread(&[copy], axis));
             for (partial, copy) in partials.into_iter().enumerate() {
-                let own = &mut running[(number * vector.map_or(1, |axis| self.tile.unroll[axis]) + partial) * count..][..count];
+                let own = &mut running[(number * vector.map_or(1, |axis| self.tile.unroll[axis]) + partial) * count..]
+                    [..count];
                 self.accumulators = own[..].into();
                 for (value, accumulator) in own.iter_mut().zip(&nest.accumulators) {
                     let next = b.widen_like(self.value(accumulator.next, copy), *value);
@@ -202,6 +233,8 @@ impl<'a> Emitter<'a> {
     fn stores(&mut self, copy: Copy, stepwise: bool) {
         let stores = self.nest.stores.iter().filter(|store| store.stepwise == stepwise);
         let values: SmallVec<[Value; 2]> = stores.clone().map(|store| self.value(store.value, copy)).collect();
-        stores.zip(values).for_each(|(store, value)| self.store(&store.to, self.nest[store.value].element, copy, value));
+        stores
+            .zip(values)
+            .for_each(|(store, value)| self.store(&store.to, self.nest[store.value].element, copy, value));
     }
 }

@@ -83,22 +83,32 @@ impl<'a> Chooser<'a> {
             let (least, greatest) = nest.range(index);
             !has(nest.axes_of(index), axis) || least > -(1 << 30) && greatest < 1 << 30
         };
-        let fits = |access: &Access| access.guard.is_none() && nest.stride(&access.at, axis) == Some(1) || is_narrow(&access.at);
+        let fits = |access: &Access| {
+            access.guard.is_none() && nest.stride(&access.at, axis) == Some(1) || is_narrow(&access.at)
+        };
         let node_fits = |node: &Node| match &node.expr {
             Expr::Load(access) => fits(access),
             other => other.index().is_none_or(is_narrow),
         };
         (!has(self.folded, axis) || nest.combiner.is_some())
             && nest.nodes.iter().all(node_fits)
-            && nest.stores.iter().all(|store| fits(&store.to) && store.to.guard.is_none_or(|guard| !has(nest[guard].axes, axis)))
+            && nest
+                .stores
+                .iter()
+                .all(|store| fits(&store.to) && store.to.guard.is_none_or(|guard| !has(nest[guard].axes, axis)))
     }
 
     /// An axis along which a load that is scattered along `vector` is dense, if squares of the two can be transposed.
     fn transposable(&self, access: &Access, node: &Node, vector: usize) -> Option<usize> {
         let is_plain = self.folded == 0 && access.guard.is_none() && node.element.bytes() == 4;
-        let is_dense = |&axis: &usize| self.nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.machine.lanes / 2;
+        let is_dense = |&axis: &usize| {
+            self.nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.machine.lanes / 2
+        };
         let is_strided = self.nest.stride(&access.at, vector).is_some_and(|stride| stride > SHUFFLED_STRIDE);
-        self.nest.axes_with(Role::Parallel).find(is_dense).filter(|_| is_plain && is_strided && self.body_cost(0) <= BODY_COST / 8)
+        self.nest
+            .axes_with(Role::Parallel)
+            .find(is_dense)
+            .filter(|_| is_plain && is_strided && self.body_cost(0) <= BODY_COST / 8)
     }
 
     /// Roughly the instructions that the whole nest takes, in halves.
@@ -122,11 +132,25 @@ impl<'a> Chooser<'a> {
             let scattered = 6 * self.extent(axis).min(lanes);
             match nest.stride(&access.at, axis) {
                 // A masked store does not forward to the load that soon follows.
-                Some(1) if self.extent(axis) < lanes => if is_store { 6 } else { 3 },
+                Some(1) if self.extent(axis) < lanes => {
+                    if is_store {
+                        6
+                    } else {
+                        3
+                    }
+                }
                 Some(1) => 2,
-                Some(stride @ -1..=SHUFFLED_STRIDE) if node.element.bytes() == 4 && !is_store => 4 * stride.unsigned_abs() as usize,
+                Some(stride @ -1..=SHUFFLED_STRIDE) if node.element.bytes() == 4 && !is_store => {
+                    4 * stride.unsigned_abs() as usize
+                }
                 _ if !is_store && self.transposable(access, node, axis).is_some() => 12,
-                _ => if is_store { 2 * scattered } else { scattered },
+                _ => {
+                    if is_store {
+                        2 * scattered
+                    } else {
+                        scattered
+                    }
+                }
             }
         };
         let node_cost = |node: &Node| match &node.expr {
@@ -135,15 +159,21 @@ impl<'a> Chooser<'a> {
         };
         let loads = nest.nodes.iter().map(|node| runs(node.axes).saturating_mul(node_cost(node)));
         let stores = nest.stores.iter().map(|store| {
-            runs(nest.axes_of(&store.to.at) | nest[store.value].axes).saturating_mul(access_cost(&store.to, &nest[store.value], true))
+            runs(nest.axes_of(&store.to.at) | nest[store.value].axes).saturating_mul(access_cost(
+                &store.to,
+                &nest[store.value],
+                true,
+            ))
         });
-        let horizontal = vector.filter(|&axis| has(self.folded, axis)).map_or(0, |_| nest.points(parallel).saturating_mul(16));
+        let horizontal =
+            vector.filter(|&axis| has(self.folded, axis)).map_or(0, |_| nest.points(parallel).saturating_mul(16));
         loads.chain(stores).fold(horizontal, usize::saturating_add)
     }
 
     /// The instructions of one copy of the nodes that vary along all of `axes`; along any folded one, if that is asked.
     fn body_cost(&self, any_of: AxisSet) -> usize {
-        let nodes = self.nest.nodes.iter().filter(|node| if any_of == 0 { node.axes != 0 } else { node.axes & any_of != 0 });
+        let nodes =
+            self.nest.nodes.iter().filter(|node| if any_of == 0 { node.axes != 0 } else { node.axes & any_of != 0 });
         nodes.map(|node| self.nest.cost(node)).sum::<usize>().max(1)
     }
 
@@ -164,7 +194,9 @@ impl<'a> Chooser<'a> {
     /// The two factors of a product, the one that each row repeats last.
     fn factors(&self) -> Option<[&'a Access; 2]> {
         let [first, second] = self.nest.product()?;
-        let is_swapped = self.vector.is_some_and(|axis| has(self.nest.axes_of(&first.at), axis) && !has(self.nest.axes_of(&second.at), axis));
+        let is_swapped = self
+            .vector
+            .is_some_and(|axis| has(self.nest.axes_of(&first.at), axis) && !has(self.nest.axes_of(&second.at), axis));
         Some(if is_swapped { [second, first] } else { [first, second] })
     }
 
@@ -178,7 +210,8 @@ impl<'a> Chooser<'a> {
     /// The height of the fastest tile over `extent` rows, and the time that it takes.
     fn height(&self, extent: usize, has_pointers: bool) -> (usize, usize) {
         let columns = self.columns(self.registers() / 8);
-        let is_streamed = |[first, _]: [&Access; 2]| self.vector.is_some_and(|axis| has(self.nest.axes_of(&first.at), axis));
+        let is_streamed =
+            |[first, _]: [&Access; 2]| self.vector.is_some_and(|axis| has(self.nest.axes_of(&first.at), axis));
         let spare = if self.machine.target.has_fma() { 1 } else { 2 };
         let most = match self.factors() {
             Some(factors) if is_streamed(factors) => 4,
@@ -186,7 +219,8 @@ impl<'a> Chooser<'a> {
             _ => 12,
         };
         // Eight sums in flight hide the latency of two multipliers.
-        let time = |rows: usize| extent.div_ceil(rows) * (4 * (rows * columns).max(rows + columns).max(8) + columns + 2);
+        let time =
+            |rows: usize| extent.div_ceil(rows) * (4 * (rows * columns).max(rows + columns).max(8) + columns + 2);
         let most = ((self.registers() - columns - spare) / columns).min(most).min(extent).max(1);
         (1..=most).map(|rows| (rows, time(rows))).min_by_key(|&(_, time)| time).expect("a tile may have one row")
     }
@@ -226,7 +260,11 @@ impl<'a> Chooser<'a> {
     /// Unrolls a whole axis, if it is short and the tile then has at most `copies`.
     fn unroll_whole(&self, tile: &mut Tile, axis: usize, longest: usize, copies: usize) {
         let has_room = tile.unroll.iter().filter(|&&count| count > 1).count() < MAX_UNROLLED_AXES - 1;
-        if self.extent(axis) <= longest && tile.unroll[axis] == 1 && tile.copies() * self.extent(axis) <= copies && has_room {
+        if self.extent(axis) <= longest
+            && tile.unroll[axis] == 1
+            && tile.copies() * self.extent(axis) <= copies
+            && has_room
+        {
             tile.unroll[axis] = self.extent(axis);
         }
     }
@@ -240,7 +278,8 @@ impl<'a> Chooser<'a> {
         self.vector.into_iter().for_each(|axis| tile.unroll[axis] = self.columns(self.registers() / 8));
         tile.unroll[row] = self.height(self.extent(row), self.needs_pointers(row)).0;
         // The factor that the inner loops run over again and again should be the one that fits in the cache.
-        let (rows, [first, second]) = (self.rows(), self.factors().expect("only a product has rows").map(|access| nest.axes_of(&access.at)));
+        let (rows, [first, second]) =
+            (self.rows(), self.factors().expect("only a product has rows").map(|access| nest.axes_of(&access.at)));
         let unshared = !(first & second & !self.folded) & !nest.axis_set(Role::Block);
         let (first_size, second_size) = (nest.points(first & unshared), nest.points(second & unshared));
         let columns_outside = second_size > (256 << 10) / 4 || second_size > first_size;
@@ -252,7 +291,8 @@ impl<'a> Chooser<'a> {
 
     /// Enough sums in flight to hide the latency of each.
     fn tile_fold(&self, tile: &mut Tile) {
-        let room = (self.registers() / 2 / self.nest.accumulators.len().max(1)).min(BODY_COST / self.body_cost(0)).max(1);
+        let room =
+            (self.registers() / 2 / self.nest.accumulators.len().max(1)).min(BODY_COST / self.body_cost(0)).max(1);
         let wanted = (32 / self.body_cost(self.folded)).clamp(1, 8).min(room);
         self.other_axes().for_each(|axis| self.unroll_whole(tile, axis, SHORT, room));
         if let Some(axis) = self.vector {
@@ -262,7 +302,9 @@ impl<'a> Chooser<'a> {
         }
         if let Some(axis) = self.other_axes().find(|&axis| tile.unroll[axis] == 1) {
             let most = (wanted.min(4) / tile.copies()).max(1);
-            tile.unroll[axis] = (1..=most).rfind(|&count| self.extent(axis).is_multiple_of(count) || self.extent(axis) > 8 * count).unwrap_or(1);
+            tile.unroll[axis] = (1..=most)
+                .rfind(|&count| self.extent(axis).is_multiple_of(count) || self.extent(axis) > 8 * count)
+                .unwrap_or(1);
         }
     }
 

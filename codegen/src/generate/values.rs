@@ -61,7 +61,11 @@ impl Emitter<'_> {
             Expr::Number(index) => b.convert(self.index(index, copy), scalar::lane(node.element), true),
             Expr::Within(index, limit) => {
                 let x = self.index(index, copy);
-                b.compare(Condition::LtUnsigned, x, b.integer(x, if b.ty(x).vector { (*limit).min(1 << 30) } else { *limit }))
+                b.compare(
+                    Condition::LtUnsigned,
+                    x,
+                    b.integer(x, if b.ty(x).vector { (*limit).min(1 << 30) } else { *limit }),
+                )
             }
             Expr::Load(access) => self.load(access, node, copy),
             Expr::Apply(op, operands) => {
@@ -128,7 +132,8 @@ impl Emitter<'_> {
     fn index(&mut self, index: &Index, copy: Copy) -> Value {
         let (b, parts) = (self.b, self.parts(index, copy));
         let sum = parts.terms.iter().fold(b.index(0), |sum, term| term.add_to(b, sum, 1));
-        let constant = b.index(parts.terms.iter().fold(parts.constant, |sum, term| sum.wrapping_add(term.displacement())));
+        let constant =
+            b.index(parts.terms.iter().fold(parts.constant, |sum, term| sum.wrapping_add(term.displacement())));
         match parts.across_lanes(b) {
             Some(lanes) => b.add(b.add(lanes, b.convert(constant, Lane::I32, true)), b.convert(sum, Lane::I32, true)),
             None => b.add(sum, constant),
@@ -170,7 +175,8 @@ impl Term {
 impl Parts {
     /// What differs between lanes.
     pub fn across_lanes(&self, b: &Builder) -> Option<Value> {
-        let regular = (self.stride != 0).then(|| b.mul(b.lane_numbers(), b.constant(Lane::I32.scalar(), self.stride as u64)));
+        let regular =
+            (self.stride != 0).then(|| b.mul(b.lane_numbers(), b.constant(Lane::I32.scalar(), self.stride as u64)));
         regular.into_iter().chain(self.scattered).reduce(|x, y| b.add(x, y))
     }
 }

@@ -139,7 +139,8 @@ impl NestBuilder {
     /// Completes the nest's one fold, and gives its totals.
     pub fn fold(&mut self, initial: &[Id], next: &[Id], combiner: Option<BinaryOp>) -> Vec<Id> {
         assert!(self.accumulators.is_empty(), "fusion gives a nest one fold");
-        self.nest.accumulators = initial.iter().zip(next).map(|(&initial, &next)| Accumulator { initial, next }).collect();
+        self.nest.accumulators =
+            initial.iter().zip(next).map(|(&initial, &next)| Accumulator { initial, next }).collect();
         self.nest.combiner = combiner;
         initial.iter().enumerate().map(|(number, &id)| self.intern(Expr::Total(number), self[id].element)).collect()
     }

@@ -42,7 +42,7 @@ impl Index {
 
     /// `(high, low)` such that this is `high * unit + low`, where `low` has the terms that `unit` does not divide.
     fn separate(&self, unit: i64) -> (Self, Self) {
-        let (high, low): (SmallVec<_>, _) = self.terms.iter().partition(|(_, factor)| factor % unit == 0);
+        let (high, low): (SmallVec<_>, _) = self.terms.iter().copied().partition(|(_, factor)| factor % unit == 0);
         let high = high.into_iter().map(|(atom, factor): (Id, i64)| (atom, factor / unit)).collect();
         (Self { terms: high, constant: 0 }, Self { terms: low, constant: self.constant })
     }
@@ -188,7 +188,9 @@ mod tests {
     fn evaluate(nest: &Nest, index: &Index, point: &[i64]) -> i64 {
         let atom = |id: Id| match &nest[id].expr {
             Expr::Axis(axis) => point[*axis],
-            Expr::Quotient(dividend, divisor) => u64::try_from(evaluate(nest, dividend, point)).unwrap() as i64 / divisor,
+            Expr::Quotient(dividend, divisor) => {
+                u64::try_from(evaluate(nest, dividend, point)).unwrap() as i64 / divisor
+            }
             Expr::Remainder(dividend, divisor) => evaluate(nest, dividend, point) % divisor,
             other => panic!("{other:?} is not made here"),
         };
@@ -207,7 +209,8 @@ mod tests {
                 let constant = rng.i64(-6..7) * rng.i64(0..2);
                 let (mut sum, mut value) = (Index::from(constant), constant);
                 for _ in 0..3 {
-                    let ((term, term_value), factor) = (&known[rng.usize(..known.len())], rng.i64(-2..5) << rng.u32(..3));
+                    let ((term, term_value), factor) =
+                        (&known[rng.usize(..known.len())], rng.i64(-2..5) << rng.u32(..3));
                     sum.add_scaled(term, factor);
                     value += term_value * factor;
                 }

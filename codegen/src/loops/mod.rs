@@ -169,7 +169,9 @@ impl Nest {
     }
 
     pub fn loads(&self) -> impl Iterator<Item = (&Access, &Node)> + Clone {
-        self.nodes.iter().filter_map(|node| if let Expr::Load(access) = &node.expr { Some((access, node)) } else { None })
+        self.nodes
+            .iter()
+            .filter_map(|node| if let Expr::Load(access) = &node.expr { Some((access, node)) } else { None })
     }
 
     /// Every load and store, with the node that it reads or writes.
@@ -217,8 +219,8 @@ impl Nest {
         // Memory beyond the first cache moves about eight bytes a cycle.
         let memory = self.accesses().map(|(access, node)| {
             let varies = self.axes_of(&access.at);
-            let is_window = self.points(varies) > self.points(varies & !self.axis_set(Role::Folded))
-                && access.guard.is_some();
+            let is_window =
+                self.points(varies) > self.points(varies & !self.axis_set(Role::Folded)) && access.guard.is_some();
             self.points(varies) / if is_window { 32 } else { 8 } * node.element.bytes()
         });
         memory.fold(compute.fold(0, usize::saturating_add) / (2 * lanes), usize::saturating_add)

@@ -12,7 +12,8 @@ impl Nest {
     /// The nest with `axis` replaced by what `replace` makes, in its place among the others.
     fn replace_axis(&self, axis: usize, replace: impl Fn(&mut NestBuilder) -> Index) -> Nest {
         self.substitute(|b| {
-            let image = |(number, old): (usize, &Axis)| if number == axis { replace(b) } else { b.axis(old.extent, old.role) };
+            let image =
+                |(number, old): (usize, &Axis)| if number == axis { replace(b) } else { b.axis(old.extent, old.role) };
             self.axes.iter().enumerate().map(image).collect()
         })
     }
@@ -31,7 +32,9 @@ impl Nest {
     /// Each axis that a division cuts through, with the number of its points that make one unit of the quotient.
     fn divided_axes(&self) -> impl Iterator<Item = (usize, usize)> {
         self.nodes.iter().filter_map(|node| {
-            let (Expr::Quotient(dividend, divisor) | Expr::Remainder(dividend, divisor)) = &node.expr else { return None };
+            let (Expr::Quotient(dividend, divisor) | Expr::Remainder(dividend, divisor)) = &node.expr else {
+                return None;
+            };
             let &(atom, factor) = dividend.terms.iter().max_by_key(|(_, factor)| factor.unsigned_abs())?;
             let Expr::Axis(axis) = self[atom].expr else { return None };
             let (least, greatest) = self.range(&(dividend.clone() - &(&Index::of(atom) * factor)));
@@ -81,7 +84,9 @@ impl Nest {
         while let Some(nest) = pending.pop() {
             let nest = nest.without_divisions();
             match nest.seam().filter(|_| pieces.len() + pending.len() + 2 <= MAX_PIECES) {
-                Some((axis, seam)) => pending.extend([seam..nest.axes[axis].extent, 0..seam].map(|range| nest.restrict(axis, range))),
+                Some((axis, seam)) => {
+                    pending.extend([seam..nest.axes[axis].extent, 0..seam].map(|range| nest.restrict(axis, range)))
+                }
                 None if nest.stores.is_empty() => {}
                 None => pieces.push(nest),
             }
@@ -94,9 +99,11 @@ impl Nest {
         let factor = |index: &Index, axis| {
             index.terms.iter().find(|(atom, _)| self[*atom].expr == Expr::Axis(axis)).map_or(0, |term| term.1)
         };
-        let mut indices = self.nodes.iter().filter_map(|node| node.expr.index()).chain(self.stores.iter().map(|store| &store.to.at));
+        let mut indices =
+            self.nodes.iter().filter_map(|node| node.expr.index()).chain(self.stores.iter().map(|store| &store.to.at));
         self.axes[outer].role == self.axes[inner].role
-            && indices.all(|index| factor(index, outer) == factor(index, inner).wrapping_mul(self.axes[inner].extent as i64))
+            && indices
+                .all(|index| factor(index, outer) == factor(index, inner).wrapping_mul(self.axes[inner].extent as i64))
     }
 
     /// Orders the axes as memory is, outermost first, and merges the neighbours that continue one another.
@@ -153,7 +160,9 @@ impl Nest {
         match &self[value].expr {
             Expr::Load(access) => Some(access),
             Expr::Apply(ScalarOp::Convert | ScalarOp::Bitcast, operands) => self.source(operands[0]),
-            Expr::Apply(ScalarOp::Select, operands) if matches!(self[operands[2]].expr, Expr::Constant(_)) => self.source(operands[1]),
+            Expr::Apply(ScalarOp::Select, operands) if matches!(self[operands[2]].expr, Expr::Constant(_)) => {
+                self.source(operands[1])
+            }
             _ => None,
         }
     }
@@ -170,10 +179,14 @@ impl Nest {
         self.substitute(|b| {
             let block = b.axis(blocks, Role::Block);
             let outer = b.coordinates(block, &cuts);
-            let image = |(number, axis): (usize, &Axis)| match leading.iter().take(cuts.len()).position(|&cut| cut == number) {
-                Some(place) => &outer[place] * (axis.extent / cuts[place]) as i64 + &b.axis(axis.extent / cuts[place], axis.role),
-                None => b.axis(axis.extent, axis.role),
-            };
+            let image =
+                |(number, axis): (usize, &Axis)| match leading.iter().take(cuts.len()).position(|&cut| cut == number) {
+                    Some(place) => {
+                        &outer[place] * (axis.extent / cuts[place]) as i64
+                            + &b.axis(axis.extent / cuts[place], axis.role)
+                    }
+                    None => b.axis(axis.extent, axis.role),
+                };
             self.axes.iter().enumerate().map(image).collect()
         })
     }

@@ -30,7 +30,12 @@ impl Planner {
     }
 
     /// Ends a region with its `returns`, each `(from, to)`. Its own buffers are `first_own` and those after.
-    pub(super) fn coalesce(&mut self, mut flow: Vec<Flow<Work>>, mut returns: Vec<(BufferId, BufferId)>, first_own: BufferId) -> Vec<Flow<Work>> {
+    pub(super) fn coalesce(
+        &mut self,
+        mut flow: Vec<Flow<Work>>,
+        mut returns: Vec<(BufferId, BufferId)>,
+        first_own: BufferId,
+    ) -> Vec<Flow<Work>> {
         let mut lives: FxHashMap<BufferId, RangeInclusive<usize>> = FxHashMap::default();
         let mut touch = |buffer, time| {
             let life = lives.entry(self.storage(buffer)).or_insert(time..=time);
@@ -40,7 +45,9 @@ impl Planner {
         returns.iter().for_each(|&(from, _)| touch(from, flow.len()));
         returns.retain(|(from, to)| from != to);
         let overwritten: FxHashSet<BufferId> = returns.iter().map(|&(_, to)| to).collect();
-        let is_own = |this: &Self, buffer: BufferId| buffer >= first_own && matches!(this.buffers[buffer.index()].home, Home::Temporary);
+        let is_own = |this: &Self, buffer: BufferId| {
+            buffer >= first_own && matches!(this.buffers[buffer.index()].home, Home::Temporary)
+        };
 
         // A copy of something that is never used again takes its memory.
         for (time, step) in flow.iter().enumerate() {
@@ -55,7 +62,9 @@ impl Planner {
         for &(from, to) in &returns {
             let from = self.find(from);
             let Some(&born) = is_own(self, from).then(|| lives[&from].start()) else { continue };
-            let is_vacant = |last: usize| last < born || last == born && flow.get(born).is_some_and(|step| self.runs_in_place(step, to, from));
+            let is_vacant = |last: usize| {
+                last < born || last == born && flow.get(born).is_some_and(|step| self.runs_in_place(step, to, from))
+            };
             if lives.get(&to).is_none_or(|life| is_vacant(*life.end())) {
                 self.merged[from.index()] = to;
             }

@@ -1,6 +1,8 @@
 //! Reductions, windows and products, as the fold of a nest.
 
-use luffer_hlo::{BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Result, Value};
+use luffer_hlo::{
+    BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Result, Value,
+};
 
 use super::lower::{Lowering, Point};
 use crate::loops::{Id, Index, Role};
@@ -73,7 +75,8 @@ impl<'a> Lowering<'a> {
                 self.iterate(&extents, initial, combiner(reducer), |this, steps, running| {
                     let (mut kept, mut folded) = (point.at.iter(), steps.iter());
                     let next = |dimension| if dimensions.contains(&dimension) { folded.next() } else { kept.next() };
-                    let point = this.point((0..source.rank()).filter_map(next).cloned().collect::<Vec<_>>(), point.guard);
+                    let point =
+                        this.point((0..source.rank()).filter_map(next).cloned().collect::<Vec<_>>(), point.guard);
                     if reducer.as_binary() == Some(BinaryOp::Add)
                         && let Some([x, y]) = this.factors(inputs[0], &point)?
                     {
@@ -94,9 +97,9 @@ impl<'a> Lowering<'a> {
                     scalar::interpret(&mut this.b, reducer, &arguments)
                 })
             }
-            Op::Dot { dimensions, element } => {
-                self.sum_of_products(&extents, *element, |this, steps| this.dot_factors(dimensions, operands, point, steps))
-            }
+            Op::Dot { dimensions, element } => self.sum_of_products(&extents, *element, |this, steps| {
+                this.dot_factors(dimensions, operands, point, steps)
+            }),
             Op::Convolution(convolution) => self.sum_of_products(&extents, convolution.element, |this, steps| {
                 this.convolution_factors(convolution, operands, point, steps)
             }),
@@ -135,7 +138,13 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn dot_factors(&mut self, dot: &DotDimensions, operands: &[Value], point: &Point, steps: &[Index]) -> Result<[Id; 2]> {
+    fn dot_factors(
+        &mut self,
+        dot: &DotDimensions,
+        operands: &[Value],
+        point: &Point,
+        steps: &[Index],
+    ) -> Result<[Id; 2]> {
         let mut free = point.at[dot.lhs_batch.len()..].iter();
         let mut factor = |value: Value, batch: &Dims, contracting: &Dims| {
             let place = |list: &Dims, dimension| list.iter().position(|&listed| listed == dimension);
@@ -171,7 +180,8 @@ impl<'a> Lowering<'a> {
         let (pixel, inside) = self.under_window(window, &places, taps, &input_shape.sizes(&input.spatial));
         let (group, _) = self.b.divide(column, (filter_shape.dims[filter.batch] / feature_groups) as i64);
         let channel = &group * filter_shape.dims[filter.feature] as i64 + feature;
-        let (at, zero) = (arrange(input, &point.at[output.batch], channel, &pixel), self.b.constant(input_shape.element, 0));
+        let (at, zero) =
+            (arrange(input, &point.at[output.batch], channel, &pixel), self.b.constant(input_shape.element, 0));
         let pixel = self.padded(operands[0], at, inside, point.guard, zero)?;
         Ok([pixel, self.element(operands[1], arrange(filter, column, feature.clone(), taps), point.guard)?])
     }

@@ -3,7 +3,7 @@
 //! One sweep from the results back to the parameters tells each value how it is used, before its own fate is decided.
 
 use luffer_hlo::{Computation, Instruction, Op, Value};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::folds;
 use crate::scalar::{ScalarOp, is_native};
@@ -132,7 +132,8 @@ struct Sweep<'a> {
 
 pub(super) fn decide(computation: &Computation) -> Fusion {
     let (count, use_counts) = (computation.value_count(), computation.use_counts());
-    let kinds: Vec<Kind> = computation.instructions().iter().map(|instruction| kind(computation, instruction)).collect();
+    let kinds: Vec<Kind> =
+        computation.instructions().iter().map(|instruction| kind(computation, instruction)).collect();
     let mut sweep = Sweep {
         computation,
         prices: prices(computation, &kinds, &use_counts),
@@ -195,7 +196,12 @@ impl Sweep<'_> {
         match uses.iter().position(|old| (old.nest, old.path) == (new.nest, new.path)) {
             Some(same) => {
                 let Use { reach, depth, reuse, .. } = uses[same];
-                uses[same] = Use { reach: reach.max(new.reach), depth: depth.max(new.depth), reuse: reuse.max(new.reuse), ..new };
+                uses[same] = Use {
+                    reach: reach.max(new.reach),
+                    depth: depth.max(new.depth),
+                    reuse: reuse.max(new.reuse),
+                    ..new
+                };
             }
             None if uses.len() < MAX_USES => uses.push(new),
             None => self.fusion.stored[value.index()] |= !self.is_view_or_leaf(value, new),
@@ -266,7 +272,9 @@ impl Sweep<'_> {
             Op::Sort { dimension, .. } if dimension + 1 != self.computation.shape(operands[0]).rank() => {
                 operands.iter().for_each(|&operand| self.fusion.stored[operand.index()] = true)
             }
-            _ if kind != Kind::Opaque || matches!(op, Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Cumulative { .. }) => {
+            _ if kind != Kind::Opaque
+                || matches!(op, Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Cumulative { .. }) =>
+            {
                 let root = self.root(Reach::Direct);
                 self.has_fold[root.nest] = matches!(kind, Kind::Fold | Kind::Opaque);
                 self.pass_on(instruction, root);
@@ -299,7 +307,9 @@ impl Sweep<'_> {
             let reuse = count(value).saturating_mul(steps).div_ceil(count(operand));
             let passed = match &instruction.op {
                 Op::Reshape(_) => found.through(value, Reach::Direct, 1),
-                Op::Transpose(order) if order.last() == Some(&(order.len() - 1)) => found.through(value, Reach::Direct, 1),
+                Op::Transpose(order) if order.last() == Some(&(order.len() - 1)) => {
+                    found.through(value, Reach::Direct, 1)
+                }
                 Op::Dot { .. } | Op::Convolution(_) if steps > folds::MAX_UNROLLED => {
                     found.through(value, [Reach::FirstFactor, Reach::SecondFactor][position], reuse)
                 }
@@ -309,7 +319,11 @@ impl Sweep<'_> {
                 }
                 op if ScalarOp::of(op).is_some() => found,
                 // Each part has its own offset, even if two are the same value.
-                _ => Use { path: found.path.wrapping_add(position as u64), ..found }.through(value, Reach::Indirect, reuse),
+                _ => Use { path: found.path.wrapping_add(position as u64), ..found }.through(
+                    value,
+                    Reach::Indirect,
+                    reuse,
+                ),
             };
             self.record(operand, passed);
         }

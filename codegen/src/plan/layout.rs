@@ -18,14 +18,18 @@ pub(super) fn choose(nest: &Nest, at: &[Index]) -> Dims {
     let mut order: Dims = (0..at.len()).collect();
     let parallel = nest.axis_set(Role::Parallel);
     let columns = nest.product().and_then(|[first, second]| {
-        let is_column = |axis| nest.least_stride(&second.at, axis) == 1 && matches!(nest.stride(&first.at, axis), None | Some(0 | 1));
+        let is_column = |axis| {
+            nest.least_stride(&second.at, axis) == 1 && matches!(nest.stride(&first.at, axis), None | Some(0 | 1))
+        };
         (0..at.len()).rfind(|&dimension| axis(dimension).is_some_and(is_column))
     });
     let spanning = nest.loads().filter(|(access, _)| nest.axes_of(&access.at) & parallel == parallel);
     if let Some(column) = columns {
         order.sort_by_key(|&dimension| dimension == column);
     } else if let Some((guide, _)) = spanning.min_by_key(|(_, node)| Reverse(nest.points(node.axes))) {
-        order.sort_by_key(|&dimension| Reverse(axis(dimension).map_or(u64::MAX, |axis| nest.least_stride(&guide.at, axis))));
+        order.sort_by_key(|&dimension| {
+            Reverse(axis(dimension).map_or(u64::MAX, |axis| nest.least_stride(&guide.at, axis)))
+        });
     }
     order
 }

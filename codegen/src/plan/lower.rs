@@ -88,7 +88,9 @@ impl<'a> Lowering<'a> {
         }
         let id = match (&self.places[value.index()], self.computation.definition(value)) {
             _ if shape.count() == 0 => self.b.constant(shape.element, 0),
-            _ if shape.count() == 1 && (point.guard.is_some() || point.at.iter().any(|index| *index != Index::default())) => {
+            _ if shape.count() == 1
+                && (point.guard.is_some() || point.at.iter().any(|index| *index != Index::default())) =>
+            {
                 self.scalar(value)?
             }
             (Some(place), _) => {
@@ -180,13 +182,19 @@ impl<'a> Lowering<'a> {
                 kept.for_each(|dimension| inner[dimension] = at[mapping[dimension]].clone());
             }
             Op::Reshape(dims) => inner = self.reshape(at, dims, &source.dims),
-            Op::Transpose(order) => order.iter().zip(at).for_each(|(&dimension, index)| inner[dimension] = index.clone()),
+            Op::Transpose(order) => {
+                order.iter().zip(at).for_each(|(&dimension, index)| inner[dimension] = index.clone())
+            }
             Op::Reverse(dimensions) => {
                 inner = at.to_vec();
                 dimensions.iter().for_each(|&d| inner[d] = &at[d] * -1 + (source.dims[d] as i64 - 1));
             }
             Op::Slice(ranges) => {
-                inner = at.iter().zip(ranges).map(|(index, range)| index * range.stride as i64 + range.start as i64).collect()
+                inner = at
+                    .iter()
+                    .zip(ranges)
+                    .map(|(index, range)| index * range.stride as i64 + range.start as i64)
+                    .collect()
             }
             Op::DynamicSlice(sizes) => inner = self.offset(at, &operands[1..], &source.dims, sizes)?,
             Op::Gather { dimensions, slice_sizes } => {
@@ -217,7 +225,12 @@ impl<'a> Lowering<'a> {
     }
 
     /// The position before each dimension was spread out by `(low, step)`, and whether an element is there.
-    pub fn unpad(&mut self, at: &[Index], spacing: impl Iterator<Item = (i64, usize)>, dims: &[usize]) -> (Vec<Index>, Id) {
+    pub fn unpad(
+        &mut self,
+        at: &[Index],
+        spacing: impl Iterator<Item = (i64, usize)>,
+        dims: &[usize],
+    ) -> (Vec<Index>, Id) {
         let mut inside = self.b.constant(ElementType::Bool, 1);
         let mut inner = Vec::with_capacity(at.len());
         for ((index, (low, step)), &size) in at.iter().zip(spacing).zip(dims) {
@@ -266,9 +279,13 @@ impl<'a> Lowering<'a> {
             lookup.insert(*index_vector, Index::default());
         }
         let mut inner = vec![Index::default(); rank];
-        let spanned = (0..rank).filter(|dimension| !collapsed.contains(dimension) && !operand_batch.contains(dimension));
+        let spanned =
+            (0..rank).filter(|dimension| !collapsed.contains(dimension) && !operand_batch.contains(dimension));
         spanned.zip(window).for_each(|(dimension, &within)| inner[dimension] = point.at[within].clone());
-        operand_batch.iter().zip(indices_batch).for_each(|(&dimension, &batch)| inner[dimension] = lookup[batch].clone());
+        operand_batch
+            .iter()
+            .zip(indices_batch)
+            .for_each(|(&dimension, &batch)| inner[dimension] = lookup[batch].clone());
         for (component, &dimension) in index_map.iter().enumerate() {
             if has_components {
                 lookup[*index_vector] = (component as i64).into();

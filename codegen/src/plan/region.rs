@@ -20,18 +20,25 @@ pub(super) struct Scope<'a> {
 
 impl Planner {
     /// The work that leaves a computation's results in `targets`, which it may overwrite from the start.
-    pub(super) fn region(&mut self, computation: &Computation, arguments: Vec<Place>, targets: &[BufferId]) -> Result<Vec<Flow<Work>>> {
+    pub(super) fn region(
+        &mut self,
+        computation: &Computation,
+        arguments: Vec<Place>,
+        targets: &[BufferId],
+    ) -> Result<Vec<Flow<Work>>> {
         let first_own = BufferId(self.buffers.len() as u32);
         let mut places: Vec<_> = arguments.into_iter().map(Some).collect();
         places.resize(computation.value_count(), None);
-        let mut scope = Scope { planner: self, computation, fusion: fusion::decide(computation), places, flow: Vec::new() };
+        let mut scope =
+            Scope { planner: self, computation, fusion: fusion::decide(computation), places, flow: Vec::new() };
         for instruction in computation.instructions() {
             if instruction.results.first().is_none_or(|result| scope.fusion.stored[result.index()]) {
                 let name = instruction.source.name().unwrap_or(instruction.op.name());
                 scope.instruction(instruction).map_err(|error| error.at(name))?;
             }
         }
-        let returns = computation.results().iter().map(|&result| scope.place(result).buffer).zip(targets.iter().copied());
+        let returns =
+            computation.results().iter().map(|&result| scope.place(result).buffer).zip(targets.iter().copied());
         let (returns, flow) = (returns.collect(), scope.flow);
         Ok(self.coalesce(flow, returns, first_own))
     }
@@ -114,17 +121,23 @@ impl<'a> Scope<'a> {
             }
             _ if fusion::is_alias(self.computation, instruction) => {
                 for (&operand, &result) in operands.iter().zip(results) {
-                    self.places[result.index()] = Some(Place::row_major(self.place(operand).buffer, self.shape(result)));
+                    self.places[result.index()] =
+                        Some(Place::row_major(self.place(operand).buffer, self.shape(result)));
                 }
             }
             Op::Reshape(_) if self.is_row_major(operands[0]) => {
-                self.places[results[0].index()] = Some(Place::row_major(self.place(operands[0]).buffer, self.shape(results[0])));
+                self.places[results[0].index()] =
+                    Some(Place::row_major(self.place(operands[0]).buffer, self.shape(results[0])));
             }
             Op::Concatenate(dimension) => self.concatenate(instruction, *dimension)?,
             Op::DynamicUpdateSlice => self.update_slice(instruction)?,
             Op::Scatter { dimensions, combiner } => self.scatter(instruction, dimensions, combiner)?,
-            Op::SelectAndScatter { window, select, scatter } => self.select_and_scatter(instruction, window, select, scatter)?,
-            Op::Cumulative { dimension, reverse, reducer } => self.cumulative(instruction, *dimension, *reverse, reducer)?,
+            Op::SelectAndScatter { window, select, scatter } => {
+                self.select_and_scatter(instruction, window, select, scatter)?
+            }
+            Op::Cumulative { dimension, reverse, reducer } => {
+                self.cumulative(instruction, *dimension, *reverse, reducer)?
+            }
             Op::Sort { dimension, .. } => self.sort(instruction, *dimension)?,
             Op::TopK(_) => self.sort(instruction, self.shape(operands[0]).rank() - 1)?,
             _ => self.fused(instruction)?,
@@ -134,7 +147,8 @@ impl<'a> Scope<'a> {
 
     fn is_row_major(&self, value: Value) -> bool {
         let dims = &self.shape(value).dims;
-        let agrees = |place: &Place| (0..dims.len()).all(|d| dims[d] == 1 || place.strides[d] == dims[d + 1..].iter().product());
+        let agrees =
+            |place: &Place| (0..dims.len()).all(|d| dims[d] == 1 || place.strides[d] == dims[d + 1..].iter().product());
         self.places[value.index()].as_ref().is_some_and(agrees)
     }
 
@@ -154,7 +168,8 @@ impl<'a> Scope<'a> {
             }
         };
         let order = self.order(results, &nest, &point.at);
-        let places: Vec<Place> = results.iter().map(|&result| self.planner.ordered(self.computation.shape(result), &order)).collect();
+        let places: Vec<Place> =
+            results.iter().map(|&result| self.planner.ordered(self.computation.shape(result), &order)).collect();
         places.iter().zip(elements).for_each(|(place, element)| nest.store(place, &point.at, element));
         self.flow.push(Flow::Do(nest.finish()));
         results.iter().zip(places).for_each(|(result, place)| self.places[result.index()] = Some(place));
@@ -194,7 +209,8 @@ impl<'a> Scope<'a> {
             }
             state.push(place);
         }
-        let (flag, targets) = (self.planner.temporary(&Shape::scalar(ElementType::Bool)).buffer, state.iter().map(|place| place.buffer));
+        let (flag, targets) =
+            (self.planner.temporary(&Shape::scalar(ElementType::Bool)).buffer, state.iter().map(|place| place.buffer));
         let test = self.planner.region(condition, state.clone(), &[flag])?;
         let body = self.planner.region(body, state.clone(), &targets.collect::<Vec<_>>())?;
         self.flow.push(Flow::While(flag, [test, body]));
@@ -217,13 +233,19 @@ impl<'a> Scope<'a> {
             buffers.push(place.buffer);
         }
         for &result in results {
-            buffers.push(self.places[result.index()].insert(self.planner.ordered(self.computation.shape(result), &order)).buffer);
+            buffers.push(
+                self.places[result.index()].insert(self.planner.ordered(self.computation.shape(result), &order)).buffer,
+            );
         }
         let matrix = |&value: &Value| {
             let shape = self.shape(value);
             shape.with_dims(&[shape.count() / shape.dims[dimension], shape.dims[dimension]])
         };
-        let sorting = Sorting { op: op.clone(), operands: operands.iter().map(matrix).collect(), results: results.iter().map(matrix).collect() };
+        let sorting = Sorting {
+            op: op.clone(),
+            operands: operands.iter().map(matrix).collect(),
+            results: results.iter().map(matrix).collect(),
+        };
         self.push(instruction, Action::Sort(sorting), buffers);
         for &result in results {
             if self.fusion.row_major[result.index()] && dimension + 1 != rank {

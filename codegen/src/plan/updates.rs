@@ -33,7 +33,12 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    pub(super) fn scatter(&mut self, instruction: &'a Instruction, dimensions: &IndexDimensions, combiner: &Computation) -> Result<()> {
+    pub(super) fn scatter(
+        &mut self,
+        instruction: &'a Instruction,
+        dimensions: &IndexDimensions,
+        combiner: &Computation,
+    ) -> Result<()> {
         let places = self.start_from_operands(instruction)?;
         let (indices, updates) = (instruction.operands[places.len()], &instruction.operands[places.len() + 1..]);
         let (whole, windows) = (self.shape(instruction.result()), self.shape(updates[0]));
@@ -76,7 +81,13 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    pub(super) fn cumulative(&mut self, instruction: &'a Instruction, dimension: usize, reverse: bool, reducer: &Computation) -> Result<()> {
+    pub(super) fn cumulative(
+        &mut self,
+        instruction: &'a Instruction,
+        dimension: usize,
+        reverse: bool,
+        reducer: &Computation,
+    ) -> Result<()> {
         let (x, shape) = (instruction.operands[0], self.shape(instruction.result()));
         let (mut across, last) = (shape.dims.clone(), shape.dims[dimension] as i64 - 1);
         across[dimension] = 1;
@@ -118,7 +129,8 @@ impl<'a> Scope<'a> {
             let position = nest.b.position(at, &row_major_strides(&shape.dims));
             nest.b.number(&position, integer)
         };
-        let compare = |nest: &mut Lowering, direction, x, y| nest.b.op(ScalarOp::Compare(direction), ElementType::Bool, &[x, y]);
+        let compare =
+            |nest: &mut Lowering, direction, x, y| nest.b.op(ScalarOp::Compare(direction), ElementType::Bool, &[x, y]);
         let selected = self.planner.temporary(&windows.with_element(integer));
         if windows.count() > 0 {
             let (mut nest, point) = nest_over!(self, &windows.dims);
@@ -142,7 +154,8 @@ impl<'a> Scope<'a> {
         let place = self.planner.temporary(self.computation.shape(instruction.result()));
         let (mut nest, point) = nest_over!(self, &shape.dims);
         nest.credit(instruction);
-        let covering = |d: &luffer_hlo::WindowDimension| (d.size.saturating_sub(1) * d.rhs_dilation + 1).div_ceil(d.stride);
+        let covering =
+            |d: &luffer_hlo::WindowDimension| (d.size.saturating_sub(1) * d.rhs_dilation + 1).div_ceil(d.stride);
         let counts: Vec<usize> = window.iter().map(covering).collect();
         let (own, init) = (number(&mut nest, &point.at), nest.scalar(init)?);
         let total = nest.iterate(&counts, vec![init], None, |nest, steps, total| {
@@ -155,7 +168,8 @@ impl<'a> Scope<'a> {
             let access = nest.access(&selected, &at, Some(exists));
             let (choice, element) = (nest.b.load(integer, access), nest.element(source, at, Some(exists))?);
             let is_chosen = compare(nest, Direction::Eq, choice, own);
-            let (is_chosen, combined) = (nest.b.and(exists, is_chosen), interpret(&mut nest.b, scatter, &[total[0], element])?);
+            let (is_chosen, combined) =
+                (nest.b.and(exists, is_chosen), interpret(&mut nest.b, scatter, &[total[0], element])?);
             Ok(vec![nest.b.select(is_chosen, combined[0], total[0])])
         })?;
         nest.store(&place, &point.at, total[0]);

@@ -39,7 +39,9 @@ fn shape_folds(old: &Computation, weights: &[usize], target: Target) -> Result<O
         let packer = || pack::Packer { b: &b, target, is_free: is_weight(instruction.operands[1]) };
         let mut op = instruction.op.clone();
         match &op {
-            Op::Dot { dimensions, element } => values.push(packer().dot(dimensions, *element, operands[0], operands[1])?),
+            Op::Dot { dimensions, element } => {
+                values.push(packer().dot(dimensions, *element, operands[0], operands[1])?)
+            }
             Op::Convolution(convolution) => values.push(packer().convolution(convolution, operands[0], operands[1])?),
             Op::While { .. } | Op::Case(_) => {
                 for region in op.regions_mut() {

@@ -69,7 +69,8 @@ impl Packer<'_> {
 
     fn pack(&self, x: Value, element: ElementType, roles: Roles) -> Result<Value> {
         let shape = self.b.shape(x);
-        let (columns, depth) = (shape.dims[roles.column] / roles.groups, shape.sizes(&roles.folded).iter().product::<usize>());
+        let (columns, depth) =
+            (shape.dims[roles.column] / roles.groups, shape.sizes(&roles.folded).iter().product::<usize>());
         let width = self.panel_width(columns, element);
         let pays = match self.is_minor(x, roles.column) {
             _ if columns < 4 || depth <= 4 || shape.count() == 0 => false,
@@ -100,7 +101,8 @@ impl Packer<'_> {
         let lanes = self.target.lanes();
         let most = self.target.vector_registers() / if element.bytes() == 8 { 16 } else { 8 };
         let vectors = columns.div_ceil(lanes);
-        let even = (most.div_ceil(2)..=most).rev().find(|&count| vectors.is_multiple_of(count) && (count > 2 || vectors < 16));
+        let even =
+            (most.div_ceil(2)..=most).rev().find(|&count| vectors.is_multiple_of(count) && (count > 2 || vectors < 16));
         lanes * if vectors <= most { vectors } else { even.filter(|&count| count > 1).unwrap_or(most) }
     }
 

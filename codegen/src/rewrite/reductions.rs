@@ -7,7 +7,9 @@ const LONG: usize = 1 << 16;
 
 /// Into how many parts the first dimension of a reduction is cut. Only its shape decides.
 pub(super) fn parts(computation: &Computation, instruction: &Instruction) -> Option<usize> {
-    let (Op::Reduce { dimensions, reducer }, &[x, _]) = (&instruction.op, &instruction.operands[..]) else { return None };
+    let (Op::Reduce { dimensions, reducer }, &[x, _]) = (&instruction.op, &instruction.operands[..]) else {
+        return None;
+    };
     let (shape, results) = (computation.shape(x), computation.shape(instruction.result()).count());
     let regroups = matches!(reducer.as_binary()?, BinaryOp::Add | BinaryOp::Max | BinaryOp::Min);
     let first = shape.dims.iter().position(|&size| size > 1)?;

@@ -16,7 +16,9 @@ pub(super) fn masses(computation: &Computation, weights: &[usize]) -> Vec<Option
     weights.iter().for_each(|&weight| masses[weight] = Some(computation.parameter_shapes()[weight].count()));
     for Instruction { op, operands, results, .. } in computation.instructions() {
         let mass = match op {
-            Op::Constant(tensor) => Some(Some(tensor.shape().count()).filter(|&count| count >= LEAST_CONSTANT).unwrap_or(0)),
+            Op::Constant(tensor) => {
+                Some(Some(tensor.shape().count()).filter(|&count| count >= LEAST_CONSTANT).unwrap_or(0))
+            }
             Op::While { .. } | Op::Case(_) | Op::CustomCall(_) | Op::Fft { .. } => None,
             _ => operands.iter().try_fold(0, |most, operand| Some(masses[operand.index()]?.max(most))),
         };
@@ -31,7 +33,10 @@ pub(super) fn separate(old: Computation, weights: &[usize]) -> Result<(Computati
     // Views cost nothing, and what outgrows its weights has been shaped by the signature.
     let is_worth_preparing = |Instruction { op, results, .. }: &Instruction| match (op, masses[results[0].index()]) {
         (_, None | Some(0)) => false,
-        (Op::Constant(_) | Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Reverse(_), _) => false,
+        (
+            Op::Constant(_) | Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Reverse(_),
+            _,
+        ) => false,
         (Op::Barrier, _) => true,
         (_, Some(mass)) => old.shape(results[0]).count() <= mass,
     };

@@ -30,7 +30,14 @@ pub fn group(flow: Vec<Flow<Work>>, buffers: &[Buffer], lanes: usize) -> Vec<Flo
             Err(mut work @ Work { action: Action::Nest(_), .. }) => {
                 let Action::Nest(nest) = std::mem::replace(&mut work.action, Action::Copy) else { continue };
                 let nest = nest.without_divisions().coalesced();
-                group.add(Member { cycles: nest.cycles(lanes), nest, work, leading: Vec::new(), limit: 0, is_linked: false });
+                group.add(Member {
+                    cycles: nest.cycles(lanes),
+                    nest,
+                    work,
+                    leading: Vec::new(),
+                    limit: 0,
+                    is_linked: false,
+                });
             }
             other => {
                 group.close_all();
@@ -78,7 +85,8 @@ impl Member {
             let Some(&(atom, stride)) = term else { break };
             rest.add_scaled(&Index::of(atom), -stride);
             let (least, greatest) = self.nest.range(&rest);
-            if stride.checked_mul(self.nest.axes[axis].extent as i64) != Some(slice) || least < 0 || greatest >= stride {
+            if stride.checked_mul(self.nest.axes[axis].extent as i64) != Some(slice) || least < 0 || greatest >= stride
+            {
                 break;
             }
             slice = stride;
@@ -107,9 +115,16 @@ impl Member {
         if let Some([first, second]) = nest.product() {
             let [first_axes, second_axes] = [first, second].map(|access| nest.axes_of(&access.at));
             let rows = first_axes & !second_axes & nest.axis_set(Role::Parallel);
-            let rows_cut: usize = self.leading.iter().zip(&cuts).filter(|(axis, _)| rows >> **axis & 1 == 1).map(|(_, cut)| cut).product();
+            let rows_cut: usize = self
+                .leading
+                .iter()
+                .zip(&cuts)
+                .filter(|(axis, _)| rows >> **axis & 1 == 1)
+                .map(|(_, cut)| cut)
+                .product();
             let (first_bytes, second_bytes) = (self.bytes(first, buffers), self.bytes(second, buffers));
-            let rereads_second = rows_cut > 1 && (nest.points(rows) / rows_cut < 12 || second_axes & cut == 0 && second_bytes > 256 << 10);
+            let rereads_second = rows_cut > 1
+                && (nest.points(rows) / rows_cut < 12 || second_axes & cut == 0 && second_bytes > 256 << 10);
             let rereads_first = first_axes & cut == 0 && first_bytes > second_bytes.max(512 << 10);
             if first_axes != second_axes && (rereads_second || rereads_first) && !is_minor_part {
                 return false;
@@ -136,18 +151,26 @@ impl Group<'_> {
 
     /// Finds how the member would have to be cut to join.
     fn link(&self, member: &mut Member) {
-        let earlier = || self.members.iter().flat_map(|other| other.accesses(self.buffers).map(move |access| (other, access)));
+        let earlier =
+            || self.members.iter().flat_map(|other| other.accesses(self.buffers).map(move |access| (other, access)));
         let is_written = |storage| earlier().any(|(_, (_, other, _, writes))| writes && other == storage);
-        let fed = member.accesses(self.buffers).filter(|&(_, storage, ..)| is_written(storage)).max_by_key(|access| access.2);
+        let fed =
+            member.accesses(self.buffers).filter(|&(_, storage, ..)| is_written(storage)).max_by_key(|access| access.2);
         let guide = fed.map(|(access, ..)| access).or(member.nest.stores.last().map(|store| &store.to));
-        (member.is_linked, member.leading) = (fed.is_some(), guide.map_or(Vec::new(), |access| member.axes_along(access)));
+        (member.is_linked, member.leading) =
+            (fed.is_some(), guide.map_or(Vec::new(), |access| member.axes_along(access)));
 
         let whole: usize = member.leading.iter().map(|&axis| member.nest.axes[axis].extent).product();
         let mut limit = gcd(self.members.last().map_or(0, |last| last.limit) as i64, whole as i64);
         for (access, storage, elements, writes) in member.accesses(self.buffers) {
             let is_written = writes || is_written(storage);
-            for (other, (other_access, _, other_elements, _)) in earlier().filter(|(_, other)| is_written && other.1 == storage) {
-                limit = gcd(limit, gcd(member.slices(access, elements) as i64, other.slices(other_access, other_elements) as i64));
+            for (other, (other_access, _, other_elements, _)) in
+                earlier().filter(|(_, other)| is_written && other.1 == storage)
+            {
+                limit = gcd(
+                    limit,
+                    gcd(member.slices(access, elements) as i64, other.slices(other_access, other_elements) as i64),
+                );
             }
         }
         member.limit = limit as usize;
@@ -157,14 +180,22 @@ impl Group<'_> {
     fn blocks(&self) -> Option<usize> {
         let limit = self.members.last()?.limit;
         let cycles = self.members.iter().map(|member| member.cycles).fold(0, usize::saturating_add);
-        let mut moving: Vec<_> = self.members.iter().flat_map(|member| {
-            let moves = |access: &Access| member.leading.first().is_some_and(|&axis| member.nest.axes_of(&access.at) >> axis & 1 == 1);
-            member.accesses(self.buffers).filter(move |(access, ..)| moves(access)).map(|(_, storage, ..)| storage)
-        }).collect();
+        let mut moving: Vec<_> = self
+            .members
+            .iter()
+            .flat_map(|member| {
+                let moves = |access: &Access| {
+                    member.leading.first().is_some_and(|&axis| member.nest.axes_of(&access.at) >> axis & 1 == 1)
+                };
+                member.accesses(self.buffers).filter(move |(access, ..)| moves(access)).map(|(_, storage, ..)| storage)
+            })
+            .collect();
         moving.sort_unstable();
         moving.dedup();
         let bytes: usize = moving.iter().map(|buffer| self.buffers[buffer.index()].shape.bytes()).sum();
-        let is_tiled = |member: &Member| member.nest.product().is_some_and(|[x, y]| member.nest.axes_of(&x.at) != member.nest.axes_of(&y.at));
+        let is_tiled = |member: &Member| {
+            member.nest.product().is_some_and(|[x, y]| member.nest.axes_of(&x.at) != member.nest.axes_of(&y.at))
+        };
         let room = if self.members.iter().any(is_tiled) { TILED_BYTES } else { STREAMED_BYTES };
         let wanted = bytes.div_ceil(room).max((cycles / PARALLEL_CYCLES).min(16));
 
@@ -173,7 +204,9 @@ impl Group<'_> {
         // The nearest above what is wanted, or else the nearest below.
         divisors.sort_unstable_by_key(|&blocks| (blocks < wanted, blocks.abs_diff(wanted)));
         let shares_evenly = |blocks: usize| blocks >= 15 || blocks >= 4 && blocks.is_multiple_of(2);
-        let suits = |blocks| self.members.iter().all(|member| member.tolerates(blocks, member.cycles < cycles / 32, self.buffers));
+        let suits = |blocks| {
+            self.members.iter().all(|member| member.tolerates(blocks, member.cycles < cycles / 32, self.buffers))
+        };
         divisors.into_iter().find(|&blocks| shares_evenly(blocks) && suits(blocks))
     }
 
@@ -186,7 +219,10 @@ impl Group<'_> {
         let members = self.members.drain(..);
         match blocks {
             Some(blocks) => {
-                let block = |member: Member| Work { action: Action::Nest(member.nest.blocked(&member.leading, blocks)), ..member.work };
+                let block = |member: Member| Work {
+                    action: Action::Nest(member.nest.blocked(&member.leading, blocks)),
+                    ..member.work
+                };
                 self.units.push(Flow::Do(Unit::Blocks(members.map(block).collect(), blocks)));
             }
             None => self.units.extend(members.map(|Member { work, nest, cycles, .. }| {

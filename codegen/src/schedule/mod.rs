@@ -5,9 +5,9 @@ mod workspace;
 
 use std::mem::take;
 
+pub use group::PARALLEL_CYCLES;
 use luffer_runtime::abi::LibraryCall;
 use rustc_hash::FxHashMap;
-pub use group::PARALLEL_CYCLES;
 pub use workspace::Workspace;
 
 use self::group::Unit;
@@ -89,11 +89,13 @@ pub fn schedule(Plan { buffers, flow }: Plan, lanes: usize) -> Schedule {
     let mut touches = vec![0; buffers.len()];
     flow.iter().for_each(|flow| flow.for_each_buffer(|buffer| touches[buffer.index()] += 1));
     let units = group::group(flow, &buffers, lanes);
-    let mut scheduler = Scheduler { buffers: &buffers, touches, routines: FxHashMap::default(), library_calls: Vec::new() };
+    let mut scheduler =
+        Scheduler { buffers: &buffers, touches, routines: FxHashMap::default(), library_calls: Vec::new() };
     let flow = scheduler.list(units);
     let mut routines: Vec<_> = scheduler.routines.into_iter().collect();
     routines.sort_unstable_by_key(|&(_, number)| number);
-    let (routines, library_calls) = (routines.into_iter().map(|(routine, _)| routine).collect(), scheduler.library_calls);
+    let (routines, library_calls) =
+        (routines.into_iter().map(|(routine, _)| routine).collect(), scheduler.library_calls);
     Schedule { buffers, routines, library_calls, flow }
 }
 
@@ -140,7 +142,9 @@ impl Scheduler<'_> {
 
     fn unit(&mut self, unit: Unit) -> Launch {
         match unit {
-            Unit::Blocks(works, blocks) => self.kernel(works.into_iter().map(Flow::Do).collect(), Threading::Blocks(blocks)),
+            Unit::Blocks(works, blocks) => {
+                self.kernel(works.into_iter().map(Flow::Do).collect(), Threading::Blocks(blocks))
+            }
             Unit::Serial(work) | Unit::Alone(work) => {
                 let callee = match work.action {
                     Action::Sort(sorting) => self.routine(Routine::Sort(sorting)),

@@ -90,7 +90,8 @@ impl Arena {
     const SEARCH: usize = 64;
 
     fn take(&mut self, bytes: usize) -> usize {
-        let fitting = self.gaps.iter().take(Self::SEARCH).filter(|(_, size)| **size >= bytes).min_by_key(|(_, size)| **size);
+        let fitting =
+            self.gaps.iter().take(Self::SEARCH).filter(|(_, size)| **size >= bytes).min_by_key(|(_, size)| **size);
         let last = || self.gaps.last_key_value().filter(|(offset, size)| *offset + *size == self.end);
         let (offset, size) = fitting.or_else(last).map_or((self.end, 0), |(&offset, &size)| (offset, size));
         self.gaps.remove(&offset);
