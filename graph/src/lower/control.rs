@@ -1,10 +1,12 @@
 //! Lowering subgraphs into calls, conditionals and loops.
 
-use luffer_hlo::{Builder, ElementType, Op, Region, Result, Shape, Value, Values, ensure, unsupported};
+use luffer_hlo::{
+    Builder, ElementType, Error, ErrorKind, Op, Region, Result, Shape, Value, Values, ensure, unsupported,
+};
 
 use super::{Operands, is_small};
 use crate::helpers::{check_count, dims_from_rank, int, read_row, write_row};
-use crate::{Graph, Operand, Use};
+use crate::{Graph, Node, Operand, Use};
 
 /// Adds a subgraph's nodes to `b`, and gives its outputs.
 pub fn inline(b: &Builder, graph: &Graph, inputs: &[Operand]) -> Result<Operands> {
@@ -16,15 +18,39 @@ pub fn subgraph_use(graph: &Graph, input: usize) -> Use {
     graph.as_cluster().input_uses().get(input).copied().unwrap_or(Use::Data)
 }
 
+/// A captured tensor is needed as the subgraphs need it.
+pub fn captured_use(node: &Node, index: usize) -> Use {
+    let from_end = node.inputs.len() - index;
+    let needs = node.subgraphs().map(|graph| subgraph_use(graph, graph.inputs().len().saturating_sub(from_end)));
+    needs.max().filter(|_| from_end <= node.captures).unwrap_or(Use::Data)
+}
+
+/// The obstacle of a loop whose first subgraph needs a value that changes as a constant.
+pub fn varying_shapes(node: &Node) -> Option<String> {
+    let uses = node.subgraphs().next()?.as_cluster().input_uses();
+    let varying = &uses[..uses.len().saturating_sub(node.captures)];
+    varying.contains(&Use::Constant).then(|| "a shape in its body depends on a value that changes".into())
+}
+
+/// A subgraph that does not fit its inputs is only wrong if it runs, which the host then finds out.
+pub fn deferred(error: Error) -> Error {
+    if error.kind == ErrorKind::Invalid { Error { kind: ErrorKind::Unsupported, ..error } } else { error }
+}
+
+pub fn values(b: &Builder, operands: &[Operand]) -> Result<Vec<Value>> {
+    operands.iter().map(|operand| operand.value(b)).collect()
+}
+
+pub fn computed(b: &Builder, values: &[Value]) -> Vec<Operand> {
+    values.iter().map(|&value| Operand::computed(b, value)).collect()
+}
+
 /// Runs the branch that the scalar i32 `index` picks; out of range, the last. The branches' shapes must agree.
 pub fn case(b: &Builder, index: Value, branches: &[&Graph], inputs: &[Operand]) -> Result<Values> {
     let passed = passed_values(b, inputs)?;
     let branch = |graph: &&Graph| {
         Builder::region(passed.iter().map(|&value| b.shape(value)), |b, parameters| {
-            inline(b, graph, &received(inputs, parameters))?
-                .iter()
-                .map(|result| result.value(b))
-                .collect::<Result<Values>>()
+            values(b, &inline(b, graph, &received(inputs, parameters))?)
         })
     };
     let regions: Vec<Region> = branches.iter().map(branch).collect::<Result<_>>()?;
@@ -108,7 +134,7 @@ pub fn scan(
     if steps == 0 {
         return Ok(carried[1..].into());
     }
-    let fixed: Vec<_> = sequences.iter().chain(&passed).map(|&value| Operand::computed(b, value)).collect();
+    let fixed = computed(b, &[sequences, &passed].concat());
     let more = |b: &Builder, carried: &[Value], _: &[Operand]| b.lt(carried[0], int(b, steps as i64)?);
     let results = while_loop(b, &carried, &fixed, more, |b, carried, fixed| {
         let (index, (current, stacks)) = (carried[0], carried.split_at(1 + state.len()));

@@ -10,7 +10,9 @@ mod operand;
 
 pub use cluster::{Argument, Cluster};
 pub use context::Context;
-pub use control::{Step, case, inline, scan, subgraph_use, while_loop};
+pub use control::{
+    Step, captured_use, case, computed, deferred, inline, scan, subgraph_use, values, varying_shapes, while_loop,
+};
 use luffer_hlo::eval::{self, Library};
 use luffer_hlo::{Builder, Computation, Op, Result, Shape, Source, Tensor, ensure, unsupported};
 pub use operand::{IntoOperands, Operand, Operands};

@@ -52,13 +52,17 @@ fn by_name<'a>(session: &'a Session, outputs: &'a [Tensor]) -> Vec<(&'a str, &'a
     session.outputs().iter().map(|port| &*port.name).zip(outputs).filter(|(name, _)| seen.insert(*name)).collect()
 }
 
-/// Integers, NaNs and infinities must match exactly.
 fn agree(expected: &Tensor, found: &Tensor, tolerance: f64) -> Result<()> {
+    let greatest = reals(expected)?.iter().filter(|x| x.is_finite()).fold(0.0, |most: f64, x| most.max(x.abs()));
+    agree_within(expected, found, |_| tolerance * greatest)
+}
+
+/// `bound` gives the error that an expected value allows. Integers, NaNs and infinities must match exactly.
+pub fn agree_within(expected: &Tensor, found: &Tensor, bound: impl Fn(f64) -> f64) -> Result<()> {
     ensure!(expected.shape() == found.shape(), "expected {}, found {}", expected.shape(), found.shape());
     let (element, wanted, got) = (expected.element(), reals(expected)?, reals(found)?);
-    let bound = tolerance * wanted.iter().filter(|x| x.is_finite()).fold(0.0, |most: f64, x| most.max(x.abs()));
     let [expected_bits, found_bits] = [expected, found].map(|tensor| tensor.bytes().chunks(element.real().bytes()));
-    let is_close = |x: f64, y: f64| x.is_nan() && y.is_nan() || x.is_finite() && (x - y).abs() <= bound;
+    let is_close = |x: f64, y: f64| x.is_nan() && y.is_nan() || x.is_finite() && (x - y).abs() <= bound(x);
     let mut wrong = expected_bits.zip(found_bits).enumerate().filter_map(|(index, (x, y))| {
         (x != y && !(element.real().is_float() && is_close(wanted[index], got[index]))).then_some(index)
     });

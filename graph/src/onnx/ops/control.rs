@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use luffer_hlo::{Builder, Dims, ElementType, Error, ErrorKind, Result, Shape, Tensor, Value, Values};
+use luffer_hlo::{Builder, Dims, ElementType, Result, Shape, Tensor, Value, Values};
 use luffer_hlo::{ensure, invalid, unsupported};
 
 use super::{filled_list, op, scalar_input};
 use crate::helpers::*;
-use crate::lower::{self, IntoOperands, Operands, subgraph_use};
+use crate::lower::{self, IntoOperands, Operands, captured_use, computed, deferred, values, varying_shapes};
 use crate::{Attributes, Call, Context, Dimension, Graph, Node, OpDefinition, Operand, Use};
 
 pub fn ops() -> Vec<OpDefinition> {
@@ -18,35 +18,9 @@ pub fn ops() -> Vec<OpDefinition> {
     ]
 }
 
-/// A captured tensor is needed as the subgraphs need it.
-fn captured_use(node: &Node, index: usize) -> Use {
-    let from_end = node.inputs.len() - index;
-    let needs = node.subgraphs().map(|graph| subgraph_use(graph, graph.inputs().len().saturating_sub(from_end)));
-    needs.max().filter(|_| from_end <= node.captures).unwrap_or(Use::Data)
-}
-
-fn varying_shapes(node: &Node) -> Option<String> {
-    let uses = node.subgraphs().next()?.as_cluster().input_uses();
-    let varying = &uses[..uses.len().saturating_sub(node.captures)];
-    varying.contains(&Use::Constant).then(|| "a shape in its body depends on a value that changes".into())
-}
-
-/// A subgraph that does not fit its inputs is only wrong if it runs, which the host then finds out.
-fn deferred(error: Error) -> Error {
-    if error.kind == ErrorKind::Invalid { Error { kind: ErrorKind::Unsupported, ..error } } else { error }
-}
-
 fn holds(flag: &Tensor) -> Result<bool> {
     ensure!(flag.shape().count() == 1, "expected one element as a condition, found {}", flag.shape());
     Ok(flag.to_i64s()[0] != 0)
-}
-
-fn values(b: &Builder, operands: &[Operand]) -> Result<Vec<Value>> {
-    operands.iter().map(|operand| operand.value(b)).collect()
-}
-
-fn computed(b: &Builder, values: &[Value]) -> Vec<Operand> {
-    values.iter().map(|&value| Operand::computed(b, value)).collect()
 }
 
 /// For a false condition, then for a true one.

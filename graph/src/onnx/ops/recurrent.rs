@@ -5,7 +5,7 @@ use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Result, Shape, Value
 use super::activation::{ACTIVATIONS, Activation};
 use super::op;
 use crate::helpers::*;
-use crate::{Context, OpDefinition, Operand, lower};
+use crate::{Context, OpDefinition, lower};
 
 pub fn ops() -> Vec<OpDefinition> {
     vec![
@@ -162,9 +162,9 @@ impl Direction<'_> {
         lengths: Option<Value>,
     ) -> Result<(Value, Vec<Value>)> {
         let fixed = [weights.recurrent, weights.bias].into_iter().chain(weights.peepholes).chain(lengths);
-        let fixed: Vec<_> = fixed.map(|value| Operand::computed(b, value)).collect();
+        let fixed: Vec<_> = lower::computed(b, &fixed.collect::<Vec<_>>());
         let results = lower::scan(b, b.dims(gates)[0], state, &[gates], &fixed, |b, step| {
-            let fixed = step.invariants.iter().map(|operand| operand.value(b)).collect::<Result<Vec<_>>>()?;
+            let fixed = lower::values(b, step.invariants)?;
             let weights =
                 Weights { recurrent: fixed[0], bias: fixed[1], peepholes: weights.peepholes.map(|_| fixed[2]) };
             let mut next = self.step(b, step.slices[0], step.state, weights)?;

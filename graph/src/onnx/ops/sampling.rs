@@ -126,11 +126,11 @@ fn roi_align(cx: &Context, x: Value) -> Result<Value> {
     let images = move_axis(cx, x, 1, 0)?;
     let images = cx.reshape(images, &[&[1], &cx.dims(images)[..]].concat())?;
     let fixed = [&[rounds, images, per_bin(cx.convert(cx.input(2)?, ElementType::I64)?)?], &geometry[..]].concat();
-    let fixed: Vec<_> = fixed.into_iter().map(|value| Operand::computed(cx, value)).collect();
+    let fixed = lower::computed(cx, &fixed);
     let totals = cx.broadcast(identity(cx, combine, cx.element(x))?, &[1, channels, product(&bins)], &[])?;
     let more = |b: &Builder, state: &[Value], fixed: &[Operand]| b.lt(state[0], fixed[0].value(b)?);
     let totals = lower::while_loop(cx, &[int(cx, 0)?, totals], &fixed, more, |b, state, fixed| {
-        let fixed = fixed.iter().map(|operand| operand.value(b)).collect::<Result<Vec<_>>>()?;
+        let fixed = lower::values(b, fixed)?;
         let (sample, wanted) = region_sample(b, state[0], fixed[1], fixed[2], &fixed[3..], [height, width], combine)?;
         Ok(vec![plus(b, state[0], 1)?, select(b, wanted, b.binary(combine, state[1], sample)?, state[1])?])
     })?[1];

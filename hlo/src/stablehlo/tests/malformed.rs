@@ -36,7 +36,8 @@ fn errors_name_their_line() {
         line 2, column 1: infeed: this op is not supported
         line 2, column 1: all_gather: collectives over more than one process are not supported
         @main calls itself, which is not supported
-    "#]].assert_eq(&bodies.map(|body| error_of(body).message + "\n").concat());
+    "#]]
+    .assert_eq(&bodies.map(|body| error_of(body).message + "\n").concat());
 }
 
 #[test]

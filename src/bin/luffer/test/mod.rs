@@ -1,6 +1,7 @@
 //! `luffer test`.
 
 mod known;
+mod onnx;
 mod stablehlo;
 
 use std::path::{Path, PathBuf};
@@ -64,7 +65,7 @@ type Runner = fn(&Path, &Bench) -> Result<Pass>;
 
 /// How to run `path`, if it is a test.
 fn runner(path: &Path) -> Option<Runner> {
-    stablehlo::is_test(path).then_some(stablehlo::run)
+    if onnx::is_test(path) { Some(onnx::run) } else { stablehlo::is_test(path).then_some(stablehlo::run) }
 }
 
 impl Args {
