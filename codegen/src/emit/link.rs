@@ -9,8 +9,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::binemit::Reloc;
 use luffer_hlo::{Error, ErrorKind, Result};
 
-use super::clif::{self, Reference};
-use super::{Emitted, internal};
+use super::{Emitted, Reference, clif, internal, wide};
 use crate::kernel::Function;
 use crate::{Code, Symbol, Target};
 
@@ -52,7 +51,7 @@ fn compile(context: &mut Context, function: &Function, target: Target) -> Result
     let compiled = if function.lanes == clif::LANES {
         clif::compile(context, function, target)
     } else {
-        Err(luffer_hlo::unsupported!("vectors of {} lanes", function.lanes))
+        wide::compile(function, target)
     };
     compiled.map_err(|error| error.at(&function.name))
 }

@@ -17,6 +17,14 @@ impl Form {
         Target::ALL.into_iter().flat_map(|target| [false, true].map(|vector| Self { target, lanes: 4, vector }))
     }
 
+    /// Those, and the same through the wide emitter.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let widths = [(Target::Avx2, 8), (Target::Avx512, 16), (Target::Avx512Vnni, 8), (Target::Avx512Vnni, 16)];
+        let wide =
+            widths.into_iter().flat_map(|(target, lanes)| [false, true].map(|vector| Self { target, lanes, vector }));
+        Self::narrow().chain(wide)
+    }
+
     pub fn builder(self, parameter_count: usize) -> Builder {
         Builder::new("test".into(), parameter_count, self.target, self.lanes)
     }

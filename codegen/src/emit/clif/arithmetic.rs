@@ -3,6 +3,7 @@
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 
 use super::*;
+use crate::emit::reciprocal;
 use crate::kernel::{Binary, Condition, Unary};
 
 impl Translator<'_> {
@@ -100,27 +101,25 @@ impl Translator<'_> {
         self.ins().select(is_special, negated, quotient)
     }
 
-    /// Granlund and Montgomery's multiplication by the reciprocal, rounded up to one bit more than a word.
     fn divide_unsigned_by(&mut self, a: ir::Value, divisor: u64) -> ir::Value {
         if divisor.is_power_of_two() {
             return self.ins().ushr_imm_u(a, i64::from(divisor.ilog2()));
         }
-        let (ty, log, divisor) = (self.type_of(a), divisor.ilog2() + 1, u128::from(divisor));
-        let reciprocal = self.filled(ty, ((((1 << log) - divisor) << ty.bits()) / divisor + 1) as u64);
+        let (factor, shift) = reciprocal::unsigned(divisor, self.type_of(a).bits());
+        let reciprocal = self.filled(self.type_of(a), factor);
         let high = self.ins().umulhi(a, reciprocal);
         let rest = self.ins().isub(a, high);
         let half = self.ins().ushr_imm_u(rest, 1);
         let sum = self.ins().iadd(high, half);
-        self.ins().ushr_imm_u(sum, i64::from(log - 1))
+        self.ins().ushr_imm_u(sum, i64::from(shift))
     }
 
-    /// The same method for a signed divisor, given as its bits.
+    /// The divisor is given as its bits.
     fn divide_signed_by(&mut self, a: ir::Value, bits: u64) -> ir::Value {
         let ty = self.type_of(a);
         let divisor = if ty == types::I32 { i64::from(bits as i32) } else { bits as i64 };
-        let magnitude = u128::from(divisor.unsigned_abs());
-        let shift = (magnitude - 1).max(1).ilog2();
-        let reciprocal = self.filled(ty, ((1 << (ty.bits() + shift)) / magnitude + 1) as u64);
+        let (factor, shift) = reciprocal::signed(divisor, ty.bits());
+        let reciprocal = self.filled(ty, factor);
         let high = self.ins().smulhi(a, reciprocal);
         let sum = self.ins().iadd(a, high);
         let floor = self.ins().sshr_imm_u(sum, i64::from(shift));

@@ -13,13 +13,10 @@ mod control;
 mod convert;
 mod lanes;
 mod memory;
-#[cfg(test)]
-mod tests;
 
 use std::sync::OnceLock;
 
 use cranelift::prelude::{Configurable, InstBuilder, MemFlagsData, isa, settings, types};
-use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::{Context, FinalizedRelocTarget, ir};
@@ -28,20 +25,12 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use target_lexicon::Triple;
 
-use super::{Emitted, internal};
+use super::{Emitted, Reference, internal};
 use crate::Target;
 use crate::kernel::{Function, FunctionId, Lane, Op, Type, Value};
 
 /// The lanes of the functions that this emitter takes.
 pub(super) const LANES: usize = 4;
-
-/// A place in a function's code that names another function.
-pub(super) struct Reference {
-    pub offset: usize,
-    pub kind: Reloc,
-    pub addend: i64,
-    pub callee: FunctionId,
-}
 
 /// A function as Cranelift receives it.
 pub fn cranelift_ir(function: &Function, target: Target) -> Result<String> {

@@ -1,4 +1,4 @@
-//! Every op on every lane type and target, against the same computation in Rust.
+//! Every op on every lane type, target and emitter, against the same computation in Rust.
 
 use Lane::{Bool, F32, F64, I32, I64};
 
@@ -120,8 +120,14 @@ fn binary(op: Binary, lane: Lane, [a, b]: [u64; 2]) -> Option<u64> {
     })
 }
 
+fn by_halves(op: Binary, lane: Lane, values: &[u64]) -> u64 {
+    let (low, high) = values.split_at(values.len() / 2);
+    let combined: Vec<u64> = low.iter().zip(high).map(|(&a, &b)| binary(op, lane, [a, b]).unwrap()).collect();
+    if let [total] = combined[..] { total } else { by_halves(op, lane, &combined) }
+}
+
 fn forms_and_lanes() -> impl Iterator<Item = (Form, Lane)> {
-    Form::narrow().flat_map(|form| [Bool, I32, I64, F32, F64].map(|lane| (form, lane)))
+    Form::all().flat_map(|form| [Bool, I32, I64, F32, F64].map(|lane| (form, lane)))
 }
 
 #[test]
@@ -147,21 +153,33 @@ fn binary_ops() {
                 continue;
             }
             check(form, ([lane; 2], lane), |b, [x, y]| b.binary(op, x, y), |row| binary(op, lane, row));
-            let constants = if matches!(op, Div | DivUnsigned) { samples(lane) } else { vec![samples(lane)[4]] };
+            let constants =
+                if form.lanes > 4 || matches!(op, Div | DivUnsigned) { samples(lane) } else { vec![samples(lane)[4]] };
             for y in constants {
                 let body = |b: &Builder, [x]: [Value; 1]| b.binary(op, x, b.constant(lane.scalar(), y));
                 check(form, ([lane], lane), body, |[x]| binary(op, lane, [x, y]));
             }
             if form.vector && commutative.contains(&op) {
-                let column = &samples(lane)[..8];
-                let found = form.map(&[(lane, column)], |b, x| b.horizontal(op, x[0])).unwrap_or_default();
-                let combine = |a, b| binary(op, lane, [a, b]).unwrap();
-                for (x, found) in column.chunks(4).zip(found.chunks(4)) {
-                    let expected = combine(combine(x[0], x[2]), combine(x[1], x[3]));
+                let column: Vec<u64> = (0..32).map(|at| samples(lane)[(at + at / 8) % 9]).collect();
+                let found = form.map(&[(lane, &column)], |b, x| b.horizontal(op, x[0])).unwrap_or_default();
+                for (x, found) in column.chunks(form.lanes).zip(found.chunks(form.lanes)) {
+                    let expected = by_halves(op, lane, x);
                     let is_nan = |bits| lane.is_float() && float(lane, bits).is_nan();
                     assert!(found[0] == expected || is_nan(found[0]) && is_nan(expected), "{form:?} {op:?} {lane:?}");
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn rotations() {
+    for (form, lane) in forms_and_lanes().filter(|(_, lane)| matches!(lane, I32 | I64)) {
+        for right in [width(lane) - 13, 5] {
+            let body = |b: &Builder, [x]: [Value; 1]| {
+                b.or(b.shr_logical(x, b.integer(x, right.into())), b.shl(x, b.integer(x, 13)))
+            };
+            check(form, ([lane], lane), body, |[x]| Some(wrap(lane, (x >> right | x << 13) as i64)));
         }
     }
 }
@@ -192,6 +210,11 @@ fn comparisons_and_selections() {
                 })))
             };
             check(form, ([lane; 2], Bool), |b, [x, y]| b.compare(condition, x, y), holds);
+            let body = |b: &Builder, [x, y]: [Value; 2]| b.select(b.compare(condition, x, y), x, y);
+            check(form, ([lane; 2], lane), body, |[x, y]| choose([holds([x, y])?, x, y]));
+            let known = samples(lane)[4];
+            let body = |b: &Builder, [y]: [Value; 1]| b.compare(condition, b.constant(lane.scalar(), known), y);
+            check(form, ([lane], Bool), body, |[y]| holds([known, y]));
         }
     }
 }
@@ -224,7 +247,7 @@ fn conversions() {
 
 #[test]
 fn products_with_sums() {
-    for form in Form::narrow().filter(|form| form.target.has_fma()) {
+    for form in Form::all().filter(|form| form.target.has_fma()) {
         let single = |row: [u64; 3]| {
             let [x, y, z] = row.map(|bits| f32::from_bits(bits as u32));
             Some(x.mul_add(y, z).to_bits().into())
@@ -244,21 +267,32 @@ fn products_with_sums() {
 #[test]
 fn moves_between_lanes() {
     for (form, lane) in forms_and_lanes().filter(|(form, _)| form.vector) {
-        let column = &samples(lane)[..8];
-        let (x, y) = column.split_at(4);
-        let expect = |sources: [usize; 4], body: &dyn Fn(&Builder, &[Value]) -> Value| {
-            if let Some(found) = form.map(&[(lane, x), (lane, y), (Bool, &[1, 0, 0, 0])], body) {
-                assert_eq!(found, sources.map(|source| column[source]), "{form:?} {lane:?}");
+        let lanes = form.lanes;
+        let column: Vec<u64> = (0..2 * lanes as i64).map(|at| wrap(lane, (at + at / 3 + 1) * 0x1_0000_0101)).collect();
+        let (x, y) = column.split_at(lanes);
+        let one_set: Vec<u64> = (0..lanes).map(|at| u64::from(at == lanes - 1)).collect();
+        let expect = |source: &dyn Fn(usize) -> usize, body: &dyn Fn(&Builder, &[Value]) -> Value| {
+            if let Some(found) = form.map(&[(lane, x), (lane, y), (Bool, &one_set)], body) {
+                assert_eq!(found, (0..lanes).map(|at| column[source(at)]).collect::<Vec<_>>(), "{form:?} {lane:?}");
             }
         };
-        expect([3; 4], &|b, v| b.extract(v[0], 3));
-        expect([0, 1, 2, 3], &|b, v| b.select(b.horizontal(Binary::Or, v[2]), v[0], v[1]));
-        expect([4, 5, 6, 7], &|b, v| b.select(b.splat(b.horizontal(Binary::And, v[2])), v[0], v[1]));
-        expect([4, 5, 6, 7], &|b, v| b.lane_by_lane([v[1]], |[scalar]| scalar));
-        if width(lane) == 32 {
-            for pattern in [[0, 4, 1, 5], [3, 2, 1, 0], [7, 0, 0, 5], [1, 3, 5, 7]] {
-                expect(pattern, &|b, v| b.shuffle(v[0], v[1], |at| pattern[at]));
-            }
+        expect(&|_| 3, &|b, v| b.extract(v[0], 3));
+        expect(&|at| at, &|b, v| b.select(b.horizontal(Binary::Or, v[2]), v[0], v[1]));
+        expect(&|at| lanes + at, &|b, v| b.select(b.splat(b.horizontal(Binary::And, v[2])), v[0], v[1]));
+        expect(&|at| lanes + at, &|b, v| b.lane_by_lane([v[1]], |[scalar]| scalar));
+        let patterns: [&dyn Fn(usize) -> usize; 9] = [
+            &|at| at % 2 * lanes + at / 2,
+            &|at| lanes - 1 - at,
+            &|at| (at * at * 5 + 7) % (2 * lanes),
+            &|at| 2 * at + 1,
+            &|at| lanes + (at ^ 1),
+            &|at| at % 2 * lanes + at / 4 * 4 + at % 4 / 2,
+            &|at| at % 2 * lanes + at / 4 * 4 + at % 4 / 2 + 2,
+            &|at| at % 4 / 2 * lanes + at / 4 * 4 + at % 2 + 2,
+            &|at| (at / 4 * 8 + 4 + at % 4) % (2 * lanes),
+        ];
+        for pattern in patterns.into_iter().filter(|_| width(lane) == 32) {
+            expect(pattern, &|b, v| b.shuffle(v[0], v[1], pattern));
         }
     }
 }
@@ -267,35 +301,39 @@ fn moves_between_lanes() {
 fn loads_and_stores() {
     let narrow = [(Memory::I8, 1), (Memory::U8, 1), (Memory::I16, 2), (Memory::U16, 2)].map(|form| (I32, form));
     let whole = NUMBERS.map(|lane| (lane, (Memory::Whole, width(lane) as usize / 8)));
-    let before: Vec<u8> = (0..256).map(|at| (at * 37 + 11) as u8).collect();
-    for (form, (lane, (memory, bytes))) in
-        Form::narrow().flat_map(|f| narrow.iter().chain(&whole).map(move |&m| (f, m)))
-    {
-        for (scattered, set) in [false, true].into_iter().flat_map(|s| [0b1111, 0b0111, 0b1010].map(|set| (s, set))) {
-            // The lanes in `set` are loaded from byte 33 on, then stored whole at byte 128 and as they were at 193.
+    let before: Vec<u8> = (0..800).map(|at| (at * 37 + at / 256 + 11) as u8).collect();
+    for (form, (lane, (memory, bytes))) in Form::all().flat_map(|f| narrow.iter().chain(&whole).map(move |&m| (f, m))) {
+        let all = (1i64 << form.lanes) - 1;
+        let sets = [all, all >> 1, all >> (form.lanes / 2), 1, 0x69ca];
+        for (scattered, set) in [false, true].into_iter().flat_map(|scattered| sets.map(|set| (scattered, set))) {
+            // The lanes in `set` are loaded from byte 129 on, then stored whole at byte 300 and as they were at 601.
             let b = form.builder(1);
             let numbers = if form.vector { b.lane_numbers() } else { b.constant(I32.scalar(), 0) };
             let index = if scattered && form.vector { b.unary(Unary::Neg, numbers) } else { b.index(0) };
             let bit = b.and(b.shr_logical(b.integer(numbers, set), numbers), b.integer(numbers, 1));
-            let first = if form.vector && set == 0b0111 { Active::First(3) } else { Active::All };
+            let count = set.trailing_ones() as usize;
+            let first =
+                if form.vector && (1..form.lanes).contains(&count) { Active::First(count as u8) } else { Active::All };
             let active =
-                if set == 0b1010 { Active::Where(b.compare(Condition::Ne, bit, b.integer(bit, 0))) } else { first };
-            let access = Access { base: b.parameter(0), index: Some((index, bytes as u8)), offset: 33, memory, active };
+                if count == 0 { Active::Where(b.compare(Condition::Ne, bit, b.integer(bit, 0))) } else { first };
+            let access =
+                Access { base: b.parameter(0), index: Some((index, bytes as u8)), offset: 129, memory, active };
             let value = b.load(form.ty(lane), access);
-            b.store(Access::at(b.parameter(0), 128), value);
-            b.store(Access { offset: 193, active: first, ..access }, value);
+            b.store(Access::at(b.parameter(0), 300), value);
+            b.store(Access { offset: 601, active: first, ..access }, value);
             let (mut found, mut expected) = (before.clone(), before.clone());
             if run(&[b.finish()], form.target, &mut found).is_none() {
                 continue;
             }
-            for at in 0..if form.vector { 4 } else { 1 } {
+            for at in 0..if form.vector { form.lanes } else { 1 } {
                 let place = |start: usize| if scattered { start - at * bytes } else { start + at * bytes };
-                let mut value = if set >> at & 1 == 1 { before[place(33)..][..bytes].to_vec() } else { vec![0; bytes] };
+                let mut value =
+                    if set >> at & 1 == 1 { before[place(129)..][..bytes].to_vec() } else { vec![0; bytes] };
                 let is_negative = matches!(memory, Memory::I8 | Memory::I16) && value[bytes - 1] > 127;
                 value.resize(bytes.max(4), if is_negative { 255 } else { 0 });
-                expected[128 + at * value.len()..][..value.len()].copy_from_slice(&value);
-                if first == Active::All || at < 3 {
-                    expected[place(193)..][..bytes].copy_from_slice(&value[..bytes]);
+                expected[300 + at * value.len()..][..value.len()].copy_from_slice(&value);
+                if first == Active::All || at < count {
+                    expected[place(601)..][..bytes].copy_from_slice(&value[..bytes]);
                 }
             }
             assert_eq!(found, expected, "{form:?} {lane:?} {memory:?} scattered: {scattered}, lanes: {set:b}");
@@ -304,8 +342,8 @@ fn loads_and_stores() {
 }
 
 /// Gives the `n`th Fibonacci number through a large frame, or -1 if `n` is negative.
-fn fibonacci(target: Target) -> Function {
-    let b = Builder::new("fibonacci".into(), 1, target, 4);
+fn fibonacci(target: Target, lanes: usize) -> Function {
+    let b = Builder::new("fibonacci".into(), 1, target, lanes);
     let n = b.parameter(0);
     b.when(b.compare(Condition::Lt, n, b.index(0)), || b.push(Statement::Return(b.constant(I32.scalar(), u64::MAX))));
     let pair = b.fold((b.index(0), n, 1), &[b.index(0), b.index(1)], |_, pair| vec![pair[1], b.add(pair[0], pair[1])]);
@@ -317,8 +355,8 @@ fn fibonacci(target: Target) -> Function {
 
 #[test]
 fn loops_branches_and_calls() {
-    for target in Target::ALL {
-        let b = Builder::new("entry".into(), 1, target, 4);
+    for Form { target, lanes, .. } in Form::all().filter(|form| form.vector) {
+        let b = Builder::new("entry".into(), 1, target, lanes);
         let pass = |state: &[Value]| {
             let address = b.intern(Op::FunctionAddress(FunctionId(40)), I64.scalar());
             let call = |callee| vec![b.call(callee, &[state[0]])];
@@ -330,14 +368,15 @@ fn loops_branches_and_calls() {
         let state = b.while_loop(&initial, |state| b.compare(Condition::Le, state[0], b.index(10)), pass);
         b.push(Statement::Return(state[1]));
         // Enough functions to be compiled on several threads.
-        let functions: Vec<_> = [b.finish()].into_iter().chain((0..40).map(|_| fibonacci(target))).collect();
+        let functions: Vec<_> =
+            [b.finish()].into_iter().chain((0..40).map(|at| fibonacci(target, [lanes, 4][at % 2]))).collect();
         assert_eq!(run(&functions, target, &mut []), target.runs_here().then_some(143 - 2));
     }
 }
 
 #[test]
 fn listings() {
-    let function = fibonacci(Target::Baseline);
+    let function = fibonacci(Target::Baseline, 4);
     assert!(emit::cranelift_ir(&function, Target::Baseline).unwrap().contains("explicit_slot 307264"));
     let text = emit::disassemble(&emit::link(&[function], Target::Baseline).unwrap(), Target::Baseline);
     assert!(text.starts_with("fibonacci:\n       0  push rbp\n") && text.ends_with("ret\n"), "{text}");

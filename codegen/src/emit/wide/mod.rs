@@ -1,0 +1,46 @@
+//! The wide emitter, which takes every op of the kernel IR at 8 lanes (AVX2) or 16 (AVX-512).
+//!
+//! | Pass | Does |
+//! |---|---|
+//! | [`select`] | Turns kernel statements into x86 instructions on virtual registers, still structured and in SSA form |
+//! | [`simplify`] | Drops what nothing uses, and folds loads and broadcasts into their users |
+//! | [`liveness`] | Finds where each register is used and how many each loop needs |
+//! | [`allocate`] | Assigns machine registers in one forward scan |
+//! | [`assemble`] | Lays out the frame, and encodes |
+//!
+//! | Kernel type | Registers |
+//! |---|---|
+//! | Scalar `Bool` | A general one, whose low 32 bits are 0 or 1 |
+//! | Scalar number | The low bits of a general or a vector one; the other bits mean nothing |
+//! | Vector of `Bool` | A mask register, or on AVX2 a vector of 32-bit lanes that are all zeros or all ones |
+//! | Vector of 64-bit lanes | Two *parts* |
+
+mod allocate;
+mod assemble;
+mod encode;
+mod instruction;
+mod liveness;
+mod opcodes;
+mod program;
+mod select;
+mod simplify;
+#[cfg(test)]
+mod tests;
+
+use luffer_hlo::Result;
+
+use super::{Emitted, Reference, internal};
+use crate::Target;
+use crate::kernel::Function;
+
+pub(super) fn compile(function: &Function, target: Target) -> Result<(Emitted, Vec<Reference>)> {
+    if !matches!(function.lanes, 8 | 16) || function.lanes > target.lanes() {
+        return Err(internal(format_args!("{target} has no vectors of {} lanes", function.lanes)));
+    }
+    let mut program = select::select(function, target == Target::Avx512Vnni);
+    simplify::simplify(&mut program);
+    let liveness = liveness::analyse(&program);
+    let mut pool = std::mem::take(&mut program.pool);
+    let allocation = allocate::allocate(&program, &liveness, &mut pool);
+    Ok(assemble::assemble(&program, &liveness, &allocation, &pool))
+}
