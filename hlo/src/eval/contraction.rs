@@ -42,6 +42,12 @@ impl Accumulator for Complex64 {
     }
 }
 
+/// Whether a product of integers can use the library's GEMM: no sum has over 2^21 terms, and each is below 2^32.
+fn sums_exactly_in_f64(operands: [&Tensor; 2], element: ElementType) -> bool {
+    let is_short = |x: &&Tensor| x.element().is_integer() && x.element().bits() <= 16;
+    element.is_signed() && operands.iter().all(is_short) && operands.iter().any(|x| x.shape().count() <= 1 << 21)
+}
+
 /// Calls the instance of `$function` that sums products of `$lhs` and `$rhs` into `$shape`.
 macro_rules! contract {
     ($function:ident($lhs:ident, $rhs:ident, $attributes:ident, $shape:ident, $library:ident)) => {{
@@ -50,13 +56,15 @@ macro_rules! contract {
             ElementKind::Float if element == ElementType::F64 => ($function::<f64>, ElementType::F64),
             ElementKind::Float => ($function::<f32>, ElementType::F32),
             ElementKind::Complex => ($function::<Complex64>, ElementType::C128),
+            _ if sums_exactly_in_f64([$lhs, $rhs], element) => ($function::<f64>, ElementType::F64),
             _ => ($function::<i64>, ElementType::I64),
         };
         if $lhs.shape().count() == 0 && $rhs.shape().count() == 0 {
             return zeros(&$shape.with_element(wide))?.convert(element);
         }
         let (lhs, rhs) = ($lhs.convert(element)?.convert(wide)?, $rhs.convert(element)?.convert(wide)?);
-        function(&lhs, &rhs, $attributes, $shape, $library)?.convert(element)
+        let sums = function(&lhs, &rhs, $attributes, $shape, $library)?;
+        if element.is_integer() { sums.convert(ElementType::I64)? } else { sums }.convert(element)
     }};
 }
 

@@ -20,20 +20,20 @@ fn tf_idf(cx: &Context) -> Result<Value> {
     let (x, targets) = (cx.convert(cx.input(0)?, ElementType::I64)?, sizes(cx.attrs.require("ngram_indexes")?)?);
     let dims = dims_from_rank(cx, x, 1)?;
     let (batch, items) = (&dims[..dims.len() - 1], dims[dims.len() - 1]);
-    let counts = pool_counts_by_row(cx, cx.reshape(x, &[product(batch), items])?)?;
+    let mut scores = pool_counts_by_row(cx, cx.reshape(x, &[product(batch), items])?)?;
+    let modes = [("TF", (false, true)), ("IDF", (true, false)), ("TFIDF", (true, true))];
+    let (weighted, counted) = cx.attrs.choice("mode", &modes)?;
+    if !counted {
+        scores = cx.sign(scores)?;
+    }
+    if let Some(weights) = cx.attrs.get::<&[f32]>("weights")?.filter(|weights| weighted && !weights.is_empty()) {
+        scores = cx.mul(scores, along(cx, cx.constant(Tensor::vector(weights.to_vec()))?, scores, 0)?)?;
+    }
     let width = targets.iter().max().map_or(0, |last| last + 1);
     let zeros = cx.full(&Shape::new(ElementType::F32, &[width, product(batch)]), 0)?;
     let targets = cx.constant(dims_tensor(&targets).reshape(&[targets.len(), 1])?)?;
-    let mut y = move_axis(cx, scatter_nd(cx, zeros, targets, counts, Some(BinaryOp::Add))?, 0, 1)?;
-    let (weighted, counted) =
-        cx.attrs.choice("mode", &[("TF", (false, true)), ("IDF", (true, false)), ("TFIDF", (true, true))])?;
-    if !counted {
-        y = cx.sign(y)?;
-    }
-    if let Some(weights) = cx.attrs.get::<&[f32]>("weights")?.filter(|weights| weighted && !weights.is_empty()) {
-        y = cx.mul(y, along(cx, cx.constant(Tensor::vector(weights.to_vec()))?, y, 1)?)?;
-    }
-    cx.reshape(y, &[batch, &[width]].concat())
+    let placed = scatter_nd(cx, zeros, targets, scores, Some(BinaryOp::Add))?;
+    cx.reshape(move_axis(cx, placed, 0, 1)?, &[batch, &[width]].concat())
 }
 
 /// How often each n-gram of the pool occurs in each row, as `[n-grams, rows]`.

@@ -8,10 +8,16 @@ use crate::{Context, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
     vec![
-        op("DFT", |cx| widened(cx, cx.input(0)?, |x| dft(cx, x))).constants(&[1, 2]),
-        op("STFT", |cx| widened(cx, cx.input(0)?, |x| stft(cx, x))).constants(&[1, 3]),
+        op("DFT", |cx| in_f64(cx, dft)).constants(&[1, 2]),
+        op("STFT", |cx| in_f64(cx, stft)).constants(&[1, 3]),
         op("MelWeightMatrix", mel_weights).constants(&[0, 1, 2, 3, 4]),
     ]
+}
+
+/// In f32, a weak frequency beside a strong one can cancel to exactly zero, and models divide by it to get its phase.
+fn in_f64(cx: &Context, function: fn(&Context, Value) -> Result<Value>) -> Result<Value> {
+    let x = cx.input(0)?;
+    cx.convert(function(cx, cx.convert(x, ElementType::F64)?)?, cx.element(x))
 }
 
 fn dft(cx: &Context, x: Value) -> Result<Value> {
