@@ -58,7 +58,7 @@ fn schedule(computation: &Computation, options: &Options) -> Result<Schedule> {
 /// The functions, and an artifact that lacks only their code.
 fn generate(computation: &Computation, schedule: Schedule, options: &Options) -> Result<(Vec<Function>, Artifact)> {
     let (target, launches) = (options.target, launches(&schedule));
-    let (machine, names) = (Machine { target, lanes: 4 }, names(&schedule, &launches));
+    let (machine, names) = (Machine::new(target), names(&schedule, &launches));
     let routine = |(name, routine): (&String, &Routine)| generate::routine(name.clone(), routine, machine);
     let routines: Vec<Generated> = names.iter().zip(&schedule.routines).map(routine).collect::<Result<_>>()?;
 

@@ -18,6 +18,12 @@ pub struct Machine {
     pub lanes: usize,
 }
 
+impl Machine {
+    pub fn new(target: Target) -> Self {
+        Self { target, lanes: target.lanes() }
+    }
+}
+
 pub struct Tile {
     pub vector: Option<usize>,
     /// The copies of the body along each axis. Along a folded axis they run in turn, unless it is the vector one.
