@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
-use luffer_hlo::{Result, Shape, Storage, Tensor, invalid};
+use luffer_hlo::{Result, Shape, Storage, Tensor, ensure, invalid};
 use memmap2::Mmap;
 
 /// A file's bytes. The file must not change while they, or tensors made from them, are in use.
@@ -19,6 +19,13 @@ pub fn map(path: &Path) -> Result<Bytes> {
         unsafe { Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
     };
     open().map_err(|error| invalid!("cannot read {}: {error}", path.display()))
+}
+
+/// A clone of a repository without Git LFS holds such small files in place of its models.
+pub(crate) fn check_not_pointer(bytes: &[u8]) -> Result<()> {
+    let is_pointer = bytes.starts_with(b"version https://git-lfs");
+    ensure!(!is_pointer, "this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`");
+    Ok(())
 }
 
 /// A tensor that shares `bytes`.

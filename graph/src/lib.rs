@@ -14,6 +14,7 @@ pub mod lower;
 mod node;
 pub mod onnx;
 mod registry;
+pub mod tensorflow;
 mod types;
 mod variables;
 

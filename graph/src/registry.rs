@@ -148,6 +148,7 @@ impl Registry {
             let mut registry = Registry::default();
             registry.extend(crate::variables::ops());
             registry.extend(crate::onnx::ops());
+            registry.extend(crate::tensorflow::ops());
             registry
         });
         &STANDARD

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luffer_device::Variable;
-use luffer_graph::{Dimension, Graph, Origin, TensorId, TensorType, file, onnx};
+use luffer_graph::{Dimension, Graph, Origin, TensorId, TensorType, file, onnx, tensorflow};
 use luffer_hlo::{Computation, Region, Result, invalid, stablehlo, text};
 use rustc_hash::FxHashMap;
 
@@ -54,6 +54,7 @@ impl Model {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let form = match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
             "onnx" => Form::Graph(Arc::new(onnx::load(path, extensions.ops())?)),
+            _ if tensorflow::is_model(path) => Form::Graph(Arc::new(tensorflow::load(path, extensions.ops())?)),
             extension => Form::read(&file::map(path)?, extension).map_err(|error| error.at(path.display()))?,
         };
         Self::new(&name, form).map_err(|error| error.at(path.display()))

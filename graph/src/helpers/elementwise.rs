@@ -119,6 +119,13 @@ pub fn lowest(b: &Builder, element: ElementType) -> Result<Value> {
     }
 }
 
+pub fn lowest_finite(b: &Builder, element: ElementType) -> Result<Value> {
+    match element.float_format() {
+        Some(format) => b.scalar(element, -format.decode(format.max_finite())),
+        None => lowest(b, element),
+    }
+}
+
 /// The greatest value of a type; for floats, infinity.
 pub fn highest(b: &Builder, element: ElementType) -> Result<Value> {
     match element.integer_range() {

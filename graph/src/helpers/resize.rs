@@ -68,16 +68,34 @@ pub fn resize_filtered(
     source: impl Fn(usize) -> f64,
 ) -> Result<Value> {
     let (inputs, taps) = (input_size(b, x, axis, outputs)?, (2.0 * filter.radius()).ceil() as usize);
-    let entries = check_limit("a table of weights", outputs.saturating_mul(taps), MAX_TABLE)?;
+    check_limit("a resized dimension", outputs, MAX_TABLE)?;
     if outputs == 0 || outputs == inputs && (0..outputs).all(|output| source(output) == output as f64) {
         return b.slice_along(x, axis, 0..outputs);
     }
+    resize_weighted(b, x, axis, outputs, taps, |output, tap| {
+        let centre = source(output);
+        let position = (centre - filter.radius()).floor() + (tap + 1) as f64;
+        let excluded = filter.exclude_outside && !(0.0..inputs as f64).contains(&position);
+        (position as i64, if excluded { 0.0 } else { filter.weight(position - centre) })
+    })
+}
+
+/// Makes each output a weighted mean of `taps` inputs. `entry(output, tap)` gives a position, which is clamped, and a weight.
+pub fn resize_weighted(
+    b: &Builder,
+    x: Value,
+    axis: usize,
+    outputs: usize,
+    taps: usize,
+    entry: impl Fn(usize, usize) -> (i64, f64),
+) -> Result<Value> {
+    let inputs = input_size(b, x, axis, outputs)?;
+    let entries = check_limit("a table of weights", outputs.saturating_mul(taps.max(1)), MAX_TABLE)?;
     let (mut sources, mut weights) = (Vec::with_capacity(entries), Vec::with_capacity(entries));
-    for centre in (0..outputs).map(source) {
-        for position in (1..=taps).map(|tap| (centre - filter.radius()).floor() + tap as f64) {
-            let excluded = filter.exclude_outside && !(0.0..inputs as f64).contains(&position);
-            sources.push((position as i64).clamp(0, inputs as i64 - 1));
-            weights.push(if excluded { 0.0 } else { filter.weight(position - centre) });
+    for output in 0..outputs {
+        for (position, weight) in (0..taps).map(|tap| entry(output, tap)) {
+            sources.push(position.clamp(0, inputs as i64 - 1));
+            weights.push(weight);
         }
         let row = weights.len() - taps;
         let total: f64 = weights[row..].iter().sum();

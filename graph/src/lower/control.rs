@@ -1,5 +1,7 @@
 //! Lowering subgraphs into calls, conditionals and loops.
 
+use std::sync::Arc;
+
 use luffer_hlo::{
     Builder, ElementType, Error, ErrorKind, Op, Region, Result, Shape, Value, Values, ensure, unsupported,
 };
@@ -11,6 +13,12 @@ use crate::{Graph, Node, Operand, Use};
 /// Adds a subgraph's nodes to `b`, and gives its outputs.
 pub fn inline(b: &Builder, graph: &Graph, inputs: &[Operand]) -> Result<Operands> {
     graph.as_cluster().inline(b, graph, inputs)
+}
+
+/// The shapes that a subgraph gives.
+pub fn output_shapes(b: &Builder, graph: &Graph, inputs: &[Operand]) -> Result<Vec<Shape>> {
+    let (trial, parameters) = Builder::new(passed_values(b, inputs)?.into_iter().map(|value| b.shape(value)))?;
+    Ok(inline(&trial, graph, &received(inputs, &parameters))?.into_iter().map(|output| output.shape).collect())
 }
 
 /// What lowering a subgraph needs of one of its inputs.
@@ -27,9 +35,11 @@ pub fn captured_use(node: &Node, index: usize) -> Use {
 
 /// The obstacle of a loop whose first subgraph needs a value that changes as a constant.
 pub fn varying_shapes(node: &Node) -> Option<String> {
-    let uses = node.subgraphs().next()?.as_cluster().input_uses();
-    let varying = &uses[..uses.len().saturating_sub(node.captures)];
-    varying.contains(&Use::Constant).then(|| "a shape in its body depends on a value that changes".into())
+    let varies = |graph: &Arc<Graph>| {
+        let uses = graph.as_cluster().input_uses();
+        uses[..uses.len().saturating_sub(node.captures)].contains(&Use::Constant)
+    };
+    node.subgraphs().any(varies).then(|| "a shape in its body depends on a value that changes".into())
 }
 
 /// A subgraph that does not fit its inputs is only wrong if it runs, which the host then finds out.

@@ -10,9 +10,7 @@ mod operand;
 
 pub use cluster::{Argument, Cluster};
 pub use context::Context;
-pub use control::{
-    Step, captured_use, case, computed, deferred, inline, scan, subgraph_use, values, varying_shapes, while_loop,
-};
+pub use control::*;
 use luffer_hlo::eval::{self, Library};
 use luffer_hlo::{Builder, Computation, Op, Result, Shape, Source, Tensor, ensure, unsupported};
 pub use operand::{IntoOperands, Operand, Operands};

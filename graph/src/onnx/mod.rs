@@ -42,9 +42,7 @@ pub fn read_tensor(bytes: Bytes) -> Result<(String, Tensor)> {
 }
 
 fn read_model(bytes: Bytes, files: ExternalFiles, registry: &Registry) -> Result<Graph> {
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(invalid!("this is a Git LFS pointer, not a model; fetch the model with `git lfs pull`"));
-    }
+    file::check_not_pointer(&bytes)?;
     let model = proto::Model::decode(bytes).map_err(|error| invalid!("truncated, or not an ONNX model: {error}"))?;
     reader::read(&model, files, registry)
 }

@@ -1,0 +1,367 @@
+//! From protobuf to a [`Program`]: names become edges, calls are inlined, and other functions become bodies.
+
+use std::sync::Arc;
+
+use luffer_hlo::{Error, ErrorKind, Result, ensure, invalid, unsupported};
+use rustc_hash::FxHashMap;
+
+use super::ops::{self, Outputs};
+use super::program::{Body, Edge, FORWARD, Id, Node, PARAMETER, Program};
+use super::values::{self, Budget};
+use super::{DOMAIN, proto};
+use crate::helpers::{check_count, check_limit};
+use crate::{Attribute, Registry};
+
+/// How deep calls and bodies may nest together. It also stops recursive functions.
+const MAX_NESTING: usize = 64;
+
+const MAX_OUTPUTS: usize = 1 << 16;
+
+/// What a node takes from the budget, and what each of its inputs, outputs and attributes does.
+const NODE_BYTES: usize = 2048;
+const ENTRY_BYTES: usize = 256;
+
+/// Up to this version of the format, an empty shape on a placeholder stands for any shape.
+const LAST_LEGACY_VERSION: i32 = 21;
+
+pub fn import<'a>(graph: &'a proto::Graph, file_size: usize, registry: &'a Registry) -> Result<Program<'a>> {
+    ensure!(!graph.node.is_empty(), "truncated, or not a GraphDef: it holds no nodes");
+    let mut importer = Importer {
+        program: Program::default(),
+        functions: graph.library.function.iter().map(|function| (&*function.signature.name, function)).collect(),
+        registry,
+        budget: Budget::for_file(file_size),
+        is_legacy: graph.versions.producer <= LAST_LEGACY_VERSION,
+    };
+    let mut scope = Scope::default();
+    importer.add(&graph.node, &mut scope)?;
+    let mut is_read = vec![false; graph.node.len()];
+    importer.program.nodes.iter().flat_map(Node::sources).for_each(|id| is_read[id] = true);
+    importer.expand(&graph.node, &scope)?;
+
+    // A placeholder or constant that nothing reads does no harm, whatever its type.
+    let mut program = importer.program;
+    let is_harmless = |id: Id| program[id].fault.is_some() && matches!(program[id].op, "Const" | "Placeholder");
+    let unread: Vec<Id> = (0..graph.node.len()).filter(|&id| !is_read[id] && !is_harmless(id)).collect();
+    let placeholders = (0..graph.node.len()).filter(|&id| program[id].op == "Placeholder" && !is_harmless(id));
+    program.roots = placeholders.chain(unread.iter().copied()).collect();
+    program.unread = unread;
+    Ok(program)
+}
+
+struct Importer<'a> {
+    program: Program<'a>,
+    functions: FxHashMap<&'a str, &'a proto::Function>,
+    registry: &'a Registry,
+    budget: Budget,
+    is_legacy: bool,
+}
+
+/// The top level, or one instance of a function.
+#[derive(Default)]
+struct Scope<'a> {
+    /// The name of the calling node; `None` at the top level.
+    caller: Option<Arc<str>>,
+    nesting: usize,
+    owner: Option<Id>,
+    arguments: FxHashMap<&'a str, Edge>,
+    /// The values of the function's own attributes.
+    attributes: FxHashMap<&'a str, &'a proto::Value>,
+    nodes: FxHashMap<&'a str, (Id, &'a proto::Node)>,
+}
+
+impl<'a> Scope<'a> {
+    fn resolve(&self, value: &'a proto::Value) -> Result<&'a proto::Value> {
+        let Some(name) = &value.placeholder else { return Ok(value) };
+        self.attributes.get(&**name).copied().ok_or_else(|| invalid!("the call gives no attribute '{name}'"))
+    }
+
+    fn attribute(&self, node: &'a proto::Node, name: &str) -> Result<&'a proto::Value> {
+        let found = node.attr.iter().rfind(|attribute| attribute.key == name);
+        self.resolve(&found.ok_or_else(|| invalid!("attribute '{name}' is missing"))?.value)
+    }
+
+    fn callee(&self, node: &'a proto::Node, name: &str) -> Result<&'a proto::Callee> {
+        self.attribute(node, name)?
+            .func
+            .as_ref()
+            .ok_or_else(|| invalid!("expected attribute '{name}' to be a function"))
+    }
+
+    fn node(&self, name: &str) -> Result<(Id, &'a proto::Node)> {
+        self.nodes.get(name).copied().ok_or_else(|| invalid!("no node is named '{name}'"))
+    }
+}
+
+/// The name under which an op is known here.
+fn canonical(op: &str) -> &str {
+    match op {
+        "Identity" | "RefIdentity" | "StopGradient" | "PreventGradient" | "Snapshot" | "GuaranteeConst" => FORWARD,
+        "StatelessIf" | "StatelessWhile" | "StatelessCase" => &op["Stateless".len()..],
+        "StatefulPartitionedCall" => "PartitionedCall",
+        "PlaceholderV2" => "Placeholder",
+        "HostConst" => "Const",
+        _ => op,
+    }
+}
+
+/// Nodes and edges.
+impl<'a> Importer<'a> {
+    fn add(&mut self, protos: &'a [proto::Node], scope: &mut Scope<'a>) -> Result<()> {
+        let first = self.program.nodes.len();
+        for proto in protos {
+            let node = self.node(proto, scope)?;
+            let is_new = scope.nodes.insert(&proto.name, (self.program.push(node), proto)).is_none();
+            ensure!(is_new, "two nodes are named '{}'", proto.name);
+        }
+        for (id, proto) in (first..).zip(protos) {
+            self.connect(id, proto, scope).map_err(|error| self.program[id].blame(error))?;
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, proto: &'a proto::Node, scope: &Scope<'a>) -> Result<Node<'a>> {
+        let name =
+            scope.caller.as_ref().map_or_else(|| proto.name.clone(), |caller| format!("{caller}/{}", proto.name));
+        let mut node = Node { name: name.into(), op: canonical(&proto.op), owner: scope.owner, ..Node::default() };
+        node.is_public = scope.caller.is_none();
+        let inputs = proto.input.iter().filter(|input| !input.starts_with('^')).count();
+        ensure!(
+            !proto.name.is_empty() && node.op != PARAMETER,
+            "expected a name and an op, found '{}' ({})",
+            proto.name,
+            node.op
+        );
+        node.fault = self.read_attributes(&mut node, proto, scope).err();
+        node.outputs = match ops::outputs(node.op) {
+            _ if matches!(node.op, FORWARD | "ShapeN" | "While") => inputs,
+            Outputs::Named(names) => names.len(),
+            Outputs::Counted(attribute) => {
+                let count = scope.attribute(proto, attribute).and_then(|value| {
+                    let count = value.i.and_then(|count| usize::try_from(count).ok());
+                    let count = count.ok_or_else(|| invalid!("expected attribute '{attribute}' to be a count"))?;
+                    check_limit("an output count", count, MAX_OUTPUTS)
+                });
+                count.map_err(|error| node.blame(error))?
+            }
+        };
+        let (entries, text) =
+            (inputs + proto.attr.len() + node.outputs, proto.input.iter().map(String::len).sum::<usize>());
+        let keys: usize = proto.attr.iter().map(|attribute| attribute.key.len()).sum();
+        self.budget.spend(NODE_BYTES + entries * ENTRY_BYTES + text + keys + node.name.len() * (1 + node.outputs))?;
+        Ok(node)
+    }
+
+    fn read_attributes(&mut self, node: &mut Node<'a>, proto: &'a proto::Node, scope: &Scope<'a>) -> Result<()> {
+        if self.functions.contains_key(node.op) {
+            return Ok(());
+        }
+        let is_built_in = ops::is_built_in(node.op);
+        for proto::Attribute { key, value } in proto.attr.iter().filter(|attribute| !attribute.key.starts_with('_')) {
+            if is_built_in && ops::is_inert(node.op, key) {
+                continue;
+            }
+            let value = scope.resolve(value).and_then(|value| values::attribute(value, &mut self.budget));
+            let mut value = value.map_err(|error| error.at(format_args!("attribute '{key}'")))?;
+            if let (Attribute::Type(declared), "Placeholder", true) = (&mut value, &*proto.op, self.is_legacy) {
+                declared.dims.take_if(|dims| dims.is_empty());
+            }
+            node.attributes.push((key.clone(), value));
+        }
+        Ok(())
+    }
+
+    fn connect(&mut self, id: Id, proto: &'a proto::Node, scope: &Scope<'a>) -> Result<()> {
+        for input in &proto.input {
+            match input.strip_prefix('^') {
+                Some(name) if scope.arguments.contains_key(name) => {}
+                Some(name) => self.program[id].controls.push(scope.node(name)?.0),
+                None => {
+                    let edge = self.edge(input, scope)?;
+                    self.program[id].inputs.push(edge);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Resolves `node` or `node:port`; within a function, `argument` or `node:output:index`.
+    fn edge(&mut self, text: &str, scope: &Scope<'a>) -> Result<Edge> {
+        let parts: Vec<&str> = text.splitn(3, ':').collect();
+        if let Some(&argument) = scope.arguments.get(parts[0]).filter(|_| parts.len() < 3) {
+            return Ok(argument);
+        }
+        let (id, proto) = scope.node(parts[0])?;
+        let op = self.program[id].op;
+        let named = |name: &str| match (self.functions.get(op), ops::outputs(op)) {
+            (Some(function), _) => function.signature.output_arg.iter().position(|output| output.name == name),
+            (None, Outputs::Named(names @ [_, _, ..])) => names.iter().position(|other| *other == name),
+            _ => Some(0),
+        };
+        let port = match parts[1..] {
+            [] => Some(0),
+            [port] => port.parse().ok().or_else(|| named(port).filter(|_| scope.caller.is_some())),
+            [name, index, ..] => index.parse::<u16>().ok().and_then(|index| Some(named(name)? + usize::from(index))),
+        };
+        let port =
+            port.filter(|&port| port < MAX_OUTPUTS).ok_or_else(|| invalid!("{} has no output '{text}'", proto.op))?;
+        // A user's op has as many outputs as the graph reads.
+        let added = (port + 1).saturating_sub(self.program[id].outputs);
+        if !ops::is_built_in(op) {
+            self.budget.spend(added * (ENTRY_BYTES + self.program[id].name.len()))?;
+            self.program[id].outputs += added;
+        }
+        Ok(Edge { node: id, port })
+    }
+}
+
+/// Functions.
+impl<'a> Importer<'a> {
+    fn expand(&mut self, protos: &'a [proto::Node], scope: &Scope<'a>) -> Result<()> {
+        for proto in protos {
+            let (id, _) = scope.node(&proto.name)?;
+            // The innermost node's name holds those of its callers.
+            let is_placed = |error: &Error| error.kind == ErrorKind::Limit || error.message.starts_with("node '");
+            self.expand_node(id, proto, scope)
+                .map_err(|error| if is_placed(&error) { error } else { self.program[id].blame(error) })?;
+        }
+        Ok(())
+    }
+
+    fn expand_node(&mut self, id: Id, proto: &'a proto::Node, scope: &Scope<'a>) -> Result<()> {
+        let op = self.program[id].op;
+        match op {
+            "PartitionedCall" => {
+                let callee = scope.callee(proto, "f")?;
+                self.inline(id, &callee.name, &callee.attr, scope)?;
+            }
+            "If" => {
+                self.branch(id, &[scope.callee(proto, "else_branch")?, scope.callee(proto, "then_branch")?], scope)?
+            }
+            "Case" => {
+                let branches = scope.attribute(proto, "branches")?.list.iter().flat_map(|list| &list.func);
+                self.branch(id, &branches.collect::<Vec<_>>(), scope)?;
+            }
+            "While" => {
+                let parameters = self.parameters(id, self.program[id].inputs.len());
+                for (name, results) in [("cond", 1), ("body", parameters.len())] {
+                    let body = self.body(id, scope.callee(proto, name)?, &parameters, scope)?;
+                    check_count(&format!("results of '{name}'"), results, body.results.len())?;
+                    self.program[id].bodies.push(body);
+                }
+            }
+            // As in XLA, checks are left out. Their messages are strings, so those go too.
+            "Assert" | "PrintV2" => {
+                let node = &mut self.program[id];
+                node.controls.extend(node.inputs.drain(..).take(usize::from(op == "Assert")).map(|edge| edge.node));
+                (node.op, node.outputs) = ("NoOp", 0);
+            }
+            "Print" | "CheckNumerics" | "CheckNumericsV2" => {
+                let value = self.program[id].inputs.iter().copied().take(1).collect();
+                self.program[id].forward(value);
+            }
+            _ if self.functions.contains_key(op) && self.registry.get(DOMAIN, op).is_none() => {
+                self.inline(id, op, &proto.attr, scope)?;
+            }
+            _ => {
+                for name in ops::scalar_functions(op) {
+                    let parameters = self.parameters(id, 2);
+                    let body = self.body(id, scope.callee(proto, name)?, &parameters, scope)?;
+                    self.program[id].bodies.push(body);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A node that stands for all of a call's inputs, so that what depends on it runs only where and when they exist.
+    fn gate(&mut self, call: Id) -> Id {
+        let controls = self.program[call].sources().collect();
+        let gate = self.program.push(Node { controls, ..self.program[call].sibling("NoOp", 0) });
+        self.program[call].controls = vec![gate];
+        gate
+    }
+
+    fn inline(&mut self, id: Id, name: &str, attributes: &'a [proto::Attribute], scope: &Scope<'a>) -> Result<()> {
+        let (gate, arguments) = (self.gate(id), self.program[id].inputs.clone());
+        let body = self.instantiate(id, (name, attributes), &arguments, scope.owner, scope)?;
+        for inner in &mut self.program.nodes[gate + 1..] {
+            inner.controls.extend((inner.owner == scope.owner && inner.op != "Const").then_some(gate));
+        }
+        self.program[id].forward(body.results);
+        self.program[id].controls.extend(body.effects);
+        Ok(())
+    }
+
+    fn branch(&mut self, id: Id, callees: &[&'a proto::Callee], scope: &Scope<'a>) -> Result<()> {
+        ensure!(!self.program[id].inputs.is_empty() && !callees.is_empty(), "expected a selector and branches");
+        self.gate(id);
+        let arguments = self.program[id].inputs.split_off(1);
+        for callee in callees {
+            let body = self.instantiate(id, (&callee.name, &callee.attr), &arguments, Some(id), scope)?;
+            let node = &mut self.program[id];
+            node.outputs = node.bodies.first().unwrap_or(&body).results.len();
+            check_count("results of each branch", node.outputs, body.results.len())?;
+            node.bodies.push(body);
+        }
+        Ok(())
+    }
+
+    fn parameters(&mut self, owner: Id, count: usize) -> Vec<Id> {
+        let parameter = Node { owner: Some(owner), ..self.program[owner].sibling(PARAMETER, 1) };
+        (0..count).map(|_| self.program.push(parameter.clone())).collect()
+    }
+
+    fn body(&mut self, id: Id, callee: &'a proto::Callee, parameters: &[Id], scope: &Scope<'a>) -> Result<Body> {
+        let arguments: Vec<_> = parameters.iter().copied().map(Edge::first).collect();
+        let body = self.instantiate(id, (&callee.name, &callee.attr), &arguments, Some(id), scope)?;
+        Ok(Body { parameters: parameters.to_vec(), ..body })
+    }
+
+    /// Adds a copy of a function's nodes.
+    fn instantiate(
+        &mut self,
+        caller: Id,
+        (name, attributes): (&str, &'a [proto::Attribute]),
+        arguments: &[Edge],
+        owner: Option<Id>,
+        outer: &Scope<'a>,
+    ) -> Result<Body> {
+        let function = *self.functions.get(name).ok_or_else(|| invalid!("the library has no function '{name}'"))?;
+        let proto::Signature { input_arg, output_arg, .. } = &function.signature;
+        if outer.nesting == MAX_NESTING {
+            let message = format_args!("function '{name}' is recursive, or calls nest deeper than {MAX_NESTING}");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        let entries =
+            1 + input_arg.len() + output_arg.len() + attributes.len() + function.ret.len() + function.control_ret.len();
+        self.budget.spend(entries * ENTRY_BYTES)?;
+        if input_arg.iter().chain(output_arg).any(|arg| !arg.number_attr.is_empty() || !arg.type_list_attr.is_empty()) {
+            return Err(unsupported!("function '{name}' takes or gives a list of tensors, which is not supported"));
+        }
+        check_count(&format!("arguments for function '{name}'"), input_arg.len(), arguments.len())?;
+        let given = attributes.iter().map(|attribute| Ok((&*attribute.key, outer.resolve(&attribute.value)?)));
+        let mut scope = Scope {
+            caller: Some(self.program[caller].name.clone()),
+            nesting: outer.nesting + 1,
+            owner,
+            arguments: input_arg.iter().map(|argument| &*argument.name).zip(arguments.iter().copied()).collect(),
+            attributes: given.collect::<Result<_>>()?,
+            nodes: FxHashMap::default(),
+        };
+        let first = self.program.nodes.len();
+        self.add(&function.node_def, &mut scope)?;
+        let returns: FxHashMap<&str, &str> = function.ret.iter().map(|entry| (&*entry.key, &*entry.value)).collect();
+        let mut body = Body::default();
+        for proto::Argument { name: output, .. } in output_arg {
+            let source = returns.get(&**output).ok_or_else(|| invalid!("function '{name}' returns no '{output}'"))?;
+            body.results.push(self.edge(source, &scope)?);
+        }
+        for entry in &function.control_ret {
+            body.effects.push(scope.node(&entry.value)?.0);
+        }
+        body.effects.extend((first..self.program.nodes.len()).filter(|&id| ops::writes_variable(self.program[id].op)));
+        self.expand(&function.node_def, &scope)?;
+        Ok(body)
+    }
+}

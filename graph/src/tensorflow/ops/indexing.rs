@@ -1,0 +1,186 @@
+//! Gathers, scatters and segment reductions.
+
+use luffer_hlo::{BinaryOp, Builder, ElementType, Result, Shape, Value, ensure};
+
+use super::{Op, op};
+use crate::helpers::*;
+use crate::{Context, Node, Use};
+
+pub fn ops() -> Vec<Op> {
+    use BinaryOp::*;
+    let indices_are_constant =
+        |node: &Node, index| if index < node.inputs.len() / 2 { Use::Constant } else { Use::Data };
+    let mut ops = vec![
+        op("Gather", gather),
+        op("GatherV2", gather).constants(&[2]),
+        op("GatherNd", gather_coordinates),
+        op("ScatterNd", scatter_into_zeros).constants(&[2]),
+        op("InvertPermutation", invert_permutation),
+        op("UnravelIndex", unravel_index).constants(&[1]),
+        op("DynamicStitch", stitch).uses(indices_are_constant),
+        op("ParallelDynamicStitch", stitch).uses(indices_are_constant),
+        op("Bincount", count_bins).constants(&[1]),
+        op("DenseBincount", count_bins).constants(&[1]),
+        op("SegmentMean", segment_mean).constants(&[1]),
+    ];
+    for (name, combine) in [
+        ("TensorScatterUpdate", None),
+        ("TensorScatterAdd", Some(Add)),
+        ("TensorScatterSub", Some(Sub)),
+        ("TensorScatterMin", Some(Min)),
+        ("TensorScatterMax", Some(Max)),
+    ] {
+        ops.push(op(name, move |cx| scatter_coordinates(cx, combine)));
+    }
+    for (sorted, unsorted, combine) in [
+        ("SegmentSum", "UnsortedSegmentSum", Add),
+        ("SegmentProd", "UnsortedSegmentProd", Mul),
+        ("SegmentMax", "UnsortedSegmentMax", Max),
+        ("SegmentMin", "UnsortedSegmentMin", Min),
+    ] {
+        ops.push(op(sorted, move |cx| sorted_segments(cx, combine, cx.input(0)?)).constants(&[1]));
+        ops.push(
+            op(unsorted, move |cx| segments(cx, combine, cx.input(0)?, cx.input(1)?, size(cx.int(2)?)?))
+                .constants(&[2]),
+        );
+    }
+    ops
+}
+
+pub fn gather(cx: &Context) -> Result<Value> {
+    let ([x, indices], batch) = (cx.inputs()?, cx.attrs.or("batch_dims", 0_i64)?);
+    let batch = size(if batch < 0 { batch + cx.rank(indices) as i64 } else { batch })?;
+    let along = if cx.has_input(2) { axis(cx.int(2)?, cx.rank(x))? } else { batch };
+    take(cx, x, indices, along, batch)
+}
+
+/// Whether an index out of range reads zeros or is skipped, where by default it is TensorFlow's error.
+fn ignores_bad_indices(cx: &Context) -> Result<bool> {
+    cx.attrs.choice("bad_indices_policy", &[("", false), ("DEFAULT", false), ("ERROR", false), ("IGNORE", true)])
+}
+
+pub fn gather_coordinates(cx: &Context) -> Result<Value> {
+    let [x, indices] = cx.inputs()?;
+    let slices = gather_nd(cx, x, indices, 0)?;
+    if !ignores_bad_indices(cx)? {
+        return Ok(slices);
+    }
+    let limits = broadcast_to(cx, cx.constant(dims_tensor(&addressed_sizes(cx, x, indices, 0)?))?, &cx.dims(indices))?;
+    let (coordinates, last) = (cx.term(indices).convert(ElementType::I64), cx.rank(indices) - 1);
+    let is_valid = reduce(cx, BinaryOp::And, (coordinates.ge(0) & coordinates.lt(limits)).value()?, &[last])?;
+    keep_where(cx, cx.broadcast(is_valid, &cx.dims(slices), &Vec::from_iter(0..last))?, slices)
+}
+
+pub fn scatter_coordinates(cx: &Context, combine: Option<BinaryOp>) -> Result<Value> {
+    scatter_at(cx, cx.inputs()?, combine)
+}
+
+/// A vector of indices stands for a column.
+fn scatter_at(cx: &Context, [x, indices, updates]: [Value; 3], combine: Option<BinaryOp>) -> Result<Value> {
+    ignores_bad_indices(cx)?;
+    let is_column = cx.rank(indices) == 1 && cx.rank(updates) == cx.rank(x);
+    if is_column {
+        scatter_rows(cx, x, indices, updates, combine)
+    } else {
+        scatter_nd(cx, x, indices, updates, combine)
+    }
+}
+
+fn scatter_into_zeros(cx: &Context) -> Result<Value> {
+    let [indices, updates] = cx.inputs()?;
+    let zeros = cx.full(&cx.shape(updates).with_dims(&sizes(&cx.ints(2)?)?), 0)?;
+    scatter_at(
+        cx,
+        [zeros, indices, updates],
+        Some(if cx.element(updates) == ElementType::Bool { BinaryOp::Or } else { BinaryOp::Add }),
+    )
+}
+
+/// Updates the slices of `x` along its first dimension. A scalar update goes to all their elements.
+pub fn scatter_rows(b: &Builder, x: Value, indices: Value, updates: Value, combine: Option<BinaryOp>) -> Result<Value> {
+    let dims = [&b.dims(indices), &dims_from_rank(b, x, 1)?[1..]].concat();
+    let updates = if b.rank(updates) == 0 { broadcast_to(b, updates, &dims)? } else { updates };
+    scatter_nd(b, x, b.reshape(indices, &[&b.dims(indices)[..], &[1]].concat())?, updates, combine)
+}
+
+fn invert_permutation(cx: &Context) -> Result<Value> {
+    let order = cx.input(0)?;
+    let places = cx.iota(cx.shape(order), 0)?;
+    scatter_rows(cx, places, order, places, None)
+}
+
+fn unravel_index(cx: &Context) -> Result<Value> {
+    let (shape, flat) = (cx.input_shape(0)?.with_dims(&sizes(&cx.ints(1)?)?), cx.term(cx.input(0)?));
+    shape.check_limits()?;
+    let coordinate = |axis: usize| (flat / product(&shape.dims[axis + 1..]) as i64 % shape.dims[axis] as i64).value();
+    stack(cx, &(0..shape.rank()).map(coordinate).collect::<Result<Vec<_>>>()?, 0)
+}
+
+/// One more than the greatest of some constant inputs' elements.
+fn row_count(cx: &Context, mut inputs: std::ops::Range<usize>) -> Result<usize> {
+    inputs
+        .try_fold(0, |count, index| Ok(sizes(&cx.ints(index)?)?.into_iter().map(|row| row + 1).fold(count, usize::max)))
+}
+
+fn stitch(cx: &Context) -> Result<Value> {
+    let count = cx.input_count() / 2;
+    let mut merged =
+        rows_like(cx, cx.input(count)?, cx.input(0)?, row_count(cx, 0..count)?).and_then(|shape| cx.full(&shape, 0))?;
+    for part in 0..count {
+        merged = scatter_rows(cx, merged, cx.input(part)?, cx.input(count + part)?, None)?;
+    }
+    Ok(merged)
+}
+
+/// The shape of `count` of the slices of `data` that `indices` label.
+fn rows_like(b: &Builder, data: Value, indices: Value, count: usize) -> Result<Shape> {
+    let dims = dims_from_rank(b, data, b.rank(indices))?;
+    Ok(b.shape(data).with_dims(&[&[count], &dims[b.rank(indices)..]].concat()))
+}
+
+fn segments(b: &Builder, combine: BinaryOp, data: Value, ids: Value, count: usize) -> Result<Value> {
+    let element = b.element(data);
+    let initial = match combine {
+        BinaryOp::Max => lowest_finite(b, element)?,
+        BinaryOp::Min if element.is_float() => b.neg(lowest_finite(b, element)?)?,
+        _ => identity(b, combine, element)?,
+    };
+    scatter_rows(b, b.broadcast(initial, &rows_like(b, data, ids, count)?.dims, &[])?, ids, data, Some(combine))
+}
+
+/// Here the greatest and the least of an empty segment are zero.
+fn sorted_segments(cx: &Context, combine: BinaryOp, data: Value) -> Result<Value> {
+    let (ids, count) = (cx.input(1)?, row_count(cx, 1..2)?);
+    let shape = rows_like(cx, data, ids, count)?;
+    let mut initial = cx.full(&shape, u8::from(combine == BinaryOp::Mul))?;
+    if matches!(combine, BinaryOp::Max | BinaryOp::Min) {
+        initial = scatter_rows(cx, initial, ids, data, None)?;
+    }
+    scatter_rows(cx, initial, ids, data, Some(combine))
+}
+
+fn segment_mean(cx: &Context) -> Result<Value> {
+    let totals = sorted_segments(cx, BinaryOp::Add, cx.input(0)?)?;
+    let ones = cx.full(&cx.input_shape(1)?.with_element(ElementType::I64), 1)?;
+    let counts = cx.term(sorted_segments(cx, BinaryOp::Add, ones)?).max(1).convert(cx.element(totals)).value()?;
+    cx.div(totals, along(cx, counts, totals, 0)?)
+}
+
+/// A matrix of values gives a row of counts for each of its rows, in the dense form of the op.
+fn count_bins(cx: &Context) -> Result<Value> {
+    let (mut values, bins, weights) = (cx.input(0)?, size(cx.int(1)?)?, cx.input(2)?);
+    let (shape, is_binary) = (cx.shape(values).with_element(cx.element(weights)), cx.attrs.or("binary_output", false)?);
+    let weights = if is_binary || cx.shape(weights).count() == 0 { cx.full(&shape, 1)? } else { weights };
+    ensure!(
+        cx.shape(weights) == shape,
+        "expected a weight for each of {}, found {}",
+        cx.shape(values),
+        cx.shape(weights)
+    );
+    let combine = (!is_binary).then_some(BinaryOp::Add);
+    if cx.node.op.name == "Bincount" || shape.rank() != 2 {
+        return scatter_rows(cx, cx.full(&shape.with_dims(&[bins]), 0)?, values, weights, combine);
+    }
+    values = element_coordinates(cx, values, 1)?;
+    scatter_nd(cx, cx.full(&shape.with_dims(&[shape.dims[0], bins]), 0)?, values, weights, combine)
+}
