@@ -40,7 +40,7 @@ pub use luffer_runtime::CancelToken;
 /// # Ok::<(), luffer::Error>(())
 /// ```
 pub mod hlo {
-    pub use luffer_hlo::{BinaryOp, Builder, Computation, Direction, Region, UnaryOp, Value};
+    pub use luffer_hlo::{BinaryOp, Builder, Computation, Direction, Region, Value};
     pub use luffer_hlo::{Convolution, ConvolutionLayout, DotDimensions, IndexDimensions};
     pub use luffer_hlo::{PadDimension, SliceDimension, WindowDimension};
 }
@@ -63,3 +63,8 @@ pub mod stats {
     pub use luffer_device::{Interval, Profile, ProfileRow};
     pub use luffer_jit::{ClusterStats, Counts, SignatureStats, Stats};
 }
+
+/// Keeps the manual's examples compiling.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../docs/jit.md"), include_str!("../docs/kernels.md"))]
+struct Manual;

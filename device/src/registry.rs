@@ -86,9 +86,8 @@ impl OpSchema {
 
 /// How to create a kernel, and for which nodes it is meant.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct KernelDefinition {
-    pub op: OpName,
+    op: OpName,
     /// The [`kind`](crate::Device::kind) of device.
     pub device: String,
     /// Inputs, by position, with the types that each may have.

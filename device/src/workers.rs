@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::Arc;
+// Not `parking_lot`, whose global table of sleepers would point at threads that a forked child does not have.
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use luffer_runtime::abi::STACK_BYTES;
 use luffer_runtime::forks;
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::event::contain_panic;
 
@@ -50,7 +50,7 @@ impl Workers {
             contain_panic(job);
             drop(unfinished);
         };
-        let mut state = queue.state.lock();
+        let mut state = lock(&queue.state);
         if state.jobs.len() >= state.idle && state.threads < self.limit {
             let served = queue.clone();
             let builder = std::thread::Builder::new().name(self.name.into()).stack_size(12 * STACK_BYTES);
@@ -66,20 +66,20 @@ impl Workers {
 
     /// How many jobs have not started yet.
     pub fn backlog(&self) -> usize {
-        self.queue().state.lock().jobs.len()
+        lock(&self.queue().state).jobs.len()
     }
 
     /// Keeps [`wait`](Self::wait) from returning until the result is dropped.
     pub fn hold(&self) -> impl Send + use<> {
         let queue = self.queue();
-        queue.state.lock().holds += 1;
+        lock(&queue.state).holds += 1;
         Hold(queue)
     }
 
     /// Blocks until no job is left.
     pub fn wait(&self) {
         let queue = self.queue();
-        queue.settled.wait_while(&mut queue.state.lock(), |state| state.holds > 0);
+        drop(queue.settled.wait_while(lock(&queue.state), |state| state.holds > 0));
     }
 
     pub fn owns_this_thread(&self) -> bool {
@@ -93,7 +93,7 @@ impl Workers {
 
     /// A forked child has none of its parent's threads, so it starts afresh.
     fn queue(&self) -> Arc<Queue> {
-        let mut queue = self.queue.lock();
+        let mut queue = lock(&self.queue);
         if queue.forks != forks() {
             std::mem::forget(std::mem::replace(&mut *queue, Queue::new()));
         }
@@ -104,7 +104,7 @@ impl Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         let queue = self.queue();
-        queue.state.lock().closed = true;
+        lock(&queue.state).closed = true;
         queue.filled.notify_all();
     }
 }
@@ -116,14 +116,18 @@ impl Queue {
 
     fn serve(&self) {
         SERVING.set(std::ptr::from_ref(self).addr());
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         loop {
             match state.jobs.pop_front() {
-                Some(job) => MutexGuard::unlocked(&mut state, job),
+                Some(job) => {
+                    drop(state);
+                    job();
+                    state = lock(&self.state);
+                }
                 None if state.closed => return,
                 None => {
                     state.idle += 1;
-                    self.filled.wait(&mut state);
+                    state = self.filled.wait(state).unwrap_or_else(PoisonError::into_inner);
                     state.idle -= 1;
                 }
             }
@@ -135,10 +139,14 @@ struct Hold(Arc<Queue>);
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
+        let mut state = lock(&self.0.state);
         state.holds -= 1;
         if state.holds == 0 {
             self.0.settled.notify_all();
         }
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,22 +1,34 @@
 //! Mapped files, so that loading a model copies no weights.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytes::Bytes;
 use luffer_hlo::{Result, Shape, Storage, Tensor, ensure, invalid};
 use memmap2::Mmap;
 
+/// The most that is read from what cannot be mapped, such as a pipe.
+const MAX_STREAM_BYTES: u64 = 1 << 30;
+
 /// A file's bytes. The file must not change while they, or tensors made from them, are in use.
 pub fn map(path: &Path) -> Result<Bytes> {
     let open = || -> io::Result<Bytes> {
-        if !path.metadata()?.is_file() {
-            return std::fs::read(path).map(Bytes::from);
+        let file = File::open(path)?;
+        if !file.metadata()?.is_file() {
+            let mut bytes = Vec::new();
+            if file.take(MAX_STREAM_BYTES).read_to_end(&mut bytes)? as u64 == MAX_STREAM_BYTES {
+                return Err(io::Error::other(format!("a stream must end within {MAX_STREAM_BYTES} bytes")));
+            }
+            return Ok(bytes.into());
         }
         // SAFETY: The mapping is read-only and only ever seen as plain bytes. That no other process rewrites the file
         // meanwhile is a documented condition of loading a model.
-        unsafe { Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
+        let map = Arc::new(unsafe { Mmap::map(&file) }?);
+        mappings().insert(map.as_ptr().addr(), Arc::downgrade(&map));
+        Ok(Bytes::from_owner(Mapping(map)))
     };
     open().map_err(|error| invalid!("cannot read {}: {error}", path.display()))
 }
@@ -31,6 +43,37 @@ pub(crate) fn check_not_pointer(bytes: &[u8]) -> Result<()> {
 /// A tensor that shares `bytes`.
 pub fn tensor(shape: Shape, bytes: Bytes) -> Result<Tensor> {
     Tensor::new(shape, Shared(bytes))
+}
+
+/// Takes a tensor that lies in a mapped file out of resident memory. Reading it brings it back.
+pub fn release_pages(tensor: &Tensor) {
+    let (start, length) = (tensor.bytes().as_ptr().addr(), tensor.bytes().len());
+    let nearest = mappings().range(..=start).next_back().and_then(|(base, map)| Some((start - base, map.upgrade()?)));
+    #[cfg(unix)]
+    if let Some((offset, map)) = nearest.filter(|(offset, map)| length > 0 && offset + length <= map.len()) {
+        // SAFETY: the mapping is of a file and read-only, so its pages come back with the same bytes.
+        let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, length) };
+    }
+}
+
+/// The living mappings, by address.
+fn mappings() -> MutexGuard<'static, BTreeMap<usize, Weak<Mmap>>> {
+    static MAPPINGS: Mutex<BTreeMap<usize, Weak<Mmap>>> = Mutex::new(BTreeMap::new());
+    MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Mapping(Arc<Mmap>);
+
+impl AsRef<[u8]> for Mapping {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        mappings().remove(&self.0.as_ptr().addr());
+    }
 }
 
 struct Shared(Bytes);

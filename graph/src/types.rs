@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use luffer_hlo::{Dims, ElementType, Shape};
 
+/// What a model declares about the size of one dimension.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Dimension {
     Fixed(usize),
@@ -22,16 +23,19 @@ pub struct TensorType {
 }
 
 impl TensorType {
+    /// A type whose element type and rank are known.
     pub fn new(element: ElementType, dims: impl IntoIterator<Item = Dimension>) -> Self {
         Self { element: Some(element), dims: Some(dims.into_iter().collect()) }
     }
 
     /// The sizes, if all are fixed.
+    #[doc(hidden)]
     pub fn fixed_dims(&self) -> Option<Dims> {
         let fixed = |dimension: &Dimension| if let Dimension::Fixed(size) = dimension { Some(*size) } else { None };
         self.dims.as_ref()?.iter().map(fixed).collect()
     }
 
+    /// Whether a tensor of this shape is of this type.
     pub fn accepts(&self, shape: &Shape) -> bool {
         let fits = |(dimension, size): (&Dimension, &usize)| !matches!(dimension, Dimension::Fixed(n) if n != size);
         self.element.is_none_or(|element| element == shape.element)

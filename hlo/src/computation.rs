@@ -15,6 +15,7 @@ pub struct Value(pub(crate) u32);
 pub type Values = SmallVec<[Value; 4]>;
 
 impl Value {
+    #[doc(hidden)]
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -82,51 +83,64 @@ pub struct Computation {
 }
 
 impl Computation {
+    #[doc(hidden)]
     pub const MAX_DEPTH: usize = 100;
+    #[doc(hidden)]
     pub const MAX_INSTRUCTIONS: usize = 4_000_000;
 
+    #[doc(hidden)]
     pub fn parameters(&self) -> impl ExactSizeIterator<Item = Value> + use<> {
         (0..self.parameter_count as u32).map(Value)
     }
 
+    /// What it takes.
     pub fn parameter_shapes(&self) -> &[Shape] {
         &self.shapes[..self.parameter_count]
     }
 
+    #[doc(hidden)]
     pub fn instructions(&self) -> &[Instruction] {
         &self.instructions
     }
 
+    #[doc(hidden)]
     pub fn results(&self) -> &[Value] {
         &self.results
     }
 
+    /// What it gives.
     pub fn result_shapes(&self) -> impl ExactSizeIterator<Item = &Shape> {
         self.results.iter().map(|&result| self.shape(result))
     }
 
+    #[doc(hidden)]
     pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + ExactSizeIterator + use<> {
         (0..self.shapes.len() as u32).map(Value)
     }
 
+    #[doc(hidden)]
     pub fn value_count(&self) -> usize {
         self.shapes.len()
     }
 
+    #[doc(hidden)]
     pub fn shape(&self, value: Value) -> &Shape {
         &self.shapes[value.index()]
     }
 
     /// The position of the instruction that makes `value`; `None` for a parameter.
+    #[doc(hidden)]
     pub fn position(&self, value: Value) -> Option<usize> {
         Some(self.definitions[value.index().checked_sub(self.parameter_count)?] as usize)
     }
 
     /// The instruction that makes `value`; `None` for a parameter.
+    #[doc(hidden)]
     pub fn definition(&self, value: Value) -> Option<&Instruction> {
         self.position(value).map(|position| &self.instructions[position])
     }
 
+    #[doc(hidden)]
     pub fn constant(&self, value: Value) -> Option<&Tensor> {
         match &self.definition(value)?.op {
             Op::Constant(tensor) => Some(tensor),
@@ -134,11 +148,13 @@ impl Computation {
         }
     }
 
+    #[doc(hidden)]
     pub fn has_effects(&self) -> bool {
         self.has_effects
     }
 
     /// How often each value is an operand or a result.
+    #[doc(hidden)]
     pub fn use_counts(&self) -> Vec<u32> {
         let mut counts = vec![0; self.value_count()];
         let operands = self.instructions.iter().flat_map(|instruction| &instruction.operands);
@@ -147,6 +163,7 @@ impl Computation {
     }
 
     /// The op, if this computation only applies one binary op to its two parameters, in order or commuted.
+    #[doc(hidden)]
     pub fn as_binary(&self) -> Option<BinaryOp> {
         use BinaryOp::*;
         let (&[result], 2) = (self.results(), self.parameter_count) else { return None };

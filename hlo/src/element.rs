@@ -24,12 +24,15 @@ macro_rules! element_types {
         pub enum ElementType { $($variant,)* }
 
         impl ElementType {
+            /// Every type. Later releases may add more.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
+            /// Such as `f32`.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
 
+            #[doc(hidden)]
             pub const fn kind(self) -> ElementKind {
                 match self { $(Self::$variant => ElementKind::$kind,)* }
             }
@@ -76,6 +79,7 @@ element_types! {
 }
 
 impl ElementType {
+    /// The type with this [`name`](Self::name).
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|element| element.name() == name)
     }
@@ -85,27 +89,33 @@ impl ElementType {
         self.bits().div_ceil(8)
     }
 
+    /// Whether it is a signed integer.
     pub const fn is_signed(self) -> bool {
         matches!(self.kind(), ElementKind::Signed)
     }
 
+    /// Whether it is an unsigned integer.
     pub const fn is_unsigned(self) -> bool {
         matches!(self.kind(), ElementKind::Unsigned)
     }
 
+    /// `Bool` is not one.
     pub const fn is_integer(self) -> bool {
         self.is_signed() || self.is_unsigned()
     }
 
+    /// Whether it is a real float, of any width.
     pub const fn is_float(self) -> bool {
         matches!(self.kind(), ElementKind::Float)
     }
 
     /// A float that is computed in f32 and rounded after each op.
+    #[doc(hidden)]
     pub const fn is_narrow_float(self) -> bool {
         self.is_float() && self.bits() < 32
     }
 
+    /// Whether it is a pair of floats.
     pub const fn is_complex(self) -> bool {
         matches!(self.kind(), ElementKind::Complex)
     }
@@ -119,6 +129,7 @@ impl ElementType {
         }
     }
 
+    #[doc(hidden)]
     pub const fn complex(self) -> Option<Self> {
         match self {
             Self::F32 => Some(Self::C64),
@@ -127,12 +138,14 @@ impl ElementType {
         }
     }
 
+    #[doc(hidden)]
     pub fn integer(signed: bool, bits: usize) -> Option<Self> {
         let kind = if signed { ElementKind::Signed } else { ElementKind::Unsigned };
         Self::ALL.iter().copied().find(|element| element.kind() == kind && element.bits() == bits)
     }
 
     /// The least and greatest value of an integer or boolean type.
+    #[doc(hidden)]
     pub const fn integer_range(self) -> Option<(i128, i128)> {
         match self.kind() {
             ElementKind::Signed => Some((-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1)),

@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 
+/// A value, or an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Whose fault an error is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ErrorKind {
     /// The program or its inputs are wrong.
     Invalid,
@@ -19,6 +21,7 @@ pub enum ErrorKind {
     Internal,
 }
 
+/// What went wrong, and where. Programs should look at the kind; the wording may change.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -27,6 +30,7 @@ pub struct Error {
 }
 
 impl Error {
+    /// An error of this kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string() }
     }

@@ -135,12 +135,15 @@ macro_rules! named {
         pub enum $name { $($variant),* }
 
         impl $name {
+            #[doc(hidden)]
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
+            #[doc(hidden)]
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text),* }
             }
 
+            #[doc(hidden)]
             pub fn from_name(name: &str) -> Option<Self> {
                 match name { $($text => Some(Self::$variant),)* _ => None }
             }
@@ -158,6 +161,7 @@ named! {
 }
 
 named! {
+    /// An elementwise op on two operands. Later releases may add more.
     BinaryOp {
         Add "add", Sub "sub", Mul "mul", Div "div", Rem "rem", Pow "pow", Max "max", Min "min", Atan2 "atan2",
         And "and", Or "or", Xor "xor", Shl "shl", ShrLogical "shr_logical", ShrArithmetic "shr_arithmetic",
@@ -166,6 +170,7 @@ named! {
 }
 
 named! {
+    /// A comparison.
     Direction { Eq "eq", Ne "ne", Lt "lt", Le "le", Gt "gt", Ge "ge" }
 }
 
@@ -178,6 +183,7 @@ named! {
     MatrixForm { Plain "plain", Transposed "transposed", Adjoint "adjoint" }
 }
 
+/// Every `stride`th element from `start` to before `limit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SliceDimension {
     pub start: usize,
@@ -208,6 +214,7 @@ pub struct IndexDimensions {
     pub index_vector: usize,
 }
 
+/// Which dimensions of a product pair up, and which are summed over.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct DotDimensions {
     pub lhs_batch: Dims,
@@ -243,6 +250,7 @@ impl ConvolutionLayout {
     }
 }
 
+/// How a filter meets its input, and the type in which they are multiplied.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Convolution {
     /// One entry per spatial dimension, with the filter's size.

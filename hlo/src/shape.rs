@@ -9,6 +9,7 @@ use crate::{ElementType, Error, ErrorKind, Result};
 /// A list of sizes, or of dimension numbers.
 pub type Dims = SmallVec<[usize; 4]>;
 
+/// An element type, and the size of each dimension.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub element: ElementType,
@@ -16,18 +17,22 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// The most dimensions that a tensor may have.
     pub const MAX_RANK: usize = 64;
     /// Keeps all offset arithmetic far from overflow. Dimensions of size 0 count as 1.
     pub const MAX_ELEMENTS: usize = 1 << 40;
 
+    /// An array with these sizes.
     pub fn new(element: ElementType, dims: &[usize]) -> Self {
         Self { element, dims: Dims::from_slice(dims) }
     }
 
+    /// One element, with no dimensions.
     pub fn scalar(element: ElementType) -> Self {
         Self::new(element, &[])
     }
 
+    /// The number of dimensions.
     pub fn rank(&self) -> usize {
         self.dims.len()
     }
@@ -37,28 +42,34 @@ impl Shape {
         self.dims.iter().fold(1, |count, &size| count.saturating_mul(size))
     }
 
+    /// The memory that the elements take.
     pub fn bytes(&self) -> usize {
         self.count().saturating_mul(self.element.bytes())
     }
 
+    #[doc(hidden)]
     pub fn with_element(&self, element: ElementType) -> Self {
         Self { element, dims: self.dims.clone() }
     }
 
+    #[doc(hidden)]
     pub fn with_dims(&self, dims: &[usize]) -> Self {
         Self::new(self.element, dims)
     }
 
     /// The sizes of the given dimensions.
+    #[doc(hidden)]
     pub fn sizes(&self, dimensions: &[usize]) -> Dims {
         dimensions.iter().map(|&dimension| self.dims[dimension]).collect()
     }
 
     /// The dimension numbers that are in none of the lists, in order.
+    #[doc(hidden)]
     pub fn dimensions_except(&self, lists: &[&[usize]]) -> Dims {
         (0..self.rank()).filter(|dimension| !lists.iter().any(|list| list.contains(dimension))).collect()
     }
 
+    #[doc(hidden)]
     pub fn check_limits(&self) -> Result<()> {
         let span = self.dims.iter().fold(1_usize, |count, &size| count.saturating_mul(size.max(1)));
         let excess = if self.rank() > Self::MAX_RANK {

@@ -39,6 +39,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    /// A tensor over `storage`, which must have exactly the shape's bytes.
     pub fn new(shape: Shape, storage: impl Storage) -> Result<Self> {
         shape.check_limits()?;
         let found = storage.bytes().len();
@@ -46,34 +47,42 @@ impl Tensor {
         Ok(Self { shape, storage: Arc::new(storage) })
     }
 
+    /// Takes `values` in row-major order, without copying them.
     pub fn from_vec<T: Element>(dims: &[usize], values: Vec<T>) -> Result<Self> {
         Self::new(Shape::new(T::TYPE, dims), values)
     }
 
+    /// As [`from_vec`](Self::from_vec), for booleans.
     pub fn from_bools(dims: &[usize], values: impl IntoIterator<Item = bool>) -> Result<Self> {
         Self::new(Shape::new(ElementType::Bool, dims), values.into_iter().map(u8::from).collect::<Vec<_>>())
     }
 
+    /// One value, with no dimensions.
     pub fn scalar<T: Element>(value: T) -> Self {
         Self { shape: Shape::scalar(T::TYPE), storage: Arc::new(vec![value]) }
     }
 
+    /// A tensor of one dimension.
     pub fn vector<T: Element>(values: Vec<T>) -> Self {
         Self { shape: Shape::new(T::TYPE, &[values.len()]), storage: Arc::new(values) }
     }
 
+    /// Its element type and sizes.
     pub fn shape(&self) -> &Shape {
         &self.shape
     }
 
+    /// The type of its elements.
     pub fn element(&self) -> ElementType {
         self.shape.element
     }
 
+    /// The size of each dimension.
     pub fn dims(&self) -> &[usize] {
         &self.shape.dims
     }
 
+    /// The elements, in row-major order.
     pub fn bytes(&self) -> &[u8] {
         self.storage.bytes()
     }
@@ -90,6 +99,7 @@ impl Tensor {
     }
 
     /// The bytes as values of `T`, whatever the element type. Copies only if they are misaligned.
+    #[doc(hidden)]
     pub fn view<T: Pod>(&self) -> Cow<'_, [T]> {
         match bytemuck::try_cast_slice(self.bytes()) {
             Ok(values) => Cow::Borrowed(values),
@@ -103,11 +113,13 @@ impl Tensor {
         Ok(Self { shape, storage: self.storage.clone() })
     }
 
+    /// The same elements under other sizes.
     pub fn reshape(&self, dims: &[usize]) -> Result<Self> {
         self.reinterpret(self.shape.with_dims(dims))
     }
 
     /// Whether there are elements, and all have the same bits.
+    #[doc(hidden)]
     pub fn is_splat(&self) -> bool {
         let (bytes, size) = (self.bytes(), self.element().bytes());
         !bytes.is_empty() && bytes[size..] == bytes[..bytes.len() - size]

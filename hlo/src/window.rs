@@ -33,6 +33,7 @@ impl WindowDimension {
     }
 
     /// Whether the dimension passes through unchanged.
+    #[doc(hidden)]
     pub fn is_trivial(&self) -> bool {
         Self { rhs_dilation: 1, reversed: false, ..*self } == Self::of_size(1)
     }
@@ -51,6 +52,7 @@ impl WindowDimension {
     }
 
     /// The input element under `tap` when the window is at `output`; `None` over padding or a hole.
+    #[doc(hidden)]
     pub fn input_position(&self, input: usize, output: usize, tap: usize) -> Option<usize> {
         let dilated = usize::try_from((output * self.stride + tap * self.rhs_dilation) as i64 - self.low).ok()?;
         let position = dilated / self.lhs_dilation;

@@ -10,6 +10,7 @@ mod compile;
 mod config;
 mod explain;
 mod extensions;
+mod fork;
 mod lowering;
 mod model;
 mod partition;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::{Arc, OnceLock, Weak};
 
 use luffer_codegen::{Argument, Artifact, Options, Target};
-use luffer_graph::TensorId;
+use luffer_graph::{TensorId, file};
 use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
 use luffer_runtime::Context;
 use parking_lot::Mutex;
@@ -15,6 +15,8 @@ use crate::compile::{Executable, aligned};
 
 /// Up to this many elements in all its values, a computation is evaluated sooner than it is compiled.
 const EVALUATED_ELEMENTS: usize = 32 << 10;
+/// From this size up, a weight that has been prepared is worth a system call to drop from memory.
+const RELEASED_BYTES: usize = 128 << 10;
 
 /// A model's prepared weights. Each lives as long as some signature uses it.
 #[derive(Default)]
@@ -106,6 +108,7 @@ fn run_all(service: &Service, context: Context, mut jobs: Vec<&Job>) {
     pool.for_each(threads, &|_| {
         while let Some(job) = { queue.lock().next() } {
             job.result.get_or_init(|| run(job));
+            job.inputs.iter().filter(|input| input.bytes().len() >= RELEASED_BYTES).for_each(file::release_pages);
         }
     });
 }

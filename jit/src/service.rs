@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::cluster::{Budget, ClusterKernel, ClusterKey};
+use crate::fork::Busy;
 use crate::stats::Counters;
 use crate::{Config, Extensions, Model, Session, SessionOptions, Stats};
 
@@ -100,10 +101,12 @@ impl Service {
 
     /// What has happened so far.
     pub fn stats(&self) -> Stats {
+        let total = self.0.counters.read();
+        let Ok(_busy) = Busy::begin() else { return Stats { total, bytes: 0, clusters: Vec::new() } };
         let mut clusters: Vec<_> = self.0.clusters.lock().values().filter_map(Weak::upgrade).collect();
         clusters.sort_by_key(|cluster| cluster.number);
         Stats {
-            total: self.0.counters.read(),
+            total,
             bytes: self.0.budget.bytes(),
             clusters: clusters.iter().map(|cluster| cluster.stats()).collect(),
         }

@@ -9,6 +9,7 @@ use luffer_hlo::{Result, Tensor, ensure, invalid};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+use crate::fork::Busy;
 use crate::model::Form;
 use crate::plan::{Plan, Request};
 use crate::{Lowered, Model, Port, Service};
@@ -70,6 +71,7 @@ impl Session {
     }
 
     pub(crate) fn new(service: &Service, model: &Model, options: &SessionOptions) -> Result<Self> {
+        let _busy = Busy::begin()?;
         let device = options.device.as_deref().map_or(Ok(0), |name| service.device_number(name))?;
         let request = Request::new(service, model, device);
         let (plan, inputs, outputs) = match &model.0.form {
@@ -127,6 +129,10 @@ impl Session {
 
     /// As [`run_with`](Self::run_with), on a thread of the session's device.
     pub fn run_async(&self, inputs: Vec<Tensor>, options: &RunOptions) -> Event {
+        let _busy = match Busy::begin() {
+            Ok(busy) => busy,
+            Err(error) => return Event::ready(Err(error)),
+        };
         let mut launch = Launch::new(self.kernel(), inputs);
         launch.options = options.clone();
         self.0.device.compute_async(launch, Box::new(|_| {}))
@@ -147,6 +153,7 @@ impl Session {
 
 impl State {
     fn run(&self, inputs: &mut [Tensor], options: &RunOptions) -> Outcome {
+        let _busy = Busy::begin()?;
         self.check(inputs)?;
         self.plan.run(inputs, options)
     }

@@ -1,6 +1,7 @@
 //! Building computations. Every instruction passes shape inference, so a finished computation is well typed.
 
 mod ops;
+mod regions;
 mod term;
 
 use std::cell::{Ref, RefCell};
@@ -44,6 +45,7 @@ impl Builder {
         builder.finish(results).map(Arc::new)
     }
 
+    /// The computation that gives `results`.
     pub fn finish(self, results: impl IntoIterator<Item = Value>) -> Result<Computation> {
         let mut computation = self.computation.into_inner();
         computation.results = results.into_iter().collect();
@@ -52,32 +54,39 @@ impl Builder {
     }
 
     /// Names the origin of the instructions that follow.
+    #[doc(hidden)]
     pub fn set_source(&self, source: Source) {
         self.source.replace(source);
     }
 
     /// What has been built so far. Drop it before adding more.
+    #[doc(hidden)]
     pub fn so_far(&self) -> Ref<'_, Computation> {
         self.computation.borrow()
     }
 
+    /// The shape of a value of this builder.
     pub fn shape(&self, value: Value) -> Shape {
         self.so_far().shape(value).clone()
     }
 
+    /// The sizes of a value of this builder.
     pub fn dims(&self, value: Value) -> Dims {
         self.so_far().shape(value).dims.clone()
     }
 
+    /// The rank of a value of this builder.
     pub fn rank(&self, value: Value) -> usize {
         self.so_far().shape(value).rank()
     }
 
+    /// The element type of a value of this builder.
     pub fn element(&self, value: Value) -> ElementType {
         self.so_far().shape(value).element
     }
 
     /// Adds an instruction, and gives its results.
+    #[doc(hidden)]
     pub fn push(&self, op: Op, operands: &[Value]) -> Result<Values> {
         let computation = &mut *self.computation.borrow_mut();
         let shapes = computation.infer(&op, operands)?;
@@ -85,6 +94,7 @@ impl Builder {
     }
 
     /// Adds an instruction that has one result.
+    #[doc(hidden)]
     pub fn apply(&self, op: Op, operands: &[Value]) -> Result<Value> {
         let results = self.push(op, operands)?;
         ensure!(results.len() == 1, "expected one result, found {}", results.len());

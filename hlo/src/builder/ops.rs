@@ -4,18 +4,21 @@ use crate::*;
 
 macro_rules! unary {
     ($($method:ident $op:ident),*) => {
-        $(pub fn $method(&self, x: Value) -> Result<Value> { self.unary(UnaryOp::$op, x) })*
+        $(#[doc = concat!("`", stringify!($method), "` of each element.")]
+        pub fn $method(&self, x: Value) -> Result<Value> { self.unary(UnaryOp::$op, x) })*
     };
 }
 
 macro_rules! binary {
     ($general:ident $kind:ident: $($method:ident $op:ident),*) => {
-        $(pub fn $method(&self, x: Value, y: Value) -> Result<Value> { self.$general($kind::$op, x, y) })*
+        $(#[doc = concat!("`", stringify!($method), "` of each pair of elements.")]
+        pub fn $method(&self, x: Value, y: Value) -> Result<Value> { self.$general($kind::$op, x, y) })*
     };
 }
 
 /// Constants.
 impl Builder {
+    /// A tensor that is part of the computation.
     pub fn constant(&self, tensor: Tensor) -> Result<Value> {
         self.apply(Op::Constant(tensor), &[])
     }
@@ -25,14 +28,17 @@ impl Builder {
         self.convert(self.constant(Tensor::scalar(value))?, element)
     }
 
+    /// `value` in every element.
     pub fn full<T: Element>(&self, shape: &Shape, value: T) -> Result<Value> {
         self.broadcast(self.scalar(shape.element, value)?, &shape.dims, &[])
     }
 
+    /// `value` in every element of the shape of `like`.
     pub fn full_like<T: Element>(&self, like: Value, value: T) -> Result<Value> {
         self.full(&self.shape(like), value)
     }
 
+    /// Each element's index along `dimension`.
     pub fn iota(&self, shape: Shape, dimension: usize) -> Result<Value> {
         self.apply(Op::Iota { shape, dimension }, &[])
     }
@@ -57,30 +63,37 @@ impl Builder {
         self.apply(op, &operands)
     }
 
+    #[doc(hidden)]
     pub fn unary(&self, op: UnaryOp, x: Value) -> Result<Value> {
         self.apply(Op::Unary(op), &[x])
     }
 
+    /// Applies `op` to each pair of elements.
     pub fn binary(&self, op: BinaryOp, x: Value, y: Value) -> Result<Value> {
         self.elementwise(Op::Binary(op), [x, y])
     }
 
+    /// Compares each pair of elements. NaN is unordered.
     pub fn compare(&self, direction: Direction, x: Value, y: Value) -> Result<Value> {
         self.elementwise(Op::Compare { direction, total_order: false }, [x, y])
     }
 
+    /// Picks each element by `predicate`.
     pub fn select(&self, predicate: Value, on_true: Value, on_false: Value) -> Result<Value> {
         self.elementwise(Op::Select, [predicate, on_true, on_false])
     }
 
+    /// Keeps each element between `low` and `high`.
     pub fn clamp(&self, low: Value, x: Value, high: Value) -> Result<Value> {
         self.min(self.max(x, low)?, high)
     }
 
+    /// The values in another type.
     pub fn convert(&self, x: Value, element: ElementType) -> Result<Value> {
         if self.element(x) == element { Ok(x) } else { self.apply(Op::Convert(element), &[x]) }
     }
 
+    /// The bits as another type. Between widths, the narrower type has one more dimension.
     pub fn bitcast(&self, x: Value, element: ElementType) -> Result<Value> {
         if self.element(x) == element { Ok(x) } else { self.apply(Op::Bitcast(element), &[x]) }
     }
@@ -88,6 +101,7 @@ impl Builder {
 
 /// Ops that move elements. One that would change nothing adds no instruction.
 impl Builder {
+    /// Repeats `x` to fill `dims`. Its dimension `i` becomes `mapping[i]`.
     pub fn broadcast(&self, x: Value, dims: &[usize], mapping: &[usize]) -> Result<Value> {
         if self.dims(x)[..] == *dims && mapping.iter().copied().eq(0..dims.len()) {
             return Ok(x);
@@ -95,10 +109,12 @@ impl Builder {
         self.apply(Op::Broadcast { dims: dims.into(), mapping: mapping.into() }, &[x])
     }
 
+    /// The same elements under other sizes.
     pub fn reshape(&self, x: Value, dims: &[usize]) -> Result<Value> {
         if self.dims(x)[..] == *dims { Ok(x) } else { self.apply(Op::Reshape(dims.into()), &[x]) }
     }
 
+    /// Result dimension `i` is dimension `permutation[i]` of `x`.
     pub fn transpose(&self, x: Value, permutation: &[usize]) -> Result<Value> {
         if permutation.iter().copied().eq(0..self.rank(x)) {
             return Ok(x);
@@ -106,10 +122,12 @@ impl Builder {
         self.apply(Op::Transpose(permutation.into()), &[x])
     }
 
+    /// Reverses the order along each of `dimensions`.
     pub fn reverse(&self, x: Value, dimensions: &[usize]) -> Result<Value> {
         if dimensions.is_empty() { Ok(x) } else { self.apply(Op::Reverse(dimensions.into()), &[x]) }
     }
 
+    /// Takes a range of each dimension.
     pub fn slice(&self, x: Value, ranges: &[SliceDimension]) -> Result<Value> {
         if ranges.iter().copied().eq(self.whole(x)) { Ok(x) } else { self.apply(Op::Slice(ranges.into()), &[x]) }
     }
@@ -126,6 +144,7 @@ impl Builder {
         self.dims(x).into_iter().map(|limit| SliceDimension { start: 0, limit, stride: 1 })
     }
 
+    /// Puts the scalar `filler` around and between the elements.
     pub fn pad(&self, x: Value, filler: Value, padding: &[PadDimension]) -> Result<Value> {
         if padding.len() == self.rank(x) && padding.iter().all(|amounts| *amounts == PadDimension::default()) {
             return Ok(x);
@@ -133,6 +152,7 @@ impl Builder {
         self.apply(Op::Pad(padding.into()), &[x, filler])
     }
 
+    /// Joins `parts` along `dimension`.
     pub fn concatenate(&self, parts: &[Value], dimension: usize) -> Result<Value> {
         match *parts {
             [only] if dimension < self.rank(only) => Ok(only),
@@ -140,14 +160,17 @@ impl Builder {
         }
     }
 
+    /// A block of `sizes` from scalar `starts`, which are clamped.
     pub fn dynamic_slice(&self, x: Value, starts: &[Value], sizes: &[usize]) -> Result<Value> {
         self.apply(Op::DynamicSlice(sizes.into()), &[&[x], starts].concat())
     }
 
+    /// `x` with `update` at scalar `starts`, which are clamped.
     pub fn dynamic_update_slice(&self, x: Value, update: Value, starts: &[Value]) -> Result<Value> {
         self.apply(Op::DynamicUpdateSlice, &[&[x, update], starts].concat())
     }
 
+    /// A block of `slice_sizes` for each index. Starts are clamped.
     pub fn gather(
         &self,
         x: Value,
@@ -166,6 +189,7 @@ impl Builder {
         self.apply(Op::Dot { dimensions: Box::new(dimensions), element: self.element(lhs) }, &[lhs, rhs])
     }
 
+    /// Slides `filter` over `input`.
     pub fn convolution(&self, input: Value, filter: Value, convolution: Convolution) -> Result<Value> {
         self.apply(Op::Convolution(Box::new(convolution)), &[input, filter])
     }
@@ -175,15 +199,18 @@ impl Builder {
         Self::region([Shape::scalar(element), Shape::scalar(element)], |b, x| Ok([b.binary(op, x[0], x[1])?]))
     }
 
+    /// Folds `dimensions` away with `op`, from the scalar `init`.
     pub fn reduce(&self, op: BinaryOp, x: Value, init: Value, dimensions: &[usize]) -> Result<Value> {
         let reducer = Self::reducer(op, self.element(x))?;
         self.apply(Op::Reduce { dimensions: dimensions.into(), reducer }, &[x, init])
     }
 
+    /// Adds up along `dimensions`.
     pub fn sum(&self, x: Value, dimensions: &[usize]) -> Result<Value> {
         self.reduce(BinaryOp::Add, x, self.scalar(self.element(x), 0)?, dimensions)
     }
 
+    /// Folds each window with `op`. Padding and holes hold `init`.
     pub fn reduce_window(&self, op: BinaryOp, x: Value, init: Value, window: Window) -> Result<Value> {
         self.apply(Op::ReduceWindow { window, reducer: Self::reducer(op, self.element(x))? }, &[x, init])
     }

@@ -53,6 +53,7 @@ impl<'b> Operand<'b> for i64 {
 }
 
 impl Builder {
+    #[doc(hidden)]
     pub fn term(&self, value: Value) -> Term<'_> {
         Term { builder: self, value: Ok(value) }
     }

@@ -69,7 +69,7 @@ pub(super) fn bitcast(x: &Tensor, shape: &Shape) -> Result<Tensor> {
 }
 
 impl Tensor {
-    /// As [`Op::Convert`].
+    /// The values in another type. Floats round to nearest, or saturate if they become integers; integers wrap.
     pub fn convert(&self, element: ElementType) -> Result<Self> {
         if self.element() == element {
             return Ok(self.clone());

@@ -66,6 +66,7 @@ fn run(computation: &Computation, arguments: Vec<Tensor>, library: &dyn Library)
     let mut frame = Frame { tensors, uses_left: computation.use_counts() };
     frame.define(arguments);
     for instruction in computation.instructions() {
+        library.check_cancelled()?;
         let operands = frame.read(&instruction.operands);
         let first = instruction.results.first().map_or(0, |result| result.index());
         let shapes = &computation.shapes[first..][..instruction.results.len()];

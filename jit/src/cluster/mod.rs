@@ -12,9 +12,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
-use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources};
+use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
 use luffer_hlo::{Region, Result, Tensor, eval};
-use luffer_runtime::{Context, Timeline, catch_panic};
+use luffer_runtime::{Context, Timeline, catch_panic, forks};
 use policy::{Decision, History};
 use signature::{Request, Signature};
 pub use source::Lowered;
@@ -22,6 +22,7 @@ pub(crate) use source::{ClusterKey, Source};
 use table::{Entry, Table};
 
 use crate::compile::Executable;
+use crate::fork::Busy;
 use crate::stats::Counters;
 use crate::{ClusterStats, Counts, Mode, Service, SignatureStats};
 
@@ -225,10 +226,11 @@ impl ClusterKernel {
 
     fn compile_later(&self, entry: &Arc<Entry>, resources: &Resources) {
         let compilers = &self.service.0.compilers;
-        if compilers.backlog() < MAX_BACKLOG && !entry.queued.swap(true, Relaxed) {
+        let process = forks();
+        if compilers.backlog() < MAX_BACKLOG && entry.queued_in.swap(process, Relaxed) != process {
             let (kernel, entry, resources) = (self.this.clone(), Arc::downgrade(entry), resources.clone());
             compilers.submit(move || {
-                if let (Some(kernel), Some(entry)) = (kernel.upgrade(), entry.upgrade()) {
+                if let (Ok(_busy), Some(kernel), Some(entry)) = (Busy::begin(), kernel.upgrade(), entry.upgrade()) {
                     kernel.compile_once(&entry, &resources);
                 }
             });
@@ -241,7 +243,9 @@ impl ClusterKernel {
         let start = Instant::now();
         let artifact = service.compile(&computation, &source.options(service.0.target, &computation, profiled))?;
 
-        let (preparing, context) = (Instant::now(), resources.runtime().context());
+        // Other requests wait for this work, so no one caller may cancel it.
+        let (preparing, uncancelled) = (Instant::now(), RunOptions::default());
+        let context = service.library(KernelContext::new(resources, &uncancelled));
         let (prepared, new_bytes) = source.model.0.prepared.resolve(service, context, &artifact, source.weights())?;
         let prepare_time = if prepared.is_empty() { Duration::ZERO } else { preparing.elapsed() };
 
@@ -272,6 +276,7 @@ impl Kernel for ClusterKernel {
 
 impl Drop for ClusterKernel {
     fn drop(&mut self) {
+        let Ok(_busy) = Busy::begin() else { return };
         self.table.entries().iter().for_each(|entry| self.service.0.budget.release(entry));
         let mut clusters = self.service.0.clusters.lock();
         if clusters.get(&self.source.key).is_some_and(|known| known.ptr_eq(&self.this)) {

@@ -1,7 +1,7 @@
 //! A cluster's signatures. Its lock is held only to look up, add or remove one, never while anything compiles or runs.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashTable;
@@ -38,8 +38,8 @@ pub(super) struct Entry {
     pub executable: OnceLock<Result<Executable>>,
     /// How many have missed.
     pub requests: AtomicU64,
-    /// Whether a background compile was asked for.
-    pub queued: AtomicBool,
+    /// The process that asked for a background compile, by its number of forks. A child has to ask again.
+    pub queued_in: AtomicUsize,
     pub counters: Counters,
     pub charge: Charge,
     hash: u64,
@@ -82,7 +82,7 @@ impl Table {
             lowered: Mutex::new(None),
             executable: OnceLock::new(),
             requests: AtomicU64::new(0),
-            queued: AtomicBool::new(false),
+            queued_in: AtomicUsize::new(usize::MAX),
             counters: Counters::default(),
             charge: Charge::default(),
             hash,

@@ -4,6 +4,7 @@
 mod terminal;
 
 mod bench;
+mod completions;
 mod explain;
 mod info;
 mod inputs;
@@ -32,6 +33,7 @@ enum Command {
     Explain(explain::Args),
     Opt(opt::Args),
     Ops(ops::Args),
+    Completions(completions::Args),
 }
 
 const EXAMPLES: &str = "Examples:
@@ -48,5 +50,6 @@ fn main() -> ExitCode {
         Command::Explain(args) => args.run(),
         Command::Opt(args) => args.run(),
         Command::Ops(args) => args.run(),
+        Command::Completions(args) => args.run(),
     })
 }
