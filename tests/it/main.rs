@@ -1,5 +1,13 @@
 //! The integration tests: one binary, with a module for each topic.
 
+mod clustering;
 mod command;
+mod devices;
+mod graphs;
+mod kernels;
+mod limits;
+mod policy;
+mod seeing;
 mod stablehlo;
 mod support;
+mod surface;

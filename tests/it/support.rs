@@ -74,3 +74,23 @@ impl Folder {
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected `{part}` in:\n{text}");
 }
+
+/// An ONNX model that applies each `(domain, op)` in turn to `t0`, a vector of floats. Node `nI` gives `tI`.
+pub fn onnx_chain(ops: &[(&str, &str)]) -> Vec<u8> {
+    fn field(number: u8, content: impl AsRef<[u8]>) -> Vec<u8> {
+        let length = content.as_ref().len();
+        [&[number << 3 | 2, length as u8 | 0x80, (length >> 7) as u8], content.as_ref()].concat()
+    }
+    let float_vector = field(1, [vec![0x08, 1], field(2, field(1, field(2, "length")))].concat());
+    let port = |index: usize| [field(1, format!("t{index}")), field(2, &float_vector)].concat();
+    let mut graph = [field(11, port(0)), field(12, port(ops.len()))].concat();
+    for (index, (domain, op)) in (1..).zip(ops) {
+        let names = [(1, format!("t{}", index - 1)), (2, format!("t{index}")), (3, format!("n{index}"))];
+        graph.extend(field(
+            1,
+            [names.map(|(number, name)| field(number, name)).concat(), field(4, op), field(7, domain)].concat(),
+        ));
+    }
+    let opset = |domain: &str, version: u8| field(8, [field(1, domain), vec![0x10, version]].concat());
+    [vec![0x08, 8], field(7, graph), opset("", 17), opset("example", 1)].concat()
+}
