@@ -2,9 +2,10 @@
 
 mod pack;
 mod reductions;
+mod scales;
 mod weights;
 
-use luffer_hlo::passes::optimize;
+use luffer_hlo::passes::{PASSES, Pipeline, optimize};
 use luffer_hlo::{Builder, Computation, Instruction, Op, Region, Result, Value, Values, expand};
 
 use crate::{Argument, Options, Target};
@@ -12,8 +13,13 @@ use crate::{Argument, Options, Target};
 /// What code is generated for, and what to pass as each of its parameters.
 pub fn rewrite(computation: &Computation, options: &Options) -> Result<(Computation, Vec<Argument>)> {
     let mut current = optimize(computation)?;
+    if let Some(folded) = scales::fold(&current, &options.weights)? {
+        current = folded;
+    }
     if expand::is_needed(&current) {
-        current = optimize(&expand::expand(&current)?)?;
+        // That pass would fold reversals and holes back into the convolutions that were just freed of them.
+        let passes = PASSES.iter().map(|pass| pass.name).filter(|&name| name != "contractions");
+        current = Pipeline::only(passes)?.run(&expand::expand(&current)?)?.computation;
     }
     if let Some(shaped) = shape_folds(&current, &options.weights, options.target)? {
         current = shaped;
