@@ -17,8 +17,8 @@ pub fn rewrite(computation: &Computation, options: &Options) -> Result<(Computat
         current = folded;
     }
     if expand::is_needed(&current) {
-        // That pass would fold reversals and holes back into the convolutions that were just freed of them.
-        let passes = PASSES.iter().map(|pass| pass.name).filter(|&name| name != "contractions");
+        // These two would undo expansions: give convolutions their reversals and holes back, and compute on views.
+        let passes = PASSES.iter().map(|pass| pass.name).filter(|name| !["contractions", "conversions"].contains(name));
         current = Pipeline::only(passes)?.run(&expand::expand(&current)?)?.computation;
     }
     if let Some(shaped) = shape_folds(&current, &options.weights, options.target)? {

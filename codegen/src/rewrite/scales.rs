@@ -118,9 +118,9 @@ mod tests {
             "hlo 1
             @main(%x: f32[1,1,3], %w: f32[2,1,2], %bias: f32[2], %scale: f32[2,1]) {{
               %y = convolution(%x, %w) window=[{{size=2}}] input={layout} filter={layout} output={layout} element=f32
-              %biases = broadcast(%bias) dims=[1,2,2] mapping=[1]
+              %biases = broadcast(%bias) to=[1,2,2] mapping=[1]
               %sum = add(%biases, %y)
-              %scales = broadcast(%scale) dims=[1,2,2] mapping=[1,2]
+              %scales = broadcast(%scale) to=[1,2,2] mapping=[1,2]
               %product = mul(%sum, %scales)
               return {results}
             }}"
