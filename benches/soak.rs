@@ -28,7 +28,7 @@ fn main() {
     ];
     let services = [Mode::Async, Mode::Auto, Mode::Lazy, Mode::Strict].map(|mode| {
         let mut config = Config::new(mode);
-        config.cache_bytes = 512 << 10;
+        config.cache_bytes = 128 << 10;
         Service::new(config).unwrap()
     });
 

@@ -1,5 +1,6 @@
 //! A program with its weights and variables, in whichever form it came.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -165,4 +166,10 @@ impl Port {
 
 fn declared_type(tensor: &stablehlo::TensorType) -> TensorType {
     TensorType::new(tensor.element, tensor.dims.iter().map(|size| size.map_or(Dimension::Unknown, Dimension::Fixed)))
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.name()).finish()
+    }
 }

@@ -1,5 +1,6 @@
 //! The service: what all sessions share.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Weak};
 
@@ -116,5 +117,11 @@ impl Service {
     pub(crate) fn library<'a>(&'a self, context: KernelContext<'a>) -> Context<'a> {
         let (runtime, cancel) = (context.resources.runtime(), context.options.cancel.as_ref());
         Context { runtime, custom_calls: &self.extensions().custom_calls, cancel }
+    }
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Service").field("mode", &self.0.config.mode).finish_non_exhaustive()
     }
 }

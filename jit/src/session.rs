@@ -1,5 +1,6 @@
 //! A model that is ready to run.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -148,6 +149,12 @@ impl Session {
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Lowered>> {
         self.0.check(inputs)?;
         self.0.plan.lower(inputs).into_iter().collect()
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Session").field(self.model()).finish()
     }
 }
 

@@ -3,8 +3,9 @@
 //! ```
 //! use luffer::{Tensor, files};
 //!
-//! let folder = tempfile::tempdir().unwrap();
-//! let (path, ids) = (folder.path().join("inputs.npz"), Tensor::vector(vec![101_i64, 2023, 102]));
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("inputs.npz");
+//! let ids = Tensor::vector(vec![101_i64, 2023, 102]);
 //! files::write(&path, &[("input_ids", &ids)])?;
 //! assert_eq!(files::read(&path)?[0].tensor, ids);
 //! # Ok::<(), luffer::Error>(())

@@ -3,6 +3,7 @@
 mod clustering;
 mod command;
 mod devices;
+mod files;
 mod graphs;
 mod kernels;
 mod limits;

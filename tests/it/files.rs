@@ -1,0 +1,46 @@
+//! Tensor files.
+
+use luffer::{ElementType, Shape, Tensor, files};
+
+use crate::support::{Folder, assert_contains};
+
+fn sample() -> [Tensor; 3] {
+    let matrix = Tensor::from_f64s(Shape::new(ElementType::F16, &[2, 2]), &[1.0, -2.0, 0.5, 3.0]).unwrap();
+    [matrix, Tensor::scalar(7_i64), Tensor::from_bools(&[0, 3], []).unwrap()]
+}
+
+#[test]
+fn names_and_values_survive_a_round_trip() {
+    let (folder, [matrix, scalar, empty]) = (Folder::new(), sample());
+    let arrays = [("/layer 0/é:1", &matrix), ("a.npy", &scalar), ("z", &empty)];
+    for file in ["t.npz", "t.safetensors"] {
+        let found = files::read(folder.save(file, &arrays).path(file)).unwrap();
+        assert!(found.iter().map(|array| (array.name.as_deref().unwrap(), &array.tensor)).eq(arrays), "{found:?}");
+    }
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+    let (folder, [matrix, scalar, _]) = (Folder::new(), sample());
+    let error = files::write(folder.save("t.npy", &[("", &scalar)]).path("t.npy"), &[("a", &matrix), ("b", &matrix)]);
+    assert_contains(&error.unwrap_err().message, "a .npy file holds one array");
+    assert_eq!((folder.load("t.npy"), folder.path("").read_dir().unwrap().count()), (vec![scalar], 1));
+}
+
+#[test]
+fn damage_is_never_a_panic_and_an_archive_notices_it() {
+    let (folder, [matrix, ..], mut random) = (Folder::new(), sample(), fastrand::Rng::with_seed(0));
+    for file in ["t.npz", "t.npy", "t.safetensors"] {
+        let whole = std::fs::read(folder.save(file, &[("a", &matrix)]).path(file)).unwrap();
+        for position in 0..whole.len() {
+            assert!(
+                files::read(folder.write(file, &whole[..position]).path(file)).is_err(),
+                "{file} cut at {position}"
+            );
+            let mut changed = whole.clone();
+            changed[position] ^= random.u8(1..);
+            let arrays = files::read(folder.write(file, changed).path(file)).unwrap_or_default();
+            assert!(file != "t.npz" || arrays.iter().all(|array| array.tensor == matrix), "byte {position}");
+        }
+    }
+}
