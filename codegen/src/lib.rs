@@ -12,6 +12,7 @@ mod plan;
 mod rewrite;
 mod scalar;
 mod schedule;
+mod sort;
 mod target;
 
 pub use artifact::{Argument, Artifact, Code, PlannedBuffer, Step, Symbol};

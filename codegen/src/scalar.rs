@@ -119,6 +119,16 @@ pub trait Scalars {
 
 /// Runs a region whose values all have one element, such as a reducer or a comparator.
 pub fn interpret<S: Scalars>(scalars: &mut S, region: &Computation, arguments: &[S::Value]) -> Result<Vec<S::Value>> {
+    let values = interpret_all(scalars, region, arguments)?;
+    Ok(region.results().iter().map(|result| values[result.index()]).collect())
+}
+
+/// The same, giving every value of the region.
+pub fn interpret_all<S: Scalars>(
+    scalars: &mut S,
+    region: &Computation,
+    arguments: &[S::Value],
+) -> Result<Vec<S::Value>> {
     let mut values = arguments.to_vec();
     for instruction in region.instructions() {
         let operands: SmallVec<[_; 4]> = instruction.operands.iter().map(|operand| values[operand.index()]).collect();
@@ -156,7 +166,7 @@ pub fn interpret<S: Scalars>(scalars: &mut S, region: &Computation, arguments: &
             }
         }
     }
-    Ok(region.results().iter().map(|result| values[result.index()]).collect())
+    Ok(values)
 }
 
 impl Scalars for &Builder {

@@ -9,6 +9,7 @@ mod kernels;
 mod limits;
 mod policy;
 mod seeing;
+mod sort;
 mod stablehlo;
 mod support;
 mod surface;

@@ -9,10 +9,10 @@ mod tile;
 mod values;
 
 pub use driver::{Driver, Location};
-use luffer_hlo::{Result, unsupported};
+use luffer_hlo::Result;
 pub use tile::Machine;
 
-use crate::kernel::Function;
+use crate::kernel::{Builder, Function};
 use crate::schedule::Routine;
 
 pub struct Generated {
@@ -32,6 +32,12 @@ pub struct Extras {
 pub fn routine(name: String, routine: &Routine, machine: Machine) -> Result<Generated> {
     match routine {
         Routine::Loops(kernel) => Ok(kernel::generate(name, kernel, machine)),
-        Routine::Sort(sorting) => Err(unsupported!("`{}` in generated code", sorting.op.name())),
+        Routine::Sort(sorting) => {
+            let b = Builder::new(name, 2, machine.target, machine.lanes);
+            let positions = 0..=sorting.operands.len() + sorting.results.len();
+            let buffers: Vec<_> = positions.map(|position| control::pointer(&b, b.parameter(0), position)).collect();
+            sorting.emit(&b, &buffers, b.parameter(1))?;
+            Ok(Generated { function: b.finish(), tasks: sorting.tasks(), extras: Extras::default() })
+        }
     }
 }

@@ -8,12 +8,13 @@ mod lower;
 mod region;
 mod updates;
 
-use luffer_hlo::{Computation, Dims, Op, Result, Shape, Source, row_major_strides};
+use luffer_hlo::{Computation, Dims, Result, Shape, Source, row_major_strides};
 use luffer_runtime::abi::LibraryCall;
 
 use crate::Argument;
 use crate::flow::{BufferId, Flow, Touches};
 use crate::loops::Nest;
+use crate::sort::Sorting;
 
 #[derive(Default)]
 pub struct Plan {
@@ -50,15 +51,6 @@ pub enum Action {
     Copy,
     Sort(Sorting),
     Library(LibraryCall),
-}
-
-/// A `Sort` or `TopK` of dense rows.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Sorting {
-    pub op: Op,
-    /// The shape of each operand and result, as a matrix.
-    pub operands: Vec<Shape>,
-    pub results: Vec<Shape>,
 }
 
 impl Touches for Work {

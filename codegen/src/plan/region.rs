@@ -218,6 +218,21 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
+    /// How far along a dimension a value is read: less than all only if its users are slices that follow it closely.
+    fn prefix_read(&self, value: Value, dimension: usize) -> usize {
+        const NEARBY: usize = 64;
+        let following = self.computation.instructions().iter().skip(self.computation.position(value).unwrap_or(0));
+        let limit = |user: &Instruction| match &user.op {
+            Op::Slice(dimensions) if user.operands[0] == value => Some(dimensions[dimension].limit),
+            _ => None,
+        };
+        let limits: Vec<usize> = following.take(NEARBY).filter_map(limit).collect();
+        if limits.len() < self.fusion.use_counts[value.index()] as usize {
+            return self.shape(value).dims[dimension];
+        }
+        limits.into_iter().max().unwrap_or(0)
+    }
+
     /// Rows are sorted where they are dense, so another dimension than the last takes a transposition each way.
     fn sort(&mut self, instruction: &Instruction, dimension: usize) -> Result<()> {
         let Instruction { op, operands, results, .. } = instruction;
@@ -245,8 +260,12 @@ impl<'a> Scope<'a> {
             op: op.clone(),
             operands: operands.iter().map(matrix).collect(),
             results: results.iter().map(matrix).collect(),
+            wanted: results.iter().map(|&result| self.prefix_read(result, dimension)).collect(),
         };
-        self.push(instruction, Action::Sort(sorting), buffers);
+        if sorting.wanted.iter().any(|&wanted| wanted > 0) {
+            buffers.push(self.planner.temporary(&Shape::new(ElementType::U8, &[sorting.scratch_bytes()])).buffer);
+            self.push(instruction, Action::Sort(sorting), buffers);
+        }
         for &result in results {
             if self.fusion.row_major[result.index()] && dimension + 1 != rank {
                 let place = self.planner.temporary(self.shape(result));

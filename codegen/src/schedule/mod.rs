@@ -13,7 +13,8 @@ pub use workspace::Workspace;
 use self::group::Unit;
 use crate::flow::{BufferId, Flow, Touches};
 use crate::loops::Nest;
-use crate::plan::{Action, Buffer, Home, Origin, Plan, Sorting, Work};
+use crate::plan::{Action, Buffer, Home, Origin, Plan, Work};
+use crate::sort::Sorting;
 
 /// The most that a kernel keeps on its stack.
 const FRAME_BYTES: usize = 448 << 10;
