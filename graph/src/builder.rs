@@ -30,6 +30,11 @@ impl GraphBuilder {
         Ok(id)
     }
 
+    /// An input that nothing reads. A caller may feed it, but it is not among the graph's inputs.
+    pub fn spare_input(&mut self, name: &str, declared: TensorType) -> Result<TensorId> {
+        self.define(name, Origin::Input, declared)
+    }
+
     /// A constant tensor. Its name may be empty.
     pub fn weight(&mut self, name: &str, value: Tensor) -> Result<TensorId> {
         self.define(name, Origin::Weight(value), TensorType::default())

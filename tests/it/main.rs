@@ -13,3 +13,4 @@ mod sort;
 mod stablehlo;
 mod support;
 mod surface;
+mod tensorflow;

@@ -133,7 +133,9 @@ impl<'p, 'a> Emitter<'p, 'a> {
                 ensure!(node.is_public, "a function cannot hold a placeholder");
                 let dims = node.attrs().get::<&TensorType>("shape")?.and_then(|shape| shape.dims.clone());
                 let declared = TensorType { element: Some(node.attrs().require("dtype")?), dims };
-                Ok(vec![level.builder.input(&node.name, declared)?])
+                let is_spare = self.program.unread.binary_search(&id).is_ok();
+                let define = if is_spare { GraphBuilder::spare_input } else { GraphBuilder::input };
+                Ok(vec![define(&mut level.builder, &node.name, declared)?])
             }
             "Const" => {
                 let value = node.attrs().require::<&Tensor>("value")?.clone();

@@ -153,7 +153,7 @@ impl<'a> Importer<'a> {
     }
 
     fn read_attributes(&mut self, node: &mut Node<'a>, proto: &'a proto::Node, scope: &Scope<'a>) -> Result<()> {
-        if self.functions.contains_key(node.op) {
+        if node.op == "PartitionedCall" || self.functions.contains_key(node.op) {
             return Ok(());
         }
         let is_built_in = ops::is_built_in(node.op);

@@ -45,9 +45,7 @@ pub fn load(path: &Path, registry: &Registry) -> Result<Graph> {
     let bytes = file::map(path)?;
     let graph = match str::from_utf8(&bytes) {
         Ok(source) if extension(path) == "pbtxt" || text::looks_like_graph(source) => read_text(source, registry),
-        Err(error) if extension(path) == "pbtxt" => {
-            read(bytes, registry).map_err(|_| invalid!("expected a GraphDef as text: {error}"))
-        }
+        Err(error) if extension(path) == "pbtxt" => Err(invalid!("expected a GraphDef as text: {error}")),
         _ => read(bytes, registry),
     };
     graph.map_err(|error| error.at(path.display()))

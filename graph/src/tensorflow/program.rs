@@ -100,7 +100,7 @@ pub struct Program<'a> {
     pub nodes: Vec<Node<'a>>,
     /// The file's nodes that are kept, with all that they depend on.
     pub roots: Vec<Id>,
-    /// The file's nodes that nothing reads.
+    /// The file's nodes that nothing reads, in order.
     pub unread: Vec<Id>,
 }
 

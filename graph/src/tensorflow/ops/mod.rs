@@ -149,7 +149,7 @@ pub fn scalar_functions(op: &str) -> &'static [&'static str] {
 /// something that the reader deals with.
 pub fn is_inert(op: &str, attribute: &str) -> bool {
     match attribute {
-        "Tout" => matches!(op, "If" | "Case" | "PartitionedCall"),
+        "Tout" => matches!(op, "If" | "Case"),
         "N" | "SrcT" | "LhsT" | "RhsT" | "Index" | "shape_dtype" => true,
         "shape_type" => op != "TensorListElementShape",
         "index_type" => op == "Fill",

@@ -1,6 +1,6 @@
 //! Simulated quantization.
 
-use luffer_hlo::{Result, Term, UnaryOp, Value, ensure};
+use luffer_hlo::{Result, UnaryOp, Value, ensure};
 
 use super::{Op, op};
 use crate::Context;
@@ -9,33 +9,11 @@ use crate::helpers::*;
 pub fn ops() -> Vec<Op> {
     vec![
         op("FakeQuantWithMinMaxArgs", fake_quantize_fixed),
-        op("FakeQuantWithMinMaxVars", fake_quantize_learned),
-        op("FakeQuantWithMinMaxVarsPerChannel", fake_quantize_learned),
+        op("FakeQuantWithMinMaxVars", |cx| fake_quantize(cx, cx.inputs()?, Scaling::Divide)),
+        op("FakeQuantWithMinMaxVarsPerChannel", |cx| fake_quantize(cx, cx.inputs()?, Scaling::Multiply)),
         op("QuantizeAndDequantizeV2", quantize_and_dequantize),
         op("QuantizeAndDequantizeV4", quantize_and_dequantize),
     ]
-}
-
-/// A range, moved so that zero falls on a level.
-struct Grid<'b> {
-    low: Term<'b>,
-    high: Term<'b>,
-    step: Term<'b>,
-    levels_per_unit: Term<'b>,
-}
-
-impl<'b> Grid<'b> {
-    fn nudged(cx: &Context, min: Term<'b>, max: Term<'b>) -> Result<Self> {
-        let (first, last) = (f64::from(cx.attrs.or("narrow_range", false)?), 2_f64.powi(bit_count(cx)?) - 1.0);
-        let step = (max - min) / (last - first);
-        let zero = (first - min / step).max(first).min(last).unary(UnaryOp::RoundAway);
-        Ok(Self {
-            low: (first - zero) * step,
-            high: (last - zero) * step,
-            step,
-            levels_per_unit: (last - first) / (max - min),
-        })
-    }
 }
 
 fn bit_count(cx: &Context) -> Result<i32> {
@@ -44,23 +22,32 @@ fn bit_count(cx: &Context) -> Result<i32> {
     Ok(bits as i32)
 }
 
+/// How values become levels. The two differ at ties, and TensorFlow's ops differ in which they use.
+#[derive(PartialEq)]
+enum Scaling {
+    Multiply,
+    Divide,
+}
+
 fn fake_quantize_fixed(cx: &Context) -> Result<Value> {
     let (x, min, max) = (cx.input(0)?, cx.attrs.or("min", -6_f32)?, cx.attrs.or("max", 6_f32)?);
     ensure!(min < max, "expected min below max, found {min} and {max}");
-    let Grid { low, high, step, levels_per_unit } =
-        Grid::nudged(cx, cx.term(number(cx, x, min)?), cx.term(number(cx, x, max)?))?;
-    let zero = (-low * levels_per_unit + 0.5).floor();
-    (((cx.term(x).min(high).max(low) - low) * levels_per_unit - zero + 0.5).floor() * step).value()
+    fake_quantize(cx, [x, number(cx, x, min)?, number(cx, x, max)?], Scaling::Multiply)
 }
 
-fn fake_quantize_learned(cx: &Context) -> Result<Value> {
-    let [x, min, max] = cx.inputs()?.map(|value| cx.term(value));
-    let dims = &cx.input_shape(0)?.dims;
-    let Grid { low, high, step, levels_per_unit } = Grid::nudged(cx, min, max)?;
-    let [low, high, step, levels_per_unit, is_unset] = [low, high, step, levels_per_unit, min.eq(0.0) & max.eq(0.0)]
-        .map(|term| term.then(|b, x| broadcast_to(b, x, dims)));
-    let zero = (-low * levels_per_unit + 0.5).floor();
-    is_unset.select(0.0, ((x.min(high).max(low) - low) * levels_per_unit - zero + 0.5).floor() * step).value()
+/// The range is first moved so that zero falls on a level.
+fn fake_quantize(cx: &Context, operands: [Value; 3], scaling: Scaling) -> Result<Value> {
+    let ([x, min, max], dims) = (operands.map(|value| cx.term(value)), cx.dims(operands[0]));
+    let (first, last) = (f64::from(cx.attrs.or("narrow_range", false)?), 2_f64.powi(bit_count(cx)?) - 1.0);
+    let (step, density) = ((max - min) / (last - first), (last - first) / (max - min));
+    let zero = (first - min / step).max(first).min(last).unary(UnaryOp::RoundAway);
+    let (low, high) = ((first - zero) * step, (last - zero) * step);
+    let [low, high, step, density, offset, is_unset] =
+        [low, high, step, density, (-low * density + 0.5).floor(), min.eq(0.0) & max.eq(0.0)]
+            .map(|term| term.then(|b, x| broadcast_to(b, x, &dims)));
+    let shifted = x.min(high).max(low) - low;
+    let levels = if scaling == Scaling::Divide { shifted / step } else { shifted * density };
+    is_unset.select(0.0, (levels - offset + 0.5).floor() * step).value()
 }
 
 /// The scale is the greatest at which both ends of the range still fit the levels.
