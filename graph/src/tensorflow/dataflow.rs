@@ -199,9 +199,9 @@ impl Analysis<'_, '_> {
         edges.filter(|edge| edge.port == 1).for_each(|edge| is_position_read[edge.node] = true);
 
         let mut exits = Vec::new();
-        for id in 0..self.places.len() {
+        for (id, &with_position) in is_position_read[..self.places.len()].iter().enumerate() {
             let joined = match self.places[id].role {
-                Role::Merge(region) => self.merge(id, owners[region], is_position_read[id]),
+                Role::Merge(region) => self.merge(id, owners[region], with_position),
                 Role::State(region) => self.state(id, owners[region]),
                 Role::Condition(region) => {
                     self.program[owners[region]].bodies[0].results.push(Edge::first(id));
