@@ -66,7 +66,7 @@ fn check(bound: f64, function: impl Fn(&Builder, Value, Value) -> Value, referen
             let run = |lanes, vector| {
                 Form { target, lanes, vector }.map(&[(lane, &xs), (lane, &ys)], |b, row| function(b, row[0], row[1]))
             };
-            let (Some(scalars), vectors) = (run(4, false), [run(4, true)]) else { continue };
+            let (Some(scalars), vectors) = (run(4, false), [run(4, true), run(target.lanes(), true)]) else { continue };
             for (row, &bits) in scalars.iter().enumerate() {
                 let [x, y, found] = [xs[row], ys[row], bits].map(|bits| decode(lane, bits));
                 let error = error_in_ulp(lane, found, reference(x, y));
