@@ -45,6 +45,17 @@ pub mod hlo {
     pub use luffer_hlo::{PadDimension, SliceDimension, WindowDimension};
 }
 
+/// Ahead-of-time builds: a model as an object file that needs neither Luffer nor a runtime.
+///
+/// ```no_run
+/// // build.rs
+/// luffer::aot::Build::new("encoder").shape("input_ids", &[1, 128]).link_into_crate("encoder.onnx")?;
+/// # Ok::<(), luffer::Error>(())
+/// ```
+pub mod aot {
+    pub use luffer_jit::aot::{Build, Emit};
+}
+
 /// Devices, and work that overlaps on them.
 pub mod device {
     pub use luffer_device::{Callback, Completion, Cpu, Device, Event, Launch, Outcome, Resources, Stream};

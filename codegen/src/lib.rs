@@ -7,6 +7,7 @@ mod flow;
 mod generate;
 pub mod kernel;
 mod loops;
+pub mod object;
 mod options;
 mod plan;
 mod rewrite;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::{BinaryOp, Op, Shape, Tensor};
@@ -151,6 +152,17 @@ impl Computation {
     #[doc(hidden)]
     pub fn has_effects(&self) -> bool {
         self.has_effects
+    }
+
+    /// This computation, and each distinct region within it.
+    pub fn nested(&self) -> impl Iterator<Item = &Self> {
+        let (mut pending, mut seen) = (vec![self], FxHashSet::default());
+        std::iter::from_fn(move || {
+            let computation = pending.pop()?;
+            let regions = computation.instructions.iter().flat_map(|instruction| instruction.op.regions());
+            pending.extend(regions.filter(|region| seen.insert(Arc::as_ptr(region))).map(|region| &**region));
+            Some(computation)
+        })
     }
 
     /// How often each value is an operand or a result.

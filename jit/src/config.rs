@@ -1,13 +1,11 @@
 //! The settings of a service.
 
-use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use luffer_codegen::Target;
 use luffer_device::Device;
-use luffer_hlo::{Error, Result, invalid, unsupported};
+use luffer_hlo::{Result, invalid, unsupported};
 
 use crate::Extensions;
 
@@ -23,7 +21,7 @@ macro_rules! choice {
             /// Every choice.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
-            /// The name that [`FromStr`] reads.
+            /// The name that [`str::parse`] reads.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text,)* }
             }
@@ -35,8 +33,8 @@ macro_rules! choice {
             }
         }
 
-        impl FromStr for $name {
-            type Err = Error;
+        impl std::str::FromStr for $name {
+            type Err = luffer_hlo::Error;
 
             fn from_str(text: &str) -> Result<Self> {
                 let found = Self::ALL.iter().copied().find(|choice| choice.name() == text);
@@ -44,13 +42,14 @@ macro_rules! choice {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(self.name())
             }
         }
     };
 }
+pub(crate) use choice;
 
 choice! {
     /// When a signature is compiled. Until then it runs uncompiled.

@@ -4,6 +4,7 @@
 //! devices (`plan`). A cluster's kernel looks up the signature of its arguments, and either calls compiled code,
 //! compiles, or evaluates (`cluster`). The [`Service`] owns what sessions share.
 
+pub mod aot;
 mod census;
 mod cluster;
 mod compile;

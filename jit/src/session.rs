@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use crate::fork::Busy;
 use crate::model::Form;
-use crate::plan::{Plan, Request};
+use crate::plan::{Plan, Request, Step, Work};
 use crate::{Lowered, Model, Port, Service};
 
 /// What a [`Session`] takes, gives and does. Tensors and nodes go by their names in the model.
@@ -144,6 +144,17 @@ impl Session {
         self.0.clone()
     }
 
+    /// Compiles an HLO computation before its first run, and returns the bytes of its code and of its workspace.
+    #[doc(hidden)]
+    pub fn compile_ahead(&self) -> Result<[usize; 2]> {
+        match (&self.model().0.form, &self.0.plan.steps[..]) {
+            (Form::Hlo(computation), [Step { work: Work::Cluster(cluster), device, .. }]) => {
+                cluster.compile_ahead(computation.parameter_shapes(), device.resources())
+            }
+            _ => Err(invalid!("only an HLO computation has a signature before its first run")),
+        }
+    }
+
     /// What each cluster would compile for these inputs. It runs what is needed to learn that.
     #[doc(hidden)]
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Lowered>> {
@@ -243,7 +254,7 @@ fn nodes_named(graph: &Graph, name: &str, or_op: bool) -> Result<Vec<NodeId>> {
     Ok(nodes)
 }
 
-fn position(what: &str, ports: &[Port], name: &str) -> Result<usize> {
+pub(crate) fn position(what: &str, ports: &[Port], name: &str) -> Result<usize> {
     let found = ports.iter().position(|port| port.name == name);
     found.ok_or_else(|| invalid!("no {what} is named '{name}'; expected {}", names(ports)))
 }

@@ -1,5 +1,6 @@
 //! The integration tests: one binary, with a module for each topic.
 
+mod aot;
 mod clustering;
 mod command;
 mod devices;

@@ -12,6 +12,7 @@ mod tests;
 mod wide;
 
 pub use clif::cranelift_ir;
+pub(crate) use clif::isa;
 use cranelift_codegen::binemit::Reloc;
 pub use disassemble::disassemble;
 pub use link::link;
@@ -35,6 +36,6 @@ struct Reference {
     callee: FunctionId,
 }
 
-fn internal(message: impl std::fmt::Display) -> Error {
+pub(crate) fn internal(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Internal, message)
 }

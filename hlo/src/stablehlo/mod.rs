@@ -49,6 +49,14 @@ impl Module {
         Ok(main.tensor_types(main.body.results.iter().copied()))
     }
 
+    /// Where tokens stand among the parameters, and among the results, when they are counted too.
+    pub fn token_positions(&self) -> Result<[Vec<usize>; 2]> {
+        let main = self.main()?;
+        Ok([main.body.arguments.clone().collect(), main.body.results.to_vec()].map(|ids: Vec<_>| {
+            (0..ids.len()).filter(|&position| matches!(main.type_of(ids[position]), types::Type::Token)).collect()
+        }))
+    }
+
     /// The positions of the parameters that the caller gives up, so that results may take their memory.
     pub fn donated(&self) -> Result<Vec<usize>> {
         let main = self.main()?;

@@ -27,7 +27,7 @@ impl TensorType {
             && self.dims.iter().zip(&shape.dims).all(|(declared, size)| declared.is_none_or(|fixed| fixed == *size))
     }
 
-    pub(super) fn static_shape(&self) -> Result<Shape> {
+    pub fn static_shape(&self) -> Result<Shape> {
         let shape = self.shape().ok_or_else(|| invalid!("expected a static shape, found {self}"))?;
         shape.check_limits()?;
         Ok(shape)

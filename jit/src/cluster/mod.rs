@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
 use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
-use luffer_hlo::{Region, Result, Tensor, eval};
+use luffer_hlo::{Region, Result, Shape, Tensor, eval};
 use luffer_runtime::{Context, Timeline, catch_panic, forks};
 use policy::{Decision, History};
-use signature::{Request, Signature};
+use signature::{Input, Request, Signature};
 pub use source::Lowered;
 pub(crate) use source::{ClusterKey, Source};
 use table::{Entry, Table};
@@ -72,6 +72,13 @@ impl ClusterKernel {
         Ok(Lowered { name, signature, computation, weights, options })
     }
 
+    /// Compiles now, for a cluster without constant inputs, and returns the bytes of its code and of its workspace.
+    pub fn compile_ahead(&self, shapes: &[Shape], resources: &Resources) -> Result<[usize; 2]> {
+        let entry = self.admit(self.request(shapes, false));
+        let executable = self.compile_once(&entry, resources).as_ref().map_err(Clone::clone)?;
+        Ok([executable.bytes, executable.program.interface().workspace_bytes])
+    }
+
     /// Whether a request failed before any of it ran.
     pub fn failed_to_lower(&self, context: KernelContext, inputs: &[Tensor]) -> bool {
         match self.table.find(self.request(inputs, context.options.profile.is_some())) {
@@ -94,7 +101,7 @@ impl ClusterKernel {
         ClusterStats { name, counts, megamorphic: policy::is_megamorphic(&counts), signatures }
     }
 
-    fn request<'a>(&'a self, inputs: &'a [Tensor], profiled: bool) -> Request<'a> {
+    fn request<'a, T>(&'a self, inputs: &'a [T], profiled: bool) -> Request<'a, T> {
         Request { inputs, constant: &self.source.constant, profiled }
     }
 
@@ -106,7 +113,7 @@ impl ClusterKernel {
     }
 
     #[cold]
-    fn admit(&self, request: Request) -> Arc<Entry> {
+    fn admit(&self, request: Request<impl Input>) -> Arc<Entry> {
         let (entry, is_new) = self.table.insert(request, &self.source.inputs);
         if is_new {
             self.count(&entry, Counts { signatures: 1, ..Counts::default() });

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 
 use luffer_graph::Argument;
-use luffer_hlo::Tensor;
+use luffer_hlo::{Shape, Tensor};
 use rustc_hash::FxHasher;
 
 #[derive(Clone)]
@@ -14,19 +14,52 @@ pub(super) struct Signature {
 }
 
 /// A call's view of its signature, which is hashed and compared without allocating.
-#[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
-    pub inputs: &'a [Tensor],
+pub(super) struct Request<'a, T = Tensor> {
+    pub inputs: &'a [T],
     pub constant: &'a [bool],
     pub profiled: bool,
 }
 
-impl Request<'_> {
+impl<T> Copy for Request<'_, T> {}
+
+impl<T> Clone for Request<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+/// An argument of a call, or the shape of one that is yet to come.
+pub(super) trait Input {
+    fn shape(&self) -> &Shape;
+    fn bytes(&self) -> &[u8];
+}
+
+impl Input for Tensor {
+    fn shape(&self) -> &Shape {
+        self.shape()
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
+impl Input for Shape {
+    fn shape(&self) -> &Shape {
+        self
+    }
+
+    fn bytes(&self) -> &[u8] {
+        unreachable!("only clusters without constant inputs are compiled from shapes")
+    }
+}
+
+impl<T: Input> Request<'_, T> {
     pub fn hash(self) -> u64 {
         let mut hasher = FxHasher::with_seed(self.profiled.into());
         for (input, &constant) in self.inputs.iter().zip(self.constant) {
-            input.element().hash(&mut hasher);
-            input.dims().iter().for_each(|&size| hasher.write_usize(size));
+            input.shape().element.hash(&mut hasher);
+            input.shape().dims.iter().for_each(|&size| hasher.write_usize(size));
             if constant {
                 hasher.write(input.bytes());
             }
@@ -35,17 +68,17 @@ impl Request<'_> {
     }
 
     pub fn matches(self, signature: &Signature) -> bool {
-        let same = |(input, argument): (&Tensor, &Argument)| match argument {
+        let same = |(input, argument): (&T, &Argument)| match argument {
             Argument::Shape(shape) => input.shape() == shape,
-            Argument::Constant(tensor) => input == tensor,
+            Argument::Constant(tensor) => input.shape() == tensor.shape() && input.bytes() == tensor.bytes(),
         };
         self.profiled == signature.profiled && self.inputs.iter().zip(&signature.arguments).all(same)
     }
 }
 
-impl From<Request<'_>> for Signature {
-    fn from(request: Request) -> Self {
-        let argument = |(input, &constant): (&Tensor, &bool)| {
+impl<T: Input> From<Request<'_, T>> for Signature {
+    fn from(request: Request<T>) -> Self {
+        let argument = |(input, &constant): (&T, &bool)| {
             let shape = input.shape().clone();
             if !constant {
                 return Argument::Shape(shape);

@@ -115,15 +115,11 @@ impl Source {
     /// About how much memory a result of [`lower`](Self::lower) takes beyond what the model holds.
     pub fn bytes_of(&self, computation: &Computation) -> usize {
         let mut bytes = 0;
-        let mut pending = if matches!(self.model.0.form, Form::Hlo(_)) { Vec::new() } else { vec![computation] };
-        let mut seen = rustc_hash::FxHashSet::default();
-        while let Some(computation) = pending.pop() {
+        for computation in computation.nested().take_while(|_| !matches!(self.model.0.form, Form::Hlo(_))) {
             // Vectors that grew by doubling are half as large again, on average.
             bytes += (size_of_val(computation.instructions()) + computation.value_count() * size_of::<Shape>()) * 3 / 2;
             for Instruction { op, .. } in computation.instructions() {
                 bytes += if let Op::Constant(tensor) = op { tensor.bytes().len() } else { 0 };
-                let unseen = op.regions().into_iter().filter(|region| seen.insert(Arc::as_ptr(region)));
-                pending.extend(unseen.map(|region| &**region));
             }
         }
         bytes

@@ -9,6 +9,7 @@ use luffer_hlo::{Region, Result};
 use parking_lot::{Mutex, RwLock};
 
 use super::budget::Charge;
+use super::signature::Input;
 use super::{Request, Signature};
 use crate::compile::Executable;
 use crate::stats::Counters;
@@ -57,12 +58,12 @@ impl Entry {
 }
 
 impl Table {
-    pub fn find(&self, request: Request) -> Option<Arc<Entry>> {
+    pub fn find(&self, request: Request<impl Input>) -> Option<Arc<Entry>> {
         self.0.read().find(request.hash(), request)
     }
 
     /// The request's entry, and whether it is new. `names` are the inputs'.
-    pub fn insert(&self, request: Request, names: &[String]) -> (Arc<Entry>, bool) {
+    pub fn insert(&self, request: Request<impl Input>, names: &[String]) -> (Arc<Entry>, bool) {
         let (hash, signature) = (request.hash(), Signature::from(request));
         let mut state = self.0.write();
         if let Some(entry) = state.find(hash, request) {
@@ -109,7 +110,7 @@ impl Table {
 }
 
 impl State {
-    fn find(&self, hash: u64, request: Request) -> Option<Arc<Entry>> {
+    fn find(&self, hash: u64, request: Request<impl Input>) -> Option<Arc<Entry>> {
         self.entries.find(hash, |entry| request.matches(&entry.signature)).cloned()
     }
 }

@@ -43,14 +43,18 @@ impl Args {
         };
         let parts = opened.session.explain(inputs.as_deref())?;
         if self.json {
-            let parts_json: Vec<_> = parts.iter().map(to_json).collect();
-            say!("{}", json!({ "parts": parts_json, "peak_bytes": peak_bytes(&parts) }))
+            say!("{}", explanation(&parts))
         } else if self.dot {
             print_dot(&parts)
         } else {
             print_text(&parts)
         }
     }
+}
+
+/// What `--json` prints.
+pub fn explanation(parts: &[Part]) -> Value {
+    json!({ "parts": Value::from_iter(parts.iter().map(to_json)), "peak_bytes": peak_bytes(parts) })
 }
 
 fn artifact(part: &Part) -> Option<&Artifact> {

@@ -132,7 +132,7 @@ fn split_name(argument: &Path) -> (Option<&str>, &Path) {
     splits().find(|(_, path)| path.exists()).or_else(|| splits().next()).unwrap_or((None, argument))
 }
 
-fn named_dims(text: &str) -> Result<(String, Dims)> {
+pub fn named_dims(text: &str) -> Result<(String, Dims)> {
     let parse = |(name, dims): (&str, &str)| {
         let sizes = dims.split(['x', ',']).filter(|_| !dims.is_empty()).map(|size| size.trim().parse().ok());
         Some((name.to_owned(), sizes.collect::<Option<_>>()?))

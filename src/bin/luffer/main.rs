@@ -4,6 +4,7 @@
 mod terminal;
 
 mod bench;
+mod compile;
 mod completions;
 mod explain;
 mod info;
@@ -18,9 +19,12 @@ mod run;
 mod settings;
 mod test;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
+pub use explain::explanation;
+pub use settings::config_from_environment;
 
 /// Compiles and runs ONNX, TensorFlow and StableHLO models on CPUs.
 #[derive(Parser)]
@@ -32,6 +36,7 @@ enum Command {
     Test(test::Args),
     Explain(explain::Args),
     Opt(opt::Args),
+    Compile(compile::Args),
     Ops(ops::Args),
     Completions(completions::Args),
 }
@@ -41,14 +46,20 @@ const EXAMPLES: &str = "Examples:
   luffer run model.onnx --input in.npz --output out.npz
   luffer bench model.onnx --random-inputs --shape input_ids=1x128";
 
-fn main() -> ExitCode {
-    process::guard(|| match Command::parse() {
+pub fn main() -> ExitCode {
+    run(std::env::args_os())
+}
+
+/// The Python package builds these files as a library, and enters here.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    process::guard(|| match Command::parse_from(arguments) {
         Command::Run(args) => args.run(),
         Command::Info(args) => args.run(),
         Command::Bench(args) => args.run(),
         Command::Test(args) => args.run(),
         Command::Explain(args) => args.run(),
         Command::Opt(args) => args.run(),
+        Command::Compile(args) => args.run(),
         Command::Ops(args) => args.run(),
         Command::Completions(args) => args.run(),
     })

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::{FalseyValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::{Args, FromArgMatches};
 use luffer::{Config, CpuLevel, Error, Mode, Result, Service};
+use luffer_hlo::invalid;
 use luffer_runtime::ThreadPool;
 
 #[derive(clap::Args)]
@@ -48,7 +50,20 @@ impl Settings {
     }
 }
 
-fn choice<T>(names: impl Iterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
+/// What the `LUFFER_*` variables alone ask for, with this mode if they name none.
+pub fn config_from_environment(default: Mode) -> Result<Config> {
+    let matches = Settings::augment_args(clap::Command::new("luffer")).try_get_matches_from(["luffer"]);
+    let settings = matches.and_then(|matches| Settings::from_arg_matches(&matches)).map_err(|error| {
+        let text = error.to_string();
+        invalid!(
+            "in a LUFFER_* variable: {}",
+            text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default()
+        )
+    })?;
+    Settings { mode: settings.mode.or(Some(default)), ..settings }.config()
+}
+
+pub fn choice<T>(names: impl Iterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
 where
     T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
 {

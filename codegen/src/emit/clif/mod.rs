@@ -67,7 +67,7 @@ pub(super) fn compile(context: &mut Context, function: &Function, target: Target
 }
 
 /// Cranelift's back end for a target, which is set up once.
-pub(super) fn isa(target: Target) -> &'static isa::OwnedTargetIsa {
+pub(crate) fn isa(target: Target) -> &'static isa::OwnedTargetIsa {
     static BACK_ENDS: [OnceLock<isa::OwnedTargetIsa>; Target::ALL.len()] = [const { OnceLock::new() }; _];
     BACK_ENDS[target as usize].get_or_init(|| {
         let mut flags = settings::builder();

@@ -1,0 +1,111 @@
+//! Choosing among an export's variants by what the CPU offers.
+//!
+//! Under a hypervisor `cpuid` takes longer than a small model runs, and an object keeps no state in which to remember
+//! the answer. So the choice is an indirect function, which glibc resolves as it loads the program.
+
+use cranelift::prelude::types::I64;
+use cranelift::prelude::{InstBuilder, IntCC};
+use cranelift_module::{FuncId, Linkage};
+use luffer_hlo::Result;
+
+use super::entry::RUN;
+use super::{Export, Platform, Prototype, Refusal, Variant, Writer};
+use crate::Target;
+
+/// Takes a leaf, and returns its `ecx` above its `ebx`.
+const CPUID: &[&[u8]] = &[
+    &[0x53],                   // push rbx
+    &[0x89, 0xf8],             // mov eax, edi
+    &[0x31, 0xc9],             // xor ecx, ecx
+    &[0x0f, 0xa2],             // cpuid
+    &[0x48, 0xc1, 0xe1, 0x20], // shl rcx, 32
+    &[0x48, 0x8d, 0x04, 0x0b], // lea rax, [rbx + rcx]
+    &[0x5b],                   // pop rbx
+    &[0xc3],                   // ret
+];
+
+/// Takes leaf 1, and returns the sets of registers that the operating system saves: none, if it lacks `xgetbv`.
+const SAVED_REGISTERS: &[&[u8]] = &[
+    &[0x31, 0xc0],                   // xor eax, eax
+    &[0x48, 0x0f, 0xba, 0xe7, 0x3b], // bt rdi, 32 + 27
+    &[0x73, 0x05],                   // jnc to the ret
+    &[0x31, 0xc9],                   // xor ecx, ecx
+    &[0x0f, 0x01, 0xd0],             // xgetbv
+    &[0xc3],                         // ret
+];
+
+/// A CPU too old to have the last two also saves no wide registers, so what it says of them does not matter.
+const LEAVES: [u32; 3] = [1, 7, 0x8000_0001];
+
+/// The bits that must be set in each of [`LEAVES`], and in the saved registers.
+fn requirements(target: Target) -> [u64; 4] {
+    let ebx = |bits: &[u32]| bits.iter().map(|bit| 1 << bit).sum::<u64>();
+    let ecx = |bits: &[u32]| ebx(bits) << 32;
+    let (below, added) = match target {
+        Target::Neon => return [0; 4],
+        // SSE3, SSSE3, SSE4.1, SSE4.2 and POPCNT.
+        Target::Baseline => return [ecx(&[0, 9, 19, 20, 23]), 0, 0, 0],
+        // FMA, AVX and F16C; BMI1, AVX2 and BMI2; LZCNT; the XMM and YMM registers.
+        Target::Avx2 => (Target::Baseline, [ecx(&[12, 28, 29]), ebx(&[3, 5, 8]), ecx(&[5]), 0b110]),
+        // AVX-512 F, DQ, CD, BW and VL; the mask and ZMM registers.
+        Target::Avx512 => (Target::Avx2, [0, ebx(&[16, 17, 28, 30, 31]), 0, 0b1110_0000]),
+        Target::Avx512Vnni => (Target::Avx512, [0, ecx(&[11]), 0, 0]),
+    };
+    std::array::from_fn(|word| requirements(below)[word] | added[word])
+}
+
+impl<'a> Writer<'a> {
+    pub(super) fn export(&mut self, platform: &Platform, Export { symbol, variants }: &'a Export) -> Result<()> {
+        let serial = self.serial_for(&format!("{symbol}.serial_for"))?;
+        let define = |variant: &'a Variant| {
+            Ok((variant.target, self.variant(&format!("{symbol}.{}", variant.target), variant, serial)?))
+        };
+        let mut choices = variants.iter().map(define).collect::<Result<Vec<_>>>()?;
+        choices.sort();
+        if let [(Target::Neon, only)] = choices[..] {
+            self.define(symbol, Linkage::Export, RUN, |f, arguments| f.call(only, arguments))?;
+            return Ok(());
+        }
+        if platform.has_indirect_functions() {
+            // It is declared with the parameters of the function that it chooses, whose status passes through.
+            let chooser = self.chooser(symbol, (RUN.0, I64), &choices)?;
+            self.indirect.push(chooser);
+            self.define(symbol, Linkage::Export, (RUN.0, I64), |f, arguments| f.call(chooser, arguments))?;
+        } else {
+            let chooser = self.chooser(symbol, (&[], I64), &choices)?;
+            self.define(symbol, Linkage::Export, RUN, |f, arguments| {
+                let chosen = f.call(chooser, &[]);
+                f.call_at(chosen, RUN, arguments)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// A function that returns the address of the last of `choices` that the CPU runs.
+    fn chooser(&mut self, symbol: &str, prototype: Prototype, choices: &[(Target, FuncId)]) -> Result<FuncId> {
+        let name = |part: &str| format!("{symbol}.{part}");
+        let cpuid = self.define_bytes(&name("cpuid"), (&[I64], I64), &CPUID.concat())?;
+        let saved = self.define_bytes(&name("saved_registers"), (&[I64], I64), &SAVED_REGISTERS.concat())?;
+        let refuse =
+            self.define(&name("refuse"), Linkage::Local, RUN, |f, _| f.status(Refusal::UnsupportedCpu as i64))?;
+        self.define(&name("choose"), Linkage::Local, prototype, |f, _| {
+            let mut words = Vec::from(LEAVES.map(|leaf| {
+                let leaf = f.b.ins().iconst(I64, i64::from(leaf));
+                f.call(cpuid, &[leaf])
+            }));
+            words.push(f.call(saved, &words[..1]));
+            let mut chosen = f.function_address(refuse);
+            for &(target, function) in choices {
+                let mut candidate = f.function_address(function);
+                for (&word, required) in words.iter().zip(requirements(target)) {
+                    let required = f.b.ins().iconst(I64, required as i64);
+                    let found = f.b.ins().band(word, required);
+                    let is_met = f.b.ins().icmp(IntCC::Equal, found, required);
+                    candidate = f.b.ins().select(is_met, candidate, chosen);
+                }
+                chosen = candidate;
+            }
+            chosen
+        })
+    }
+}

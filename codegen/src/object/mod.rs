@@ -1,0 +1,214 @@
+//! Object files: linked code and its weights, behind functions that C can call.
+//!
+//! An object has no undefined symbol and no writable section.
+
+mod archive;
+mod dispatch;
+mod entry;
+mod platform;
+
+pub use archive::archive;
+use cranelift::prelude::{AbiParam, FunctionBuilder, FunctionBuilderContext, InstBuilder, Signature, Type, Value};
+use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, default_libcall_names};
+use cranelift_object::object::{self, elf, write};
+use cranelift_object::{ObjectBuilder, ObjectModule};
+use luffer_hlo::{Error, ErrorKind, Result, Tensor};
+use luffer_runtime::abi::ALIGNMENT;
+pub use platform::Platform;
+use rustc_hash::FxHashMap;
+
+use crate::emit::{internal, isa};
+use crate::{Code, Target};
+
+/// Code reaches its data by 32-bit offsets, and the rest of a program needs room too.
+pub const MAX_DATA_BYTES: usize = 1900 << 20;
+
+/// What an [`Export`] returns besides a [`Status`](luffer_runtime::abi::Status).
+#[derive(Clone, Copy)]
+pub enum Refusal {
+    UnsupportedCpu = 3,
+    NoWorkspace = 4,
+}
+
+/// The function `int symbol(inputs, outputs, workspace, threads)`, which runs the best variant that the CPU can.
+pub struct Export {
+    pub symbol: String,
+    pub variants: Vec<Variant>,
+}
+
+/// An artifact without library calls, whose inputs are bound.
+pub struct Variant {
+    pub target: Target,
+    pub code: Code,
+    pub inputs: Vec<Binding>,
+    pub workspace_bytes: usize,
+}
+
+/// Where one input of an artifact's entry point comes from.
+pub enum Binding {
+    Input(usize),
+    /// State, which the result of this number overwrites.
+    Output(usize),
+    Data(Tensor),
+}
+
+impl Export {
+    /// What the caller passes: any variant's workspace and table of inputs, and room to align them.
+    pub fn workspace_bytes(&self) -> usize {
+        let needed = |variant: &Variant| variant.table_offset() + variant.inputs.len() * size_of::<u64>();
+        self.variants.iter().map(needed).max().unwrap_or(0).next_multiple_of(ALIGNMENT) + ALIGNMENT
+    }
+}
+
+impl Variant {
+    fn table_offset(&self) -> usize {
+        self.workspace_bytes.next_multiple_of(ALIGNMENT)
+    }
+}
+
+/// An ELF object with these functions and these named constants. Equal tensors are stored once.
+pub fn write(platform: &Platform, name: &str, exports: &[Export], constants: &[(String, Tensor)]) -> Result<Vec<u8>> {
+    let builder = ObjectBuilder::new(isa(platform.baseline()).clone(), name, default_libcall_names());
+    let module = ObjectModule::new(builder.map_err(internal)?);
+    let mut writer =
+        Writer { module, data: FxHashMap::default(), data_bytes: 0, code: Vec::new(), indirect: Vec::new() };
+    for (symbol, tensor) in constants {
+        let id = writer.module.declare_data(symbol, Linkage::Export, false, false).map_err(internal)?;
+        writer.define_data(id, tensor)?;
+    }
+    exports.iter().try_for_each(|export| writer.export(platform, export))?;
+    writer.finish()
+}
+
+struct Writer<'a> {
+    module: ObjectModule,
+    data: FxHashMap<&'a Tensor, DataId>,
+    data_bytes: usize,
+    code: Vec<(FuncId, &'a Code)>,
+    /// Functions whose calls go to the address that they return, which the loader asks for once.
+    indirect: Vec<FuncId>,
+}
+
+impl<'a> Writer<'a> {
+    fn data(&mut self, tensor: &'a Tensor) -> Result<DataId> {
+        if let Some(&id) = self.data.get(tensor) {
+            return Ok(id);
+        }
+        let id = self.module.declare_anonymous_data(false, false).map_err(internal)?;
+        self.data.insert(tensor, id);
+        self.define_data(id, tensor).map(|()| id)
+    }
+
+    fn define_data(&mut self, id: DataId, tensor: &Tensor) -> Result<()> {
+        self.data_bytes += tensor.bytes().len().next_multiple_of(ALIGNMENT);
+        if self.data_bytes > MAX_DATA_BYTES {
+            let message = format!("the weights are above an object file's limit of {} MiB", MAX_DATA_BYTES >> 20);
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        let mut description = DataDescription::new();
+        description.define(tensor.bytes().into());
+        description.set_align(ALIGNMENT as u64);
+        self.module.define_data(id, &description).map_err(internal)
+    }
+
+    fn declare(&mut self, name: &str, linkage: Linkage, prototype: Prototype) -> Result<FuncId> {
+        self.module.declare_function(name, linkage, &signature(&self.module, prototype)).map_err(internal)
+    }
+
+    /// A local function of ready machine code.
+    fn define_bytes(&mut self, name: &str, prototype: Prototype, bytes: &[u8]) -> Result<FuncId> {
+        let id = self.declare(name, Linkage::Local, prototype)?;
+        self.module.define_function_bytes(id, ALIGNMENT as u64, bytes, &[]).map_err(internal)?;
+        Ok(id)
+    }
+
+    /// A function that returns what `body` makes of its parameters.
+    fn define(
+        &mut self,
+        name: &str,
+        linkage: Linkage,
+        prototype: Prototype,
+        body: impl FnOnce(&mut Body, &[Value]) -> Value,
+    ) -> Result<FuncId> {
+        let id = self.declare(name, linkage, prototype)?;
+        let (mut context, mut scratch) = (self.module.make_context(), FunctionBuilderContext::new());
+        context.func.signature = signature(&self.module, prototype);
+        let mut f = Body { b: FunctionBuilder::new(&mut context.func, &mut scratch), module: &mut self.module };
+        let block = f.b.create_block();
+        f.b.append_block_params_for_function_params(block);
+        f.b.switch_to_block(block);
+        let parameters = f.b.block_params(block).to_vec();
+        let result = body(&mut f, &parameters);
+        f.b.ins().return_(&[result]);
+        f.b.seal_all_blocks();
+        f.b.finalize(f.module.target_config());
+        self.module.define_function(id, &mut context).map_err(|error| internal(format_args!("{error:?}")))?;
+        Ok(id)
+    }
+
+    fn finish(self) -> Result<Vec<u8>> {
+        let mut product = self.module.finish();
+        // Each kernel gets a name of its own, for profilers and debuggers.
+        for (id, code) in self.code {
+            let blob = product.object.symbol_mut(product.function_symbol(id));
+            let (prefix, start, section) = (blob.name.clone(), blob.value, blob.section);
+            blob.size = 0;
+            for symbol in &code.symbols {
+                product.object.add_symbol(write::Symbol {
+                    name: [&prefix, format!(".{}", symbol.name.escape_default()).as_bytes()].concat(),
+                    value: start + symbol.range.start as u64,
+                    size: symbol.range.len() as u64,
+                    kind: object::SymbolKind::Text,
+                    scope: object::SymbolScope::Compilation,
+                    weak: false,
+                    section,
+                    flags: object::SymbolFlags::None,
+                });
+            }
+        }
+        for id in self.indirect {
+            let flags = object::SymbolFlags::Elf { st_info: elf::STT_GNU_IFUNC, st_other: elf::STV_DEFAULT };
+            product.object.symbol_mut(product.function_symbol(id)).flags = flags;
+            product.object.flags = object::FileFlags::Elf { os_abi: elf::ELFOSABI_GNU, abi_version: 0, e_flags: 0 };
+        }
+        product.emit().map_err(internal)
+    }
+}
+
+/// A function's parameters and its result.
+type Prototype = (&'static [Type], Type);
+
+fn signature(module: &ObjectModule, (parameters, result): Prototype) -> Signature {
+    let params = parameters.iter().copied().map(AbiParam::new).collect();
+    Signature { params, returns: vec![AbiParam::new(result)], ..module.make_signature() }
+}
+
+/// A function that is being written.
+struct Body<'a> {
+    b: FunctionBuilder<'a>,
+    module: &'a mut ObjectModule,
+}
+
+impl Body<'_> {
+    fn call(&mut self, callee: FuncId, arguments: &[Value]) -> Value {
+        let callee = self.module.declare_func_in_func(callee, self.b.func);
+        let call = self.b.ins().call(callee, arguments);
+        self.b.inst_results(call)[0]
+    }
+
+    fn call_at(&mut self, address: Value, prototype: Prototype, arguments: &[Value]) -> Value {
+        let signature = self.b.import_signature(signature(self.module, prototype));
+        let call = self.b.ins().call_indirect(signature, address, arguments);
+        self.b.inst_results(call)[0]
+    }
+
+    fn function_address(&mut self, function: FuncId) -> Value {
+        let function = self.module.declare_func_in_func(function, self.b.func);
+        self.b.ins().func_addr(self.module.target_config().pointer_type(), function)
+    }
+
+    fn data_address(&mut self, data: DataId) -> Value {
+        let data = self.module.declare_data_in_func(data, self.b.func);
+        self.b.ins().symbol_value(self.module.target_config().pointer_type(), data)
+    }
+}

@@ -1,0 +1,107 @@
+"""Models on NumPy arrays. NumPy is imported only when a session needs it, so that the command starts quickly."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+
+from luffer import _native
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+
+class Port(NamedTuple):
+    """What a model declares of an input or an output. `None` stands for whatever it leaves open."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None
+
+
+class Session:
+    """A model that is ready to run: ONNX, a frozen TensorFlow graph, StableHLO or HLO text.
+
+    Any number of threads may run it at once. A setting that is left out comes from its `LUFFER_*` variable.
+
+    Args:
+        path: The model's file, which must not change while the session lives.
+        mode: When to compile; `auto` by default.
+        threads: How many threads one kernel may use.
+        cpu: The instructions that generated code may use.
+        cache_dir: Where compiled code is kept between processes.
+        feed: Interior tensors or weights to take as inputs.
+        fetch: Tensors to compute, in place of the model's outputs.
+    """
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        mode: Literal["auto", "strict", "lazy", "async", "off"] | None = None,
+        *,
+        threads: int | None = None,
+        cpu: Literal["native", "avx512", "avx2", "baseline"] | None = None,
+        cache_dir: str | PathLike[str] | None = None,
+        feed: Sequence[str] = (),
+        fetch: Sequence[str] = (),
+    ) -> None:
+        from luffer import _arrays
+
+        settings = {"mode": mode, "threads": threads, "cpu": cpu, "cache_dir": cache_dir, "feed": feed, "fetch": fetch}
+        self._arrays, self._native = _arrays, _native.Session(path, settings)
+        self._inputs, self._outputs = (
+            tuple(
+                Port(name, element and _arrays.dtype_of(element), None if shape is None else tuple(shape))
+                for name, element, shape in ports
+            )
+            for ports in json.loads(self._native.ports())
+        )
+        self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """What `run` takes, in order."""
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        """What `run` gives, in order."""
+        return self._outputs
+
+    @overload
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]: ...
+
+    @overload
+    def run(self, inputs: Sequence[ArrayLike]) -> list[NDArray[Any]]: ...
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike]
+    ) -> dict[str, NDArray[Any]] | list[NDArray[Any]]:
+        """Runs the model without the GIL. Inputs by name give outputs by name, and a list gives a list.
+
+        Dense row-major inputs are read where they are, and must not change before the call returns.
+        """
+        outputs = [self._arrays.take(output) for output in self._native.run(self._given(inputs))]
+        if isinstance(inputs, Mapping):
+            return {port.name: output for port, output in zip(self._outputs, outputs, strict=True)}
+        return outputs
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of hits, misses and compiles, and times in milliseconds: in all, by cluster and by signature."""
+        return dict(json.loads(self._native.stats()))
+
+    def explain(self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None) -> dict[str, Any]:
+        """The clusters and the nodes outside them, as `luffer explain --json` has them; with inputs, fusions too."""
+        return dict(json.loads(self._native.explain(None if inputs is None else self._given(inputs))))
+
+    def _given(self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike]) -> list[_native.Given]:
+        if isinstance(inputs, Mapping):
+            if inputs.keys() != self._input_names:
+                raise _native.Error(f"expected the inputs {list(self._input_names)}, found {list(inputs)}")
+            inputs = [inputs[port.name] for port in self._inputs]
+        elif not isinstance(inputs, Sequence):
+            raise TypeError(f"expected a dict or a list of arrays, found {type(inputs).__name__}")
+        return [self._arrays.give(value) for value in inputs]

@@ -1,0 +1,97 @@
+//! Tensors as `luffer._arrays` passes them: a buffer of bytes, the name of a type, and sizes.
+
+use std::ffi::c_int;
+
+use luffer::{ElementType, Result, Shape, Storage, Tensor};
+use luffer_hlo::{ensure, invalid};
+use pyo3::buffer::PyBuffer;
+use pyo3::ffi;
+use pyo3::prelude::*;
+
+pub type Given = (PyBuffer<u8>, String, Vec<usize>);
+pub type Returned = (Memory, &'static str, Vec<usize>);
+
+/// A tensor over the array's own memory, which it keeps alive.
+pub fn borrow((buffer, element, dims): Given) -> Result<Tensor> {
+    let element = ElementType::from_name(&element).ok_or_else(|| invalid!("arrays of {element} are not supported"))?;
+    ensure!(buffer.is_c_contiguous(), "expected a contiguous buffer");
+    let (shape, borrowed) = (Shape::new(element, &dims), Borrowed(buffer));
+    if is_canonical(element, borrowed.bytes()) {
+        return Tensor::new(shape, borrowed);
+    }
+    let mut bytes = borrowed.bytes().to_vec();
+    from_host(element, &mut bytes);
+    Tensor::new(shape, bytes)
+}
+
+/// An array over the tensor's memory, or over a copy if something else can reach that.
+pub fn give(mut tensor: Tensor) -> Returned {
+    let (element, dims) = (tensor.element(), tensor.dims().to_vec());
+    if tensor.bytes_mut().is_none() {
+        tensor = Tensor::vector(tensor.bytes().to_vec());
+    }
+    let bytes = tensor.bytes_mut().expect("nothing shares it");
+    to_host(element, bytes);
+    (
+        Memory { address: bytes.as_mut_ptr().expose_provenance(), length: bytes.len(), _owner: tensor },
+        element.name(),
+        dims,
+    )
+}
+
+fn canonical(element: ElementType, byte: u8) -> u8 {
+    let spare = 8 - element.bits();
+    match element {
+        ElementType::Bool => (byte != 0).into(),
+        _ if element.is_signed() => ((byte << spare).cast_signed() >> spare).cast_unsigned(),
+        _ => byte << spare >> spare,
+    }
+}
+
+fn is_canonical(element: ElementType, bytes: &[u8]) -> bool {
+    element.bits() >= 8 || bytes.iter().all(|&byte| canonical(element, byte) == byte)
+}
+
+/// Gives elements that are narrower than a byte the spare bits that [`ElementType`] asks for.
+pub fn from_host(element: ElementType, bytes: &mut [u8]) {
+    if element.bits() < 8 {
+        bytes.iter_mut().for_each(|byte| *byte = canonical(element, *byte));
+    }
+}
+
+/// Clears those spare bits, as NumPy has them.
+pub fn to_host(element: ElementType, bytes: &mut [u8]) {
+    if element.is_signed() && element.bits() < 8 {
+        bytes.iter_mut().for_each(|byte| *byte &= (1 << element.bits()) - 1);
+    }
+}
+
+struct Borrowed(PyBuffer<u8>);
+
+impl Storage for Borrowed {
+    fn bytes(&self) -> &[u8] {
+        match self.0.len_bytes() {
+            0 => &[],
+            // SAFETY: the buffer is contiguous and stays exported. Callers are told not to change it during a run.
+            length => unsafe { std::slice::from_raw_parts(self.0.buf_ptr().cast(), length) },
+        }
+    }
+}
+
+/// A tensor's bytes, which now belong to Python.
+#[pyclass(frozen, module = "luffer._native")]
+pub struct Memory {
+    address: usize,
+    length: usize,
+    _owner: Tensor,
+}
+
+#[pymethods]
+impl Memory {
+    unsafe fn __getbuffer__(this: Bound<Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
+        let (start, length) = (std::ptr::with_exposed_provenance_mut(this.get().address), this.get().length);
+        // SAFETY: the view keeps this object alive, and Rust no longer reads or writes the bytes.
+        let status = unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, length as isize, 0, flags) };
+        if status == 0 { Ok(()) } else { Err(PyErr::fetch(this.py())) }
+    }
+}

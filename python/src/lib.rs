@@ -1,0 +1,35 @@
+//! One library with two ways in: Python imports it as `luffer._native`, and JAX loads it as a PJRT plugin.
+
+#![cfg(feature = "extension")]
+
+mod array;
+mod callback;
+mod pjrt;
+mod session;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(luffer, Error, PyException, "A model or its inputs are wrong, or Luffer cannot run them.");
+
+fn raise(error: luffer::Error) -> PyErr {
+    Error::new_err(error.message)
+}
+
+/// Runs the `luffer` command, and returns its exit status.
+#[pyfunction]
+fn command(py: Python, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| (luffer_command::run(arguments) != ExitCode::SUCCESS).into())
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{Error, array::Memory, callback::Callback, command, session::Session};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

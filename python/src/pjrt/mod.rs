@@ -1,0 +1,180 @@
+//! The PJRT plugin: the C interface through which JAX reaches a backend.
+
+mod abi;
+mod buffer;
+mod client;
+mod event;
+mod executable;
+mod program;
+
+use abi::{Function, Versioned};
+use client::{empty, list_of_one, nothing, one, the_one, yes, zero};
+
+/// The major and minor version of the interface that the table follows.
+const VERSION: [i32; 2] = [0, 112];
+
+#[repr(C)]
+pub struct Api {
+    version: Versioned<[i32; 2]>,
+    functions: [Function; FUNCTIONS.len()],
+}
+
+#[unsafe(export_name = "GetPjrtApi")]
+pub extern "C" fn api() -> &'static Versioned<Api> {
+    static API: Versioned<Api> =
+        Versioned::new(Api { version: Versioned::new(VERSION), functions: *FUNCTIONS.first_chunk().unwrap() });
+    &API
+}
+
+/// Lists the header's functions in its order, each with what implements it, if anything does.
+macro_rules! table {
+    ($($name:ident $(= $function:path)?,)*) => { &[$(table!(@ $name $($function)?),)*] };
+    (@ $name:ident $function:path) => { $function };
+    (@ $name:ident) => {{
+        extern "C" fn refuse(_: *mut std::ffi::c_void) -> Option<Box<luffer::Error>> {
+            Some(Box::new(luffer_hlo::unsupported!("Luffer does not implement PJRT_{}", stringify!($name))))
+        }
+        refuse
+    }};
+}
+
+const FUNCTIONS: &[Function] = table! {
+    Error_Destroy = event::destroy_error,
+    Error_Message = event::error_message,
+    Error_GetCode = event::code_of_error,
+    Plugin_Initialize = nothing,
+    Plugin_Attributes = client::plugin_attributes,
+    Event_Destroy = event::destroy,
+    Event_IsReady = event::is_ready,
+    Event_Error = event::wait,
+    Event_Await = event::wait,
+    Event_OnReady = event::on_ready,
+    Client_Create = client::create,
+    Client_Destroy = nothing,
+    Client_PlatformName = client::platform_name,
+    Client_ProcessIndex = zero,
+    Client_PlatformVersion = client::platform_version,
+    Client_Devices = list_of_one,
+    Client_AddressableDevices = list_of_one,
+    Client_LookupDevice = client::look_up_device,
+    Client_LookupAddressableDevice = client::look_up_device,
+    Client_AddressableMemories = list_of_one,
+    Client_Compile = executable::compile,
+    Client_DefaultDeviceAssignment = client::default_assignment,
+    Client_BufferFromHostBuffer = buffer::from_host_buffer,
+    DeviceDescription_Id = zero,
+    DeviceDescription_ProcessIndex = zero,
+    DeviceDescription_Attributes = empty,
+    DeviceDescription_Kind = client::platform_name,
+    DeviceDescription_DebugString = client::device_name,
+    DeviceDescription_ToString = client::device_string,
+    Device_GetDescription = the_one,
+    Device_IsAddressable = yes,
+    Device_LocalHardwareId = zero,
+    Device_AddressableMemories = list_of_one,
+    Device_DefaultMemory = the_one,
+    Device_MemoryStats = client::memory_stats,
+    Memory_Id = zero,
+    Memory_Kind = client::memory_kind,
+    Memory_DebugString = client::memory_kind,
+    Memory_ToString = client::memory_kind,
+    Memory_AddressableByDevices = list_of_one,
+    Executable_Destroy = executable::destroy,
+    Executable_Name = client::platform_name,
+    Executable_NumReplicas = one,
+    Executable_NumPartitions = one,
+    Executable_NumOutputs = executable::output_count,
+    Executable_SizeOfGeneratedCodeInBytes = executable::code_size,
+    Executable_GetCostAnalysis,
+    Executable_OutputMemoryKinds = executable::output_memory_kinds,
+    Executable_OptimizedProgram = executable::listing,
+    Executable_Serialize = executable::serialize,
+    LoadedExecutable_Destroy = executable::destroy,
+    LoadedExecutable_GetExecutable = executable::share,
+    LoadedExecutable_AddressableDevices = list_of_one,
+    LoadedExecutable_Delete = executable::delete,
+    LoadedExecutable_IsDeleted = executable::is_deleted,
+    LoadedExecutable_Execute = executable::execute,
+    Executable_DeserializeAndLoad = executable::deserialize,
+    LoadedExecutable_Fingerprint,
+    Buffer_Destroy = buffer::destroy,
+    Buffer_ElementType = buffer::element,
+    Buffer_Dimensions = buffer::dimensions,
+    Buffer_UnpaddedDimensions = buffer::dimensions,
+    Buffer_DynamicDimensionIndices = empty,
+    Buffer_GetMemoryLayout,
+    Buffer_OnDeviceSizeInBytes = buffer::size,
+    Buffer_Device = the_one,
+    Buffer_Memory = the_one,
+    Buffer_Delete = buffer::delete,
+    Buffer_IsDeleted = buffer::is_deleted,
+    Buffer_CopyToDevice = buffer::copy,
+    Buffer_ToHostBuffer = buffer::to_host_buffer,
+    Buffer_IsOnCpu = yes,
+    Buffer_ReadyEvent = buffer::ready_event,
+    Buffer_UnsafePointer = buffer::address,
+    Buffer_IncreaseExternalReferenceCount = buffer::add_external_reference,
+    Buffer_DecreaseExternalReferenceCount = buffer::remove_external_reference,
+    Buffer_OpaqueDeviceMemoryDataPointer = buffer::address,
+    CopyToDeviceStream_Destroy,
+    CopyToDeviceStream_AddChunk,
+    CopyToDeviceStream_TotalBytes,
+    CopyToDeviceStream_GranuleSize,
+    CopyToDeviceStream_CurrentBytes,
+    TopologyDescription_Create,
+    TopologyDescription_Destroy,
+    TopologyDescription_PlatformName,
+    TopologyDescription_PlatformVersion,
+    TopologyDescription_GetDeviceDescriptions,
+    TopologyDescription_Serialize,
+    TopologyDescription_Attributes,
+    Compile,
+    Executable_OutputElementTypes = executable::output_types,
+    Executable_OutputDimensions = executable::output_dims,
+    Buffer_CopyToMemory = buffer::copy,
+    Client_CreateViewOfDeviceBuffer,
+    Executable_Fingerprint,
+    Client_TopologyDescription,
+    Executable_GetCompiledMemoryStats = executable::memory_stats,
+    Memory_Kind_Id = zero,
+    ExecuteContext_Create,
+    ExecuteContext_Destroy,
+    Buffer_CopyRawToHost,
+    AsyncHostToDeviceTransferManager_Destroy,
+    AsyncHostToDeviceTransferManager_TransferData,
+    Client_CreateBuffersForAsyncHostToDevice,
+    AsyncHostToDeviceTransferManager_RetrieveBuffer,
+    AsyncHostToDeviceTransferManager_Device,
+    AsyncHostToDeviceTransferManager_BufferCount,
+    AsyncHostToDeviceTransferManager_BufferSize,
+    AsyncHostToDeviceTransferManager_SetBufferError,
+    AsyncHostToDeviceTransferManager_AddMetadata,
+    Client_DmaMap,
+    Client_DmaUnmap,
+    Client_CreateUninitializedBuffer,
+    Client_UpdateGlobalProcessInfo,
+    TopologyDescription_Deserialize,
+    Client_CreateAliasBuffer,
+    Client_FulfillAliasBuffer,
+    LoadedExecutable_GetDeviceAssignment = executable::device_assignment,
+    Client_CreateErrorBuffer,
+    AsyncHostToDeviceTransferManager_TransferLiteral,
+    Buffer_CopyRawToHostFuture,
+    Device_PoisonExecution,
+    Device_CreateAsyncTrackingEvent,
+    AsyncTrackingEvent_Destroy,
+    Executable_GetCompileOptions = executable::compile_options,
+    Buffer_DonateWithControlDependency,
+    Event_Create,
+    Event_Set,
+    Device_GetAttributes = client::device_attributes,
+    Client_Load,
+    LoadedExecutable_AddressableDeviceLogicalIds = client::coordinates,
+    Buffer_Bitcast,
+    Error_ForEachPayload = nothing,
+    TopologyDescription_Fingerprint,
+    Executable_ParameterMemoryKinds,
+    Device_ClearMemoryStats,
+    TopologyDescription_MakeCanonicalShapeForMemorySpace,
+    TopologyDescription_GetMemorySpaceKindIds,
+};

@@ -1,0 +1,160 @@
+//! A StableHLO module as a session of the service, and how its runs are scheduled.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use luffer::device::Outcome;
+use luffer::kernel::{Kernel, KernelContext};
+use luffer::{Mode, Model, Result, RunOptions, Session, SessionOptions, Shape, Tensor};
+use luffer_hlo::{Computation, Op, ensure, stablehlo};
+use parking_lot::Mutex;
+
+use super::buffer::{Buffer, Contents};
+use super::client::Client;
+use super::event::Event;
+use crate::callback::{self, Function};
+
+/// A run this short stays on its caller's thread: handing it over and back would take a tenth as long again.
+const INLINE_TIME: Duration = Duration::from_micros(500);
+
+/// What stands in for that time before the first run.
+const INLINE_BYTES: usize = 1 << 20;
+
+pub struct Program {
+    client: &'static Client,
+    session: Session,
+    pub results: Vec<Shape>,
+    /// Where tokens stand among JAX's arguments and results. The session knows nothing of them.
+    token_arguments: Vec<usize>,
+    pub token_results: Vec<usize>,
+    /// Positions among the session's inputs.
+    donated: Vec<usize>,
+    pub callbacks: Vec<Arc<Function>>,
+    pub footprint: Footprint,
+    is_quick: AtomicBool,
+}
+
+/// Bytes, in the order of PJRT's statistics.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Footprint {
+    pub code: usize,
+    arguments: usize,
+    results: usize,
+    donated: usize,
+    workspace: usize,
+}
+
+impl Footprint {
+    pub fn peak(self) -> usize {
+        (self.arguments + self.results + self.workspace).saturating_sub(self.donated)
+    }
+}
+
+impl Program {
+    pub fn new(client: &'static Client, code: &[u8]) -> Result<Self> {
+        let module = stablehlo::Module::read(code)?;
+        let parameters =
+            module.parameters()?.iter().map(|parameter| parameter.static_shape()).collect::<Result<Vec<_>>>()?;
+        let (computation, donated) = (module.lower(&parameters)?, module.donated()?);
+        let (results, callbacks) = (Vec::from_iter(computation.result_shapes().cloned()), callbacks(&computation)?);
+        let model = Model::from_computation("jax", computation);
+        let mut options = SessionOptions::default();
+        options.donated = donated.iter().map(|&input| model.inputs()[input].name.clone()).collect();
+        let session = client.service.session_with(&model, &options)?;
+
+        let [code, workspace] = if client.mode == Mode::Strict { session.compile_ahead()? } else { [0, 0] };
+        let footprint = Footprint {
+            code,
+            arguments: parameters.iter().map(Shape::bytes).sum(),
+            results: results.iter().map(Shape::bytes).sum(),
+            donated: donated.iter().map(|&input| parameters[input].bytes()).sum(),
+            workspace,
+        };
+        let ([token_arguments, token_results], is_quick) =
+            (module.token_positions()?, (footprint.peak() < INLINE_BYTES).into());
+        Ok(Self { client, session, results, token_arguments, token_results, donated, callbacks, footprint, is_quick })
+    }
+
+    /// Starts a run, and gives `deliver` each result. Of the donated arguments, those in `kept` stay usable.
+    pub fn execute(
+        self: &Arc<Self>,
+        arguments: &[&Buffer],
+        kept: &[usize],
+        mut deliver: impl FnMut(Box<Buffer>),
+    ) -> Result<Event> {
+        let expected = self.session.inputs().len() + self.token_arguments.len();
+        ensure!(arguments.len() == expected, "expected {expected} arguments, found {}", arguments.len());
+        let positions = (0..arguments.len()).filter(|position| !self.token_arguments.contains(position));
+        let inputs = positions.clone().map(|position| arguments[position].contents()).collect::<Result<Vec<_>>>()?;
+        let mut donated = self.donated.iter().peekable();
+        for (input, position) in positions.enumerate() {
+            if donated.next_if_eq(&&input).is_some() && !kept.contains(&position) {
+                arguments[position].delete();
+            }
+        }
+
+        let mut position = 0;
+        let mut emit = |result: Option<(&Shape, Contents)>| {
+            while self.token_results.contains(&position) {
+                deliver(Buffer::token());
+                position += 1;
+            }
+            result.into_iter().for_each(|(shape, contents)| deliver(Buffer::new(Some(shape.clone()), contents)));
+            position += 1;
+        };
+        // Callbacks run on the caller's thread, which keeps them in order and lets them use JAX in turn.
+        let is_inline =
+            !self.callbacks.is_empty() || self.is_quick.load(Relaxed) && inputs.iter().all(Contents::is_ready);
+        let event = if is_inline {
+            self.results
+                .iter()
+                .zip(self.run(inputs)?)
+                .for_each(|(shape, tensor)| emit(Some((shape, Contents::Ready(tensor)))));
+            Event::default()
+        } else {
+            let slots: Vec<_> = self.results.iter().map(|_| Arc::default()).collect();
+            let event = self.client.enqueue(Arc::new(Queued(Mutex::new(Some((self.clone(), inputs, slots.clone()))))));
+            self.results
+                .iter()
+                .zip(slots)
+                .for_each(|(shape, slot)| emit(Some((shape, Contents::Promised(slot, event.clone())))));
+            event
+        };
+        emit(None);
+        Ok(event)
+    }
+
+    fn run(&self, inputs: Vec<Contents>) -> Outcome {
+        let inputs = inputs.into_iter().map(Contents::into_tensor).collect::<Result<_>>()?;
+        let start = Instant::now();
+        let outcome = self.session.run_with(inputs, &RunOptions::default());
+        self.is_quick.store(start.elapsed() < INLINE_TIME, Relaxed);
+        outcome
+    }
+}
+
+/// A run on the stream, whose inputs come from earlier ones. It lets go of everything before its event is ready, so
+/// that the next run may overwrite what was donated to it.
+struct Queued(Mutex<Option<(Arc<Program>, Vec<Contents>, Slots)>>);
+
+type Slots = Vec<Arc<OnceLock<Tensor>>>;
+
+impl Kernel for Queued {
+    fn compute(&self, _: KernelContext, _: &mut [Tensor]) -> Outcome {
+        let (program, inputs, slots) = self.0.lock().take().expect("it is launched once");
+        slots.into_iter().zip(program.run(inputs)?).for_each(|(slot, tensor)| drop(slot.set(tensor)));
+        Ok(Vec::new())
+    }
+}
+
+fn callbacks(computation: &Computation) -> Result<Vec<Arc<Function>>> {
+    let keys =
+        computation.nested().flat_map(Computation::instructions).filter_map(|instruction| match &instruction.op {
+            Op::CustomCall(call) if call.target == callback::TARGET => Some(&*call.config),
+            _ => None,
+        });
+    keys.collect::<HashSet<_>>().into_iter().map(Function::find).collect()
+}

@@ -1,0 +1,93 @@
+//! `luffer compile`.
+
+use std::path::PathBuf;
+
+use clap::parser::ValueSource;
+use clap::{ArgAction, ArgMatches, Command};
+use luffer::aot::{Build, Emit};
+use luffer::{CpuLevel, Result};
+use luffer_hlo::Dims;
+
+use crate::inputs::named_dims;
+use crate::settings::{Settings, choice};
+
+/// Compile a model ahead of time, to an object file with a C header and a Rust wrapper
+#[derive(clap::Args)]
+#[command(mut_arg("cpu", |cpu| cpu.action(ArgAction::Append).value_delimiter(',').help(CPU_HELP)))]
+#[command(after_help = "Examples:
+  luffer compile model.onnx --name model --out-dir build --shape input_ids=1x128
+  luffer compile model.onnx --name model --out-dir build --cpu avx512,avx2,baseline --emit shared
+  luffer compile model.onnx --name model --out-dir build --target aarch64-unknown-linux-gnu
+  luffer compile model.onnx --config model.toml --out-dir build")]
+pub struct Args {
+    /// .onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text
+    model: PathBuf,
+    /// What the files, functions and macros are named after
+    #[arg(long, required_unless_present = "config")]
+    name: Option<String>,
+    /// Where the files go
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    out_dir: PathBuf,
+    /// The shape of an input, or the size of a symbolic dimension; may repeat
+    #[arg(long, value_name = "NAME=1x128", value_parser = named_dims)]
+    shape: Vec<(String, Dims)>,
+    /// An output or an interior tensor to compute [default: the model's outputs]
+    #[arg(long, value_name = "NAME")]
+    fetch: Vec<String>,
+    /// NAME.o, libNAME.a or libNAME.so [default: object]
+    #[arg(long, value_parser = choice::<Emit>(Emit::ALL.iter().map(|emit| emit.name())))]
+    emit: Option<Emit>,
+    /// The machine that will run the code [default: this one]
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// A TOML file of these settings and of further signatures, which the options here override
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+const CPU_HELP: &str = "The levels to compile for, of which a call runs the best that its CPU has";
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let mut build = self.config.map_or_else(|| Ok(Build::default()), Build::from_file)?;
+        build = self.name.into_iter().fold(build, Build::name);
+        build = self.emit.into_iter().fold(build, Build::emit);
+        build = self.target.into_iter().fold(build, Build::target);
+        build = self.cpus.0.into_iter().fold(build, Build::cpus);
+        build = self.shape.into_iter().fold(build, |build, (input, dims)| build.shape(input, &dims));
+        if !self.fetch.is_empty() {
+            build = build.fetches(self.fetch);
+        }
+        // The code need not run here, so `--cpu` says nothing about the service that reads the model.
+        let model = Settings { cpu: CpuLevel::Native, ..self.settings }.service()?.open(self.model)?;
+        build.write(&model, self.out_dir)?.iter().try_for_each(|path| say!("{}", path.display()))
+    }
+}
+
+/// Every level that the user gave to the common `--cpu`, which keeps only the first.
+struct Cpus(Option<Vec<CpuLevel>>);
+
+impl clap::FromArgMatches for Cpus {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = matches.get_many("cpu").filter(|_| matches.value_source("cpu") != Some(ValueSource::DefaultValue));
+        Ok(Self(given.map(|levels| levels.copied().collect())))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|cpus| *self = cpus)
+    }
+}
+
+impl clap::Args for Cpus {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
