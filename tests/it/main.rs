@@ -8,6 +8,7 @@ mod files;
 mod graphs;
 mod kernels;
 mod limits;
+mod onnx;
 mod policy;
 mod seeing;
 mod sort;

@@ -6,6 +6,8 @@ mod order;
 mod proto;
 mod reader;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

@@ -7,6 +7,7 @@ mod cast;
 mod control;
 mod convolution;
 mod generate;
+mod gguf;
 mod indexing;
 mod linear;
 mod loss;
@@ -48,6 +49,7 @@ pub fn all() -> impl Iterator<Item = OpDefinition> {
         control::ops,
         convolution::ops,
         generate::ops,
+        gguf::ops,
         indexing::ops,
         linear::ops,
         loss::ops,
