@@ -2,11 +2,12 @@
 
 use luffer_hlo::ElementType;
 
+use super::forward::Run;
 use super::nest::{Copy, Emitter};
-use super::tile::SHUFFLED_STRIDE;
+use super::tile::{SHUFFLED_STRIDE, interleaved_axis};
 use super::values::{Parts, Term};
-use crate::kernel::{Access, Active, Lane, Memory, Value};
-use crate::loops::{self, Expr, Id, Node};
+use crate::kernel::{Access, Active, Lane, Value};
+use crate::loops::{self, Expr, Id, Node, Store};
 use crate::scalar;
 
 /// The most zeros that a load reads in place of padding.
@@ -18,7 +19,7 @@ impl Emitter<'_> {
     }
 
     /// `base + terms + constant`, in elements of `size` bytes. With `indexed`, the last term becomes the index register.
-    fn address(&self, mut base: Value, terms: &[Term], constant: i64, size: i64, indexed: bool) -> Access {
+    pub fn address(&self, mut base: Value, terms: &[Term], constant: i64, size: i64, indexed: bool) -> Access {
         let b = self.b;
         let (outer, last) = match terms.split_last() {
             Some((last, outer)) if indexed && b.depth(last.value) > b.depth(base) => (outer, Some(last)),
@@ -84,6 +85,14 @@ impl Emitter<'_> {
         let is_overwritten = self.nest.stores.iter().any(|store| store.stepwise && store.to.slot == access.slot);
         let read = |vector, access| if is_overwritten { scalar::load_in_order } else { scalar::load }(b, element, vector, access);
         let count = if is_vector { self.active_lanes(copy) } else { b.lanes };
+        let stored = self.memory.stored(access.slot).filter(|_| holds.is_none() && !is_overwritten);
+        // A product broadcasts from memory faster than from a lane.
+        let is_worth = |run: &Run| run.count > 1 || self.tile.vector.is_none() || self.nest.accumulators.is_empty();
+        if let Some(((stored, buffer), run)) = stored.zip(self.fixed_run(&parts, element, copy).filter(is_worth))
+            && let Some(value) = stored.borrow().recall(b, buffer, run)
+        {
+            return value;
+        }
         let plain = || self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, size, true);
         let mask = |holds| Active::Where(b.splat(b.and(holds, self.lane_mask(copy))));
         let is_regular = parts.scattered.is_none();
@@ -153,9 +162,28 @@ impl Emitter<'_> {
         rows.pop()
     }
 
-    pub fn store(&mut self, access: &loops::Access, element: ElementType, copy: Copy, value: Value) {
-        let (b, size, parts) = (self.b, element.bytes() as i64, self.parts(&access.at, copy));
-        let holds = access.guard.map_or(b.boolean(true), |guard| self.value(guard, copy));
+    /// The elements at an index, if they are neighbours and the same at every pass of every loop.
+    fn fixed_run(&self, parts: &Parts, element: ElementType, copy: Copy) -> Option<Run> {
+        let count = if parts.stride == 0 { 1 } else { self.active_lanes(copy) };
+        (parts.terms.is_empty() && parts.scattered.is_none() && matches!(parts.stride, 0 | 1)).then_some(Run {
+            element,
+            first: parts.constant,
+            count,
+        })
+    }
+
+    pub fn store(&mut self, store: &Store, copy: Copy, value: Value) {
+        let (b, access, element) = (self.b, &store.to, self.nest[store.value].element);
+        if self.store_interleaved(store, copy, value).is_some() {
+            return;
+        }
+        let (size, parts) = (element.bytes() as i64, self.parts(&access.at, copy));
+        if let Some((stored, buffer)) = self.memory.stored(access.slot) {
+            match self.fixed_run(&parts, element, copy).filter(|_| !store.stepwise) {
+                Some(run) => stored.borrow_mut().remember(buffer, run, value),
+                None => stored.borrow_mut().forget(buffer),
+            }
+        }
         let plain = || self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, size, true);
         let active = || self.first_lanes(self.active_lanes(copy));
         let (address, value) = match (parts.stride, parts.scattered) {
@@ -163,6 +191,36 @@ impl Emitter<'_> {
             (1, None) => (Access { active: active(), ..plain() }, b.splat(value)),
             _ => (self.scattered(access.slot, &parts, size, active()), b.splat(value)),
         };
-        b.when(holds, || scalar::store(b, element, Access { memory: Memory::Whole, ..address }, value));
+        scalar::store(b, element, address, value);
+    }
+
+    /// Stores the copies along a short axis together, once the last is there, as whole vectors.
+    fn store_interleaved(&mut self, store: &Store, copy: Copy, value: Value) -> Option<()> {
+        let (b, element) = (self.b, self.nest[store.value].element);
+        let axis = interleaved_axis(self.nest, store, self.tile.vector?)?;
+        let (ways, first) = (self.nest.axes[axis].extent, self.first_along(copy, axis));
+        (self.tile.unroll[axis] == ways).then_some(())?;
+        let waiting = self.waiting.entry((store.to.slot, first)).or_default();
+        waiting.push(b.splat(value));
+        if waiting.len() < ways {
+            return Some(());
+        }
+        let (vectors, parts) = (std::mem::take(waiting), self.parts(&store.to.at, first));
+        self.memory.stored(store.to.slot).inspect(|(stored, buffer)| stored.borrow_mut().forget(*buffer));
+        let address = self.address(self.memory.pointer(store.to.slot), &parts.terms, parts.constant, 4, true);
+        let span = self.active_lanes(copy) * ways;
+        for start in (0..span).step_by(b.lanes) {
+            let merge = |found, way: usize| {
+                b.shuffle(found, vectors[way], |lane| match (start + lane) / ways {
+                    source if (start + lane) % ways == way => b.lanes + source,
+                    source if way == 1 => source,
+                    _ => lane,
+                })
+            };
+            let to =
+                Access { offset: address.offset + 4 * start as i32, active: self.first_lanes(span - start), ..address };
+            scalar::store(b, element, to, (1..ways).fold(vectors[0], merge));
+        }
+        Some(())
     }
 }

@@ -1,8 +1,11 @@
 //! Loops and branches between steps, which kernels and the driver share.
 
+use std::cell::RefCell;
+
 use luffer_hlo::ElementType;
 use luffer_runtime::abi::Status;
 
+use super::forward::{Run, Stored};
 use crate::flow::{BufferId, Flow};
 use crate::kernel::{Access, Binary, Builder, Condition, Lane, Statement, Value};
 use crate::scalar;
@@ -14,34 +17,63 @@ pub(super) trait Steps {
     fn address(&self, buffer: BufferId) -> Value;
     /// The address of the word that asks loops to stop.
     fn cancel_flag(&self) -> Value;
+
+    /// The elements that a loop keeps in registers from pass to pass.
+    fn carried(&self, _flow: &Flow<Self::Step>) -> Vec<(BufferId, Run)> {
+        Vec::new()
+    }
+
+    /// What is known to be in the buffers, if the steps keep track of that.
+    fn stored(&self) -> Option<&RefCell<Stored>> {
+        None
+    }
 }
 
 pub(super) fn follow<S: Steps>(b: &Builder, steps: &S, list: &[Flow<S::Step>]) {
-    let read = |element, address| scalar::load_in_order(b, element, false, Access::at(address, 0));
+    let read = |buffer, run: Run| {
+        let load = || {
+            scalar::load_in_order(
+                b,
+                run.element,
+                false,
+                Access::at(steps.address(buffer), run.first as i32 * run.element.bytes() as i32),
+            )
+        };
+        steps.stored().and_then(|stored| stored.borrow().recall(b, buffer, run)).unwrap_or_else(load)
+    };
+    // Where control flow joins, only these are known.
+    let assume = |cells: &[(BufferId, Run)], values: &[Value]| {
+        let mut known = Stored::default();
+        cells.iter().zip(values).for_each(|(&(buffer, run), &value)| known.remember(buffer, run, value));
+        steps.stored().map(|stored| stored.replace(known));
+    };
     for flow in list {
         match flow {
             Flow::Do(step) => steps.run(step),
             Flow::While(flag, [test, body]) => {
-                let test = |_: &[Value]| {
+                let cells = steps.carried(flow);
+                let current = || cells.iter().map(|&(buffer, run)| read(buffer, run)).collect::<Vec<_>>();
+                let test = |values: &[Value]| {
+                    assume(&cells, values);
                     follow(b, steps, test);
-                    read(ElementType::Bool, steps.address(*flag))
+                    read(*flag, Run::one(ElementType::Bool, 0))
                 };
-                b.while_loop(&[], test, |_| {
-                    let cancelled = b.constant(Lane::I32.scalar(), Status::Cancelled as u64);
-                    b.when(is_set(b, read(ElementType::I32, steps.cancel_flag())), || {
-                        b.push(Statement::Return(cancelled))
-                    });
+                let last = b.while_loop(&current(), test, |_| {
+                    let asked = b.load_in_order(Lane::I32.scalar(), Access::at(steps.cancel_flag(), 0));
+                    b.when(is_set(b, asked), || b.push(Statement::Return(b.integer(asked, Status::Cancelled as i64))));
                     follow(b, steps, body);
-                    Vec::new()
+                    current()
                 });
+                assume(&cells, &last);
             }
             Flow::Case(index, branches) => {
-                let index = read(ElementType::I32, steps.address(*index));
+                let index = read(*index, Run::one(ElementType::I32, 0));
                 let chosen = b.binary(Binary::MinUnsigned, index, b.integer(index, branches.len() as i64 - 1));
                 for (number, branch) in branches.iter().enumerate() {
                     b.when(b.compare(Condition::Eq, chosen, b.integer(index, number as i64)), || {
                         follow(b, steps, branch)
                     });
+                    assume(&[], &[]);
                 }
                 b.fence();
             }

@@ -1,13 +1,14 @@
 //! A kernel's function, which has the form of a task: it takes a table of pointers and the number of the task.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use super::control::{self, Steps};
+use super::forward::{self, Run, Stored};
 use super::nest::{Emitter, Memory, Share};
 use super::tile::{self, Machine, Tile};
 use super::values::quotient;
 use super::{Extras, Generated};
-use crate::flow::BufferId;
+use crate::flow::{BufferId, Flow};
 use crate::kernel::{Builder, Value};
 use crate::loops::Nest;
 use crate::schedule::{Kernel, PARALLEL_CYCLES, Part, Slot, Threading};
@@ -26,7 +27,17 @@ pub(super) fn generate(name: String, kernel: &Kernel, machine: Machine) -> Gener
     let locals: Vec<_> = kernel.slots.iter().map(local).collect();
     let passed = locals.iter().filter(|local| local.is_none()).count();
     let tasks = Cell::new(if let Threading::Blocks(blocks) = kernel.threading { blocks } else { 1 });
-    let generator = Generator { b: &b, kernel, machine, block, locals, passed, tasks, extras: Cell::default() };
+    let generator = Generator {
+        b: &b,
+        kernel,
+        machine,
+        block,
+        locals,
+        passed,
+        tasks,
+        extras: Cell::default(),
+        stored: RefCell::default(),
+    };
     control::follow(&b, &generator, &kernel.body);
     let (tasks, extras) = (generator.tasks.get(), generator.extras.get());
     Generated { function: b.finish(), tasks, extras }
@@ -42,6 +53,7 @@ struct Generator<'a> {
     passed: usize,
     tasks: Cell<usize>,
     extras: Cell<Extras>,
+    stored: RefCell<Stored>,
 }
 
 impl Generator<'_> {
@@ -102,6 +114,14 @@ impl Steps for Generator<'_> {
         }
     }
 
+    fn carried(&self, flow: &Flow<Part>) -> Vec<(BufferId, Run)> {
+        forward::carried(flow)
+    }
+
+    fn stored(&self) -> Option<&RefCell<Stored>> {
+        (self.kernel.threading == Threading::Serial).then_some(&self.stored)
+    }
+
     fn cancel_flag(&self) -> Value {
         self.extras.update(|extras| Extras { cancel_flag: true, ..extras });
         control::pointer(self.b, self.b.parameter(0), self.passed + 1)
@@ -116,6 +136,10 @@ struct PartMemory<'a> {
 impl Memory for PartMemory<'_> {
     fn pointer(&self, slot: usize) -> Value {
         self.generator.address(self.slots[slot])
+    }
+
+    fn stored(&self, slot: usize) -> Option<(&RefCell<Stored>, BufferId)> {
+        Some((self.generator.stored()?, self.slots[slot]))
     }
 
     fn zeros(&self, bytes: usize) -> Value {

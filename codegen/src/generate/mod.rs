@@ -3,8 +3,10 @@
 mod access;
 mod control;
 mod driver;
+mod forward;
 mod kernel;
 mod nest;
+mod prefetch;
 mod tile;
 mod values;
 

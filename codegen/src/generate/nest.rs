@@ -1,9 +1,13 @@
 //! The loops of a nest: over its tiles, and within each tile over its fold.
 
+use std::cell::RefCell;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::forward::Stored;
 use super::tile::Tile;
+use crate::flow::BufferId;
 use crate::kernel::{Builder, Condition, Value};
 use crate::loops::{Id, Nest, Role};
 use crate::scalar;
@@ -30,6 +34,7 @@ pub(super) trait Memory {
     fn pointer(&self, slot: usize) -> Value;
     /// At least this many bytes of zeros.
     fn zeros(&self, bytes: usize) -> Value;
+    fn stored(&self, slot: usize) -> Option<(&RefCell<Stored>, BufferId)>;
 }
 
 pub(super) struct Emitter<'a> {
@@ -47,6 +52,8 @@ pub(super) struct Emitter<'a> {
     pub known: FxHashMap<(Id, Copy), Value>,
     /// The accumulators of the copy at hand.
     pub accumulators: SmallVec<[Value; 2]>,
+    /// Vectors that wait for the others that they alternate with in memory, by slot and first copy.
+    pub waiting: FxHashMap<(usize, Copy), SmallVec<[Value; 4]>>,
 }
 
 impl<'a> Emitter<'a> {
@@ -81,6 +88,7 @@ impl<'a> Emitter<'a> {
             shifts,
             known: FxHashMap::default(),
             accumulators: SmallVec::new(),
+            waiting: FxHashMap::default(),
         }
     }
 
@@ -213,6 +221,21 @@ impl<'a> Emitter<'a> {
         let (b, nest, count) = (self.b, self.nest, self.nest.accumulators.len());
         let vector = self.tile.vector.filter(|&axis| nest.axes[axis].role == Role::Folded);
         self.known.clear();
+        self.prefetch();
+        if let Some(guard) = nest.stores.iter().find_map(|store| store.to.guard)
+            && copies.len() > 1
+            && copies.iter().all(|copy| copy & self.masks[guard.index()] == 0)
+        {
+            // One test serves the whole tile.
+            let holds = self.value(guard, 0);
+            b.when(holds, || {
+                for &copy in copies {
+                    self.known.insert((guard, 0), b.boolean(true));
+                    self.stores(copy, true);
+                }
+            });
+            return running;
+        }
         for (number, &copy) in copies.iter().enumerate() {
             let partials = vector.map_or(vec![copy], |axis| self.spread(&[copy], axis));
             for (partial, copy) in partials.into_iter().enumerate() {
@@ -231,10 +254,18 @@ impl<'a> Emitter<'a> {
 
     /// Every value is computed before any is stored, since a store may overwrite what another reads.
     fn stores(&mut self, copy: Copy, stepwise: bool) {
-        let stores = self.nest.stores.iter().filter(|store| store.stepwise == stepwise);
-        let values: SmallVec<[Value; 2]> = stores.clone().map(|store| self.value(store.value, copy)).collect();
-        stores
-            .zip(values)
-            .for_each(|(store, value)| self.store(&store.to, self.nest[store.value].element, copy, value));
+        let (b, nest) = (self.b, self.nest);
+        let stores = nest.stores.iter().filter(|store| store.stepwise == stepwise);
+        // Only a scatter's stores have a guard, and it is the same for all.
+        let guard = stores.clone().find_map(|store| store.to.guard);
+        let holds = guard.map_or(b.boolean(true), |guard| self.value(guard, copy));
+        b.when(holds, || {
+            self.known.extend(guard.map(|guard| ((guard, copy & self.masks[guard.index()]), b.boolean(true))));
+            let values: SmallVec<[Value; 2]> = stores.clone().map(|store| self.value(store.value, copy)).collect();
+            stores.zip(values).for_each(|(store, value)| self.store(store, copy, value));
+        });
+        if guard.is_some() {
+            self.known.clear();
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! How a nest runs: which axis fills the vectors, how many copies of its body make a tile, and the order of its loops.
 
 use crate::Target;
-use crate::loops::{Access, AxisSet, Expr, Nest, Node, Role};
+use crate::loops::{Access, AxisSet, Expr, Nest, Node, Role, Store};
 
 /// The longest axis that is unrolled only because it is short.
 const SHORT: usize = 4;
@@ -49,6 +49,18 @@ fn has(axes: AxisSet, axis: usize) -> bool {
     axes >> axis & 1 == 1
 }
 
+/// Whether a nest has so few points that scalars are done sooner than a vector, and can stay in registers.
+pub fn is_tiny(nest: &Nest) -> bool {
+    nest.points(AxisSet::MAX) <= SHORT
+}
+
+/// The short axis that fills the gaps between a store's lanes, if `vector` fills the vectors.
+pub fn interleaved_axis(nest: &Nest, store: &Store, vector: usize) -> Option<usize> {
+    let ways = nest.stride(&store.to.at, vector).filter(|ways| (2..=SHUFFLED_STRIDE).contains(ways))?;
+    let fills = |&axis: &usize| nest.axes[axis].extent as i64 == ways && nest.stride(&store.to.at, axis) == Some(1);
+    nest.axes_with(Role::Parallel).find(fills).filter(|_| !store.stepwise && nest[store.value].element.bytes() == 4)
+}
+
 /// The tile for a nest, which may be given other axes to suit it.
 pub fn choose(nest: Nest, machine: Machine) -> (Nest, Tile) {
     let chooser = Chooser::new(&nest, machine);
@@ -73,7 +85,8 @@ impl<'a> Chooser<'a> {
         let mut this = Self { nest, machine, folded: nest.axis_set(Role::Folded), vector: None };
         // Of equals, the first wins: scalars, then the innermost axis.
         let axes = nest.axes_with(Role::Parallel).rev().chain(nest.axes_with(Role::Folded).rev());
-        let candidates = axes.filter(|&axis| this.can_fill_vectors(axis)).map(Some);
+        let is_scalar = is_tiny(nest) && this.body_cost(0) <= BODY_COST / 4;
+        let candidates = axes.filter(|&axis| !is_scalar && this.can_fill_vectors(axis)).map(Some);
         this.vector = [None].into_iter().chain(candidates).min_by_key(|&vector| this.cost(vector)).flatten();
         this
     }
@@ -89,9 +102,7 @@ impl<'a> Chooser<'a> {
             let (least, greatest) = nest.range(index);
             !has(nest.axes_of(index), axis) || least > -(1 << 30) && greatest < 1 << 30
         };
-        let fits = |access: &Access| {
-            access.guard.is_none() && nest.stride(&access.at, axis) == Some(1) || is_narrow(&access.at)
-        };
+        let fits = |access: &Access| nest.stride(&access.at, axis) == Some(1) || is_narrow(&access.at);
         let node_fits = |node: &Node| match &node.expr {
             Expr::Load(access) => fits(access),
             other => other.index().is_none_or(is_narrow),
@@ -165,11 +176,11 @@ impl<'a> Chooser<'a> {
         };
         let loads = nest.nodes.iter().map(|node| runs(node.axes).saturating_mul(node_cost(node)));
         let stores = nest.stores.iter().map(|store| {
-            runs(nest.axes_of(&store.to.at) | nest[store.value].axes).saturating_mul(access_cost(
-                &store.to,
-                &nest[store.value],
-                true,
-            ))
+            runs(nest.axes_of(&store.to.at) | nest[store.value].axes).saturating_mul(
+                vector
+                    .and_then(|axis| interleaved_axis(nest, store, axis))
+                    .map_or_else(|| access_cost(&store.to, &nest[store.value], true), |_| 6),
+            )
         });
         let horizontal =
             vector.filter(|&axis| has(self.folded, axis)).map_or(0, |_| nest.points(parallel).saturating_mul(16));
@@ -251,7 +262,10 @@ impl<'a> Chooser<'a> {
         let nest = self.nest;
         let order = nest.axes_with(Role::Parallel).collect();
         let mut tile = Tile { vector: self.vector, unroll: vec![1; nest.axes.len()], order, transposed: None };
+        let interleaved = nest.stores.iter().find_map(|store| interleaved_axis(nest, store, self.vector?));
+        interleaved.into_iter().for_each(|axis| tile.unroll[axis] = self.extent(axis));
         match self.rows().last() {
+            _ if interleaved.is_some() => {}
             Some(&row) => self.tile_product(&mut tile, row),
             None if self.folded != 0 => self.tile_fold(&mut tile),
             None => self.tile_map(&mut tile),

@@ -69,6 +69,12 @@ impl Emitter<'_> {
             }
             Expr::Load(access) => self.load(access, node, copy),
             Expr::Apply(op, operands) => {
+                // Along an unrolled axis, each copy knows which part of a concatenation it is in.
+                if *op == scalar::ScalarOp::Select
+                    && let Some(holds) = b.as_constant(self.value(operands[0], copy))
+                {
+                    return self.value(operands[if holds != 0 { 1 } else { 2 }], copy);
+                }
                 let values: SmallVec<[Value; 3]> = operands.iter().map(|&operand| self.value(operand, copy)).collect();
                 scalar::apply(b, *op, nest[operands[operands.len() - 1]].element, node.element, &values)
             }
@@ -81,6 +87,7 @@ impl Emitter<'_> {
         let is_vector = b.ty(value).vector;
         let x = if is_vector { value } else { b.convert(value, Lane::I64, element.is_signed()) };
         let clamped = match element {
+            _ if element.integer_range() == Some((low.into(), high.into())) => x,
             ElementType::U32 | ElementType::U64 => b.binary(Binary::MinUnsigned, x, b.integer(x, high)),
             _ => b.max(b.min(x, b.integer(x, high)), b.integer(x, low)),
         };

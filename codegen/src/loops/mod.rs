@@ -198,7 +198,7 @@ impl Nest {
     /// The two factors, if the fold is a sum of products.
     pub fn factors(&self) -> Option<[Id; 2]> {
         match &self[self.accumulators.first().filter(|_| self.combiner.is_some())?.next].expr {
-            Expr::Apply(ScalarOp::MulAdd, operands) => Some([operands[0], operands[1]]),
+            Expr::Apply(ScalarOp::MulAdd | ScalarOp::DotBytes, operands) => Some([operands[0], operands[1]]),
             _ => None,
         }
     }
@@ -216,12 +216,12 @@ impl Nest {
     /// Roughly the cycles that the nest takes, with vectors of this many lanes.
     pub fn cycles(&self, lanes: usize) -> usize {
         let compute = self.nodes.iter().map(|node| self.points(node.axes).saturating_mul(self.cost(node)));
-        // Memory beyond the first cache moves about eight bytes a cycle.
+        // Bytes a cycle: from the second cache, where overlapping windows mostly read too, and from beyond it.
         let memory = self.accesses().map(|(access, node)| {
-            let varies = self.axes_of(&access.at);
-            let is_window =
-                self.points(varies) > self.points(varies & !self.axis_set(Role::Folded)) && access.guard.is_some();
-            self.points(varies) / if is_window { 32 } else { 8 } * node.element.bytes()
+            let (least, greatest) = self.range(&access.at);
+            let is_near = greatest.abs_diff(least).saturating_mul(node.element.bytes() as u64) <= 256 << 10;
+            let bytes = self.points(self.axes_of(&access.at)).saturating_mul(node.element.bytes());
+            bytes / if is_near || access.guard.is_some() { 24 } else { 8 }
         });
         memory.fold(compute.fold(0, usize::saturating_add) / (2 * lanes), usize::saturating_add)
     }

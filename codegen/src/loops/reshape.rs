@@ -69,7 +69,10 @@ impl Nest {
                 });
                 (first == second && (1..self.axes[axis].extent as i64).contains(&first)).then_some(first as usize)
             };
-            let is_plain = is_parallel(axis) && node.axes & self.axis_set(Role::Folded) == 0;
+            // Short parts that alternate in memory stay together, and are interleaved in registers.
+            let alternates = self.axes[axis].extent <= 4
+                && self.stores.iter().any(|store| self.stride(&store.to.at, axis) == Some(1));
+            let is_plain = is_parallel(axis) && !alternates && node.axes & self.axis_set(Role::Folded) == 0;
             is_plain.then(|| crossing(0).or_else(|| crossing(*limit))).flatten().map(|point| (axis, point))
         };
         self.nodes.iter().find_map(guard_seam).or_else(|| {

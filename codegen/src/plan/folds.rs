@@ -21,7 +21,10 @@ fn extents(computation: &Computation, instruction: &Instruction) -> Option<Dims>
             operand(0).sizes(&in_order)
         }
         Op::ReduceWindow { window, .. } => window.iter().map(|dimension| dimension.size).collect(),
-        Op::Dot { dimensions, .. } => operand(0).sizes(&dimensions.lhs_contracting),
+        Op::Dot { dimensions, .. } => {
+            let within_words = usize::from(words(computation, instruction).is_some());
+            operand(0).sizes(&dimensions.lhs_contracting[..dimensions.lhs_contracting.len() - within_words])
+        }
         Op::Convolution(convolution) => {
             let features = operand(1).dims[convolution.filter.feature];
             convolution.window.iter().map(|dimension| dimension.size).chain([features]).collect()
@@ -32,6 +35,19 @@ fn extents(computation: &Computation, instruction: &Instruction) -> Option<Dims>
 
 pub(super) fn steps(computation: &Computation, instruction: &Instruction) -> Option<usize> {
     Some(extents(computation, instruction)?.into_iter().fold(1, usize::saturating_mul))
+}
+
+/// The operands of a product of bytes that are views of whole words, four steps of the sum to each.
+pub(super) fn words(computation: &Computation, instruction: &Instruction) -> Option<[Value; 2]> {
+    let Op::Dot { dimensions, element: ElementType::I32 } = &instruction.op else { return None };
+    let words = |value: Value, element, folded: &Dims| {
+        let Instruction { op, operands, .. } = computation.definition(value)?;
+        let shape = computation.shape(*operands.first()?);
+        (*op == Op::Bitcast(element) && shape.element == ElementType::U32 && folded.last() == Some(&shape.rank()))
+            .then(|| operands[0])
+    };
+    let lhs = words(instruction.operands[0], ElementType::U8, &dimensions.lhs_contracting)?;
+    Some([lhs, words(instruction.operands[1], ElementType::I8, &dimensions.rhs_contracting)?])
 }
 
 /// The op of a reducer that may take its terms in any order.
@@ -95,6 +111,13 @@ impl<'a> Lowering<'a> {
                         arguments.push(this.padded(input, at.clone(), inside, point.guard, init)?);
                     }
                     scalar::interpret(&mut this.b, reducer, &arguments)
+                })
+            }
+            Op::Dot { dimensions, element } if let Some(words) = words(self.computation, instruction) => {
+                let zero = self.b.constant(*element, 0);
+                self.iterate(&extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
+                    let [x, y] = this.dot_factors(dimensions, &words, point, steps)?;
+                    Ok(vec![this.b.op(ScalarOp::DotBytes, *element, &[x, y, running[0]])])
                 })
             }
             Op::Dot { dimensions, element } => self.sum_of_products(&extents, *element, |this, steps| {

@@ -21,6 +21,8 @@ pub(super) struct Fusion {
     pub stored: Vec<bool>,
     /// The stored values whose layout is not free.
     pub row_major: Vec<bool>,
+    /// The concatenations whose parts alternate in memory. One nest writes them all.
+    pub interleaved: Vec<bool>,
     pub use_counts: Vec<u32>,
 }
 
@@ -137,7 +139,12 @@ pub(super) fn decide(computation: &Computation) -> Fusion {
     let mut sweep = Sweep {
         computation,
         prices: prices(computation, &kinds, &use_counts),
-        fusion: Fusion { stored: vec![false; count], row_major: vec![false; count], use_counts },
+        fusion: Fusion {
+            stored: vec![false; count],
+            row_major: vec![false; count],
+            interleaved: vec![false; count],
+            use_counts,
+        },
         uses: vec![Uses::new(); count],
         has_fold: Vec::new(),
         updates: Vec::new(),
@@ -257,11 +264,18 @@ impl Sweep<'_> {
             return;
         }
         results.iter().for_each(|result| self.fusion.stored[result.index()] = true);
+        if let Op::Concatenate(dimension) = *op {
+            let is_short =
+                self.computation.shape(results[0]).dims[dimension..].iter().product::<usize>() <= MAX_FUSED_PARTS;
+            self.fusion.interleaved[results[0].index()] = is_short && !self.prices[results[0].index()].ends_fold;
+        }
         match op {
-            Op::Concatenate(_) => operands.iter().for_each(|&operand| {
-                let root = self.root(Reach::Direct);
-                self.record(operand, root);
-            }),
+            Op::Concatenate(_) if !self.fusion.interleaved[results[0].index()] => {
+                operands.iter().for_each(|&operand| {
+                    let root = self.root(Reach::Direct);
+                    self.record(operand, root);
+                })
+            }
             Op::DynamicUpdateSlice | Op::Scatter { .. } => self.visit_update(instruction),
             Op::SelectAndScatter { .. } => {
                 self.fusion.stored[operands[0].index()] = true;
@@ -303,7 +317,8 @@ impl Sweep<'_> {
         let (computation, value) = (self.computation, instruction.result());
         let count = |value| computation.shape(value).count().max(1);
         let steps = folds::steps(computation, instruction).unwrap_or(1);
-        for (position, &operand) in instruction.operands.iter().enumerate() {
+        let words = folds::words(computation, instruction);
+        for (position, &operand) in words.as_ref().map_or(&instruction.operands[..], |words| words).iter().enumerate() {
             let reuse = count(value).saturating_mul(steps).div_ceil(count(operand));
             let passed = match &instruction.op {
                 Op::Reshape(_) => found.through(value, Reach::Direct, 1),

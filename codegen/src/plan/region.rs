@@ -129,7 +129,9 @@ impl<'a> Scope<'a> {
                 self.places[results[0].index()] =
                     Some(Place::row_major(self.place(operands[0]).buffer, self.shape(results[0])));
             }
-            Op::Concatenate(dimension) => self.concatenate(instruction, *dimension)?,
+            Op::Concatenate(dimension) if !self.fusion.interleaved[results[0].index()] => {
+                self.concatenate(instruction, *dimension)?
+            }
             Op::DynamicUpdateSlice => self.update_slice(instruction)?,
             Op::Scatter { dimensions, combiner } => self.scatter(instruction, dimensions, combiner)?,
             Op::SelectAndScatter { window, select, scatter } => {

@@ -64,7 +64,18 @@ impl<'a> Scope<'a> {
         let point = nest.point(at, None);
         nest.credit(instruction);
 
-        let bounds = |dimension: usize| (-(sizes[dimension] as i64), whole.dims[dimension] as i64);
+        // A start only has to be kept from overflowing, so a short one is taken as it is.
+        let short = self
+            .computation
+            .shape(indices)
+            .element
+            .integer_range()
+            .filter(|&(_, greatest)| greatest <= i32::MAX.into());
+        let is_single = |dimension: usize| sizes[dimension] == 1 && whole.count() < 1 << 30;
+        let bounds = |dimension: usize| match short {
+            Some((least, greatest)) if is_single(dimension) => (least as i64, greatest as i64),
+            _ => (-(sizes[dimension] as i64), whole.dims[dimension] as i64),
+        };
         let at = nest.indexed(dimensions, indices, whole.rank(), &point, bounds)?;
         let (_, inside) = nest.unpad(&at, std::iter::repeat((0, 1)), &whole.dims);
         let targets: Vec<_> = places.iter().map(|place| nest.access(place, &at, Some(inside))).collect();

@@ -2,9 +2,16 @@
 //!
 //! The operand becomes a view of a `Barrier` of its packed form. Later stages see only strides.
 
-use luffer_hlo::{Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Value};
+use std::ops::Range;
+
+use luffer_hlo::{Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Shape, Value};
 
 use crate::Target;
+
+/// A panel of this size stays in the second cache beside the rows that pass over it, and the next panel.
+const PANEL_BYTES: usize = 384 << 10;
+/// The most parts of a long sum that are products of their own.
+const MAX_CHAINED: usize = 4;
 
 pub(super) struct Packer<'a> {
     pub b: &'a Builder,
@@ -14,6 +21,7 @@ pub(super) struct Packer<'a> {
 }
 
 /// The roles of an operand's dimensions. Those not named stay outermost.
+#[derive(Clone)]
 struct Roles {
     folded: Dims,
     column: usize,
@@ -24,15 +32,81 @@ struct Roles {
 }
 
 impl Packer<'_> {
-    pub fn dot(&self, dimensions: &DotDimensions, element: ElementType, lhs: Value, mut rhs: Value) -> Result<Value> {
+    pub fn dot(&self, dimensions: &DotDimensions, element: ElementType, lhs: Value, rhs: Value) -> Result<Value> {
+        let b = self.b;
+        let whole = |dimensions: &DotDimensions, lhs, rhs| {
+            let rhs = self.second_operand(dimensions, element, lhs, rhs)?;
+            b.apply(Op::Dot { dimensions: Box::new(dimensions.clone()), element }, &[lhs, rhs])
+        };
+        let (left, right) = (b.shape(lhs), b.shape(rhs));
+        let folded = dimensions.lhs_contracting.iter().zip(&dimensions.rhs_contracting);
+        let Some((&left_axis, &right_axis)) = folded.into_iter().find(|(axis, _)| left.dims[**axis] > 1) else {
+            return whole(dimensions, lhs, rhs);
+        };
+        let (size, depth) = (left.dims[left_axis], left.sizes(&dimensions.lhs_contracting).iter().product::<usize>());
+        let free = |shape: &Shape, batch: &Dims| {
+            shape.count() / depth.max(1) / shape.sizes(batch).iter().product::<usize>().max(1)
+        };
+        let (rows, columns) = (free(&left, &dimensions.lhs_batch), free(&right, &dimensions.rhs_batch));
+        let parts = if self.is_free || rows > 1 { self.depth_parts(depth, columns, element).min(size) } else { 1 };
+        if parts <= MAX_CHAINED {
+            return self.chain(size, parts, |range| {
+                whole(dimensions, b.slice_along(lhs, left_axis, range.clone())?, b.slice_along(rhs, right_axis, range)?)
+            });
+        }
+        // Many parts become a batch of products, which the threads can share, and a sum of those.
+        let parts = (parts..2 * parts).find(|&even| size.is_multiple_of(even)).unwrap_or(parts);
+        let (chunk, mut batched) = (size / parts, dimensions.clone());
+        let split = |x, axis: usize, batch: &mut Dims, folded: &mut Dims| {
+            let mut dims = b.dims(x);
+            dims[axis] = chunk;
+            dims.insert(axis, parts);
+            batch.iter_mut().chain(folded).for_each(|dimension| *dimension += usize::from(*dimension >= axis));
+            batch.insert(0, axis);
+            b.reshape(b.slice_along(x, axis, 0..chunk * parts)?, &dims)
+        };
+        let left = split(lhs, left_axis, &mut batched.lhs_batch, &mut batched.lhs_contracting)?;
+        let right = split(rhs, right_axis, &mut batched.rhs_batch, &mut batched.rhs_contracting)?;
+        let (sum, rest) = (b.sum(whole(&batched, left, right)?, &[0])?, chunk * parts..size);
+        if rest.is_empty() {
+            return Ok(sum);
+        }
+        b.add(
+            sum,
+            whole(dimensions, b.slice_along(lhs, left_axis, rest.clone())?, b.slice_along(rhs, right_axis, rest)?)?,
+        )
+    }
+
+    /// Into how many parts a sum is cut, so that a panel of each stays in the cache.
+    fn depth_parts(&self, depth: usize, columns: usize, element: ElementType) -> usize {
+        let bytes = depth.saturating_mul(self.panel_width(columns, element).min(columns) * element.bytes());
+        if element.is_float() && bytes > PANEL_BYTES + PANEL_BYTES / 8 { bytes.div_ceil(PANEL_BYTES) } else { 1 }
+    }
+
+    /// The sum of `product` over each part of `0..size`. Each addition fuses into the later product.
+    fn chain(&self, size: usize, parts: usize, product: impl Fn(Range<usize>) -> Result<Value>) -> Result<Value> {
+        let part = |number: usize| product(size * number / parts..size * (number + 1) / parts);
+        (1..parts).try_fold(part(0)?, |sum, number| self.b.add(sum, part(number)?))
+    }
+
+    /// `rhs`, packed if that pays.
+    pub fn second_operand(
+        &self,
+        dimensions: &DotDimensions,
+        element: ElementType,
+        lhs: Value,
+        rhs: Value,
+    ) -> Result<Value> {
         let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions;
         let (left, right) = (self.b.shape(lhs), self.b.shape(rhs));
         let rows = left.sizes(&left.dimensions_except(&[lhs_batch, lhs_contracting])).iter().product();
         let free = right.dimensions_except(&[rhs_batch, rhs_contracting]);
-        if let Some(&column) = free.iter().rfind(|&&dimension| right.dims[dimension] > 1) {
-            rhs = self.pack(rhs, element, Roles { folded: rhs_contracting.clone(), column, groups: 1, rows })?;
+        match free.iter().rfind(|&&dimension| right.dims[dimension] > 1) {
+            Some(&column) => {
+                self.pack(rhs, element, Roles { folded: rhs_contracting.clone(), column, groups: 1, rows })
+            }
+            None => Ok(rhs),
         }
-        self.b.apply(Op::Dot { dimensions: Box::new(dimensions.clone()), element }, &[lhs, rhs])
     }
 
     pub fn convolution(&self, convolution: &Convolution, mut input: Value, filter: Value) -> Result<Value> {
@@ -59,14 +133,23 @@ impl Packer<'_> {
         let folded = layout.spatial.iter().copied().chain([layout.feature]).collect();
         // The columns of a depthwise convolution are its groups.
         let roles = Roles { folded, column: layout.batch, groups: if columns == 1 { 1 } else { groups }, rows };
-        let filter = match columns {
-            1 if groups > 1 && self.is_minor(filter, layout.batch) => filter,
-            1 if groups > 1 => self.in_panels(filter, &roles, groups)?,
-            _ => self.pack(filter, convolution.element, roles)?,
-        };
-        b.convolution(input, filter, convolution)
+        if columns == 1 && groups > 1 {
+            let filter =
+                if self.is_minor(filter, layout.batch) { filter } else { self.in_panels(filter, &roles, groups)? };
+            return b.convolution(input, filter, convolution);
+        }
+        let parts = if groups == 1 { self.depth_parts(taps * features, columns, convolution.element) } else { 1 };
+        self.chain(features, parts.min(features).clamp(1, 2 * MAX_CHAINED), |range| {
+            let (input, filter) = match groups {
+                1 => (
+                    b.slice_along(input, convolution.input.feature, range.clone())?,
+                    b.slice_along(filter, layout.feature, range)?,
+                ),
+                _ => (input, filter),
+            };
+            b.convolution(input, self.pack(filter, convolution.element, roles.clone())?, convolution.clone())
+        })
     }
-
     fn pack(&self, x: Value, element: ElementType, roles: Roles) -> Result<Value> {
         let shape = self.b.shape(x);
         let (columns, depth) =
@@ -74,6 +157,8 @@ impl Packer<'_> {
         let width = self.panel_width(columns, element);
         let pays = match self.is_minor(x, roles.column) {
             _ if columns < 4 || depth <= 4 || shape.count() == 0 => false,
+            // Packing also aligns the vectors.
+            true if self.is_free => shape.count() >= 1024,
             true if columns * roles.groups <= width || depth * columns * element.bytes() <= 16 << 10 => false,
             _ if self.is_free => true,
             true => roles.rows >= 24,

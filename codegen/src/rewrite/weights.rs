@@ -38,6 +38,7 @@ pub(super) fn separate(old: Computation, weights: &[usize]) -> Result<(Computati
             _,
         ) => false,
         (Op::Barrier, _) => true,
+        (Op::Bitcast(_), _) => false,
         (_, Some(mass)) => old.shape(results[0]).count() <= mass,
     };
     let mut needed = vec![false; old.value_count()];
