@@ -330,6 +330,16 @@ impl<'a> Chooser<'a> {
 
     fn tile_map(&self, tile: &mut Tile) {
         let room = (BODY_COST / self.body_cost(0)).max(SHORT);
+        // Unrolling settles the guards along a short axis.
+        let guarded = self
+            .nest
+            .nodes
+            .iter()
+            .filter(|node| matches!(node.expr, Expr::Within(..)))
+            .fold(0, |axes, node| axes | node.axes);
+        self.other_axes()
+            .filter(|&axis| has(guarded, axis))
+            .for_each(|axis| self.unroll_whole(tile, axis, SHORT, 2 * SHORT));
         if let Some(vector) = self.vector {
             tile.transposed = self.nest.loads().find_map(|(access, node)| self.transposable(access, node, vector));
             match tile.transposed {

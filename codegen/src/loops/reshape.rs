@@ -69,10 +69,11 @@ impl Nest {
                 });
                 (first == second && (1..self.axes[axis].extent as i64).contains(&first)).then_some(first as usize)
             };
-            // Short parts that alternate in memory stay together, and are interleaved in registers.
-            let alternates = self.axes[axis].extent <= 4
-                && self.stores.iter().any(|store| self.stride(&store.to.at, axis) == Some(1));
-            let is_plain = is_parallel(axis) && !alternates && node.axes & self.axis_set(Role::Folded) == 0;
+            // A pair is unrolled, and so are short parts that alternate in memory. Each copy then knows its guards.
+            let alternates = || self.stores.iter().any(|store| self.stride(&store.to.at, axis) == Some(1));
+            let is_unrolled = self.axes[axis].extent == 2 && self.accumulators.is_empty()
+                || self.axes[axis].extent <= 4 && alternates();
+            let is_plain = is_parallel(axis) && !is_unrolled && node.axes & self.axis_set(Role::Folded) == 0;
             is_plain.then(|| crossing(0).or_else(|| crossing(*limit))).flatten().map(|point| (axis, point))
         };
         self.nodes.iter().find_map(guard_seam).or_else(|| {

@@ -3,6 +3,7 @@
 //! One sweep from the results back to the parameters tells each value how it is used, before its own fate is decided.
 
 use luffer_hlo::{Computation, Instruction, Op, Value};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::folds;
@@ -16,14 +17,25 @@ const MAX_REUSE: usize = 4;
 const MAX_REPEATED_COST: usize = 6;
 const MAX_USES: usize = 8;
 const MAX_FUSED_PARTS: usize = 4;
+const MAX_JOINED_PARTS: usize = 16;
 
 pub(super) struct Fusion {
     pub stored: Vec<bool>,
     /// The stored values whose layout is not free.
     pub row_major: Vec<bool>,
-    /// The concatenations whose parts alternate in memory. One nest writes them all.
-    pub interleaved: Vec<bool>,
+    /// How each stored concatenation is written.
+    pub joins: FxHashMap<Value, Join>,
     pub use_counts: Vec<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Join {
+    /// By a nest for each part.
+    Apart,
+    /// By one nest with a store for each part. They have one shape, and may share their work.
+    Together,
+    /// As any fused value, since the parts alternate in memory.
+    Interleaved,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -142,7 +154,7 @@ pub(super) fn decide(computation: &Computation) -> Fusion {
         fusion: Fusion {
             stored: vec![false; count],
             row_major: vec![false; count],
-            interleaved: vec![false; count],
+            joins: FxHashMap::default(),
             use_counts,
         },
         uses: vec![Uses::new(); count],
@@ -264,18 +276,13 @@ impl Sweep<'_> {
             return;
         }
         results.iter().for_each(|result| self.fusion.stored[result.index()] = true);
-        if let Op::Concatenate(dimension) = *op {
-            let is_short =
-                self.computation.shape(results[0]).dims[dimension..].iter().product::<usize>() <= MAX_FUSED_PARTS;
-            self.fusion.interleaved[results[0].index()] = is_short && !self.prices[results[0].index()].ends_fold;
+        // Whether to pack a second factor was decided on the understanding that it is row-major.
+        for result in results {
+            self.fusion.row_major[result.index()] |=
+                self.uses[result.index()].iter().any(|found| found.reach == Reach::SecondFactor);
         }
         match op {
-            Op::Concatenate(_) if !self.fusion.interleaved[results[0].index()] => {
-                operands.iter().for_each(|&operand| {
-                    let root = self.root(Reach::Direct);
-                    self.record(operand, root);
-                })
-            }
+            Op::Concatenate(dimension) => self.visit_concatenation(instruction, *dimension),
             Op::DynamicUpdateSlice | Op::Scatter { .. } => self.visit_update(instruction),
             Op::SelectAndScatter { .. } => {
                 self.fusion.stored[operands[0].index()] = true;
@@ -294,6 +301,27 @@ impl Sweep<'_> {
                 self.pass_on(instruction, root);
             }
             _ => operands.iter().for_each(|&operand| self.store_row_major(operand)),
+        }
+    }
+
+    fn visit_concatenation(&mut self, instruction: &Instruction, dimension: usize) {
+        let (value, parts, shape) =
+            (instruction.result(), &instruction.operands, |value| self.computation.shape(value));
+        let is_even = parts.len() <= MAX_JOINED_PARTS && parts.iter().all(|&part| shape(part) == shape(parts[0]));
+        let join = match shape(value).dims[dimension..].iter().product::<usize>() {
+            _ if self.prices[value.index()].ends_fold => Join::Apart,
+            ..=MAX_FUSED_PARTS => Join::Interleaved,
+            _ if is_even => Join::Together,
+            _ => Join::Apart,
+        };
+        self.fusion.joins.insert(value, join);
+        let shared = self.root(Reach::Direct);
+        if join == Join::Interleaved {
+            return self.pass_on(instruction, shared);
+        }
+        for &part in parts {
+            let root = if join == Join::Together { shared } else { self.root(Reach::Direct) };
+            self.record(part, root);
         }
     }
 

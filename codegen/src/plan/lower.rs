@@ -71,7 +71,10 @@ impl<'a> Lowering<'a> {
         guard.map_or(condition, |guard| self.b.and(guard, condition))
     }
 
-    pub fn element(&mut self, value: Value, at: Vec<Index>, guard: Option<Id>) -> Result<Id> {
+    pub fn element(&mut self, value: Value, mut at: Vec<Index>, guard: Option<Id>) -> Result<Id> {
+        // Any other position along a dimension of size 1 is one that a guard rules out.
+        let dims = &self.computation.shape(value).dims;
+        at.iter_mut().zip(dims).filter(|(_, size)| **size == 1).for_each(|(index, _)| *index = Index::default());
         let point = self.point(at, guard);
         self.value(value, &point)
     }
@@ -88,11 +91,7 @@ impl<'a> Lowering<'a> {
         }
         let id = match (&self.places[value.index()], self.computation.definition(value)) {
             _ if shape.count() == 0 => self.b.constant(shape.element, 0),
-            _ if shape.count() == 1
-                && (point.guard.is_some() || point.at.iter().any(|index| *index != Index::default())) =>
-            {
-                self.scalar(value)?
-            }
+            _ if shape.count() == 1 && point.guard.is_some() => self.scalar(value)?,
             (Some(place), _) => {
                 let mut access = self.access(place, &point.at, point.guard);
                 let (least, greatest) = self.b.range(&access.at);

@@ -3,7 +3,7 @@
 use luffer_hlo::{Computation, Dims, ElementType, Instruction, Op, Region, Result, Shape, Value};
 use luffer_runtime::abi::LibraryCall;
 
-use super::fusion::{self, Fusion};
+use super::fusion::{self, Fusion, Join};
 use super::lower::Lowering;
 use super::*;
 use crate::loops::{Index, Role};
@@ -129,7 +129,7 @@ impl<'a> Scope<'a> {
                 self.places[results[0].index()] =
                     Some(Place::row_major(self.place(operands[0]).buffer, self.shape(results[0])));
             }
-            Op::Concatenate(dimension) if !self.fusion.interleaved[results[0].index()] => {
+            Op::Concatenate(dimension) if self.fusion.joins[&results[0]] != Join::Interleaved => {
                 self.concatenate(instruction, *dimension)?
             }
             Op::DynamicUpdateSlice => self.update_slice(instruction)?,
@@ -178,25 +178,33 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    /// A nest for each part. The largest chooses the layout.
+    /// The largest part chooses the layout.
     fn concatenate(&mut self, instruction: &'a Instruction, dimension: usize) -> Result<()> {
-        let (mut parts, mut offset) = (Vec::new(), 0);
-        for &part in instruction.operands.iter().filter(|&&part| self.computation.shape(part).count() > 0) {
-            let (mut nest, point) = nest_over!(self, &self.shape(part).dims);
+        let result = instruction.result();
+        let parts: Vec<Value> =
+            instruction.operands.iter().copied().filter(|&part| self.shape(part).count() > 0).collect();
+        let (mut nests, mut offset) = (Vec::new(), 0);
+        for parts in parts.chunks(if self.fusion.joins[&result] == Join::Together { parts.len() } else { 1 }) {
+            let (mut nest, point) = nest_over!(self, &self.shape(parts[0]).dims);
+            let (size, mut stores) = (self.shape(parts[0]).dims[dimension], Vec::new());
             nest.credit(instruction);
-            let (element, mut at) = (nest.value(part, &point)?, point.at.to_vec());
-            at[dimension].constant += offset;
-            offset += self.shape(part).dims[dimension] as i64;
-            parts.push((nest, at, element, self.shape(part).dims[dimension]));
+            for &part in parts {
+                let mut at = point.at.to_vec();
+                at[dimension].constant += offset;
+                offset += size as i64;
+                stores.push((at, nest.value(part, &point)?));
+            }
+            nests.push((nest, stores, size));
         }
-        let (largest, at, _, size) = parts.iter().max_by_key(|part| part.3).expect("the result has elements");
-        let order = if *size > 1 { self.order(&instruction.results, largest, at) } else { (0..at.len()).collect() };
-        let place = self.planner.ordered(self.computation.shape(instruction.result()), &order);
-        for (mut nest, at, element, _) in parts {
-            nest.store(&place, &at, element);
+        let (largest, stores, size) = nests.iter().max_by_key(|(.., size)| size).expect("the result has elements");
+        let order =
+            if *size > 1 { self.order(&[result], largest, &stores[0].0) } else { (0..stores[0].0.len()).collect() };
+        let place = self.planner.ordered(self.computation.shape(result), &order);
+        for (mut nest, stores, _) in nests {
+            stores.into_iter().for_each(|(at, element)| nest.store(&place, &at, element));
             self.flow.push(Flow::Do(nest.finish()));
         }
-        self.places[instruction.result().index()] = Some(place);
+        self.places[result.index()] = Some(place);
         Ok(())
     }
 

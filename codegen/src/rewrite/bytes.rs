@@ -79,7 +79,7 @@ pub(super) fn dot(
     }
     let ((x, p), (y, q)) = (left.as_type(b, U8, left_folded)?, right.as_type(b, I8, right_folded)?);
     let (left_words, right_words) = (words(b, x, left_folded)?, words(b, y, right_folded)?);
-    let right_words = packer.second_operand(dimensions, I32, left_words, right_words)?;
+    let right_words = packer.second_operand(dimensions, I32, &b.shape(left_words), right_words)?;
     let mut in_words = dimensions.clone();
     in_words.lhs_contracting.push(b.rank(x));
     in_words.rhs_contracting.push(b.rank(y));

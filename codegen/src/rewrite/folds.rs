@@ -3,7 +3,7 @@
 use luffer_hlo::{Builder, Computation, Dims, DotDimensions, Instruction, Op, Region, Result, Value, Values};
 
 use super::pack::Packer;
-use super::{bytes, reductions, weights};
+use super::{bytes, reductions, weights, winograd};
 use crate::{Argument, Target};
 
 /// `None` if there is nothing to change. `weights` are the parameters whose packing is done once for many runs.
@@ -41,7 +41,9 @@ pub(super) fn shape(old: &Computation, weights: &[usize], target: Target) -> Res
             (Op::Dot { .. }, _) if is_swapped[instruction.result().index()] => operands[0],
             (Op::Dot { dimensions, element }, _) => dot(&values, dimensions, *element, pair())?,
             (Op::Convolution(convolution), _) => {
-                packer(pair()[1]).convolution(convolution, operands[0], operands[1])?
+                let (packer, input, filter) = (packer(pair()[1]), operands[0], operands[1]);
+                winograd::convolve(&packer, convolution, input, filter)?
+                    .map_or_else(|| packer.convolution(convolution, input, filter), Ok)?
             }
             (op, _) => match reductions::parts(old, instruction) {
                 Some(parts) => reductions::split(&b, op, &operands, parts)?,

@@ -6,6 +6,7 @@ mod pack;
 mod reductions;
 mod scales;
 mod weights;
+mod winograd;
 
 use luffer_hlo::passes::{PASSES, Pipeline, optimize};
 use luffer_hlo::{Computation, Result, expand};

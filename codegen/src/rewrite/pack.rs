@@ -35,7 +35,7 @@ impl Packer<'_> {
     pub fn dot(&self, dimensions: &DotDimensions, element: ElementType, lhs: Value, rhs: Value) -> Result<Value> {
         let b = self.b;
         let whole = |dimensions: &DotDimensions, lhs, rhs| {
-            let rhs = self.second_operand(dimensions, element, lhs, rhs)?;
+            let rhs = self.second_operand(dimensions, element, &b.shape(lhs), rhs)?;
             b.apply(Op::Dot { dimensions: Box::new(dimensions.clone()), element }, &[lhs, rhs])
         };
         let (left, right) = (b.shape(lhs), b.shape(rhs));
@@ -94,11 +94,11 @@ impl Packer<'_> {
         &self,
         dimensions: &DotDimensions,
         element: ElementType,
-        lhs: Value,
+        left: &Shape,
         rhs: Value,
     ) -> Result<Value> {
         let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions;
-        let (left, right) = (self.b.shape(lhs), self.b.shape(rhs));
+        let right = self.b.shape(rhs);
         let rows = left.sizes(&left.dimensions_except(&[lhs_batch, lhs_contracting])).iter().product();
         let free = right.dimensions_except(&[rhs_batch, rhs_contracting]);
         match free.iter().rfind(|&&dimension| right.dims[dimension] > 1) {
