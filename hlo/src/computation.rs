@@ -155,6 +155,7 @@ impl Computation {
     }
 
     /// This computation, and each distinct region within it.
+    #[doc(hidden)]
     pub fn nested(&self) -> impl Iterator<Item = &Self> {
         let (mut pending, mut seen) = (vec![self], FxHashSet::default());
         std::iter::from_fn(move || {

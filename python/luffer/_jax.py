@@ -44,7 +44,7 @@ def initialize() -> None:
     oldest, newest = TESTED_VERSIONS
     if is_chosen and not oldest <= jax.__version_info__[:2] <= newest:
         warnings.warn(f"Luffer has not been tested with JAX {jax.__version__}", stacklevel=1)
-    for step in (start_quietly, allow_donation, allow_callbacks, borrow_cpu_lowerings):
+    for step in (start_quietly, allow_donation, allow_callbacks, borrow_lowerings):
         try:
             step()
         except (AttributeError, ImportError, KeyError, TypeError) as error:
@@ -62,12 +62,15 @@ def allow_donation() -> None:
     private("interpreters.mlir")._platforms_with_donation.append(PLATFORM)
 
 
-def borrow_cpu_lowerings() -> None:
+def borrow_lowerings() -> None:
     rules = private("interpreters.mlir")._platform_specific_lowerings
     for module, names in AS_ON_CPU.items():
         for name in names:
             primitive = getattr(private(module), name)
             rules[PLATFORM][primitive] = rules["cpu"][primitive]
+    # The TPU's rule is a product and a sum, which Luffer fuses where it can. The default one insists on one rounding.
+    if primitive := getattr(private("lax.lax"), "fmuladd_p", None):
+        rules[PLATFORM][primitive] = rules["tpu"][primitive]
 
 
 def allow_callbacks() -> None:

@@ -121,6 +121,12 @@ def test_queued_runs_keep_their_inputs_and_their_order() -> None:
         assert list(threads.map(chain, [0, 100, 200])) == [list(range(at, at + 20)) for at in (0, 100, 200)]
 
 
+def test_tokens_pass_through() -> None:
+    token, y = jax.jit(lambda token, x: (jax.lax.after_all(token), x + 1))(jax.lax.create_token(), 1)
+    token.block_until_ready()
+    assert y == 2
+
+
 def test_calls_leak_nothing() -> None:
     add, x = jax.jit(lambda x: x + 1), jnp.zeros(4)
     x = add(x)
@@ -161,9 +167,11 @@ def test_a_callback_lives_as_long_as_its_executable() -> None:
     gc.collect()
     assert compiled(np.float32(2)) == 4
     del compiled
-    for _ in range(2):
-        jax.clear_caches()
-        gc.collect()
+    jax.clear_caches()
+    gc.collect()
+    # What is let go without the GIL is freed at the next call into the native module.
+    program(abs)
+    gc.collect()
     assert alive() is None
 
 
