@@ -77,6 +77,12 @@ pub fn pad_along(b: &Builder, x: Value, filler: Value, axis: usize, amounts: Pad
     b.pad(x, filler, &padding)
 }
 
+/// Crops the end of an axis, or pads it with zeros.
+pub fn with_size(b: &Builder, x: Value, axis: usize, size: usize) -> Result<Value> {
+    let high = size as i64 - dims_from_rank(b, x, axis + 1)?[axis] as i64;
+    pad_along(b, x, super::number(b, x, 0)?, axis, PadDimension { high, ..PadDimension::default() })
+}
+
 /// How padding takes its values from the input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Border {

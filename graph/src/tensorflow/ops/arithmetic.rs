@@ -6,6 +6,7 @@ use luffer_hlo::{
     BinaryOp, Builder, Direction, ElementType, Result, Term, UnaryOp, Value, compose, invalid, unsupported,
 };
 
+use super::list::is_unshaped;
 use super::{Op, op};
 use crate::Context;
 use crate::helpers::*;
@@ -154,8 +155,11 @@ fn shift_amount(amount: Term) -> Term {
     amount.max(0).min(amount.element().bits() as i64 - 1)
 }
 
+/// Gradients also add lists, of which one that was never set adds nothing.
 fn add_all(cx: &Context) -> Result<Value> {
-    cx.all_inputs()?.into_iter().skip(1).try_fold(cx.input(0)?, |total, x| cx.add(total, x))
+    let mut terms = cx.all_inputs()?.into_iter().filter(|&x| !is_unshaped(&cx.shape(x)));
+    let first = terms.next().map_or_else(|| cx.input(0), Ok)?;
+    terms.try_fold(first, |total, x| cx.add(total, x))
 }
 
 fn approximately_equal(cx: &Context) -> Result<Value> {

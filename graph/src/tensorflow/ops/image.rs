@@ -4,16 +4,20 @@ use std::f32::consts::PI;
 
 use luffer_hlo::{ElementType, Result, Term, Value, ensure};
 
+use super::diagonal::identity_like;
 use super::{Op, op};
 use crate::Context;
 use crate::helpers::*;
 
 pub fn ops() -> Vec<Op> {
     vec![
-        op("ResizeNearestNeighbor", nearest).constants(&[1]),
-        op("ResizeBilinear", bilinear).constants(&[1]),
-        op("ResizeBicubic", bicubic).constants(&[1]),
-        op("ResizeArea", area).constants(&[1]),
+        op("ResizeNearestNeighbor", |cx| resize(cx, cx.input(0)?, nearest)).constants(&[1]),
+        op("ResizeBilinear", |cx| resize(cx, floats(cx)?, bilinear)).constants(&[1]),
+        op("ResizeBicubic", |cx| resize(cx, floats(cx)?, bicubic)).constants(&[1]),
+        op("ResizeArea", |cx| resize(cx, floats(cx)?, area)).constants(&[1]),
+        op("ResizeNearestNeighborGrad", |cx| resize_gradient(cx, &sizes(&cx.ints(1)?)?, nearest)).constants(&[1]),
+        op("ResizeBilinearGrad", |cx| filter_gradient(cx, bilinear)).shapes(&[1]),
+        op("ResizeBicubicGrad", |cx| filter_gradient(cx, bicubic)).shapes(&[1]),
         op("ScaleAndTranslate", scale_and_translate).constants(&[1, 2, 3]),
         op("CropAndResize", crop_and_resize).constants(&[3]),
     ]
@@ -47,55 +51,73 @@ fn target_sizes(cx: &Context, input: usize) -> Result<[usize; 2]> {
     Ok([factor("a height", target[0])?, factor("a width", target[1])?])
 }
 
-/// Resizes the width, and then the height.
-fn resize(cx: &Context, x: Value, along: impl Fn(Value, Scaling) -> Result<Value>) -> Result<Value> {
-    let (dims, target): ([usize; 4], _) = (dims_of(cx, x)?, target_sizes(cx, 1)?);
+type Resampler = fn(&Context, Value, Scaling) -> Result<Value>;
+
+/// The width, and then the height.
+fn scalings(cx: &Context, input: [usize; 4], target: &[usize]) -> Result<[Scaling; 2]> {
     let (aligns_corners, has_half_pixels) =
         (cx.attrs.or("align_corners", false)?, cx.attrs.or("half_pixel_centers", false)?);
-    let scaling =
-        |axis: usize| Scaling { axis, inputs: dims[axis], outputs: target[axis - 1], aligns_corners, has_half_pixels };
-    along(along(x, scaling(2))?, scaling(1))
+    Ok([2, 1].map(|axis| Scaling {
+        axis,
+        inputs: input[axis],
+        outputs: target[axis - 1],
+        aligns_corners,
+        has_half_pixels,
+    }))
+}
+
+fn resize(cx: &Context, x: Value, along: impl Fn(&Context, Value, Scaling) -> Result<Value>) -> Result<Value> {
+    scalings(cx, dims_of(cx, x)?, &target_sizes(cx, 1)?)?.into_iter().try_fold(x, |x, scaling| along(cx, x, scaling))
+}
+
+/// Resizing an identity matrix gives the weights, which the gradient is multiplied by.
+fn resize_gradient(cx: &Context, input: &[usize], along: Resampler) -> Result<Value> {
+    let (gradient, dims) = (cx.input(0)?, dims_of::<4>(cx, cx.input(0)?)?);
+    check_count("sizes", 2, input.len())?;
+    scalings(cx, [0, input[0], input[1], 0], &dims[1..])?.into_iter().try_fold(gradient, |gradient, scaling| {
+        let identity = identity_like(cx, &cx.shape(gradient).with_dims(&[scaling.inputs; 2]))?;
+        let weights = along(cx, identity, Scaling { axis: 0, ..scaling })?;
+        einsum(cx, if scaling.axis == 1 { "nowc,oi->niwc" } else { "nhoc,oi->nhic" }, &[gradient, weights])
+    })
+}
+
+/// The second input is the image that was resized.
+fn filter_gradient(cx: &Context, along: Resampler) -> Result<Value> {
+    let original = cx.input_shape(1)?;
+    cx.convert(resize_gradient(cx, original.dims.get(1..3).unwrap_or_default(), along)?, original.element)
 }
 
 fn floats(cx: &Context) -> Result<Value> {
     cx.convert(cx.input(0)?, ElementType::F32)
 }
 
-fn nearest(cx: &Context) -> Result<Value> {
-    resize(cx, cx.input(0)?, |x, scaling| {
-        let place = |output: usize| (output as f32 + if scaling.has_half_pixels { 0.5 } else { 0.0 }) * scaling.ratio();
-        let source = |output| if scaling.aligns_corners { place(output).round() } else { place(output).floor() };
-        resize_nearest(cx, x, scaling.axis, scaling.outputs, |output| source(output).into())
-    })
+fn nearest(cx: &Context, x: Value, scaling: Scaling) -> Result<Value> {
+    let place = |output: usize| (output as f32 + if scaling.has_half_pixels { 0.5 } else { 0.0 }) * scaling.ratio();
+    let source = |output| if scaling.aligns_corners { place(output).round() } else { place(output).floor() };
+    resize_nearest(cx, x, scaling.axis, scaling.outputs, |output| source(output).into())
 }
 
-fn bilinear(cx: &Context) -> Result<Value> {
+fn bilinear(cx: &Context, x: Value, scaling: Scaling) -> Result<Value> {
     let filter = Filter { kernel: Kernel::Linear, stretch: 1.0, exclude_outside: false };
-    resize(cx, floats(cx)?, |x, scaling| {
-        resize_filtered(cx, x, scaling.axis, scaling.outputs, filter, |output| scaling.source(output).into())
-    })
+    resize_filtered(cx, x, scaling.axis, scaling.outputs, filter, |output| scaling.source(output).into())
 }
 
 /// TensorFlow looks the weights up in a table, with 1024 steps to a pixel.
-fn bicubic(cx: &Context) -> Result<Value> {
-    resize(cx, floats(cx)?, |x, scaling| {
-        let exclude_outside = scaling.has_half_pixels;
-        let filter =
-            Filter { kernel: Kernel::Cubic(if exclude_outside { -0.5 } else { -0.75 }), stretch: 1.0, exclude_outside };
-        let source = |output| (f64::from(scaling.source(output)) * 1024.0).round_ties_even() / 1024.0;
-        resize_filtered(cx, x, scaling.axis, scaling.outputs, filter, source)
-    })
+fn bicubic(cx: &Context, x: Value, scaling: Scaling) -> Result<Value> {
+    let exclude_outside = scaling.has_half_pixels;
+    let filter =
+        Filter { kernel: Kernel::Cubic(if exclude_outside { -0.5 } else { -0.75 }), stretch: 1.0, exclude_outside };
+    let source = |output| (f64::from(scaling.source(output)) * 1024.0).round_ties_even() / 1024.0;
+    resize_filtered(cx, x, scaling.axis, scaling.outputs, filter, source)
 }
 
 /// Each input counts by how much of it the output covers.
-fn area(cx: &Context) -> Result<Value> {
-    resize(cx, floats(cx)?, |x, scaling| {
-        let ratio = scaling.ratio();
-        resize_weighted(cx, x, scaling.axis, scaling.outputs, ratio.ceil() as usize + 1, |output, tap| {
-            let (start, end) = (output as f32 * ratio, (output + 1) as f32 * ratio);
-            let place = start.floor() + tap as f32;
-            (place as i64, (end.min(place + 1.0) - start.max(place)).max(0.0).into())
-        })
+fn area(cx: &Context, x: Value, scaling: Scaling) -> Result<Value> {
+    let ratio = scaling.ratio();
+    resize_weighted(cx, x, scaling.axis, scaling.outputs, ratio.ceil() as usize + 1, |output, tap| {
+        let (start, end) = (output as f32 * ratio, (output + 1) as f32 * ratio);
+        let place = start.floor() + tap as f32;
+        (place as i64, (end.min(place + 1.0) - start.max(place)).max(0.0).into())
     })
 }
 
@@ -132,7 +154,7 @@ fn scale_and_translate(cx: &Context) -> Result<Value> {
         scales.len() == 2 && shifts.len() == 2 && scales.iter().all(|&scale| scale > 0.0),
         "expected two positive scales and two translations"
     );
-    resize(cx, floats(cx)?, |x, Scaling { axis, inputs, outputs, .. }| {
+    resize(cx, floats(cx)?, |cx, x, Scaling { axis, inputs, outputs, .. }| {
         let ratio = 1.0 / scales[axis - 1] as f32;
         let (offset, stretch) = (-ratio * shifts[axis - 1] as f32, if antialias { ratio.max(1.0) } else { 1.0 });
         let taps = (2.0 * (radius * stretch).ceil() + 1.0).min(inputs as f32) as usize;

@@ -21,7 +21,10 @@ pub fn ops() -> Vec<Op> {
         op("ParallelDynamicStitch", stitch).uses(indices_are_constant),
         op("Bincount", count_bins).constants(&[1]),
         op("DenseBincount", count_bins).constants(&[1]),
-        op("SegmentMean", segment_mean).constants(&[1]),
+        op("SparseToDense", densify).constants(&[1]),
+        op("HistogramFixedWidth", histogram).constants(&[2]),
+        op("SegmentMean", |cx| scaled_segments(cx, cx.input(0)?, cx.input(1)?, row_count(cx, 1..2)?, 1.0))
+            .constants(&[1]),
     ];
     for (name, combine) in [
         ("TensorScatterUpdate", None),
@@ -38,11 +41,19 @@ pub fn ops() -> Vec<Op> {
         ("SegmentMax", "UnsortedSegmentMax", Max),
         ("SegmentMin", "UnsortedSegmentMin", Min),
     ] {
-        ops.push(op(sorted, move |cx| sorted_segments(cx, combine, cx.input(0)?)).constants(&[1]));
+        ops.push(op(sorted, move |cx| sorted_segments(cx, combine)).constants(&[1]));
         ops.push(
             op(unsorted, move |cx| segments(cx, combine, cx.input(0)?, cx.input(1)?, size(cx.int(2)?)?))
                 .constants(&[2]),
         );
+    }
+    for (name, with_count, power) in [
+        ("SparseSegmentSum", "SparseSegmentSumWithNumSegments", 0.0),
+        ("SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments", 0.5),
+        ("SparseSegmentMean", "SparseSegmentMeanWithNumSegments", 1.0),
+    ] {
+        ops.push(op(name, move |cx| sparse_segments(cx, power, row_count(cx, 2..3)?)).constants(&[2]));
+        ops.push(op(with_count, move |cx| sparse_segments(cx, power, size(cx.int(3)?)?)).constants(&[3]));
     }
     ops
 }
@@ -138,7 +149,7 @@ fn rows_like(b: &Builder, data: Value, indices: Value, count: usize) -> Result<S
     Ok(b.shape(data).with_dims(&[&[count], &dims[b.rank(indices)..]].concat()))
 }
 
-fn segments(b: &Builder, combine: BinaryOp, data: Value, ids: Value, count: usize) -> Result<Value> {
+pub fn segments(b: &Builder, combine: BinaryOp, data: Value, ids: Value, count: usize) -> Result<Value> {
     let element = b.element(data);
     let initial = match combine {
         BinaryOp::Max => lowest_finite(b, element)?,
@@ -149,8 +160,8 @@ fn segments(b: &Builder, combine: BinaryOp, data: Value, ids: Value, count: usiz
 }
 
 /// Here the greatest and the least of an empty segment are zero.
-fn sorted_segments(cx: &Context, combine: BinaryOp, data: Value) -> Result<Value> {
-    let (ids, count) = (cx.input(1)?, row_count(cx, 1..2)?);
+fn sorted_segments(cx: &Context, combine: BinaryOp) -> Result<Value> {
+    let ([data, ids], count) = (cx.inputs()?, row_count(cx, 1..2)?);
     let shape = rows_like(cx, data, ids, count)?;
     let mut initial = cx.full(&shape, u8::from(combine == BinaryOp::Mul))?;
     if matches!(combine, BinaryOp::Max | BinaryOp::Min) {
@@ -159,11 +170,38 @@ fn sorted_segments(cx: &Context, combine: BinaryOp, data: Value) -> Result<Value
     scatter_rows(cx, initial, ids, data, Some(combine))
 }
 
-fn segment_mean(cx: &Context) -> Result<Value> {
-    let totals = sorted_segments(cx, BinaryOp::Add, cx.input(0)?)?;
-    let ones = cx.full(&cx.input_shape(1)?.with_element(ElementType::I64), 1)?;
-    let counts = cx.term(sorted_segments(cx, BinaryOp::Add, ones)?).max(1).convert(cx.element(totals)).value()?;
-    cx.div(totals, along(cx, counts, totals, 0)?)
+/// Each segment's sum, over its size to the given power: 0, a half or 1.
+fn scaled_segments(b: &Builder, data: Value, ids: Value, count: usize, power: f64) -> Result<Value> {
+    let totals = segments(b, BinaryOp::Add, data, ids, count)?;
+    if power == 0.0 {
+        return Ok(totals);
+    }
+    let ones = b.full(&b.shape(ids).with_element(ElementType::I64), 1)?;
+    let sizes = b.term(segments(b, BinaryOp::Add, ones, ids, count)?).max(1).convert(b.element(data));
+    b.div(totals, along(b, if power == 1.0 { sizes } else { sizes.sqrt() }.value()?, totals, 0)?)
+}
+
+fn sparse_segments(cx: &Context, power: f64, count: usize) -> Result<Value> {
+    cx.attrs.ignore(&["sparse_gradient"]);
+    let [data, rows, ids] = cx.inputs()?;
+    scaled_segments(cx, take(cx, data, rows, 0, 0)?, ids, count, power)
+}
+
+fn densify(cx: &Context) -> Result<Value> {
+    let (indices, dims) = (cx.input(0)?, sizes(&cx.ints(1)?)?);
+    let count = cx.dims(indices).first().copied().unwrap_or(1);
+    let (indices, values) = (cx.reshape(indices, &[count, dims.len()])?, broadcast_to(cx, cx.input(2)?, &[count])?);
+    scatter_nd(cx, cx.broadcast(cx.input(3)?, &dims, &[])?, indices, values, None)
+}
+
+fn histogram(cx: &Context) -> Result<Value> {
+    let (values, range, bins) = (flatten(cx, cx.input(0)?)?, cx.input(1)?, factor("a number of bins", cx.int(2)?)?);
+    let [values, low, high] = [values, pick(cx, range, 0, 0)?, pick(cx, range, 0, 1)?].map(|value| cx.term(value));
+    let step = (high - low).convert(ElementType::F64) / bins as f64;
+    let places =
+        ((values.max(low) - low).convert(ElementType::F64) / step).min(bins as f64 - 1.0).convert(ElementType::I64);
+    let ones = places.constant(1).convert(cx.attrs.or("dtype", ElementType::I32)?);
+    segments(cx, BinaryOp::Add, ones.value()?, places.value()?, bins)
 }
 
 /// A matrix of values gives a row of counts for each of its rows, in the dense form of the op.

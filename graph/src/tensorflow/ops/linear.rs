@@ -1,7 +1,7 @@
-//! Products, factorisations and Fourier transforms.
+//! Matrix products and factorisations.
 
-use luffer_hlo::{BinaryOp, Builder, Dims, FftKind, MatrixForm, PadDimension, Result, TriangularSolve, Value};
-use luffer_hlo::{compose, ensure};
+use luffer_hlo::{BinaryOp, Builder, MatrixForm, Result, TriangularSolve, Value};
+use luffer_hlo::{CustomCall, ElementType, Shape, Values, compose, ensure, unsupported};
 
 use super::diagonal::{identity_like, main_diagonal};
 use super::{Op, op};
@@ -9,8 +9,7 @@ use crate::Context;
 use crate::helpers::*;
 
 pub fn ops() -> Vec<Op> {
-    use FftKind::*;
-    let mut ops = vec![
+    vec![
         op("MatMul", matrix_product),
         op("BatchMatMul", batch_product),
         op("BatchMatMulV2", batch_product),
@@ -19,21 +18,16 @@ pub fn ops() -> Vec<Op> {
         op("Cross", cross_product),
         op("Cholesky", |cx| cx.apply(luffer_hlo::Op::Cholesky { lower: true }, &[cx.input(0)?])),
         op("MatrixTriangularSolve", solve_triangular),
-        op("MatrixSolve", |cx| solve(cx, cx.input(1)?)),
-        op("MatrixInverse", |cx| solve(cx, identity_like(cx, cx.input_shape(0)?)?)),
+        op("MatrixSolve", |cx| solve(cx, matrices(cx, 0, "adjoint")?, cx.input(1)?)),
+        op("MatrixInverse", |cx| solve(cx, matrices(cx, 0, "adjoint")?, identity_like(cx, cx.input_shape(0)?)?)),
         op("MatrixDeterminant", determinant),
         op("LogMatrixDeterminant", log_determinant).outputs(&["sign", "log_abs_determinant"]),
+        op("MatrixSolveLs", least_squares),
+        op("Lu", lu).outputs(&["lu", "p"]),
+        op("SelfAdjointEigV2", eigen).outputs(&["e", "v"]),
+        op("Svd", singular_values).outputs(&["s", "u", "v"]),
         op("Qr", qr).outputs(&["q", "r"]),
-    ];
-    for (kind, names) in [
-        (Forward, ["FFT", "FFT2D", "FFT3D"]),
-        (Inverse, ["IFFT", "IFFT2D", "IFFT3D"]),
-        (RealForward, ["RFFT", "RFFT2D", "RFFT3D"]),
-        (RealInverse, ["IRFFT", "IRFFT2D", "IRFFT3D"]),
-    ] {
-        ops.extend((1..).zip(names).map(|(rank, name)| op(name, move |cx| fourier(cx, kind, rank)).constants(&[1])));
-    }
-    ops
+    ]
 }
 
 fn matrix_product(cx: &Context) -> Result<Value> {
@@ -44,11 +38,15 @@ fn matrix_product(cx: &Context) -> Result<Value> {
     matmul(cx, operand(0, "transpose_a")?, operand(1, "transpose_b")?)
 }
 
+fn conjugate_transpose(b: &Builder, x: Value) -> Result<Value> {
+    compose::conjugate(b, transpose_matrices(b, x, true)?)
+}
+
 /// Matrices, or their conjugate transposes if the attribute says so.
 fn matrices(cx: &Context, index: usize, adjoint: &str) -> Result<Value> {
     let x = cx.input(index)?;
     dims_from_rank(cx, x, 2)?;
-    if cx.attrs.or(adjoint, false)? { compose::conjugate(cx, transpose_matrices(cx, x, true)?) } else { Ok(x) }
+    if cx.attrs.or(adjoint, false)? { conjugate_transpose(cx, x) } else { Ok(x) }
 }
 
 fn batch_product(cx: &Context) -> Result<Value> {
@@ -97,12 +95,88 @@ fn square(b: &Builder, x: Value) -> Result<(usize, usize)> {
 }
 
 /// Eliminating in the matrix and the right-hand side together leaves a triangular system.
-fn solve(cx: &Context, rhs: Value) -> Result<Value> {
-    let matrix = matrices(cx, 0, "adjoint")?;
-    let (last, size) = square(cx, matrix)?;
-    let (eliminated, _) = compose::lu(cx, cx.concatenate(&[matrix, rhs], last)?)?;
-    let parts = split(cx, eliminated, last, &[size, cx.dims(rhs)[last]])?;
-    triangular_solve(cx, parts[0], parts[1], false, MatrixForm::Plain)
+fn solve(b: &Builder, matrix: Value, rhs: Value) -> Result<Value> {
+    let (last, size) = square(b, matrix)?;
+    let (eliminated, _) = compose::lu(b, b.concatenate(&[matrix, rhs], last)?)?;
+    let parts = split(b, eliminated, last, &[size, b.dims(rhs)[last]])?;
+    triangular_solve(b, parts[0], parts[1], false, MatrixForm::Plain)
+}
+
+/// By the normal equations, or else through the pseudo-inverse, which does without the regulariser.
+fn least_squares(cx: &Context) -> Result<Value> {
+    let [matrix, rhs, regularizer] = cx.inputs()?;
+    let (adjoint, dims) = (conjugate_transpose(cx, matrix)?, cx.dims(matrix));
+    let last = dims.len() - 1;
+    if !cx.attrs.or("fast", true)? {
+        let [sizes, left, right] = svd(cx, matrix, b'S')?;
+        let epsilon = cx.element(sizes).float_format().map_or(0.0, |format| format.epsilon());
+        let largest = cx.term(spread(cx, reduce(cx, BinaryOp::Max, sizes, &[last - 1])?, sizes, &[last - 1])?);
+        let inverses = cx
+            .term(sizes)
+            .gt(largest * epsilon * dims[last].max(dims[last - 1]) as f64)
+            .select(1.0 / cx.term(sizes), 0.0);
+        let projected = matmul(cx, conjugate_transpose(cx, left)?, rhs)?;
+        let inverses = spread(cx, inverses.convert(cx.element(rhs)).value()?, projected, &[last])?;
+        return matmul(cx, right, cx.mul(projected, inverses)?);
+    }
+    let damped =
+        |gram| cx.add(gram, cx.mul(identity_like(cx, &cx.shape(gram))?, cx.convert(regularizer, cx.element(gram))?)?);
+    if dims[last - 1] >= dims[last] {
+        solve(cx, damped(matmul(cx, adjoint, matrix)?)?, matmul(cx, adjoint, rhs)?)
+    } else {
+        matmul(cx, adjoint, solve(cx, damped(matmul(cx, matrix, adjoint)?)?, rhs)?)
+    }
+}
+
+/// The swaps, made in turn, give the permutation.
+fn lu(cx: &Context) -> Result<[Value; 2]> {
+    let ((last, size), (factors, swaps)) = (square(cx, cx.input(0)?)?, compose::lu(cx, cx.input(0)?)?);
+    let state = compose::repeat(cx, size, &[cx.iota(cx.shape(swaps), last - 1)?, swaps], |b, step, state| {
+        let (places, step) = (b.term(b.iota(b.shape(state[0]), last - 1)?), b.broadcast(step, &b.dims(state[0]), &[])?);
+        let other = take_along(b, state[1], step, last - 1)?;
+        let sources = places.eq(step).select(other, places.eq(other).select(step, places));
+        Ok([take_along(b, state[0], sources.value()?, last - 1)?, state[1]])
+    })?;
+    Ok([factors, cx.convert(state[0], cx.attrs.or("output_idx_type", ElementType::I32)?)?])
+}
+
+/// Calls the runtime's routine with the given names for real and for complex matrices. Each ends with a status.
+fn lapack(b: &Builder, names: [&str; 2], option: String, x: Value, mut results: Vec<Shape>) -> Result<Values> {
+    use ElementType::{C64, C128, F32, F64};
+    let shape = b.shape(x);
+    let letter =
+        [(F32, 's'), (F64, 'd'), (C64, 'c'), (C128, 'z')].into_iter().find(|&(element, _)| element == shape.element);
+    let (_, letter) = letter.ok_or_else(|| unsupported!("cannot factorise {shape}"))?;
+    results.push(Shape::new(ElementType::I32, &shape.dims[..shape.rank() - 2]));
+    let target = format!("lapack_{letter}{}_ffi", names[usize::from(shape.element.is_complex())]);
+    let call = CustomCall { target, config: option.into_bytes(), results, has_effects: false };
+    b.push(luffer_hlo::Op::CustomCall(Box::new(call)), &[x])
+}
+
+fn eigen(cx: &Context) -> Result<[Value; 2]> {
+    cx.attrs.ignore(&["compute_v"]);
+    let (x, shape) = (cx.input(0)?, cx.input_shape(0)?);
+    let values = Shape::new(shape.element.real(), &shape.dims[..square(cx, x)?.0]);
+    let results = lapack(cx, ["syevd", "heevd"], format!("uplo={}", b'L'), x, vec![shape.clone(), values])?;
+    Ok([cx.convert(results[1], shape.element)?, results[0]])
+}
+
+/// The singular values, and the left and right vectors: all of them in mode `A`, and as many as values in mode `S`.
+fn svd(b: &Builder, x: Value, mode: u8) -> Result<[Value; 3]> {
+    let (shape, dims) = (b.shape(x), dims_from_rank(b, x, 2)?);
+    let (batch, rows, columns) = (&dims[..dims.len() - 2], dims[dims.len() - 2], dims[dims.len() - 1]);
+    let (count, batched) = (rows.min(columns), |dims: &[usize]| shape.with_dims(&[batch, dims].concat()));
+    let [left, right] = if mode == b'A' { [rows, columns] } else { [count; 2] };
+    let values = batched(&[count]).with_element(shape.element.real());
+    let shapes = vec![shape.clone(), values, batched(&[rows, left]), batched(&[right, columns])];
+    let results = lapack(b, ["gesdd"; 2], format!("mode={mode}"), x, shapes)?;
+    Ok([results[1], results[2], conjugate_transpose(b, results[3])?])
+}
+
+fn singular_values(cx: &Context) -> Result<[Value; 3]> {
+    cx.attrs.ignore(&["compute_uv"]);
+    let [values, left, right] = svd(cx, cx.input(0)?, if cx.attrs.or("full_matrices", false)? { b'A' } else { b'S' })?;
+    Ok([cx.convert(values, cx.element(left))?, left, right])
 }
 
 /// The numbers whose product is the determinant, and their axis.
@@ -124,11 +198,6 @@ fn log_determinant(cx: &Context) -> Result<[Value; 2]> {
     Ok([reduce(cx, BinaryOp::Mul, cx.sign(factors)?, &[along])?, cx.convert(logarithm, cx.element(factors))?])
 }
 
-fn with_size(b: &Builder, x: Value, axis: usize, size: usize) -> Result<Value> {
-    let high = size as i64 - b.dims(x)[axis] as i64;
-    pad_along(b, x, number(b, x, 0)?, axis, PadDimension { high, ..PadDimension::default() })
-}
-
 fn qr(cx: &Context) -> Result<[Value; 2]> {
     let dims = dims_from_rank(cx, cx.input(0)?, 2)?;
     let (last, (packed, scales)) = (dims.len() - 1, compose::qr(cx, cx.input(0)?)?);
@@ -138,18 +207,4 @@ fn qr(cx: &Context) -> Result<[Value; 2]> {
         compose::householder_product(cx, with_size(cx, packed, last, inner)?, scales)?,
         with_size(cx, upper, last - 1, inner)?,
     ])
-}
-
-/// A real transform crops its input, or pads it with zeros, to fit the lengths that it is given.
-fn fourier(cx: &Context, kind: FftKind, rank: usize) -> Result<Value> {
-    let mut x = cx.input(0)?;
-    let dims = dims_from_rank(cx, x, rank)?;
-    let lengths: Dims =
-        cx.optional_ints(1)?.map_or_else(|| Ok(dims[dims.len() - rank..].into()), |lengths| sizes(&lengths))?;
-    check_count("lengths", rank, lengths.len())?;
-    for (axis, &length) in (dims.len() - rank..).zip(&lengths) {
-        let is_halved = kind == FftKind::RealInverse && axis + 1 == dims.len();
-        x = with_size(cx, x, axis, if is_halved { length / 2 + 1 } else { length })?;
-    }
-    cx.apply(luffer_hlo::Op::Fft { kind, lengths }, &[x])
 }

@@ -3,9 +3,7 @@
 //! A list is its elements stacked along a first dimension, with zeros for those that were never set. Until the shape of
 //! its elements is known, a list of length `n` is a `bool[n,0]`. A `TensorArray` travels in its flow value.
 
-use luffer_hlo::{
-    Builder, Dims, ElementType, PadDimension, Result, Shape, Tensor, Value, ensure, invalid, unsupported,
-};
+use luffer_hlo::{Builder, Dims, ElementType, Result, Shape, Tensor, Value, ensure, invalid, unsupported};
 
 use super::indexing::scatter_rows;
 use super::{Op, op, scalar};
@@ -31,7 +29,7 @@ pub fn ops() -> Vec<Op> {
         op("TensorListGetItem", |cx| read_row(cx, shaped(cx, 0, Some(2))?, scalar(cx, 1)?)).constants(&[2]),
         op("TensorListGather", |cx| take(cx, shaped(cx, 0, Some(2))?, cx.input(1)?, 0, 0)).constants(&[2]),
         op("TensorListSetItem", |cx| set_item(cx, cx.input(0)?)).uses(growing_index),
-        op("TensorListResize", |cx| resized(cx, cx.input(0)?, size(cx.int(1)?)?)).constants(&[1]),
+        op("TensorListResize", |cx| with_size(cx, cx.input(0)?, 0, size(cx.int(1)?)?)).constants(&[1]),
         op("TensorListPushBack", push),
         op("TensorListPopBack", pop).constants(&[1]).outputs(&["output_handle", "tensor"]),
         op("TensorArrayV3", array).constants(&[0]).outputs(&["handle", "flow"]),
@@ -45,6 +43,7 @@ pub fn ops() -> Vec<Op> {
         op("TensorArrayScatterV3", |cx| scatter(cx, cx.input(3)?, cx.input(1)?, cx.input(2)?, 1))
             .shapes(&[0])
             .constants(&[1]),
+        op("FakeParam", unused_value),
         op("OptionalNone", |cx| cx.full(&unshaped(0), 0)),
         op("OptionalFromValue", optional_value),
         op("OptionalGetValue", optional_value),
@@ -133,13 +132,8 @@ fn concatenated(b: &Builder, list: Value) -> Result<[Value; 2]> {
     Ok([b.reshape(list, &joined)?, b.full(&Shape::new(ElementType::I64, &dims[..1]), dims[1] as i64)?])
 }
 
-fn resized(b: &Builder, list: Value, length: usize) -> Result<Value> {
-    let high = length as i64 - dims_from_rank(b, list, 1)?[0] as i64;
-    pad_along(b, list, number(b, list, 0)?, 0, PadDimension { high, ..PadDimension::default() })
-}
-
 fn grown(b: &Builder, list: Value, length: usize) -> Result<Value> {
-    resized(b, list, dims_from_rank(b, list, 1)?[0].max(length))
+    with_size(b, list, 0, dims_from_rank(b, list, 1)?[0].max(length))
 }
 
 fn may_grow(attrs: &crate::Attributes) -> Result<bool> {
@@ -182,4 +176,10 @@ fn pop(cx: &Context) -> Result<[Value; 2]> {
 fn optional_value(cx: &Context) -> Result<crate::Operand> {
     ensure!(cx.input_count() == 1, "expected an optional of one tensor, found {}", cx.input_count());
     cx.operand(0).cloned()
+}
+
+/// What a branch gives in place of a value that only the other branch's gradient reads.
+fn unused_value(cx: &Context) -> Result<Value> {
+    let dims = cx.attrs.require::<&TensorType>("shape")?.fixed_dims().unwrap_or_default();
+    cx.full(&Shape { element: cx.attrs.require("dtype")?, dims }, 0)
 }

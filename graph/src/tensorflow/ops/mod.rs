@@ -5,6 +5,7 @@ mod arithmetic;
 mod control;
 mod convolution;
 mod diagonal;
+mod fourier;
 mod generate;
 mod image;
 mod indexing;
@@ -55,6 +56,7 @@ fn all() -> impl Iterator<Item = Op> {
         control::ops,
         convolution::ops,
         diagonal::ops,
+        fourier::ops,
         generate::ops,
         image::ops,
         indexing::ops,

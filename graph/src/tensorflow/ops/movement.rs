@@ -1,7 +1,8 @@
 //! Ops that move elements by a fixed pattern.
 
-use luffer_hlo::{Dims, PadDimension, Result, Value, compose, ensure};
+use luffer_hlo::{BinaryOp, Dims, PadDimension, Result, Value, compose, ensure};
 
+use super::indexing::segments;
 use super::window::layout;
 use super::{Op, op, scalar};
 use crate::helpers::*;
@@ -22,6 +23,7 @@ pub fn ops() -> Vec<Op> {
         op("Pad", pad).constants(&[1]),
         op("PadV2", pad).constants(&[1]),
         op("MirrorPad", mirror_pad).constants(&[1]),
+        op("MirrorPadGrad", mirror_pad_gradient).constants(&[1]),
         op("ReverseV2", |cx| cx.reverse(cx.input(0)?, &axes(&cx.ints(1)?, cx.input_shape(0)?.rank())?)).constants(&[1]),
         op("ReverseSequence", reverse_prefixes),
         op("Roll", roll).constants(&[1, 2]),
@@ -81,10 +83,25 @@ fn pad(cx: &Context) -> Result<Value> {
     cx.pad(x, if cx.has_input(2) { scalar(cx, 2)? } else { number(cx, x, 0)? }, &margins(cx, 1, cx.rank(x))?)
 }
 
+fn border(cx: &Context) -> Result<Border> {
+    cx.attrs.choice("mode", &[("REFLECT", Border::Reflect), ("SYMMETRIC", Border::Symmetric)])
+}
+
 fn mirror_pad(cx: &Context) -> Result<Value> {
-    let border = cx.attrs.choice("mode", &[("REFLECT", Border::Reflect), ("SYMMETRIC", Border::Symmetric)])?;
+    let border = border(cx)?;
     let mut margins = margins(cx, 1, cx.input_shape(0)?.rank())?.into_iter().enumerate();
     margins.try_fold(cx.input(0)?, |x, (axis, margin)| pad_border(cx, x, axis, margin.low, margin.high, border))
+}
+
+fn mirror_pad_gradient(cx: &Context) -> Result<Value> {
+    let border = border(cx)?;
+    let mut margins = margins(cx, 1, cx.input_shape(0)?.rank())?.into_iter().enumerate();
+    margins.try_fold(cx.input(0)?, |gradient, (axis, PadDimension { low, high, .. })| {
+        let (rows, padded) = (move_axis(cx, gradient, axis, 0)?, cx.dims(gradient)[axis]);
+        let size = size(padded as i64 - low - high)?;
+        let sources = border_positions(cx, cx.sub(positions(cx, &[padded], 0)?, int(cx, low)?)?, size, border)?;
+        move_axis(cx, segments(cx, BinaryOp::Add, rows, sources, size)?, 0, axis)
+    })
 }
 
 fn reverse_prefixes(cx: &Context) -> Result<Value> {

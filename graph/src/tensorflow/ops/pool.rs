@@ -3,6 +3,7 @@
 use luffer_hlo::{BinaryOp, Builder, ConvolutionLayout, Dims, ElementType, PadDimension, Result, Shape};
 use luffer_hlo::{SliceDimension, Value, Window, WindowDimension, ensure};
 
+use super::indexing::segments;
 use super::window::{filter_window, layout, window};
 use super::{Op, op};
 use crate::Context;
@@ -21,6 +22,7 @@ pub fn ops() -> Vec<Op> {
         op("MaxPoolWithArgmax", max_pool_with_positions).outputs(&["output", "argmax"]),
         op("MaxPoolGrad", max_gradient).shapes(&[1]),
         op("MaxPoolGradV2", max_gradient).shapes(&[1]).constants(&[3, 4]),
+        op("MaxPoolGradWithArgmax", gradient_at_positions).shapes(&[0]),
         op("MaxPool3DGrad", max_gradient).shapes(&[1]),
         op("AvgPool", average),
         op("AvgPool3D", average),
@@ -54,6 +56,17 @@ fn max_gradient(cx: &Context) -> Result<Value> {
     let select = Builder::region(vec![Shape::scalar(shape.element); 2], |b, x| Ok([b.ge(x[0], x[1])?]))?;
     let (window, scatter) = (pool_window(cx, &shape.dims, 3)?, Builder::reducer(BinaryOp::Add, shape.element)?);
     cx.apply(luffer_hlo::Op::SelectAndScatter { window, select, scatter }, &[x, cx.input(2)?, number(cx, x, 0)?])
+}
+
+fn gradient_at_positions(cx: &Context) -> Result<Value> {
+    cx.attrs.ignore(&["ksize", "strides", "padding", "Targmax"]);
+    let (shape, gradient, mut places) =
+        (cx.input_shape(0)?, cx.input(1)?, cx.term(cx.input(2)?).convert(ElementType::I64));
+    if !cx.attrs.or("include_batch_in_index", false)? {
+        let image = product(shape.dims.get(1..).unwrap_or_default());
+        places = places + cx.term(positions(cx, &cx.dims(gradient), 0)?) * image as i64;
+    }
+    cx.reshape(segments(cx, BinaryOp::Add, gradient, places.value()?, shape.count())?, &shape.dims)
 }
 
 fn average_gradient(cx: &Context) -> Result<Value> {
