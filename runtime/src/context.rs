@@ -51,6 +51,7 @@ impl Runtime {
             Some(workspace) => workspace,
             None => self.allocator.allocate_lasting(bytes)?,
         };
+        workspace.reuse();
         let result = body(workspace.as_mut_slice());
         self.workspaces.lock().push(workspace);
         Ok(result)

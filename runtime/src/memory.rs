@@ -12,6 +12,9 @@ use crate::abi::ALIGNMENT;
 /// From this size up, `malloc` would hand freed memory back to the system, and each call would fault it in again.
 const MAPPED_BYTES: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
+/// Memory gets huge pages once it has served this often. A fresh huge page can cost a virtual machine many
+/// milliseconds, which a first call should not wait for.
+const USES_FOR_HUGE_PAGES: u32 = 3;
 /// How much idle memory survives a request that none of it could serve.
 const IDLE_BYTES: usize = 32 << 20;
 
@@ -46,13 +49,13 @@ impl Allocator {
             return self.allocate_lasting(bytes);
         }
         let capacity = size_class(bytes).ok_or_else(|| out_of_memory(bytes))?;
-        let block = self.take_idle(capacity).or_else(|| Block::map(bytes, capacity));
+        let block = self.take_idle(capacity).or_else(|| Block::map(capacity));
         self.lend(block, bytes, true)
     }
 
     /// A buffer that is expected to live long, and goes back to the system once it is dropped.
     pub fn allocate_lasting(self: &Arc<Self>, bytes: usize) -> Result<Buffer> {
-        self.lend(if bytes < MAPPED_BYTES { Block::heap(bytes) } else { Block::map(bytes, bytes) }, bytes, false)
+        self.lend(if bytes < MAPPED_BYTES { Block::heap(bytes) } else { Block::map(bytes) }, bytes, false)
     }
 
     /// A tensor of unspecified content that nothing else shares.
@@ -78,7 +81,10 @@ impl Allocator {
     fn take_idle(&self, capacity: usize) -> Option<Block> {
         let mut idle = self.idle.lock();
         if let Some(newest) = idle.iter().rposition(|block| block.capacity == capacity) {
-            return Some(idle.remove(newest));
+            let mut block = idle.remove(newest);
+            drop(idle);
+            block.reuse();
+            return Some(block);
         }
         let mut left: usize = idle.iter().map(|block| block.capacity).sum();
         idle.retain(|block| {
@@ -118,6 +124,11 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// Notes that the memory serves once more.
+    pub(crate) fn reuse(&mut self) {
+        self.block.reuse();
+    }
+
     /// The bytes, to be written.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
         let all: &mut [u8] = match &mut self.block.memory {
@@ -146,7 +157,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         self.owner.bytes_in_use.fetch_sub(self.bytes, Relaxed);
         if self.recycled {
-            let empty = Block { memory: Memory::Heap(Vec::new()), start: 0, capacity: 0 };
+            let empty = Block { memory: Memory::Heap(Vec::new()), start: 0, capacity: 0, uses: 0 };
             self.owner.idle.lock().push(std::mem::replace(&mut self.block, empty));
         }
     }
@@ -156,6 +167,7 @@ struct Block {
     memory: Memory,
     start: usize,
     capacity: usize,
+    uses: u32,
 }
 
 enum Memory {
@@ -169,22 +181,27 @@ impl Block {
         let mut vector = Vec::new();
         vector.try_reserve_exact(capacity + ALIGNMENT - 1).ok()?;
         vector.resize(capacity + ALIGNMENT - 1, 0_u8);
-        Some(Self { start: vector.as_ptr().align_offset(ALIGNMENT), memory: Memory::Heap(vector), capacity })
+        Some(Self { start: vector.as_ptr().align_offset(ALIGNMENT), memory: Memory::Heap(vector), capacity, uses: 0 })
     }
 
-    /// Maps `capacity` bytes, of which the first `used` are about to be written.
-    fn map(used: usize, capacity: usize) -> Option<Self> {
-        let huge = used - used % HUGE_PAGE;
-        let map = MmapMut::map_anon(capacity.checked_add(huge.min(HUGE_PAGE))?).ok()?;
-        let start = if huge > 0 { map.as_ptr().align_offset(HUGE_PAGE) } else { 0 };
-        // Both only save page faults, so a kernel that refuses them is no error.
+    /// The pages come when they are first written, so the threads that write share the faults.
+    fn map(capacity: usize) -> Option<Self> {
+        let slack = if capacity >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+        let map = MmapMut::map_anon(capacity.checked_add(slack)?).ok()?;
+        Some(Self { start: map.as_ptr().align_offset(slack.max(1)), memory: Memory::Mapped(map), capacity, uses: 0 })
+    }
+
+    fn reuse(&mut self) {
+        self.uses = self.uses.saturating_add(1);
         #[cfg(target_os = "linux")]
-        for (advice, range) in [(memmap2::Advice::HugePage, 0..huge), (memmap2::Advice::PopulateWrite, huge..used)] {
-            if !range.is_empty() {
-                let _ = map.advise_range(advice, start + range.start, range.len());
+        if let (Memory::Mapped(map), USES_FOR_HUGE_PAGES) = (&mut self.memory, self.uses) {
+            const MADV_COLLAPSE: i32 = 25;
+            let whole_pages = &mut map[self.start..][..self.capacity - self.capacity % HUGE_PAGE];
+            for advice in [libc::MADV_HUGEPAGE, MADV_COLLAPSE] {
+                // SAFETY: the range is this block's own, and neither advice changes its content. A refusal is harmless.
+                unsafe { libc::madvise(whole_pages.as_mut_ptr().cast(), whole_pages.len(), advice) };
             }
         }
-        Some(Self { memory: Memory::Mapped(map), start, capacity })
     }
 }
 

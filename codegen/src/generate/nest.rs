@@ -180,32 +180,32 @@ impl<'a> Emitter<'a> {
             initial.extend(nest.accumulators.iter().map(|accumulator| self.value(accumulator.initial, copy)));
         }
         let mut axes: Vec<usize> = nest.axes_with(Role::Folded).collect();
-        let Some(vector) = self.tile.vector.filter(|axis| axes.contains(axis)) else {
-            let initial =
-                initial.into_iter().map(|value| if self.tile.vector.is_some() { b.splat(value) } else { value });
-            return self.steps(&axes, copies, initial.collect());
+        let widen = |value| if self.tile.vector.is_some() { b.splat(value) } else { value };
+        let Some(partial) = self.tile.partial else {
+            let initial = initial.into_iter().map(widen).collect();
+            return self.steps(&axes, copies, initial);
         };
-        // Each lane of each copy along the axis keeps a sum of its own.
-        axes.sort_by_key(|&axis| axis == vector);
+        axes.sort_by_key(|&axis| axis == partial);
         let element = nest[nest.accumulators[0].next].element;
         let combiner =
-            nest.combiner.and_then(|op| scalar::combiner(op, element)).expect("only such folds fill vectors");
-        let (identity, partials) = (b.splat(scalar::identity(b, combiner, element)), self.tile.unroll[vector]);
-        let sums = self.steps(&axes, copies, vec![identity; copies.len() * partials]);
+            nest.combiner.and_then(|op| scalar::combiner(op, element)).expect("only such folds have partial sums");
+        let (identity, count) = (widen(scalar::identity(b, combiner, element)), self.tile.unroll[partial]);
+        let sums = self.steps(&axes, copies, vec![identity; copies.len() * count]);
         let total = |(sums, initial): (&[Value], Value)| {
             let sum = sums[1..].iter().fold(sums[0], |sum, &other| b.binary(combiner, sum, other));
-            scalar::wrap(b, element, b.binary(combiner, initial, b.horizontal(combiner, sum)))
+            let sum = if self.tile.vector == Some(partial) { b.horizontal(combiner, sum) } else { sum };
+            scalar::wrap(b, element, b.binary(combiner, initial, sum))
         };
-        sums.chunks(partials).zip(initial).map(total).collect()
+        sums.chunks(count).zip(initial).map(total).collect()
     }
 
     /// The loops over the folded `axes`.
     fn steps(&mut self, axes: &[usize], copies: &[Copy], running: Vec<Value>) -> Vec<Value> {
         let Some((&axis, inner)) = axes.split_first() else { return self.step(copies, running) };
-        let (b, step, is_vector) = (self.b, self.tile.step(axis, self.b.lanes), self.tile.vector == Some(axis));
+        let (b, step, is_partial) = (self.b, self.tile.step(axis, self.b.lanes), self.tile.partial == Some(axis));
         let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, false);
         let mut run = |start, length: usize, running: Vec<Value>| {
-            let (turns, length) = if is_vector { (length.min(1), length) } else { (length, 1) };
+            let (turns, length) = if is_partial { (length.min(1), length) } else { (length, 1) };
             (0..turns).fold(running, |running, turn| {
                 self.spans[axis] = Span { start: b.add(start, b.index(turn)), length };
                 self.steps(inner, copies, running)
@@ -219,7 +219,8 @@ impl<'a> Emitter<'a> {
 
     fn step(&mut self, copies: &[Copy], mut running: Vec<Value>) -> Vec<Value> {
         let (b, nest, count) = (self.b, self.nest, self.nest.accumulators.len());
-        let vector = self.tile.vector.filter(|&axis| nest.axes[axis].role == Role::Folded);
+        let (along, is_across_lanes) =
+            (self.tile.partial, self.tile.partial.is_some() && self.tile.partial == self.tile.vector);
         self.known.clear();
         self.prefetch();
         if let Some(guard) = nest.stores.iter().find_map(|store| store.to.guard)
@@ -237,14 +238,14 @@ impl<'a> Emitter<'a> {
             return running;
         }
         for (number, &copy) in copies.iter().enumerate() {
-            let partials = vector.map_or(vec![copy], |axis| self.spread(&[copy], axis));
+            let partials = along.map_or(vec![copy], |axis| self.spread(&[copy], axis));
             for (partial, copy) in partials.into_iter().enumerate() {
-                let own = &mut running[(number * vector.map_or(1, |axis| self.tile.unroll[axis]) + partial) * count..]
+                let own = &mut running[(number * along.map_or(1, |axis| self.tile.unroll[axis]) + partial) * count..]
                     [..count];
                 self.accumulators = own[..].into();
                 for (value, accumulator) in own.iter_mut().zip(&nest.accumulators) {
                     let next = b.widen_like(self.value(accumulator.next, copy), *value);
-                    *value = if vector.is_some() { b.select(self.lane_mask(copy), next, *value) } else { next };
+                    *value = if is_across_lanes { b.select(self.lane_mask(copy), next, *value) } else { next };
                 }
                 self.stores(copy, true);
             }

@@ -26,8 +26,10 @@ impl Machine {
 
 pub struct Tile {
     pub vector: Option<usize>,
-    /// The copies of the body along each axis. Along a folded axis they run in turn, unless it is the vector one.
+    /// The copies of the body along each axis. Along a folded axis they run in turn, unless it is the partial one.
     pub unroll: Vec<usize>,
+    /// A folded axis along which each copy, and each lane, keeps a sum of its own.
+    pub partial: Option<usize>,
     /// The parallel axes, outermost first.
     pub order: Vec<usize>,
     /// An axis with as many copies as there are lanes. Loads that are dense along it are transposed in registers.
@@ -261,7 +263,8 @@ impl<'a> Chooser<'a> {
     fn tile(&self) -> Tile {
         let nest = self.nest;
         let order = nest.axes_with(Role::Parallel).collect();
-        let mut tile = Tile { vector: self.vector, unroll: vec![1; nest.axes.len()], order, transposed: None };
+        let partial = self.vector.filter(|&axis| has(self.folded, axis));
+        let mut tile = Tile { vector: self.vector, partial, unroll: vec![1; nest.axes.len()], order, transposed: None };
         let interleaved = nest.stores.iter().find_map(|store| interleaved_axis(nest, store, self.vector?));
         interleaved.into_iter().for_each(|axis| tile.unroll[axis] = self.extent(axis));
         match self.rows().last() {
@@ -270,8 +273,17 @@ impl<'a> Chooser<'a> {
             None if self.folded != 0 => self.tile_fold(&mut tile),
             None => self.tile_map(&mut tile),
         }
+        // A tile with too few sums to hide their latency splits them.
+        let splits = (SHORT / tile.copies()).min(32 / self.body_cost(self.folded));
+        if let Some(axis) = nest.axes_with(Role::Folded).next_back().filter(|&axis| self.extent(axis) >= 4 * SHORT)
+            && nest.combiner.is_some()
+            && partial.is_none()
+            && splits > 1
+        {
+            (tile.partial, tile.unroll[axis]) = (Some(axis), splits);
+        }
         // Short folds need no loop.
-        for axis in nest.axes_with(Role::Folded).rev().filter(|&axis| Some(axis) != self.vector) {
+        for axis in nest.axes_with(Role::Folded).rev().filter(|&axis| Some(axis) != partial) {
             self.unroll_whole(&mut tile, axis, 2 * SHORT, BODY_COST / 2 / self.body_cost(self.folded));
         }
         tile

@@ -104,6 +104,7 @@ impl NestBuilder {
         let is_and = op == ScalarOp::Binary(BinaryOp::And) && element == ElementType::Bool;
         match (op, operands) {
             (ScalarOp::Convert | ScalarOp::Bitcast, &[x]) if self[x].element == element => return x,
+            (ScalarOp::Convert, &[x]) if self[x].expr == Expr::Constant(0) => return self.constant(element, 0),
             (ScalarOp::Select, &[condition, on_true, on_false]) => {
                 // A guarded load is zero already.
                 let is_masked = matches!(&self[on_true].expr, Expr::Load(access) if access.guard == Some(condition));

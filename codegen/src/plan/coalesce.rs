@@ -86,12 +86,11 @@ impl Planner {
     fn runs_in_place(&self, step: &Flow<Work>, old: BufferId, new: BufferId) -> bool {
         let Flow::Do(Work { action, buffers, .. }) = step else { return false };
         let Action::Nest(nest) = action else { return matches!(action, Action::Copy) };
-        let [store] = &nest.stores[..] else { return false };
+        let mut writes = nest.stores.iter().filter(|store| self.find(buffers[store.to.slot]) == new);
+        let (Some(store), None) = (writes.next(), writes.next()) else { return false };
         let mut reads = nest.loads().filter(|(access, _)| self.storage(buffers[access.slot]) == old);
         let width = nest[store.value].element.bytes();
-        !store.stepwise
-            && self.find(buffers[store.to.slot]) == new
-            && reads.all(|(access, node)| access.at == store.to.at && node.element.bytes() == width)
+        !store.stepwise && reads.all(|(access, node)| access.at == store.to.at && node.element.bytes() == width)
     }
 
     pub(super) fn finish(self, flow: Vec<Flow<Work>>) -> Plan {

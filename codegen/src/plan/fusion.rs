@@ -16,6 +16,7 @@ const MAX_REUSE: usize = 4;
 /// The most instructions that are repeated to avoid storing a value.
 const MAX_REPEATED_COST: usize = 6;
 const MAX_USES: usize = 8;
+const MAX_GUESTS: usize = 12;
 const MAX_FUSED_PARTS: usize = 4;
 const MAX_JOINED_PARTS: usize = 16;
 
@@ -23,6 +24,9 @@ pub(super) struct Fusion {
     pub stored: Vec<bool>,
     /// The stored values whose layout is not free.
     pub row_major: Vec<bool>,
+    /// The stored values that a later one's nest stores too. It is the first to need them, and at its own position.
+    pub guests: FxHashMap<Value, Vec<Value>>,
+    pub is_guest: Vec<bool>,
     /// How each stored concatenation is written.
     pub joins: FxHashMap<Value, Join>,
     pub use_counts: Vec<u32>,
@@ -133,13 +137,25 @@ fn kind(computation: &Computation, instruction: &Instruction) -> Kind {
     }
 }
 
+/// A nest that has been decided on.
+struct Root {
+    /// It runs no sooner than the instruction here.
+    position: usize,
+    has_fold: bool,
+    /// What it stores, if it could store other values of those dimensions too.
+    host: Option<Value>,
+}
+
 struct Sweep<'a> {
     computation: &'a Computation,
     fusion: Fusion,
     prices: Vec<Price>,
     uses: Vec<Uses>,
-    /// For each nest, whether its fold is taken.
-    has_fold: Vec<bool>,
+    /// For each value, the position of the first instruction that needs it, and how many uses that makes of it.
+    first_reads: Vec<(usize, usize)>,
+    nests: Vec<Root>,
+    /// Of the instruction at hand.
+    position: usize,
     /// `(target, source, nest)`: the nest reads the source while it updates the target in place.
     updates: Vec<(Value, Value, usize)>,
 }
@@ -155,10 +171,14 @@ pub(super) fn decide(computation: &Computation) -> Fusion {
             stored: vec![false; count],
             row_major: vec![false; count],
             joins: FxHashMap::default(),
+            guests: FxHashMap::default(),
+            is_guest: vec![false; count],
             use_counts,
         },
         uses: vec![Uses::new(); count],
-        has_fold: Vec::new(),
+        first_reads: vec![(usize::MAX, 0); count],
+        nests: Vec::new(),
+        position: kinds.len(),
         updates: Vec::new(),
     };
     computation.results().iter().for_each(|&result| sweep.store_row_major(result));
@@ -196,14 +216,28 @@ fn prices(computation: &Computation, kinds: &[Kind], use_counts: &[u32]) -> Vec<
 }
 
 impl Sweep<'_> {
+    /// For a reader that is no nest.
+    fn store(&mut self, value: Value) {
+        self.fusion.stored[value.index()] = true;
+        self.note_read(value, self.position);
+    }
+
     fn store_row_major(&mut self, value: Value) {
-        (self.fusion.stored[value.index()], self.fusion.row_major[value.index()]) = (true, true);
+        self.store(value);
+        self.fusion.row_major[value.index()] = true;
+    }
+
+    fn note_read(&mut self, value: Value, position: usize) {
+        let (first, count) = &mut self.first_reads[value.index()];
+        if position <= *first {
+            (*first, *count) = (position, if position == *first { *count + 1 } else { 1 });
+        }
     }
 
     /// The use that a new nest makes of what it stores.
     fn root(&mut self, reach: Reach) -> Use {
-        self.has_fold.push(false);
-        Use { nest: self.has_fold.len() - 1, path: 0, reuse: 1, reach, depth: 0 }
+        self.nests.push(Root { position: self.position, has_fold: false, host: None });
+        Use { nest: self.nests.len() - 1, path: 0, reuse: 1, reach, depth: 0 }
     }
 
     fn record(&mut self, value: Value, mut new: Use) {
@@ -221,10 +255,12 @@ impl Sweep<'_> {
                     reuse: reuse.max(new.reuse),
                     ..new
                 };
+                return;
             }
             None if uses.len() < MAX_USES => uses.push(new),
             None => self.fusion.stored[value.index()] |= !self.is_view_or_leaf(value, new),
         }
+        self.note_read(value, self.nests[new.nest].position);
     }
 
     /// Whether a value with too many uses to list may still fuse. If so, `extra` is passed on to what it views.
@@ -254,15 +290,34 @@ impl Sweep<'_> {
             (_, Op::Convert(_)) if reach >= Reach::FirstFactor => price.is_cheap() && price.cost == 1,
             (Kind::Pointwise(_), _) if reach >= Reach::FirstFactor => is_scalar && is_computed_once,
             (_, Op::Concatenate(_)) => {
-                let is_folded = uses.iter().any(|found| self.has_fold[found.nest] && found.reach != Reach::Direct);
+                let is_folded =
+                    uses.iter().any(|found| self.nests[found.nest].has_fold && found.reach != Reach::Direct);
                 is_computed_once && instruction.operands.len() <= MAX_FUSED_PARTS && !price.ends_fold && !is_folded
             }
             (Kind::Pointwise(_), _) => is_computed_once || price.is_cheap(),
-            (Kind::Fold, _) => matches!(uses[..], [only] if reach == Reach::Direct && !self.has_fold[only.nest]),
+            (Kind::Fold, _) => matches!(uses[..], [only] if reach == Reach::Direct && !self.nests[only.nest].has_fold),
         }
     }
 
+    /// The use by a nest that could store the instruction's result beside its own, and that nest's value.
+    fn host(&self, instruction: &Instruction, kind: Kind) -> Option<(Use, Value)> {
+        let value = *instruction.results.first()?;
+        let (first, 1) = self.first_reads[value.index()] else { return None };
+        let found = *self.uses[value.index()].iter().find(|found| self.nests[found.nest].position == first)?;
+        let Root { has_fold, host, .. } = self.nests[found.nest];
+        let host = host.filter(|&host| self.computation.shape(host).dims == self.computation.shape(value).dims)?;
+        let has_room =
+            self.fusion.guests.get(&host).is_none_or(|guests| guests.len() < MAX_GUESTS) && found.depth < MAX_DEPTH;
+        let fits = match kind {
+            Kind::Pointwise(_) => !matches!(instruction.op, Op::Concatenate(_)),
+            Kind::Fold => !has_fold,
+            Kind::Leaf | Kind::View | Kind::Opaque => false,
+        };
+        (fits && has_room && found.path == 0 && found.reach == Reach::Direct).then_some((found, host))
+    }
+
     fn visit(&mut self, instruction: &Instruction, kind: Kind) {
+        self.position -= 1;
         let Instruction { op, operands, results, .. } = instruction;
         let is_used = |value: &Value| self.fusion.stored[value.index()] || !self.uses[value.index()].is_empty();
         if !results.iter().any(is_used) && !op.has_effects() {
@@ -270,7 +325,7 @@ impl Sweep<'_> {
         }
         if kind != Kind::Opaque && self.fuses(instruction, kind) {
             for found in self.uses[instruction.result().index()].clone() {
-                self.has_fold[found.nest] |= kind == Kind::Fold;
+                self.nests[found.nest].has_fold |= kind == Kind::Fold;
                 self.pass_on(instruction, found);
             }
             return;
@@ -281,23 +336,29 @@ impl Sweep<'_> {
             self.fusion.row_major[result.index()] |=
                 self.uses[result.index()].iter().any(|found| found.reach == Reach::SecondFactor);
         }
+        if let Some((found, host)) = self.host(instruction, kind) {
+            self.fusion.guests.entry(host).or_default().push(results[0]);
+            self.fusion.is_guest[results[0].index()] = true;
+            self.nests[found.nest].has_fold |= kind == Kind::Fold;
+            return self.pass_on(instruction, found);
+        }
         match op {
             Op::Concatenate(dimension) => self.visit_concatenation(instruction, *dimension),
             Op::DynamicUpdateSlice | Op::Scatter { .. } => self.visit_update(instruction),
             Op::SelectAndScatter { .. } => {
-                self.fusion.stored[operands[0].index()] = true;
-                self.fusion.stored[operands[1].index()] = true;
+                operands[..2].iter().for_each(|&operand| self.store(operand));
                 let root = self.root(Reach::Indirect);
                 self.record(operands[2], root);
             }
             Op::Sort { dimension, .. } if dimension + 1 != self.computation.shape(operands[0]).rank() => {
-                operands.iter().for_each(|&operand| self.fusion.stored[operand.index()] = true)
+                operands.iter().for_each(|&operand| self.store(operand))
             }
             _ if kind != Kind::Opaque
                 || matches!(op, Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Cumulative { .. }) =>
             {
                 let root = self.root(Reach::Direct);
-                self.has_fold[root.nest] = matches!(kind, Kind::Fold | Kind::Opaque);
+                self.nests[root.nest].has_fold = matches!(kind, Kind::Fold | Kind::Opaque);
+                self.nests[root.nest].host = op.is_elementwise().then_some(results[0]);
                 self.pass_on(instruction, root);
             }
             _ => operands.iter().for_each(|&operand| self.store_row_major(operand)),
@@ -335,6 +396,8 @@ impl Sweep<'_> {
         for (position, &source) in sources.iter().enumerate() {
             let is_slice = *op == Op::DynamicUpdateSlice && position == 0;
             let root = self.root(if is_slice { Reach::Direct } else { Reach::Indirect });
+            // The source may yet be stored by a nest of its own.
+            self.nests[root.nest].position = self.computation.position(source).unwrap_or(self.position);
             self.record(source, root);
             self.updates.extend(targets.iter().map(|&target| (target, source, root.nest)));
         }

@@ -32,7 +32,11 @@ impl Planner {
         let mut scope =
             Scope { planner: self, computation, fusion: fusion::decide(computation), places, flow: Vec::new() };
         for instruction in computation.instructions() {
-            if instruction.results.first().is_none_or(|result| scope.fusion.stored[result.index()]) {
+            if instruction
+                .results
+                .first()
+                .is_none_or(|result| scope.fusion.stored[result.index()] && !scope.fusion.is_guest[result.index()])
+            {
                 let name = instruction.source.name().unwrap_or(instruction.op.name());
                 scope.instruction(instruction).map_err(|error| error.at(name))?;
             }
@@ -160,14 +164,14 @@ impl<'a> Scope<'a> {
     }
 
     fn fused(&mut self, instruction: &'a Instruction) -> Result<()> {
-        let results = &instruction.results;
+        let guests = self.fusion.guests.get(&instruction.result()).into_iter().flatten().rev();
+        let results: &[Value] = &guests.chain(&instruction.results).copied().collect::<Vec<_>>();
         let (mut nest, point) = nest_over!(self, &self.shape(results[0]).dims);
-        let elements = match results[..] {
-            [only] => vec![nest.value(only, &point)?],
-            _ => {
-                nest.credit(instruction);
-                nest.fold(instruction, &point)?
-            }
+        let elements = if instruction.results.len() == 1 {
+            results.iter().map(|&result| nest.value(result, &point)).collect::<Result<_>>()?
+        } else {
+            nest.credit(instruction);
+            nest.fold(instruction, &point)?
         };
         let order = self.order(results, &nest, &point.at);
         let places: Vec<Place> =
