@@ -16,6 +16,7 @@ pub(super) fn translate(function: &Function, target: Target, into: &mut ir::Func
     let mut this = Translator {
         function,
         is_x86: target != Target::Neon,
+        is_sse: target == Target::Baseline,
         cursor: FuncCursor::new(into),
         parts: vec![Parts::new(); function.values.len()],
         exit,

@@ -123,6 +123,11 @@ impl Translator<'_> {
         let load = |index| {
             let (register, offset) = self.address(access, index * LANES / count, bytes);
             match access.memory {
+                // Cranelift would fold a load of floats into SSE's `cmpps`, which faults unless it is aligned.
+                Memory::Whole if self.is_sse => {
+                    let bits = self.ins().load(part.as_int(), UNALIGNED, register, offset);
+                    self.bitcast(bits, part)
+                }
                 Memory::Whole => self.ins().load(part, UNALIGNED, register, offset),
                 Memory::I16 => self.ins().sload16x4(UNALIGNED, register, offset),
                 Memory::U16 => self.ins().uload16x4(UNALIGNED, register, offset),

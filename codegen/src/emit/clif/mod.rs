@@ -102,6 +102,7 @@ type Parts = SmallVec<[ir::Value; 2]>;
 struct Translator<'a> {
     function: &'a Function,
     is_x86: bool,
+    is_sse: bool,
     cursor: FuncCursor<'a>,
     /// Indexed by kernel value.
     parts: Vec<Parts>,
