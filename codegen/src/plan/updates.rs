@@ -99,10 +99,11 @@ impl<'a> Scope<'a> {
         reverse: bool,
         reducer: &Computation,
     ) -> Result<()> {
-        let (x, shape) = (instruction.operands[0], self.shape(instruction.result()));
-        let (mut across, last) = (shape.dims.clone(), shape.dims[dimension] as i64 - 1);
-        across[dimension] = 1;
-        let place = self.planner.temporary(shape);
+        let Instruction { operands, results, .. } = instruction;
+        let mut across = self.shape(results[0]).dims.clone();
+        let last = std::mem::replace(&mut across[dimension], 1) as i64 - 1;
+        self.fresh(results);
+        let places: Vec<Place> = results.iter().map(|&result| self.place(result)).collect();
         let (mut nest, point) = nest_over!(self, &across);
         nest.credit(instruction);
         let at = |step: Index| {
@@ -110,18 +111,22 @@ impl<'a> Scope<'a> {
             at[dimension] = if reverse { &step * -1 + last } else { step };
             at
         };
-        let first = nest.element(x, at(0.into()), None)?;
-        nest.store(&place, &at(0.into()), first);
+        let elements = |nest: &mut Lowering, at: &[Index]| -> Result<Vec<_>> {
+            operands.iter().map(|&operand| nest.element(operand, at.to_vec(), None)).collect()
+        };
+        let first = elements(&mut nest, &at(0.into()))?;
+        places.iter().zip(&first).for_each(|(place, &element)| nest.store(place, &at(0.into()), element));
         if last > 0 {
             let at = at(nest.b.axis(last as usize, Role::Folded) + 1);
-            let (running, to) = (nest.b.running(&[first]), nest.access(&place, &at, None));
-            let element = nest.element(x, at, None)?;
-            let next = interpret(&mut nest.b, reducer, &[running[0], element])?;
-            nest.b.store(to, next[0], true);
-            nest.b.fold(&[first], &next, None);
+            let arguments = [nest.b.running(&first), elements(&mut nest, &at)?].concat();
+            let next = interpret(&mut nest.b, reducer, &arguments)?;
+            for (place, &element) in places.iter().zip(&next) {
+                let to = nest.access(place, &at, None);
+                nest.b.store(to, element, true);
+            }
+            nest.b.fold(&first, &next, None);
         }
         self.flow.push(Flow::Do(nest.finish()));
-        self.places[instruction.result().index()] = Some(place);
         Ok(())
     }
 
