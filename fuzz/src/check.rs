@@ -1,0 +1,120 @@
+//! Runs a program in each way that Luffer can, and holds the results to the oracle's.
+
+use std::fmt;
+use std::sync::Arc;
+
+use luffer_codegen::{Argument, Artifact, LoadedCode, Options, Target};
+use luffer_hlo::eval::evaluate;
+use luffer_hlo::{Result, Shape, Tensor, ensure, passes, verify};
+use luffer_runtime::abi::ALIGNMENT;
+use luffer_runtime::{Context, CustomCalls, Input, Interface, Program, Runtime};
+
+use crate::oracle::Ball;
+use crate::program::{COPY, Call};
+use crate::sandbox::{Guarded, Side};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// The evaluator, after the passes.
+    Optimized,
+    /// Generated code, which is only compiled if this CPU cannot run it.
+    Compiled(Target),
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if let Self::Compiled(target) = self { target.name() } else { "passes" })
+    }
+}
+
+/// The surroundings of runs. Threads start only when compiled code first asks for them.
+pub struct Machine {
+    serial: Runtime,
+    parallel: Runtime,
+    custom_calls: CustomCalls,
+}
+
+impl Machine {
+    pub fn new() -> Self {
+        let mut custom_calls = CustomCalls::default();
+        custom_calls.register(COPY, Arc::new(|_, operands| Ok(operands.to_vec())));
+        Self { serial: Runtime::new(1), parallel: Runtime::new(3), custom_calls }
+    }
+
+    pub fn context(&self) -> Context<'_> {
+        Context { custom_calls: &self.custom_calls, ..self.serial.context() }
+    }
+
+    pub fn check(&self, stage: Stage, call: &Call, expected: &[Ball]) -> Result<()> {
+        let Stage::Compiled(target) = stage else {
+            let optimized = passes::optimize(&call.computation)?;
+            verify(&optimized)?;
+            return admit(expected, &evaluate(&optimized, &call.arguments, &self.context())?);
+        };
+        let options =
+            Options { weights: call.weights.clone(), donations: call.donations.clone(), ..Options::new(target) };
+        let artifact = luffer_codegen::compile(&call.computation, &options)?;
+        if !target.runs_here() {
+            return Ok(());
+        }
+        let serial = self.run(&artifact, call, &self.serial, Side::End)?;
+        admit(expected, &serial)?;
+        let parallel = self.run(&artifact, call, &self.parallel, Side::Start)?;
+        let same_bits: Vec<_> = serial.into_iter().map(Ball::given).collect();
+        admit(&same_bits, &parallel).map_err(|error| error.at("3 threads against 1"))
+    }
+
+    /// The two sides also differ in what fresh memory holds, and in whether donated arguments are given up.
+    fn run(&self, artifact: &Artifact, call: &Call, runtime: &Runtime, side: Side) -> Result<Vec<Tensor>> {
+        let (litter, donates) = if matches!(side, Side::End) { (0xff, true) } else { (0x45, false) };
+        let fresh = |length| {
+            let mut memory = Guarded::new(length, side);
+            memory.as_mut_slice().fill(litter);
+            memory
+        };
+        let guarded = |tensor: &Tensor| {
+            let mut memory = Guarded::new(tensor.bytes().len(), side);
+            memory.as_mut_slice().copy_from_slice(tensor.bytes());
+            Tensor::new(tensor.shape().clone(), memory)
+        };
+        let input = |argument: &Argument| match argument {
+            Argument::Parameter(index) => Ok(Input::Parameter(*index)),
+            Argument::Constant(tensor) => guarded(tensor).map(Input::Bound),
+            Argument::Prepared { computation, weights } => {
+                let weights: Vec<_> = weights.iter().map(|&weight| call.arguments[weight].clone()).collect();
+                guarded(&evaluate(computation, &weights, &self.context())?[0]).map(Input::Bound)
+            }
+        };
+        let interface = Interface {
+            parameters: artifact.parameters.clone(),
+            inputs: artifact.arguments.iter().map(input).collect::<Result<_>>()?,
+            results: artifact.results.clone(),
+            donations: artifact.donations.clone(),
+            workspace_bytes: artifact.workspace_bytes,
+            library_calls: artifact.library_calls.clone(),
+        };
+        let code = LoadedCode::load(&artifact.code)?;
+        // SAFETY: the interface is the artifact's own, and the caller saw that this CPU runs its target.
+        let program = unsafe { Program::new(code.entry(), code, interface) };
+
+        let mut arguments = call.arguments.iter().map(guarded).collect::<Result<Vec<_>>>()?;
+        let _shared = (!donates).then(|| arguments.clone());
+        let mut scratch = fresh(program.scratch_bytes().next_multiple_of(ALIGNMENT));
+        let allocate = |shape: &Shape| Tensor::new(shape.clone(), fresh(shape.bytes()));
+        let context = Context { runtime, ..self.context() };
+        let results = program.run_in(scratch.as_mut_slice(), context, &mut arguments, None, allocate)?;
+        for (index, (before, after)) in call.arguments.iter().zip(&arguments).enumerate() {
+            let is_given_up = donates && artifact.donations.iter().any(|&(donor, _)| donor == index);
+            ensure!(is_given_up || before == after, "argument {index} was overwritten");
+        }
+        Ok(results)
+    }
+}
+
+fn admit(expected: &[Ball], found: &[Tensor]) -> Result<()> {
+    ensure!(expected.len() == found.len(), "expected {} results, found {}", expected.len(), found.len());
+    let mut results = expected.iter().zip(found).enumerate();
+    results.try_for_each(|(index, (ball, found))| {
+        ball.admit(found).map_err(|error| error.at(format_args!("result {index}")))
+    })
+}

@@ -1,0 +1,92 @@
+//! Random choices and random data.
+
+use std::cell::RefCell;
+use std::ops::{Range, RangeInclusive};
+
+use fastrand::Rng;
+use luffer_hlo::{Dims, ElementType, Result, Shape, Tensor};
+
+/// Methods take `&self`, so calls nest.
+pub struct Dice(RefCell<Rng>);
+
+impl Dice {
+    pub fn new(seed: u64) -> Self {
+        Self(RefCell::new(Rng::with_seed(seed)))
+    }
+
+    pub fn count(&self, range: RangeInclusive<usize>) -> usize {
+        self.0.borrow_mut().usize(range)
+    }
+
+    pub fn signed(&self, range: RangeInclusive<i64>) -> i64 {
+        self.0.borrow_mut().i64(range)
+    }
+
+    pub fn percent(&self, chance: usize) -> bool {
+        self.count(0..=99) < chance
+    }
+
+    pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
+        choices[self.count(0..=choices.len() - 1)].clone()
+    }
+
+    pub fn shuffled<T, C: FromIterator<T>>(&self, items: impl IntoIterator<Item = T>) -> C {
+        let mut items: Vec<_> = items.into_iter().collect();
+        self.0.borrow_mut().shuffle(&mut items);
+        items.into_iter().collect()
+    }
+
+    /// In order as often as not, since the compiler has paths for the usual orders.
+    pub fn often_shuffled(&self, items: impl IntoIterator<Item = usize>) -> Dims {
+        if self.percent(50) { items.into_iter().collect() } else { self.shuffled(items) }
+    }
+
+    pub fn subset(&self, range: Range<usize>) -> Dims {
+        range.filter(|_| self.percent(50)).collect()
+    }
+
+    /// `count` numbers below `limit`, in order.
+    pub fn places(&self, count: usize, limit: usize) -> Dims {
+        let mut places: Dims = self.shuffled(0..limit);
+        places.truncate(count);
+        places.sort_unstable();
+        places
+    }
+
+    /// Small integers, which every order of summation keeps exact; or, by a `wild` percent chance, harder data.
+    pub fn tensor(&self, shape: &Shape, wild: usize) -> Result<Tensor> {
+        let part = shape.element.real();
+        let count = shape.bytes() / part.bytes();
+        let flavour = if self.percent(wild) { self.count(1..=4) } else { 0 };
+        let random = &mut *self.0.borrow_mut();
+        let numbers = match part.float_format() {
+            Some(format) => {
+                let (least, greatest) = (format.decode(1), format.decode(format.max_finite()));
+                let special = [0.0, f64::INFINITY, f64::NAN, 0.5, 1.5, 2.5, least, greatest, 2_f64.powi(31), 1e19];
+                let special = &special[..if flavour == 1 { 3 } else { special.len() }];
+                let number = |_| match flavour {
+                    1 | 2 if random.usize(..4 + count / 16) == 0 => {
+                        special[random.usize(..special.len())] * if random.bool() { -1.0 } else { 1.0 }
+                    }
+                    3 => random.f64() * 4.0 - 2.0,
+                    4 => f64::from(random.i8(..)) / 8.0,
+                    _ => f64::from(random.i8(-3..=4)),
+                };
+                Tensor::vector((0..count).map(number).collect())
+            }
+            None => {
+                let top = 1_i64 << (part.bits() - 1);
+                let special = [top, top.wrapping_sub(1), -1, 0, part.bits() as i64, 1 << 24 | 1];
+                let number = |_| match flavour {
+                    _ if part == ElementType::Bool => random.i64(0..=1),
+                    1 | 2 if random.bool() => special[random.usize(..special.len())],
+                    3 | 4 => random.i64(..),
+                    _ if part.is_signed() => random.i64(-3..=4),
+                    _ => random.i64(0..=7),
+                };
+                Tensor::vector((0..count).map(number).collect())
+            }
+        };
+        numbers.convert(part)?.reinterpret(shape.clone())
+    }
+}

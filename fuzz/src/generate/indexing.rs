@@ -1,0 +1,115 @@
+//! Steps whose positions are data.
+
+use luffer_hlo::ElementType::*;
+use luffer_hlo::{BinaryOp, Builder, Dims, IndexDimensions, Op, Result, Shape, Tensor, Value, Values};
+
+use super::{Scope, one};
+
+impl Scope<'_> {
+    /// Integers that are mostly from 0 to `most`.
+    pub(super) fn indices(&self, dims: &[usize], most: usize) -> Result<Value> {
+        let old = self.find(|shape| shape.dims[..] == *dims && shape.element.is_integer());
+        if let Some(old) = old.filter(|_| self.dice.percent(50)) {
+            return Ok(old);
+        }
+        let shape = Shape::new(self.dice.pick(&[I32, I32, I32, I32, I64, I64, U32, U64, I8, U8, I16]), dims);
+        let index = |_| match self.dice.count(0..=29) {
+            0 => self.dice.pick(&[i64::MIN, i64::MAX, i32::MIN.into(), i32::MAX.into(), 1 << 32]),
+            1..4 => self.dice.signed(-3..=most as i64 + 3),
+            _ => self.dice.signed(0..=most as i64),
+        };
+        self.given(Tensor::from_vec(dims, (0..shape.count()).map(index).collect())?.convert(shape.element)?)
+    }
+
+    fn block_sizes(&self, x: Value) -> Dims {
+        let part = |size: usize| self.dice.pick(&[size, size, size.min(1), self.dice.count(size.min(1)..=size)]);
+        self.b.dims(x).into_iter().map(part).collect()
+    }
+
+    fn starts(&self, x: Value, sizes: &[usize]) -> Result<Vec<Value>> {
+        let start = |(whole, &size): (usize, &usize)| match whole == size && self.dice.percent(80) {
+            true => self.b.scalar(I32, 0),
+            false => self.indices(&[], whole - size),
+        };
+        self.b.dims(x).into_iter().zip(sizes).map(start).collect()
+    }
+
+    /// The indices, dimension numbers and slice sizes of a gather from `x`.
+    fn addressing(&self, x: Value) -> Result<(Value, IndexDimensions, Dims)> {
+        let (dice, shape, mut sizes) = (self.dice, self.b.shape(x), self.block_sizes(x));
+        let mut dimensions = IndexDimensions::default();
+        for dimension in (0..shape.rank()).filter(|&dimension| shape.dims[dimension] > 0) {
+            match dice.count(0..=9) {
+                0 => dimensions.operand_batch.push(dimension),
+                1..5 => dimensions.collapsed.push(dimension),
+                _ => continue,
+            }
+            sizes[dimension] = 1;
+        }
+        let mapped = |&d: &usize| dice.percent(if sizes[d] < shape.dims[d] { 85 } else { 15 });
+        let unbatched = shape.dimensions_except(&[&dimensions.operand_batch]);
+        dimensions.index_map = dice.often_shuffled(unbatched.into_iter().filter(mapped));
+
+        // Each dimension of the indices, with the operand's dimension that it is paired with.
+        let mut axes: Vec<_> = dimensions.operand_batch.iter().map(|&d| (shape.dims[d], Some(d))).collect();
+        for _ in 0..dice.pick(&[0, 1, 1, 1, 2]) {
+            let count = sizes.iter().chain(axes.iter().map(|(size, _)| size)).product();
+            axes.insert(dice.count(0..=axes.len()), (self.size_beside(count), None));
+        }
+        let rank = axes.len() + shape.rank() - dimensions.collapsed.len() - dimensions.operand_batch.len();
+        let window = rank - axes.len();
+        dimensions.window = if dice.percent(50) { (axes.len()..rank).collect() } else { dice.places(window, rank) };
+        dimensions.index_vector = if dice.percent(60) { axes.len() } else { dice.count(0..=axes.len()) };
+        if dimensions.index_vector < axes.len() || dimensions.index_map.len() != 1 || dice.percent(60) {
+            axes.insert(dimensions.index_vector, (dimensions.index_map.len(), None));
+        }
+        let paired = |&d: &usize| axes.iter().position(|axis| axis.1 == Some(d));
+        dimensions.indices_batch = dimensions.operand_batch.iter().filter_map(paired).collect();
+        let most = dimensions.index_map.iter().map(|&d| shape.dims[d] - sizes[d]).max().unwrap_or(0);
+        Ok((self.indices(&axes.iter().map(|axis| axis.0).collect::<Dims>(), most)?, dimensions, sizes))
+    }
+}
+
+pub(super) fn dynamic_slice(s: &Scope, x: Value) -> Result<Values> {
+    let sizes = s.block_sizes(x);
+    one(s.b.dynamic_slice(x, &s.starts(x, &sizes)?, &sizes))
+}
+
+/// The update often comes from `x` itself, where working in place can go wrong.
+pub(super) fn dynamic_update_slice(s: &Scope, x: Value) -> Result<Values> {
+    let block = s.b.shape(x).with_dims(&s.block_sizes(x));
+    let starts = s.starts(x, &block.dims)?;
+    let changed = |starts: &[Value]| s.b.add(s.b.dynamic_slice(x, starts, &block.dims)?, s.like(&block)?);
+    let update = match s.dice.count(0..=5) {
+        0 => changed(&starts)?,
+        1 => changed(&s.starts(x, &block.dims)?)?,
+        2 => s.fit(x, &block)?,
+        _ => s.like(&block)?,
+    };
+    one(s.b.dynamic_update_slice(x, update, &starts))
+}
+
+pub(super) fn gather(s: &Scope, x: Value) -> Result<Values> {
+    let (indices, dimensions, sizes) = s.addressing(x)?;
+    one(s.b.gather(x, indices, dimensions, &sizes))
+}
+
+pub(super) fn scatter(s: &Scope, x: Value) -> Result<Values> {
+    let (indices, dimensions, sizes) = s.addressing(x)?;
+    let gathered = s.b.gather(x, indices, dimensions.clone(), &sizes)?;
+    let shape = s.b.shape(gathered);
+    let mut operands = vec![x, indices, if s.dice.percent(20) { gathered } else { s.like(&shape)? }];
+    let scalar = Shape::scalar(shape.element);
+    let combiner = match s.dice.count(0..=9) {
+        0..3 => Builder::region([scalar.clone(), scalar], |_, x| Ok([x[1]]))?,
+        3 if shape.element.is_integer() => Builder::reducer(BinaryOp::Sub, shape.element)?,
+        4 => {
+            operands.insert(1, s.like(&s.b.shape(x).with_element(I32))?);
+            operands.push(s.like(&shape.with_element(I32))?);
+            let pair = [scalar, Shape::scalar(I32)];
+            Builder::region([pair.clone(), pair].concat(), |b, x| Ok([x[2], b.sub(x[3], x[1])?]))?
+        }
+        _ => Builder::reducer(s.reducing_op(shape.element), shape.element)?,
+    };
+    s.b.push(Op::Scatter { dimensions: Box::new(dimensions), combiner }, &operands)
+}

@@ -1,0 +1,87 @@
+//! Steps that move elements by a fixed pattern.
+
+use luffer_hlo::{Dims, Op, PadDimension, Result, SliceDimension, Value, Values};
+
+use super::{Scope, one};
+
+pub(super) fn broadcast(s: &Scope, x: Value) -> Result<Values> {
+    let shape = s.b.shape(x);
+    let rank = shape.rank() + s.dice.count(0..=2);
+    let mapping = s.dice.often_shuffled(s.dice.places(shape.rank(), rank));
+    let (mut dims, mut count) = (Dims::from_elem(1, rank), shape.count());
+    mapping.iter().zip(&shape.dims).for_each(|(&target, &size)| dims[target] = size);
+    for size in dims.iter_mut().filter(|size| **size == 1) {
+        *size = s.size_beside(count);
+        count *= *size;
+    }
+    s.b.push(Op::Broadcast { dims, mapping }, &[x])
+}
+
+/// Splits and merges dimensions, not always along their borders.
+pub(super) fn reshape(s: &Scope, x: Value) -> Result<Values> {
+    let mut dims = s.b.dims(x);
+    for _ in 0..s.dice.count(1..=3) {
+        let at = s.dice.count(0..=dims.len().saturating_sub(1));
+        match s.dice.count(0..=6) {
+            0..3 if at + 1 < dims.len() => dims[at] = dims[at] * dims.remove(at + 1),
+            3 if at + 1 < dims.len() => dims.swap(at, at + 1),
+            0..6 if at < dims.len() => {
+                let divisors: Vec<_> = (2..dims[at].min(300)).filter(|&d| dims[at].is_multiple_of(d)).collect();
+                let inner = if divisors.is_empty() { 1 } else { s.dice.pick(&divisors) };
+                dims[at] /= inner;
+                dims.insert(at + 1, inner);
+            }
+            _ => dims.insert(at, 1),
+        }
+    }
+    s.b.push(Op::Reshape(dims), &[x])
+}
+
+pub(super) fn transpose(s: &Scope, x: Value) -> Result<Values> {
+    s.b.push(Op::Transpose(s.dice.shuffled(0..s.b.rank(x))), &[x])
+}
+
+pub(super) fn reverse(s: &Scope, x: Value) -> Result<Values> {
+    s.b.push(Op::Reverse(s.dice.subset(0..s.b.rank(x))), &[x])
+}
+
+pub(super) fn slice(s: &Scope, x: Value) -> Result<Values> {
+    let range = |size: usize| {
+        if s.dice.percent(45) {
+            return SliceDimension { start: 0, limit: size, stride: 1 };
+        }
+        let start = s.dice.count(0..=size / 2);
+        let shortest = if s.dice.percent(2) { start } else { size.min(start + 1) };
+        let limit = if s.dice.percent(40) { size } else { s.dice.count(shortest..=size) };
+        SliceDimension { start, limit, stride: s.dice.pick(&[1, 1, 1, 2, 2, 3]) }
+    };
+    s.b.push(Op::Slice(s.b.dims(x).into_iter().map(range).collect()), &[x])
+}
+
+pub(super) fn pad(s: &Scope, x: Value) -> Result<Values> {
+    let edge = || s.dice.pick(&[0, 0, 1, 1, 2, 3, 17, -1, -2]);
+    let amounts = |_| match s.dice.percent(45) {
+        true => PadDimension::default(),
+        false => PadDimension { low: edge(), high: edge(), interior: s.dice.pick(&[0, 0, 0, 1, 2]) },
+    };
+    s.b.push(Op::Pad((0..s.b.rank(x)).map(amounts).collect()), &[x, s.scalar(s.b.element(x))?])
+}
+
+pub(super) fn concatenate(s: &Scope, x: Value) -> Result<Values> {
+    let (dimension, shape) = (s.dimension(x)?, s.b.shape(x));
+    if s.dice.percent(25) {
+        // A roll.
+        let (size, cut) = (shape.dims[dimension], s.dice.count(0..=shape.dims[dimension]));
+        let parts = [s.b.slice_along(x, dimension, cut..size)?, s.b.slice_along(x, dimension, 0..cut)?];
+        return one(s.b.concatenate(&parts, dimension));
+    }
+    let mut parts = vec![x];
+    for _ in 0..s.dice.pick(&[0, 1, 1, 1, 2, 2, 3, 9]) {
+        let mut part = shape.clone();
+        if s.dice.percent(50) {
+            part.dims[dimension] = s.size_beside(shape.count() / shape.dims[dimension].max(1));
+        }
+        parts.insert(s.dice.count(0..=parts.len()), s.like(&part)?);
+    }
+    s.b.push(Op::Concatenate(dimension), &parts)
+}

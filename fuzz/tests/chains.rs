@@ -1,0 +1,67 @@
+//! Very long programs compile on a small stack, into code that grows no faster than they do.
+//!
+//! `LUFFER_CHAIN=100000 cargo test --release -p luffer-fuzz --test chains -- --nocapture` shows the times.
+
+use std::time::Instant;
+
+use luffer_codegen::{Options, Target, compile};
+use luffer_hlo::{Builder, Computation, text};
+
+const STACK_BYTES: usize = 2 << 20;
+
+/// About `length` instructions. Each link makes `%y` of the last link's `%x`, and of `%w` and `%i`, which never change.
+fn chain(link: &str, length: usize) -> Computation {
+    let link = text::parse(&format!(
+        "hlo 1
+        @add(%a: f32[], %b: f32[]) {{ %c = add(%a, %b) return %c }}
+        @less(%n: i32[], %x: f32[8,8]) {{ %m = constant i32[] {{9}} %c = compare(%n, %m) direction=lt return %c }}
+        @step(%n: i32[], %x: f32[8,8]) {{ %m = add(%n, %n) %y = mul(%x, %x) return %m, %y }}
+        @main(%x: f32[8,8], %w: f32[8,8], %i: i32[]) {{ %zero = constant f32[] {{0}} {link} return %y }}"
+    ))
+    .unwrap();
+    let (b, x) = Builder::new(link.parameter_shapes().to_vec()).unwrap();
+    let extend = |last, _| b.inline(&link, &[last, x[1], x[2]]).unwrap()[0];
+    let last = (0..length / (link.instructions().len() - 1)).fold(x[0], extend);
+    b.finish([last]).unwrap()
+}
+
+fn check(name: &'static str, link: &'static str) {
+    let length = std::env::var("LUFFER_CHAIN").map_or(2000, |length| length.parse().unwrap());
+    let code_bytes = move |(length, weights): (usize, Vec<usize>)| {
+        let (chain, start) = (chain(link, length), Instant::now());
+        let artifact = compile(&chain, &Options { weights, ..Options::new(Target::native()) }).unwrap();
+        println!("{name}: {length} instructions in {:.0?}, {} bytes", start.elapsed(), artifact.code.bytes.len());
+        artifact.code.bytes.len()
+    };
+    let cases = [(length / 4, vec![]), (length, vec![]), (length, vec![0, 1])];
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || cases.map(code_bytes));
+    let [short, long, _] = thread.unwrap().join().unwrap();
+    assert!(long <= 6 * short, "{short} bytes became {long}");
+}
+
+macro_rules! chains {
+    ($($name:ident: $link:literal,)*) => {$(
+        #[test]
+        fn $name() {
+            check(stringify!($name), $link);
+        }
+    )*};
+}
+
+chains! {
+    arithmetic: "%a = mul(%x, %w) %y = sub(%a, %w)",
+    diamonds: "%a = neg(%x) %b = abs(%x) %y = max(%a, %b)",
+    transposed_diamonds: "%a = transpose(%x) permutation=[1, 0] %y = add(%a, %x)",
+    shuffles: "%a = reshape(%x) to=[2, 32] %b = transpose(%a) permutation=[1, 0] %c = reverse(%b) dimensions=[1]
+        %y = reshape(%c) to=[8, 8]",
+    stencils: "%a = pad(%x, %zero) padding=[{low=1 high=-1}, {}] %b = reverse(%x) dimensions=[1] %y = add(%a, %b)",
+    rolls: "%a = slice(%x) ranges=[0:3, 0:8] %b = slice(%x) ranges=[3:8, 0:8] %y = concatenate(%b, %a) dimension=0",
+    updates: "%a = dynamic_slice(%x, %i, %i) sizes=[2, 8] %b = neg(%a) %y = dynamic_update_slice(%x, %b, %i, %i)",
+    gathers: "%a = convert(%x) to=i32 %b = reshape(%w) to=[64]
+        %y = gather(%b, %a) collapsed=[0] index_map=[0] index_vector=2 sizes=[1]",
+    reductions: "%a = reduce(%x, %zero) dimensions=[1] reducer=@add %b = broadcast(%a) to=[8, 8] mapping=[0]
+        %y = sub(%x, %b)",
+    small_windows: "%y = reduce_window(%x, %zero) window=[{size=2 low=1}, {size=2 high=1}] reducer=@add",
+    products: "%y = dot(%x, %w) lhs_contracting=[1] rhs_contracting=[0] element=f32",
+    loops: "%n, %y = while(%i, %x) condition=@less body=@step",
+}
