@@ -9,7 +9,7 @@ use super::forward::Stored;
 use super::tile::Tile;
 use crate::flow::BufferId;
 use crate::kernel::{Builder, Condition, Value};
-use crate::loops::{Id, Nest, Role};
+use crate::loops::{Expr, Id, Nest, Role};
 use crate::scalar;
 
 /// One copy of the body in a tile: six bits for its place along each unrolled axis.
@@ -165,6 +165,10 @@ impl<'a> Emitter<'a> {
         let copies = axes.iter().fold(vec![0], |copies, &axis| self.spread(&copies, axis));
         let totals = self.fold(&copies);
         self.known.clear();
+        let is_interleaved = self.tile.is_interleaved && nest.accumulators.is_empty();
+        for id in nest.ids().filter(|&id| is_interleaved && matches!(nest[id].expr, Expr::Apply(..))) {
+            copies.iter().for_each(|&copy| _ = self.value(id, copy));
+        }
         for (number, &copy) in copies.iter().enumerate() {
             self.accumulators = totals[number * nest.accumulators.len()..][..nest.accumulators.len()].into();
             self.stores(copy, false);

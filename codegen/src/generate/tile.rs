@@ -7,8 +7,10 @@ use crate::loops::{Access, AxisSet, Expr, Nest, Node, Role, Store};
 const SHORT: usize = 4;
 /// Roughly the most instructions in an unrolled body.
 const BODY_COST: usize = 400;
+/// Roughly the instructions that a processor no longer looks past.
+const LONG_CHAIN: usize = 48;
 /// Steps of at most this many elements between lanes are loaded whole, and shuffled.
-pub const SHUFFLED_STRIDE: i64 = 4;
+pub const SHUFFLED_STRIDE: i64 = 12;
 /// A copy of the body is named by six bits for each unrolled axis.
 const MAX_UNROLLED_AXES: usize = 10;
 
@@ -34,6 +36,8 @@ pub struct Tile {
     pub order: Vec<usize>,
     /// An axis with as many copies as there are lanes. Loads that are dense along it are transposed in registers.
     pub transposed: Option<usize>,
+    /// Whether the copies advance node by node, rather than one after another.
+    pub is_interleaved: bool,
 }
 
 impl Tile {
@@ -58,7 +62,7 @@ pub fn is_tiny(nest: &Nest) -> bool {
 
 /// The short axis that fills the gaps between a store's lanes, if `vector` fills the vectors.
 pub fn interleaved_axis(nest: &Nest, store: &Store, vector: usize) -> Option<usize> {
-    let ways = nest.stride(&store.to.at, vector).filter(|ways| (2..=SHUFFLED_STRIDE).contains(ways))?;
+    let ways = nest.stride(&store.to.at, vector).filter(|ways| (2..=SHORT as i64).contains(ways))?;
     let fills = |&axis: &usize| nest.axes[axis].extent as i64 == ways && nest.stride(&store.to.at, axis) == Some(1);
     nest.axes_with(Role::Parallel).find(fills).filter(|_| !store.stepwise && nest[store.value].element.bytes() == 4)
 }
@@ -123,7 +127,7 @@ impl<'a> Chooser<'a> {
         let is_dense = |&axis: &usize| {
             self.nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.machine.lanes / 2
         };
-        let is_strided = self.nest.stride(&access.at, vector).is_some_and(|stride| stride > SHUFFLED_STRIDE);
+        let is_strided = self.nest.stride(&access.at, vector).is_some_and(|stride| stride > SHORT as i64);
         self.nest
             .axes_with(Role::Parallel)
             .find(is_dense)
@@ -148,28 +152,17 @@ impl<'a> Chooser<'a> {
         };
         let access_cost = |access: &Access, node: &Node, is_store: bool| {
             let Some(axis) = vector.filter(|&axis| has(nest.axes_of(&access.at), axis)) else { return 1 };
-            let scattered = 6 * self.extent(axis).min(lanes);
-            match nest.stride(&access.at, axis) {
+            let (is_masked, gather) = (self.extent(axis) < lanes, 8 * self.extent(axis).min(lanes));
+            match (nest.stride(&access.at, axis), is_store) {
                 // A masked store does not forward to the load that soon follows.
-                Some(1) if self.extent(axis) < lanes => {
-                    if is_store {
-                        6
-                    } else {
-                        3
-                    }
-                }
-                Some(1) => 2,
-                Some(stride @ -1..=SHUFFLED_STRIDE) if node.element.bytes() == 4 && !is_store => {
+                (Some(1), true) if is_masked => 6,
+                (Some(1), _) => 2 + usize::from(is_masked),
+                (_, true) => 2 * gather,
+                _ if self.transposable(access, node, axis).is_some() => 12,
+                (Some(stride @ -1..=SHUFFLED_STRIDE), _) if node.element.bytes() == 4 => {
                     4 * stride.unsigned_abs() as usize
                 }
-                _ if !is_store && self.transposable(access, node, axis).is_some() => 12,
-                _ => {
-                    if is_store {
-                        2 * scattered
-                    } else {
-                        scattered
-                    }
-                }
+                _ => gather,
             }
         };
         let node_cost = |node: &Node| match &node.expr {
@@ -264,7 +257,14 @@ impl<'a> Chooser<'a> {
         let nest = self.nest;
         let order = nest.axes_with(Role::Parallel).collect();
         let partial = self.vector.filter(|&axis| has(self.folded, axis));
-        let mut tile = Tile { vector: self.vector, partial, unroll: vec![1; nest.axes.len()], order, transposed: None };
+        let mut tile = Tile {
+            vector: self.vector,
+            partial,
+            unroll: vec![1; nest.axes.len()],
+            order,
+            transposed: None,
+            is_interleaved: false,
+        };
         let interleaved = nest.stores.iter().find_map(|store| interleaved_axis(nest, store, self.vector?));
         interleaved.into_iter().for_each(|axis| tile.unroll[axis] = self.extent(axis));
         match self.rows().last() {
@@ -356,7 +356,12 @@ impl<'a> Chooser<'a> {
             tile.transposed = self.nest.loads().find_map(|(access, node)| self.transposable(access, node, vector));
             match tile.transposed {
                 Some(axis) => tile.unroll[axis] = self.machine.lanes,
-                None => tile.unroll[vector] = self.columns((16 / self.body_cost(1 << vector)).clamp(1, 4)),
+                None => {
+                    // A long chain of instructions leaves the units idle, unless a second runs beside it.
+                    let (cost, vectors) = (self.body_cost(1 << vector), self.extent(vector) / self.machine.lanes);
+                    tile.is_interleaved = (LONG_CHAIN..BODY_COST).contains(&cost) && vectors >= 32 && guarded == 0;
+                    tile.unroll[vector] = self.columns((16 / cost).clamp(1 + usize::from(tile.is_interleaved), 4));
+                }
             }
         }
         self.other_axes().for_each(|axis| self.unroll_whole(tile, axis, SHORT, room.min(16)));

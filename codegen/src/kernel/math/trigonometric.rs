@@ -83,12 +83,28 @@ fn shifted_sine(x: Number, quarters: i64) -> Number {
     sine.round().or_else((quadrant & 1).equals(0), cosine.round()).times_sign_of(sign_from(quadrant, 1))
 }
 
+/// A scalar is waited for, so one that needs no reduction branches around it. The bits are the same either way.
+fn with_shortcut<'b>(
+    x: Number<'b>,
+    small: impl FnOnce(Pair<'b>, Pair<'b>) -> Number<'b>,
+    any: impl FnOnce() -> Number<'b>,
+) -> Number<'b> {
+    if x.b.ty(x.value).vector {
+        return any();
+    }
+    let small = || {
+        let (sine, cosine) = sine_and_cosine(Pair { high: x.abs(), low: x.like(0.0) });
+        vec![small(sine, cosine).value]
+    };
+    x.with(x.b.branch(x.abs().is_below(0.785).value, small, || vec![any().value])[0])
+}
+
 pub fn sin(x: Number) -> Number {
-    shifted_sine(x, 0).times_sign_of(x)
+    with_shortcut(x, |sine, _| sine.round(), || shifted_sine(x, 0)).times_sign_of(x)
 }
 
 pub fn cos(x: Number) -> Number {
-    shifted_sine(x, 1)
+    with_shortcut(x, |_, cosine| cosine.round(), || shifted_sine(x, 1))
 }
 
 pub fn tan(x: Number) -> Number {
