@@ -8,7 +8,8 @@ use luffer_hlo::{Computation, Result, Shape, Tensor};
 use luffer_runtime::abi::ALIGNMENT;
 use luffer_runtime::{Allocator, Input, Interface, Program};
 
-use crate::Service;
+use crate::disk::{DiskCache, Label};
+use crate::{Counts, Service};
 
 /// A signature's code, bound to its weights.
 pub(crate) struct Executable {
@@ -22,9 +23,22 @@ pub(crate) struct Executable {
 }
 
 impl Service {
-    /// The one way into the compiler.
-    pub(crate) fn compile(&self, computation: &Computation, options: &Options) -> Result<Artifact> {
-        luffer_codegen::compile(computation, options)
+    /// Compiles code that will run. The counts say whether the disk cache spared the work.
+    pub(crate) fn compile(
+        &self,
+        computation: &Computation,
+        options: &Options,
+        label: impl FnOnce() -> Label,
+    ) -> Result<(Artifact, Counts)> {
+        match self.disk_for(options) {
+            Some(disk) => disk.compile(computation, options, label),
+            None => Ok((luffer_codegen::compile(computation, options)?, Counts { compiles: 1, ..Counts::default() })),
+        }
+    }
+
+    /// A profile names the nodes behind each step, and those are no part of a key.
+    pub(crate) fn disk_for(&self, options: &Options) -> Option<&DiskCache> {
+        self.0.disk.as_ref().filter(|_| !options.profile)
     }
 }
 

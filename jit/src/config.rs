@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use luffer_codegen::Target;
 use luffer_device::Device;
 use luffer_hlo::{Result, invalid, unsupported};
 
 use crate::Extensions;
+use crate::disk::Folder;
 
 /// Defines an enum whose variants have names on the command line. The first is the default.
 macro_rules! choice {
@@ -114,6 +116,14 @@ pub struct Config {
     pub cache_bytes: usize,
     /// Where compiled code is kept between processes; nowhere by default.
     pub cache_dir: Option<PathBuf>,
+    /// What the entries in that folder may take; 1 GiB by default. The least recently used make room.
+    pub cache_dir_bytes: u64,
+    /// Load from that folder, and never change it.
+    pub cache_read_only: bool,
+    /// Use that folder even if other users may write to it. They can then make this process run any code.
+    pub cache_shared: bool,
+    /// Code that compiles faster than this is not stored there; zero by default.
+    pub cache_min_compile_time: Duration,
     /// A cluster of fewer nodes runs uncompiled, node by node; 1 by default.
     pub min_cluster_size: usize,
     /// A cluster of more nodes is split; there is no limit by default.
@@ -133,10 +143,24 @@ impl Config {
             compile_threads: 1,
             cache_bytes: 256 << 20,
             cache_dir: None,
+            cache_dir_bytes: 1 << 30,
+            cache_read_only: false,
+            cache_shared: false,
+            cache_min_compile_time: Duration::ZERO,
             min_cluster_size: 1,
             max_cluster_size: usize::MAX,
             extensions: Extensions::default(),
         }
+    }
+
+    /// Keeps code that is worth it in the user's cache folder: `$XDG_CACHE_HOME/luffer`, or `~/.cache/luffer`.
+    ///
+    /// It changes nothing if [`cache_dir`](Self::cache_dir) is set already.
+    pub fn with_disk_cache(self) -> Self {
+        if self.cache_dir.is_some() {
+            return self;
+        }
+        Self { cache_dir: Folder::default_path(), cache_min_compile_time: Duration::from_millis(1), ..self }
     }
 }
 

@@ -30,7 +30,7 @@ impl Session {
         let lowered = inputs.map(|inputs| self.0.check(inputs).map(|()| self.0.plan.lower(inputs))).transpose()?;
         let mut compiled = lowered.into_iter().flatten().map(|lowered| {
             let lowered = lowered?;
-            Ok((lowered.signature, self.service().compile(&lowered.computation, &lowered.options)?))
+            Ok((lowered.signature, luffer_codegen::compile(&lowered.computation, &lowered.options)?))
         });
         let describe = |id: NodeId| {
             let node = self.model().graph().expect("only graphs have nodes").node(id);

@@ -9,6 +9,7 @@ mod census;
 mod cluster;
 mod compile;
 mod config;
+pub mod disk;
 mod explain;
 mod extensions;
 mod fork;

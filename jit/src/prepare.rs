@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Service;
 use crate::compile::{Executable, aligned};
+use crate::disk::Label;
 
 /// Up to this many elements in all its values, a computation is evaluated sooner than it is compiled.
 const EVALUATED_ELEMENTS: usize = 32 << 10;
@@ -32,6 +33,8 @@ struct Recipe {
 /// The last parameters of a computation.
 #[derive(Clone, Copy)]
 pub(crate) struct Weights<'a> {
+    /// The name of their model.
+    pub model: &'a str,
     pub ids: &'a [TensorId],
     pub tensors: &'a [Tensor],
 }
@@ -61,7 +64,7 @@ impl PreparedWeights {
                 recipe
             }));
         }
-        run_all(service, context, jobs.values().collect());
+        run_all(service, context, weights.model, jobs.values().collect());
 
         let (mut made, mut new_bytes) = (FxHashMap::default(), 0);
         for (recipe, job) in jobs {
@@ -82,7 +85,7 @@ struct Job {
 }
 
 /// Runs the jobs on all threads, and compiles each distinct computation once.
-fn run_all(service: &Service, context: Context, mut jobs: Vec<&Job>) {
+fn run_all(service: &Service, context: Context, model: &str, mut jobs: Vec<&Job>) {
     let (pool, allocator) = (context.runtime.pool(), context.runtime.allocator());
     let large = jobs.iter().map(|job| &*job.computation).filter(|computation| is_large(computation));
     let programs: FxHashMap<&Computation, OnceLock<Result<Executable>>> = large.map(|c| (c, OnceLock::new())).collect();
@@ -92,9 +95,11 @@ fn run_all(service: &Service, context: Context, mut jobs: Vec<&Job>) {
             return aligned(eval::evaluate(computation, &job.inputs, &context)?.remove(0), allocator);
         };
         let compile = || {
-            let artifact = service.compile(computation, &Options::new(service.0.target))?;
+            let (artifact, _) =
+                service.compile(computation, &Options::new(service.0.target), || label(model, computation))?;
             // Its own constants may need preparing in turn.
-            let (prepared, _) = PreparedWeights::default().resolve(service, context, &artifact, Weights::NONE)?;
+            let none = Weights { model, ids: &[], tensors: &[] };
+            let (prepared, _) = PreparedWeights::default().resolve(service, context, &artifact, none)?;
             Executable::link(artifact, &[], prepared, allocator)
         };
         let program = &program.get_or_init(compile).as_ref().map_err(Clone::clone)?.program;
@@ -118,6 +123,8 @@ fn is_large(computation: &Computation) -> bool {
     computation.values().map(count).fold(0, usize::saturating_add) > EVALUATED_ELEMENTS
 }
 
-impl Weights<'_> {
-    const NONE: Self = Self { ids: &[], tensors: &[] };
+fn label(model: &str, computation: &Computation) -> Label {
+    let shapes: Vec<_> = computation.parameter_shapes().iter().map(Shape::to_string).collect();
+    let signature = format!("{} -> {}", shapes.join(", "), computation.shape(computation.results()[0]));
+    Label { model: model.into(), cluster: format!("{model}:(preparing weights)"), signature }
 }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::cluster::{Budget, ClusterKernel, ClusterKey};
+use crate::disk::DiskCache;
 use crate::fork::Busy;
 use crate::stats::Counters;
 use crate::{Config, Extensions, Model, Session, SessionOptions, Stats};
@@ -25,6 +26,7 @@ pub(crate) struct State {
     pub config: Config,
     pub target: Target,
     pub budget: Budget,
+    pub disk: Option<DiskCache>,
     pub compilers: Workers,
     pub counters: Counters,
     /// Sessions own their clusters, and share those that they have in common.
@@ -45,6 +47,7 @@ impl Service {
         Ok(Self(Arc::new(State {
             target: config.cpu.host_target()?,
             budget: Budget::new(config.cache_bytes),
+            disk: DiskCache::new(&config),
             compilers: Workers::new("luffer-compiler", config.compile_threads),
             counters: Counters::default(),
             clusters: Mutex::default(),

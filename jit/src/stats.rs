@@ -95,6 +95,10 @@ counts! {
         uncompiled_runs,
         /// Compiles that succeeded.
         compiles,
+        /// Signatures whose code came from the disk cache, in place of a compile.
+        disk_hits,
+        /// Compiles whose code was stored in the disk cache.
+        disk_writes,
         /// Compiles that failed. None is tried twice while its signature is in the cache.
         failed_compiles,
         /// Signatures that entered the cache.
@@ -117,5 +121,10 @@ counts! {
 impl Counts {
     pub(crate) fn requests(&self) -> u64 {
         self.hits + self.misses
+    }
+
+    /// How often a signature got its code, from the compiler or from the disk.
+    pub(crate) fn executables(&self) -> u64 {
+        self.compiles + self.disk_hits
     }
 }

@@ -1,6 +1,7 @@
 //! The integration tests: one binary, with a module for each topic.
 
 mod aot;
+mod cache;
 mod clustering;
 mod command;
 mod devices;

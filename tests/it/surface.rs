@@ -65,6 +65,16 @@ fn json_fields() {
         let report = serde_json::from_str(&folder.succeed(&format!("{name} {arguments} --json"))).unwrap();
         collect(&format!("{name} "), &report, &mut fields);
     }
+    let cache = |name: &str, arguments: &str| -> Value {
+        serde_json::from_str(&folder.succeed(&format!("cache {name} {arguments} --json"))).unwrap()
+    };
+    collect("cache warm ", &cache("warm", "m.onnx --shape t0=8,9"), &mut fields);
+    let [a, b] = [0, 1].map(|at| cache("ls", "")[at]["id"].as_str().unwrap().to_owned());
+    let both = format!("{a} {b}");
+    let inquiries = [("ls", ""), ("show", &a), ("diff", &both), ("stats", ""), ("verify", ""), ("report", "-o r.html")];
+    for (name, arguments) in inquiries.into_iter().chain([("prune", ""), ("clear", "")]) {
+        collect(&format!("cache {name} "), &cache(name, arguments), &mut fields);
+    }
     expect_file!["../surface/json.txt"].assert_eq(&lines(fields));
 }
 

@@ -9,6 +9,10 @@ use super::attributes::Record;
 use super::literal::{Literal, joined};
 use crate::{Computation, Instruction, Op, Region};
 
+/// The most elements of a constant that an outline shows.
+const MAX_OUTLINED: usize = 16;
+
+/// `{:#}` gives an outline for people, without sources or the values of large constants. It cannot be read back.
 impl Display for Computation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         Printer::start(f)?.computation(self, true)
@@ -61,7 +65,7 @@ impl<'a, 'b> Printer<'a, 'b> {
         let Instruction { op, operands, results, source } = instruction;
         write!(self.f, "  {}{}", joined(results, ", "), if results.is_empty() { "" } else { " = " })?;
         self.op(op, &if operands.is_empty() { String::new() } else { format!("({})", joined(operands, ", ")) })?;
-        if let Some(name) = source.name() {
+        if let Some(name) = source.name().filter(|_| !self.f.alternate()) {
             write!(self.f, " source={}", Literal::String(name.into()).display(&|_| 0))?;
         }
         if !results.is_empty() && !matches!(op, Op::Constant(_) | Op::Iota { .. }) {
@@ -72,8 +76,12 @@ impl<'a, 'b> Printer<'a, 'b> {
 
     fn op(&mut self, op: &Op, operands: &str) -> fmt::Result {
         write!(self.f, "{}{operands}", op.name())?;
-        if let Op::Constant(tensor) = op {
-            write!(self.f, " {tensor}")?;
+        match op {
+            Op::Constant(tensor) if self.f.alternate() && tensor.shape().count() > MAX_OUTLINED => {
+                write!(self.f, " {} {{…}}", tensor.shape())?;
+            }
+            Op::Constant(tensor) => write!(self.f, " {tensor}")?,
+            _ => {}
         }
         let number = |region: &Region| self.numbers[&Region::as_ptr(region)];
         op.literals().iter().try_for_each(|(name, value)| write!(self.f, " {name}={}", value.display(&number)))

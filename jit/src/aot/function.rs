@@ -187,14 +187,14 @@ impl<'a> Compiler<'a> {
             donations: (first_state..first_weight).zip(self.outputs.len()..).collect(),
             ..Options::new(target)
         };
-        let artifact = service.compile(computation, &options)?;
+        let artifact = luffer_codegen::compile(computation, &options)?;
         if let Some(call) = artifact.library_calls.first() {
             return Err(needs_library(computation, &call.op));
         }
         if !options.donations.iter().all(|donation| artifact.donations.contains(donation)) {
             return Err(Error::new(ErrorKind::Internal, "the code cannot update a variable in place"));
         }
-        let weights = Weights { ids, tensors: &tensors };
+        let weights = Weights { model: self.model.name(), ids, tensors: &tensors };
         let (prepared, _) = PreparedWeights::default().resolve(service, self.runtime.context(), &artifact, weights)?;
         let mut prepared = prepared.into_iter();
         let bind = |argument| match argument {

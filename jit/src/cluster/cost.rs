@@ -11,16 +11,24 @@ const EVALUATE_MULTIPLY_ADD: f64 = 0.025e-9;
 const COMPILE_MODULE: f64 = 200e-6;
 const COMPILE_INSTRUCTION: f64 = 10e-6;
 const PREPARE_BYTE: f64 = 0.2e-9;
+/// Loading from the disk cache, as a share of compiling.
+const LOAD_SHARE: f64 = 0.1;
 
 pub(super) struct Estimate {
     pub uncompiled_seconds: f64,
     pub compile_seconds: f64,
 }
 
-pub(super) fn estimate(computation: &Computation, unprepared_bytes: usize, threads: usize) -> Estimate {
+pub(super) fn estimate(
+    computation: &Computation,
+    unprepared_bytes: usize,
+    threads: usize,
+    is_on_disk: bool,
+) -> Estimate {
     let instructions = computation.instructions();
     let costs = instructions.iter().map(|instruction| evaluation(computation, instruction, threads));
-    let compile_seconds = COMPILE_MODULE + COMPILE_INSTRUCTION * instructions.len() as f64;
+    let compile_seconds =
+        (COMPILE_MODULE + COMPILE_INSTRUCTION * instructions.len() as f64) * if is_on_disk { LOAD_SHARE } else { 1.0 };
     Estimate {
         uncompiled_seconds: costs.sum(),
         compile_seconds: compile_seconds + PREPARE_BYTE * unprepared_bytes as f64,

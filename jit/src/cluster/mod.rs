@@ -22,6 +22,7 @@ pub(crate) use source::{ClusterKey, Source};
 use table::{Entry, Table};
 
 use crate::compile::Executable;
+use crate::disk::Label;
 use crate::fork::Busy;
 use crate::stats::Counters;
 use crate::{ClusterStats, Counts, Mode, Service, SignatureStats};
@@ -135,7 +136,12 @@ impl ClusterKernel {
         self.count(entry, Counts { misses: 1, ..Counts::default() });
         let history = History { request, signature: entry.counters.read(), cluster: self.counters.read() };
         let unprepared_bytes = if self.prepared.get().is_some() { 0 } else { self.source.weight_bytes() };
-        let estimate = || Ok(cost::estimate(&*self.lowered(entry)?, unprepared_bytes, context.resources.threads()));
+        let estimate = || {
+            let computation = self.lowered(entry)?;
+            let options = self.source.options(self.service.0.target, &computation, entry.signature.profiled);
+            let is_on_disk = self.service.disk_for(&options).is_some_and(|disk| disk.contains(&computation, &options));
+            Ok(cost::estimate(&computation, unprepared_bytes, context.resources.threads(), is_on_disk))
+        };
         match policy::decide(config, &history, estimate)? {
             Decision::Compile => match self.compile_once(entry, context.resources) {
                 Ok(executable) => return self.run(entry, executable, context, inputs, Counts::default()),
@@ -220,8 +226,7 @@ impl ClusterKernel {
         let outcome = entry.executable.get_or_init(|| {
             is_mine = true;
             let outcome = catch_panic(|| self.compile(entry, resources));
-            let (compiles, failed_compiles) = (outcome.is_ok().into(), outcome.is_err().into());
-            self.count(entry, Counts { compiles, failed_compiles, ..Counts::default() });
+            self.count(entry, Counts { failed_compiles: outcome.is_err().into(), ..Counts::default() });
             outcome
         });
         if is_mine && let Ok(executable) = outcome {
@@ -248,7 +253,12 @@ impl ClusterKernel {
         let Self { service, source, .. } = self;
         let (computation, profiled) = (self.lowered(entry)?, entry.signature.profiled);
         let start = Instant::now();
-        let artifact = service.compile(&computation, &source.options(service.0.target, &computation, profiled))?;
+        let options = source.options(service.0.target, &computation, profiled);
+        let (artifact, counts) = service.compile(&computation, &options, || Label {
+            model: source.model.name().into(),
+            cluster: source.name.clone(),
+            signature: entry.signature.describe(&source.inputs),
+        })?;
 
         // Other requests wait for this work, so no one caller may cancel it.
         let (preparing, uncancelled) = (Instant::now(), RunOptions::default());
@@ -263,7 +273,7 @@ impl ClusterKernel {
         if !profiled {
             executable.steps = Vec::new();
         }
-        self.count(entry, Counts { compile_time: start.elapsed() - prepare_time, prepare_time, ..Counts::default() });
+        self.count(entry, Counts { compile_time: start.elapsed() - prepare_time, prepare_time, ..counts });
         Ok(executable)
     }
 }

@@ -51,7 +51,7 @@ fn compiling_pays(history: &History, estimate: impl FnOnce() -> Result<Estimate>
     let History { request, signature, cluster } = history;
     let mean = |time: std::time::Duration, count: u64| (count > 0).then(|| time.as_secs_f64() / count as f64);
     let measured_run = mean(signature.uncompiled_time, signature.uncompiled_runs);
-    let (run, compile) = match (measured_run, mean(cluster.compile_time, cluster.compiles)) {
+    let (run, compile) = match (measured_run, mean(cluster.compile_time, cluster.executables())) {
         (Some(run), Some(compile)) => (run, compile),
         (run, compile) => {
             let estimate = estimate()?;

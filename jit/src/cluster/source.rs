@@ -105,7 +105,11 @@ impl Source {
     }
 
     pub fn weights(&self) -> Weights<'_> {
-        Weights { ids: self.nodes.as_ref().map_or(&[], Cluster::weights), tensors: &self.weights }
+        Weights {
+            model: self.model.name(),
+            ids: self.nodes.as_ref().map_or(&[], Cluster::weights),
+            tensors: &self.weights,
+        }
     }
 
     pub fn weight_bytes(&self) -> usize {

@@ -4,6 +4,7 @@
 mod terminal;
 
 mod bench;
+mod cache;
 mod compile;
 mod completions;
 mod explain;
@@ -37,6 +38,7 @@ enum Command {
     Explain(explain::Args),
     Opt(opt::Args),
     Compile(compile::Args),
+    Cache(cache::Args),
     Ops(ops::Args),
     Completions(completions::Args),
 }
@@ -60,6 +62,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Explain(args) => args.run(),
         Command::Opt(args) => args.run(),
         Command::Compile(args) => args.run(),
+        Command::Cache(args) => args.run(),
         Command::Ops(args) => args.run(),
         Command::Completions(args) => args.run(),
     })

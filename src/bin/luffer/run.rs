@@ -24,7 +24,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let job = self.job.load(&self.settings.service()?)?;
+        let job = self.job.load(&self.settings.caching_service()?)?;
         let outputs = job.call()?;
         job.report_failed_compiles();
         self.outputs.deliver(&job.session, &outputs)?;

@@ -22,12 +22,21 @@ pub struct Settings {
     #[arg(long, env = "LUFFER_CPU", default_value = "native")]
     #[arg(value_parser = choice::<CpuLevel>(CpuLevel::ALL.iter().map(|level| level.name())))]
     pub cpu: CpuLevel,
-    /// Where compiled code is kept between processes
+    /// Where compiled code is kept between processes [default for `run` and `cache`: ~/.cache/luffer]
     #[arg(long, env = "LUFFER_CACHE_DIR", value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
     /// Neither read nor write the disk cache
     #[arg(long, env = "LUFFER_NO_CACHE", value_parser = FalseyValueParser::new())]
     pub no_cache: bool,
+    /// The most that the disk cache may hold, such as 500M or 2GiB [default: 1GiB]
+    #[arg(long, env = "LUFFER_CACHE_LIMIT", value_name = "SIZE", value_parser = byte_count)]
+    pub cache_limit: Option<u64>,
+    /// Read the disk cache, and never change it
+    #[arg(long, env = "LUFFER_CACHE_READ_ONLY", value_parser = FalseyValueParser::new())]
+    pub cache_read_only: bool,
+    /// Load code from a cache folder that other users may write to
+    #[arg(long, env = "LUFFER_CACHE_SHARED", value_parser = FalseyValueParser::new())]
+    pub cache_shared: bool,
     /// Load ops and kernels from a shared library, or from each one in a folder
     #[arg(long, value_name = "FILE_OR_FOLDER")]
     pub plugin: Vec<PathBuf>,
@@ -38,6 +47,8 @@ impl Settings {
         let mut config = Config::new(self.mode.unwrap_or_default());
         (config.threads, config.cpu) = (self.threads, self.cpu);
         config.cache_dir = self.cache_dir.clone().filter(|_| !self.no_cache);
+        config.cache_dir_bytes = self.cache_limit();
+        (config.cache_read_only, config.cache_shared) = (self.cache_read_only, self.cache_shared);
         for path in &self.plugin {
             // SAFETY: the user asked for this library by name.
             unsafe { config.extensions.load_plugins(path) }?;
@@ -48,6 +59,26 @@ impl Settings {
     pub fn service(&self) -> Result<Service> {
         Service::new(self.config()?)
     }
+
+    /// A service that has a disk cache even if no folder is named.
+    pub fn caching_service(&self) -> Result<Service> {
+        Service::new(if self.no_cache { self.config()? } else { self.config()?.with_disk_cache() })
+    }
+
+    pub fn cache_limit(&self) -> u64 {
+        self.cache_limit.unwrap_or_else(|| Config::default().cache_dir_bytes)
+    }
+}
+
+fn byte_count(text: &str) -> Result<u64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.trim_end_matches(['b', 'B']).to_lowercase();
+    let (letter, base) = unit.strip_suffix('i').map_or((&*unit, 1000_f64), |letter| (letter, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == letter);
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
+    let bytes =
+        bytes.filter(|&bytes| bytes >= 0.0).ok_or_else(|| invalid!("expected a size such as 4096, 500M or 2GiB"))?;
+    Ok(bytes as u64)
 }
 
 /// What the `LUFFER_*` variables alone ask for, with this mode if they name none.
