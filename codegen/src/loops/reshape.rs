@@ -61,20 +61,24 @@ impl Nest {
             let &(atom, factor) = index.terms.iter().max_by_key(|(_, factor)| factor.unsigned_abs())?;
             let Expr::Axis(axis) = self[atom].expr else { return None };
             let (least, greatest) = self.range(&(index.clone() - &(&Index::of(atom) * factor)));
-            // The first point past each bound, if the other terms cannot straddle it.
-            let crossing = |bound: i64| {
-                let [first, second] = [least, greatest].map(|rest| match factor > 0 {
-                    true => (bound - rest + factor - 1).div_euclid(factor),
-                    false => (rest - bound).div_euclid(-factor) + 1,
-                });
-                (first == second && (1..self.axes[axis].extent as i64).contains(&first)).then_some(first as usize)
-            };
             // A pair is unrolled, and so are short parts that alternate in memory. Each copy then knows its guards.
-            let alternates = || self.stores.iter().any(|store| self.stride(&store.to.at, axis) == Some(1));
-            let is_unrolled = self.axes[axis].extent == 2 && self.accumulators.is_empty()
-                || self.axes[axis].extent <= 4 && alternates();
-            let is_plain = is_parallel(axis) && !is_unrolled && node.axes & self.axis_set(Role::Folded) == 0;
-            is_plain.then(|| crossing(0).or_else(|| crossing(*limit))).flatten().map(|point| (axis, point))
+            let (extent, is_minor) =
+                (self.axes[axis].extent, self.stores.iter().any(|store| self.stride(&store.to.at, axis) == Some(1)));
+            let is_unrolled = extent == 2 && self.accumulators.is_empty() || extent <= 4 && is_minor;
+            // A window's border is only worth its code if guarded lanes that are far apart would need a gather.
+            let is_window = node.axes & self.axis_set(Role::Folded) != 0;
+            (is_parallel(axis) && !is_unrolled && (!is_window || is_minor && factor > 1)).then_some(())?;
+            // The edge, towards one bound, of the points that are within it whatever the other terms are.
+            let edge = |bound: i64, rest: i64| {
+                let past = if factor > 0 {
+                    (bound - rest + factor - 1).div_euclid(factor)
+                } else {
+                    (rest - bound).div_euclid(-factor) + 1
+                };
+                (1..extent as i64).contains(&past).then_some((axis, past as usize))
+            };
+            let is_sharp = is_window || greatest.abs_diff(least) < factor.unsigned_abs();
+            edge(0, least).or_else(|| edge(*limit, greatest)).filter(|_| is_sharp)
         };
         self.nodes.iter().find_map(guard_seam).or_else(|| {
             let (axis, period) = self.divided_axes().find(|&(axis, _)| is_parallel(axis))?;

@@ -302,18 +302,27 @@ impl Sweep<'_> {
     /// The use by a nest that could store the instruction's result beside its own, and that nest's value.
     fn host(&self, instruction: &Instruction, kind: Kind) -> Option<(Use, Value)> {
         let value = *instruction.results.first()?;
-        let (first, 1) = self.first_reads[value.index()] else { return None };
-        let found = *self.uses[value.index()].iter().find(|found| self.nests[found.nest].position == first)?;
-        let Root { has_fold, host, .. } = self.nests[found.nest];
-        let host = host.filter(|&host| self.computation.shape(host).dims == self.computation.shape(value).dims)?;
-        let has_room =
-            self.fusion.guests.get(&host).is_none_or(|guests| guests.len() < MAX_GUESTS) && found.depth < MAX_DEPTH;
-        let fits = match kind {
-            Kind::Pointwise(_) => !matches!(instruction.op, Op::Concatenate(_)),
-            Kind::Fold => !has_fold,
-            Kind::Leaf | Kind::View | Kind::Opaque => false,
+        let (first, reads) = self.first_reads[value.index()];
+        let suitable = |found: &Use| {
+            let Root { has_fold, host, .. } = self.nests[found.nest];
+            let host = host.filter(|&host| self.computation.shape(host).dims == self.computation.shape(value).dims)?;
+            let has_room = self.fusion.guests.get(&host).is_none_or(|guests| guests.len() < MAX_GUESTS);
+            let fits = match kind {
+                Kind::Pointwise(_) => !matches!(instruction.op, Op::Concatenate(_)),
+                Kind::Fold => !has_fold,
+                Kind::Leaf | Kind::View | Kind::Opaque => false,
+            };
+            (fits && has_room && found.depth < MAX_DEPTH && found.path == 0 && found.reach == Reach::Direct)
+                .then_some((*found, host))
         };
-        (fits && has_room && found.path == 0 && found.reach == Reach::Direct).then_some((found, host))
+        let position = |found: &Use| self.nests[found.nest].position;
+        let first_reader = self.uses[value.index()].iter().filter(|found| reads == 1 && position(found) == first);
+        // Failing that, a nest that reads one of the same tensors, and runs before the value is needed.
+        let shares = instruction.op.is_elementwise()
+            && !self.prices[value.index()].ends_fold
+            && self.computation.shape(value).count() > 1;
+        let siblings = instruction.operands.iter().flat_map(|operand| &self.uses[operand.index()]);
+        first_reader.chain(siblings.filter(|found| shares && position(found) < first)).find_map(suitable)
     }
 
     fn visit(&mut self, instruction: &Instruction, kind: Kind) {

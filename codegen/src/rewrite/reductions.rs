@@ -14,20 +14,30 @@ pub(super) fn parts(computation: &Computation, instruction: &Instruction) -> Opt
     let regroups = matches!(reducer.as_binary()?, BinaryOp::Add | BinaryOp::Max | BinaryOp::Min);
     let first = shape.dims.iter().position(|&size| size > 1)?;
     let is_long = shape.count() >= LONG && shape.count() / 256 >= results;
-    // Pooling over an image has enough channels to share.
+
     (regroups && is_long && dimensions.contains(&first)).then_some(())?;
-    (2..=16).rev().find(|&parts| shape.dims[first].is_multiple_of(parts))
+    let size = shape.dims[first];
+    (4..=16).rev().find(|&parts| size.is_multiple_of(parts)).or(Some(size.min(16)))
 }
 
 pub(super) fn split(b: &Builder, op: &Op, operands: &[Value], parts: usize) -> Result<Value> {
     let (Op::Reduce { dimensions, reducer }, &[x, init]) = (op, operands) else { return b.apply(op.clone(), operands) };
     let mut dims = b.dims(x);
     let first = dims.iter().position(|&size| size > 1).unwrap_or(0);
+    let (size, even) = (dims[first], dims[first] - dims[first] % parts);
     dims[first] /= parts;
     dims.insert(0, parts);
     // A maximum may meet its init many times, and a sum only once.
     let neutral = if reducer.as_binary() == Some(BinaryOp::Add) { b.scalar(b.element(x), -0.0)? } else { init };
     let reduce = |x, init, dimensions: Dims| b.apply(Op::Reduce { dimensions, reducer: reducer.clone() }, &[x, init]);
-    let partial = reduce(b.reshape(x, &dims)?, neutral, dimensions.iter().map(|dimension| dimension + 1).collect())?;
-    reduce(partial, init, Dims::from_slice(&[0]))
+    let partial = reduce(
+        b.reshape(b.slice_along(x, first, 0..even)?, &dims)?,
+        neutral,
+        dimensions.iter().map(|dimension| dimension + 1).collect(),
+    )?;
+    let total = reduce(partial, init, Dims::from_slice(&[0]))?;
+    match reducer.as_binary().filter(|_| even < size) {
+        Some(op) => b.binary(op, total, reduce(b.slice_along(x, first, even..size)?, neutral, dimensions.clone())?),
+        None => Ok(total),
+    }
 }
