@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.ode import odeint
 
-RATES = np.float32([1.5, 1.0, 3.0, 1.0])
+RATES = np.array([1.5, 1.0, 3.0, 1.0], np.float32)
 TIMES = np.linspace(0, 3, 30, dtype=np.float32)
 
 

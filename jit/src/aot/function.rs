@@ -63,7 +63,7 @@ pub(super) struct Compiler<'a> {
 }
 
 enum Extent<'a> {
-    Nodes(&'a Graph, Cluster),
+    Nodes(&'a Graph, Box<Cluster>),
     /// These results of an HLO program.
     Results(Vec<usize>),
 }
@@ -84,7 +84,7 @@ impl<'a> Compiler<'a> {
             compiler.outputs.extend(model.outputs().iter().map(|port| port.name.clone()));
         }
         compiler.extent = match model.graph() {
-            Some(graph) => Extent::Nodes(graph, compiler.cluster(graph)?),
+            Some(graph) => Extent::Nodes(graph, compiler.cluster(graph)?.into()),
             None => {
                 let positions = compiler.outputs.iter().map(|name| position("output", model.outputs(), name));
                 Extent::Results(positions.collect::<Result<_>>()?)
@@ -95,27 +95,19 @@ impl<'a> Compiler<'a> {
 
     /// Settles the inputs and the state, and returns the nodes between them and the outputs.
     fn cluster(&mut self, graph: &Graph) -> Result<Cluster> {
-        let find = |name: &String| graph.find(name);
-        let Build { shapes, fetches, .. } = self.build;
-        let fed: Vec<_> = shapes.iter().flat_map(|(name, _)| find(name)).collect();
-        let mut results = if fetches.is_empty() {
-            graph.outputs().to_vec()
-        } else {
-            fetches.iter().map(find).collect::<Result<_>>()?
-        };
-        let nodes = graph.needed_nodes(&results, &[], |id| fed.contains(&id));
-        let read = Cluster::with_inputs(graph, &nodes, &[], &results).inputs().to_vec();
-
-        let is_whole = fetches.is_empty() && fed.iter().all(|id| graph.inputs().contains(id));
-        let mut parameters: Vec<TensorId> = graph.inputs().to_vec();
-        parameters.retain(|id| is_whole || read.contains(id));
-        for &id in &fed {
-            parameters.extend(Some(id).filter(|id| !parameters.contains(id) && !graph.inputs().contains(id)));
+        let fetches = &self.build.fetches;
+        let mut results = fetches.iter().map(|name| graph.find(name)).collect::<Result<Vec<_>>>()?;
+        if fetches.is_empty() {
+            results = graph.outputs().to_vec();
         }
+        let nodes = graph.needed_nodes(&results, &[], |_| false);
+        let mut read = Cluster::with_inputs(graph, &nodes, &[], &results).inputs().to_vec();
+        read.sort();
+
+        let mut parameters = graph.inputs().to_vec();
+        parameters.retain(|id| fetches.is_empty() || read.binary_search(id).is_ok());
         self.inputs = parameters.iter().map(|&id| Port::of(graph, id)).collect();
-        let mut variables: Vec<_> = read.into_iter().filter(|id| !fed.contains(id)).collect();
-        variables.sort();
-        for id in variables {
+        for id in read {
             let Origin::Variable(initial) = &graph.tensor(id).origin else { continue };
             self.state.push((graph.tensor(id).name.to_string(), initial.clone()));
             parameters.push(id);

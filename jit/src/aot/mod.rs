@@ -58,7 +58,7 @@ impl Build {
         Self { name: name.into(), ..self }
     }
 
-    /// Fixes the sizes of an input, or of a symbolic dimension. Naming an interior tensor makes it an input.
+    /// Fixes the sizes of an input, or of a symbolic dimension.
     pub fn shape(mut self, input: impl Into<String>, dims: &[usize]) -> Self {
         self.shapes.push((input.into(), dims.to_vec()));
         self

@@ -144,7 +144,7 @@ impl NamedValue {
 
     pub fn integer(&self) -> Option<i64> {
         // SAFETY: the kind says which field is set.
-        (self.kind == Self::INTEGER).then(|| unsafe { self.value.integer })
+        if self.kind == Self::INTEGER { Some(unsafe { self.value.integer }) } else { None }
     }
 }
 

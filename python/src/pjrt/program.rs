@@ -116,7 +116,8 @@ impl Program {
             Event::default()
         } else {
             let slots: Vec<_> = self.results.iter().map(|_| Arc::default()).collect();
-            let event = self.client.enqueue(Arc::new(Queued(Mutex::new(Some((self.clone(), inputs, slots.clone()))))));
+            let run = Run { program: self.clone(), inputs, slots: slots.clone() };
+            let event = self.client.enqueue(Arc::new(Queued(Mutex::new(Some(run)))));
             self.results
                 .iter()
                 .zip(slots)
@@ -138,13 +139,17 @@ impl Program {
 
 /// A run on the stream, whose inputs come from earlier ones. It lets go of everything before its event is ready, so
 /// that the next run may overwrite what was donated to it.
-struct Queued(Mutex<Option<(Arc<Program>, Vec<Contents>, Slots)>>);
+struct Queued(Mutex<Option<Run>>);
 
-type Slots = Vec<Arc<OnceLock<Tensor>>>;
+struct Run {
+    program: Arc<Program>,
+    inputs: Vec<Contents>,
+    slots: Vec<Arc<OnceLock<Tensor>>>,
+}
 
 impl Kernel for Queued {
     fn compute(&self, _: KernelContext, _: &mut [Tensor]) -> Outcome {
-        let (program, inputs, slots) = self.0.lock().take().expect("it is launched once");
+        let Run { program, inputs, slots } = self.0.lock().take().expect("it is launched once");
         slots.into_iter().zip(program.run(inputs)?).for_each(|(slot, tensor)| drop(slot.set(tensor)));
         Ok(Vec::new())
     }
