@@ -13,6 +13,9 @@ use crate::oracle::Ball;
 use crate::program::{COPY, Call};
 use crate::sandbox::{Guarded, Side};
 
+/// Far more than any program here needs, unless padding or holes are stored.
+const MAX_WORKSPACE_BYTES: usize = 256 << 20;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     /// The evaluator, after the passes.
@@ -54,6 +57,11 @@ impl Machine {
         let options =
             Options { weights: call.weights.clone(), donations: call.donations.clone(), ..Options::new(target) };
         let artifact = luffer_codegen::compile(&call.computation, &options)?;
+        ensure!(
+            artifact.workspace_bytes <= MAX_WORKSPACE_BYTES,
+            "the workspace has {} bytes",
+            artifact.workspace_bytes
+        );
         if !target.runs_here() {
             return Ok(());
         }

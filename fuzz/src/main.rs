@@ -32,6 +32,9 @@ struct Arguments {
     /// What to check: `passes`, or the name of a CPU level [default: all]
     #[arg(long, value_delimiter = ',', value_parser = stage)]
     only: Vec<Stage>,
+    /// Makes every program large enough to be tiled and threaded
+    #[arg(long)]
+    large: bool,
     /// Shrinks each failing program, and writes it to this folder
     #[arg(long, value_name = "FOLDER")]
     shrink: Option<PathBuf>,
@@ -134,7 +137,7 @@ impl Campaign {
                     break;
                 }
                 match range {
-                    Some(_) => self.test(&format!("seed-{seed}"), generate::generate(seed)?)?,
+                    Some(_) => self.test(&format!("seed-{seed}"), generate::generate(seed, self.arguments.large)?)?,
                     None => self.test(
                         &name,
                         read(name.as_ref(), seed, 50 * seed as usize).map_err(|error| format!("{name}: {error}"))?,

@@ -124,7 +124,7 @@ mod tests {
     fn only_the_culprit_is_left() {
         let is_dot = |instruction: &Instruction| matches!(instruction.op, Op::Dot { .. });
         let has_dot = |program: &Computation| program.instructions().iter().any(is_dot);
-        let mut programs = (0..).map(|seed| crate::generate::generate(seed).unwrap());
+        let mut programs = (0..).map(|seed| crate::generate::generate(seed, false).unwrap());
         let program = programs.find(|program| has_dot(program) && program.instructions().len() > 15).unwrap();
         assert!(shrink(program, &Oracle(&Plain), has_dot).instructions().len() <= 3);
     }

@@ -39,6 +39,15 @@ fn check(name: &'static str, link: &'static str) {
     assert!(long <= 6 * short, "{short} bytes became {long}");
 }
 
+#[test]
+fn regions_that_multiply_are_refused() {
+    let level = |n| format!("@{}(%i: i32[]) {{ %j = case(%i, %i) branches=[@{n}, @{n}] return %j }}", n + 1);
+    let levels: String = (0..60).map(level).collect();
+    let program = format!("hlo 1 @0(%i: i32[]) {{ return %i }} {}", levels.replace("@60", "@main"));
+    let error = compile(&text::parse(&program).unwrap(), &Options::new(Target::native())).unwrap_err();
+    assert_eq!(error.message, "more than the limit of 4000000 instructions after inlining");
+}
+
 macro_rules! chains {
     ($($name:ident: $link:literal,)*) => {$(
         #[test]

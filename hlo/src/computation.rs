@@ -4,10 +4,12 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use crate::{BinaryOp, Op, Shape, Tensor};
+use crate::builder::check_limit;
+use crate::{BinaryOp, Op, Result, Shape, Tensor};
 
 /// A tensor within one computation. Parameters come first, then each instruction's results in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -164,6 +166,19 @@ impl Computation {
             pending.extend(regions.filter(|region| seen.insert(Arc::as_ptr(region))).map(|region| &**region));
             Some(computation)
         })
+    }
+
+    /// Checks the limit on instructions, counting a region once for each use, as generated code repeats it.
+    pub fn check_unfolded_size(&self) -> Result<()> {
+        fn size(computation: &Computation, known: &mut FxHashMap<*const Computation, usize>) -> usize {
+            let regions = computation.instructions.iter().flat_map(|instruction| instruction.op.regions());
+            regions.fold(computation.instructions.len(), |sum, region| {
+                let inner = known.get(&Arc::as_ptr(region)).copied().unwrap_or_else(|| size(region, known));
+                known.insert(Arc::as_ptr(region), inner);
+                sum.saturating_add(inner)
+            })
+        }
+        check_limit("instructions after inlining", size(self, &mut FxHashMap::default()), Self::MAX_INSTRUCTIONS)
     }
 
     /// How often each value is an operand or a result.

@@ -36,6 +36,16 @@ impl Scope<'_> {
         let (edge, dilation) = (|| dice.pick(&[-2, -1, 0, 0, 1, 1, 2, 3, 6]), || dice.pick(&[1, 1, 1, 2, 3]));
         let any =
             WindowDimension { low: edge(), high: edge(), lhs_dilation: dilation(), rhs_dilation: dilation(), ..plain };
+        if dice.percent(3) {
+            let far = dice.far();
+            let (spread, dilated) = ((taps - 1) * far, size.saturating_sub(1) * far);
+            return dice.pick(&[
+                WindowDimension { stride: far, low: far as i64, high: 2 * far as i64, ..any },
+                WindowDimension { rhs_dilation: far, low: spread as i64, ..plain },
+                WindowDimension { lhs_dilation: far, stride: far, high: taps as i64, ..plain },
+                WindowDimension { lhs_dilation: far, high: 7 - dilated as i64, ..plain },
+            ]);
+        }
         let is_empty = any.output_size(size) == Ok(0);
         if is_empty && dice.percent(90) { self.window_dimension(size, true) } else { any }
     }

@@ -22,6 +22,11 @@ impl Dice {
         self.0.borrow_mut().i64(range)
     }
 
+    /// A distance that overflows 32 bits, or nearly does.
+    pub fn far(&self) -> usize {
+        self.pick(&[1 << 28, (1 << 30) - 1, 1 << 31, 1 << 32, (1 << 32) + 1])
+    }
+
     pub fn percent(&self, chance: usize) -> bool {
         self.count(0..=99) < chance
     }

@@ -69,12 +69,13 @@ struct Style {
 }
 
 impl Style {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, large: bool) -> Self {
         let dice = Dice::new(seed);
-        let (sizes, budget): (&[usize], _) = match dice.count(0..=99) {
+        let (sizes, budget): (&[usize], _) = match dice.count(if large { 94..=99 } else { 0..=99 }) {
             0..35 => (&[1, 2, 2, 3, 3, 4, 5, 6], 200),
             35..38 => (&[0, 1, 2, 3, 17], 200),
-            38..97 => (&[1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 100, 129], 2500),
+            38..94 => (&[1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 100, 129], 2500),
+            94..98 => (&[2, 3, 4, 8, 10, 12, 16, 20, 32, 36, 64, 80, 128, 200, 512], 30_000),
             _ => (&[1, 3, 6, 14, 16, 28, 49, 64, 67, 96, 128, 130, 256, 385, 1030, 4099, 70_001], 120_000),
         };
         let element = |_| match dice.count(0..=19) {
@@ -95,15 +96,15 @@ impl Style {
     }
 }
 
-/// The program of a seed. It has no parameters: see [`Role`].
-pub fn generate(seed: u64) -> Result<Computation> {
-    let style = Style::new(seed);
+/// The program of a seed. It has no parameters: see [`Role`]. Unless all are to be `large`, few are.
+pub fn generate(seed: u64, large: bool) -> Result<Computation> {
+    let style = Style::new(seed, large);
     let (builder, _) = Builder::new([])?;
     let scope = Scope::new(&style, &builder, &[], 0);
     let first =
         scope.input(&Shape::new(scope.element(), &scope.dims(style.dice.pick(&[0, 1, 1, 2, 2, 2, 3, 3, 4, 4]))))?;
     scope.pool.borrow_mut().push(first);
-    scope.grow(style.dice.count(1..=if style.budget > 10_000 { 6 } else { 12 }));
+    scope.grow(style.dice.count(1..=if style.budget > 100_000 { 7 } else { 12 }));
 
     let (pool, uses) = (scope.pool.into_inner(), builder.so_far().use_counts());
     let mut results: Vec<_> = pool.iter().copied().filter(|value| uses[value.index()] == 0).collect();
@@ -256,8 +257,8 @@ mod tests {
         let sample = text::parse(include_str!("../../../hlo/src/text/every_op.hlo")).unwrap();
         let mut missing: BTreeSet<_> = sample.instructions().iter().map(|instruction| instruction.op.name()).collect();
         missing.extend(UnaryOp::ALL.iter().map(|op| op.name()).chain(BinaryOp::ALL.iter().map(|op| op.name())));
-        for seed in (0..20_000).filter(|&seed| Style::new(seed).budget < 1000) {
-            for instruction in generate(seed).unwrap().instructions() {
+        for seed in (0..20_000).filter(|&seed| Style::new(seed, false).budget < 1000) {
+            for instruction in generate(seed, false).unwrap().instructions() {
                 missing.remove(instruction.op.name());
             }
             if missing.is_empty() {

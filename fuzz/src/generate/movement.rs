@@ -53,18 +53,24 @@ pub(super) fn slice(s: &Scope, x: Value) -> Result<Values> {
         let start = s.dice.count(0..=size / 2);
         let shortest = if s.dice.percent(2) { start } else { size.min(start + 1) };
         let limit = if s.dice.percent(40) { size } else { s.dice.count(shortest..=size) };
-        SliceDimension { start, limit, stride: s.dice.pick(&[1, 1, 1, 2, 2, 3]) }
+        SliceDimension {
+            start,
+            limit,
+            stride: if s.dice.percent(2) { s.dice.far() } else { s.dice.pick(&[1, 1, 1, 2, 2, 3, 4]) },
+        }
     };
     s.b.push(Op::Slice(s.b.dims(x).into_iter().map(range).collect()), &[x])
 }
 
 pub(super) fn pad(s: &Scope, x: Value) -> Result<Values> {
     let edge = || s.dice.pick(&[0, 0, 1, 1, 2, 3, 17, -1, -2]);
-    let amounts = |_| match s.dice.percent(45) {
-        true => PadDimension::default(),
-        false => PadDimension { low: edge(), high: edge(), interior: s.dice.pick(&[0, 0, 0, 1, 2]) },
+    let amounts = |size: usize| match (s.dice.count(0..=99), s.dice.far()) {
+        (0..45, _) => PadDimension::default(),
+        (45, far) => PadDimension { low: far as i64, high: -(far as i64), interior: 0 },
+        (46, far) => PadDimension { low: 1, high: 3 - (size.saturating_sub(1) * far) as i64, interior: far },
+        _ => PadDimension { low: edge(), high: edge(), interior: s.dice.pick(&[0, 0, 0, 1, 2]) },
     };
-    s.b.push(Op::Pad((0..s.b.rank(x)).map(amounts).collect()), &[x, s.scalar(s.b.element(x))?])
+    s.b.push(Op::Pad(s.b.dims(x).into_iter().map(amounts).collect()), &[x, s.scalar(s.b.element(x))?])
 }
 
 pub(super) fn concatenate(s: &Scope, x: Value) -> Result<Values> {
