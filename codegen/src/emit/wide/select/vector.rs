@@ -74,7 +74,8 @@ impl Selector<'_> {
         if !self.has_avx512() {
             return self.binary(Binary::Or, ty, ordered, unordered);
         }
-        self.compute(ty, self.on(ty, VADDPS.float(ty)).reg(ordered).vvvv(a).rm(b).mask(unordered))
+        let nan = self.constant(ty, infinity | infinity >> 1);
+        self.blend(ty, unordered, nan, ordered)
     }
 
     pub(super) fn fma(&mut self, ty: Type, a: Virtual, b: Virtual, c: Virtual) -> Virtual {
