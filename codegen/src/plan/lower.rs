@@ -91,6 +91,7 @@ impl<'a> Lowering<'a> {
         }
         let id = match (&self.places[value.index()], self.computation.definition(value)) {
             _ if shape.count() == 0 => self.b.constant(shape.element, 0),
+            _ if shape.element.is_complex() => return Err(unsupported!("{shape} in generated code")),
             _ if shape.count() == 1 && point.guard.is_some() => self.scalar(value)?,
             (Some(place), _) => {
                 let mut access = self.access(place, &point.at, point.guard);

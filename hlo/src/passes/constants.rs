@@ -79,7 +79,8 @@ pub(super) fn fold(r: &mut Rewriter, node: &Node) -> Option<Values> {
 
 pub(super) fn splat(r: &mut Rewriter, node: &Node) -> Option<Value> {
     match node.op {
-        Op::Constant(tensor) if tensor.shape().count() > 1 && tensor.is_splat() => {
+        // After expansion nothing may move complex numbers, though folding can still make a constant of them.
+        Op::Constant(tensor) if tensor.shape().count() > 1 && !tensor.element().is_complex() && tensor.is_splat() => {
             let first = tensor.bytes()[..tensor.element().bytes()].to_vec();
             let scalar = r.apply(Op::Constant(Tensor::new(Shape::scalar(tensor.element()), first).ok()?), &[])?;
             r.broadcast(scalar, tensor.dims(), &[])
