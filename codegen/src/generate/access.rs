@@ -200,7 +200,8 @@ impl Emitter<'_> {
         let axis = interleaved_axis(self.nest, store, self.tile.vector?)?;
         let (ways, first) = (self.nest.axes[axis].extent, self.first_along(copy, axis));
         (self.tile.unroll[axis] == ways).then_some(())?;
-        let waiting = self.waiting.entry((store.to.slot, first)).or_default();
+        let number = self.nest.stores.iter().position(|other| std::ptr::eq(other, store))?;
+        let waiting = self.waiting.entry((number, first)).or_default();
         waiting.push(b.splat(value));
         if waiting.len() < ways {
             return Some(());

@@ -52,7 +52,7 @@ pub(super) struct Emitter<'a> {
     pub known: FxHashMap<(Id, Copy), Value>,
     /// The accumulators of the copy at hand.
     pub accumulators: SmallVec<[Value; 2]>,
-    /// Vectors that wait for the others that they alternate with in memory, by slot and first copy.
+    /// Vectors that wait for the others that they alternate with in memory, by store and first copy.
     pub waiting: FxHashMap<(usize, Copy), SmallVec<[Value; 4]>>,
 }
 
