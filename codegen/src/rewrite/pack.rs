@@ -4,7 +4,9 @@
 
 use std::ops::Range;
 
-use luffer_hlo::{Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Shape, Value};
+use luffer_hlo::{
+    Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Shape, Value, WindowDimension,
+};
 
 use crate::Target;
 
@@ -122,6 +124,10 @@ impl Packer<'_> {
 
         // A tile tests for padding once per tap. Where few products follow each test, a padded copy costs less.
         let is_padded = convolution.window.iter().any(|window| window.low > 0 || window.high > 0);
+        let is_modest = |(window, &dimension): (&WindowDimension, &usize)| {
+            (window.low.max(0) + window.high.max(0)) as usize <= 2 * (input_shape.dims[dimension] + window.size)
+        };
+        let is_padded = is_padded && convolution.window.iter().zip(&convolution.input.spatial).all(is_modest);
         if is_padded && columns > 1 && (features < 16 || taps > 49) {
             let mut padding = vec![PadDimension::default(); input_shape.rank()];
             for (window, &dimension) in convolution.window.iter_mut().zip(&convolution.input.spatial) {
