@@ -9,7 +9,7 @@ use crate::generate::{self, Driver, Generated, Location, Machine};
 use crate::kernel::Function;
 use crate::plan::Home;
 use crate::schedule::{Callee, Launch, Routine, Schedule, Workspace};
-use crate::{Argument, Artifact, Code, Options, PlannedBuffer, Step, emit, plan, rewrite, schedule};
+use crate::{Argument, Artifact, Code, Options, PlannedBuffer, Step, emit, plan, rewrite, schedule, threads};
 
 pub fn compile(computation: &Computation, options: &Options) -> Result<Artifact> {
     let (functions, artifact) = generate(computation, schedule(computation, options)?, options)?;
@@ -59,8 +59,10 @@ fn schedule(computation: &Computation, options: &Options) -> Result<Schedule> {
 fn generate(computation: &Computation, schedule: Schedule, options: &Options) -> Result<(Vec<Function>, Artifact)> {
     let (target, launches) = (options.target, launches(&schedule));
     let (machine, names) = (Machine::new(target), names(&schedule, &launches));
-    let routine = |(name, routine): (&String, &Routine)| generate::routine(name.clone(), routine, machine);
-    let routines: Vec<Generated> = names.iter().zip(&schedule.routines).map(routine).collect::<Result<_>>()?;
+    let costs: Vec<usize> = schedule.routines.iter().map(generate::cost).collect();
+    let routine =
+        |(): &mut (), number: usize| generate::routine(names[number].clone(), &schedule.routines[number], machine);
+    let routines: Vec<Generated> = threads::map(&costs, || (), routine).into_iter().collect::<Result<_>>()?;
 
     let workspace = Workspace::new(&schedule);
     let (locations, mut arguments) = locate(&schedule, &workspace);

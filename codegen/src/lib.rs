@@ -15,6 +15,7 @@ mod scalar;
 mod schedule;
 mod sort;
 mod target;
+mod threads;
 
 pub use artifact::{Argument, Artifact, Code, PlannedBuffer, Step, Symbol};
 pub use compile::{Stage, compile, dump};

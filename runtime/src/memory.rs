@@ -124,6 +124,16 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// Brings in all its pages, which is quicker than the faults of one thread that writes them.
+    pub fn populated(self) -> Self {
+        #[cfg(target_os = "linux")]
+        if let Memory::Mapped(map) = &self.block.memory {
+            // A kernel that refuses only leaves the faults to happen.
+            let _ = map.advise_range(memmap2::Advice::PopulateWrite, self.block.start, self.bytes);
+        }
+        self
+    }
+
     /// Notes that the memory serves once more.
     pub(crate) fn reuse(&mut self) {
         self.block.reuse();

@@ -1,26 +1,20 @@
 //! Compiles functions side by side, and joins them into one blob without relocations.
 
-use std::cmp::Reverse;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
-
 use cranelift_codegen::Context;
 use cranelift_codegen::binemit::Reloc;
 use luffer_hlo::{Error, ErrorKind, Result};
 
 use super::{Emitted, Reference, clif, internal, wide};
 use crate::kernel::Function;
-use crate::{Code, Symbol, Target};
-
-/// The work, as [`cost`] counts it, that repays starting a thread.
-const COST_PER_THREAD: usize = 2000;
+use crate::{Code, Symbol, Target, threads};
 
 type Compiled = (Emitted, Vec<Reference>);
 
 /// The code of `functions`, in their order.
 pub fn link(functions: &[Function], target: Target) -> Result<Code> {
-    let compiled = compile_all(functions, target)?;
+    let costs: Vec<usize> = functions.iter().map(cost).collect();
+    let compiled = threads::map(&costs, Context::new, |context, index| compile(context, &functions[index], target));
+    let compiled: Vec<Compiled> = compiled.into_iter().collect::<Result<_>>()?;
     // Padding is an instruction that traps.
     let padding = if target == Target::Neon { 0 } else { 0xcc };
     let mut code = Code::default();
@@ -54,35 +48,6 @@ fn compile(context: &mut Context, function: &Function, target: Target) -> Result
         wide::compile(function, target)
     };
     compiled.map_err(|error| error.at(&function.name))
-}
-
-fn compile_all(functions: &[Function], target: Target) -> Result<Vec<Compiled>> {
-    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-    let mut order: Vec<usize> = (0..functions.len()).collect();
-    order.sort_by_key(|&index| Reverse(cost(&functions[index])));
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mut context = Context::new();
-        let claims = std::iter::from_fn(|| order.get(next.fetch_add(1, Ordering::Relaxed)));
-        claims.map(|&index| (index, compile(&mut context, &functions[index], target))).collect::<Vec<_>>()
-    };
-    // Helpers can only take what is left beside the largest function.
-    let spare_cost: usize = order.iter().skip(1).map(|&index| cost(&functions[index])).sum();
-    let helpers = match spare_cost / COST_PER_THREAD {
-        0 => 0,
-        wanted => wanted.min(functions.len() - 1).min(*CORES - 1),
-    };
-    let mut compiled = thread::scope(|scope| {
-        // A thread that cannot start leaves its share to the others.
-        let helpers: Vec<_> = (0..helpers).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
-        let mut compiled = work();
-        for helper in helpers {
-            compiled.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        compiled
-    });
-    compiled.sort_unstable_by_key(|&(index, _)| index);
-    compiled.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Makes the instruction at the start of `site` refer to the byte `distance` after it.

@@ -15,6 +15,7 @@ use luffer_hlo::Result;
 pub use tile::Machine;
 
 use crate::kernel::{Builder, Function};
+use crate::loops::Nest;
 use crate::schedule::Routine;
 
 pub struct Generated {
@@ -29,6 +30,15 @@ pub struct Extras {
     pub zero_bytes: usize,
     /// Only a routine of one task has loops to cancel.
     pub cancel_flag: bool,
+}
+
+/// Roughly how many values a routine's function will have.
+pub fn cost(routine: &Routine) -> usize {
+    let Routine::Loops(kernel) = routine else { return 500 };
+    let mut cost = 0;
+    let copies = |nest: &Nest| if nest.accumulators.is_empty() { 4 } else { 16 };
+    kernel.body.iter().for_each(|flow| flow.for_each_step(|part| cost += part.nest.nodes.len() * copies(&part.nest)));
+    cost
 }
 
 pub fn routine(name: String, routine: &Routine, machine: Machine) -> Result<Generated> {

@@ -326,13 +326,21 @@ impl<'a> Chooser<'a> {
         let room =
             (self.registers() / 2 / self.nest.accumulators.len().max(1)).min(BODY_COST / self.body_cost(0)).max(1);
         let wanted = (32 / self.body_cost(self.folded)).clamp(1, 8).min(room);
-        self.other_axes().for_each(|axis| self.unroll_whole(tile, axis, SHORT, room));
+        // A scatter has no sums to keep in flight, and its few batches are better left to the threads.
+        let guarded = self
+            .nest
+            .stores
+            .iter()
+            .filter_map(|store| store.to.guard)
+            .fold(0, |axes, guard| axes | self.nest[guard].axes);
+        let other_axes = || self.other_axes().filter(|&axis| !has(guarded, axis));
+        other_axes().for_each(|axis| self.unroll_whole(tile, axis, SHORT, room));
         if let Some(axis) = self.vector {
             // Partial sums have to be added up again.
             let most = if has(self.folded, axis) { (self.extent(axis) / self.machine.lanes / 4).min(4) } else { 8 };
             tile.unroll[axis] = self.columns(wanted.div_ceil(tile.copies()).min(most).min(room / tile.copies()));
         }
-        if let Some(axis) = self.other_axes().find(|&axis| tile.unroll[axis] == 1) {
+        if let Some(axis) = other_axes().find(|&axis| tile.unroll[axis] == 1) {
             let most = (wanted.min(4) / tile.copies()).max(1);
             tile.unroll[axis] = (1..=most)
                 .rfind(|&count| self.extent(axis).is_multiple_of(count) || self.extent(axis) > 8 * count)

@@ -1,9 +1,9 @@
-//! Gives products and reductions the forms that run fastest.
+//! Gives products, reductions and scatters the forms that run fastest.
 
 use luffer_hlo::{Builder, Computation, Dims, DotDimensions, Instruction, Op, Region, Result, Value, Values};
 
 use super::pack::Packer;
-use super::{bytes, reductions, weights, winograd};
+use super::{bytes, reductions, scatters, weights, winograd};
 use crate::{Argument, Target};
 
 /// `None` if there is nothing to change. `weights` are the parameters whose packing is done once for many runs.
@@ -11,7 +11,7 @@ pub(super) fn shape(old: &Computation, weights: &[usize], target: Target) -> Res
     let may_change = |instruction: &Instruction| match instruction.op {
         Op::Dot { .. } | Op::Convolution(_) => true,
         Op::While { .. } | Op::Case(_) => true,
-        _ => reductions::parts(old, instruction).is_some(),
+        _ => reductions::parts(old, instruction).is_some() || scatters::is_worth_splitting(old, instruction),
     };
     if !old.instructions().iter().any(may_change) {
         return Ok(None);
@@ -45,6 +45,7 @@ pub(super) fn shape(old: &Computation, weights: &[usize], target: Target) -> Res
                 winograd::convolve(&packer, convolution, input, filter)?
                     .map_or_else(|| packer.convolution(convolution, input, filter), Ok)?
             }
+            (op, _) if scatters::is_worth_splitting(old, instruction) => scatters::split(&b, op, &operands)?,
             (op, _) => match reductions::parts(old, instruction) {
                 Some(parts) => reductions::split(&b, op, &operands, parts)?,
                 None => {

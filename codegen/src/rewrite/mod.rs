@@ -5,6 +5,7 @@ mod folds;
 mod pack;
 mod reductions;
 mod scales;
+mod scatters;
 mod weights;
 mod winograd;
 
