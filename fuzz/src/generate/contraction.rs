@@ -160,6 +160,28 @@ pub(super) fn layer(s: &Scope, x: Value) -> Result<Values> {
     one(Ok(y))
 }
 
+/// A product of bytes, less their zero points.
+pub(super) fn quantized(s: &Scope, _: Value) -> Result<Values> {
+    let (b, dice) = (s.b, s.dice);
+    let (batch, depth) = (dice.count(1..=2), dice.pick(&[31, 32, 33, 64, 70]));
+    let factor = |free: usize| {
+        let order = dice.often_shuffled(0..3);
+        let place = |role| order.iter().position(|&other| other == role).into_iter().collect::<Dims>();
+        let shape = Shape::new(dice.pick(&[I8, U8]), &[batch, depth, free]);
+        let shape = shape.with_dims(&shape.sizes(&order));
+        let mut factor = b.convert(s.given(dice.tensor(&shape, 100)?)?, I32)?;
+        if dice.percent(60) {
+            let mapping = dice.pick(&[Dims::new(), place(1), place(2), place(2)]);
+            let zero = s.given(dice.tensor(&shape.with_dims(&shape.sizes(&mapping)), 100)?)?;
+            factor = b.sub(factor, b.broadcast(b.convert(zero, I32)?, &shape.dims, &mapping)?)?;
+        }
+        Ok::<_, luffer_hlo::Error>((factor, place(0), place(1)))
+    };
+    let (lhs, lhs_batch, lhs_contracting) = factor(dice.pick(&[1, 5, 13, 26]))?;
+    let (rhs, rhs_batch, rhs_contracting) = factor(dice.pick(&[1, 7, 16, 70]))?;
+    one(b.dot(lhs, rhs, DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting }))
+}
+
 /// Works on matrices with a dominant diagonal, whose errors have a bound.
 pub(super) fn linear_algebra(s: &Scope, x: Value) -> Result<Values> {
     let (dice, mut shape, rank) = (s.dice, s.b.shape(x), s.b.rank(x));

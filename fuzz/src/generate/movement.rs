@@ -1,6 +1,6 @@
 //! Steps that move elements by a fixed pattern.
 
-use luffer_hlo::{Dims, Op, PadDimension, Result, SliceDimension, Value, Values};
+use luffer_hlo::{Dims, ElementType, Op, PadDimension, Result, SliceDimension, Value, Values};
 
 use super::{Scope, one};
 
@@ -90,4 +90,34 @@ pub(super) fn concatenate(s: &Scope, x: Value) -> Result<Values> {
         parts.insert(s.dice.count(0..=parts.len()), s.like(&part)?);
     }
     s.b.push(Op::Concatenate(dimension), &parts)
+}
+
+/// Joins values along a new dimension, often the last, which interleaves them.
+pub(super) fn stack(s: &Scope, x: Value) -> Result<Values> {
+    let (shape, mut dims) = (s.b.shape(x), s.b.dims(x));
+    let dimension = if s.dice.percent(60) { dims.len() } else { s.dice.count(0..=dims.len()) };
+    dims.insert(dimension, 1);
+    let part = |number| s.b.reshape(if number == 0 { x } else { s.like(&shape)? }, &dims);
+    let parts = (0..s.dice.count(2..=4)).map(part).collect::<Result<Vec<_>>>()?;
+    one(s.b.concatenate(&parts, dimension))
+}
+
+/// Sums shifted slices of `x`, and may write the sum back into it.
+pub(super) fn stencil(s: &Scope, x: Value) -> Result<Values> {
+    let (b, dims, stride) = (s.b, s.b.dims(x), s.dice.pick(&[1, 1, 1, 2, 3, 8]));
+    let margins: Dims = dims.iter().map(|&size| s.dice.count(0..=2).min(size.saturating_sub(1))).collect();
+    let shifted = |_| {
+        let range = |(&size, &margin): (&usize, &usize)| {
+            let start = s.dice.count(0..=margin);
+            SliceDimension { start, limit: start + size - margin, stride: if margin > 0 { stride } else { 1 } }
+        };
+        b.slice(x, &dims.iter().zip(&margins).map(range).collect::<Vec<_>>())
+    };
+    let sum = (0..s.dice.count(1..=9)).map(shifted).try_fold(shifted(0)?, |sum, term| b.add(sum, term?))?;
+    if s.dice.percent(60) {
+        return one(Ok(sum));
+    }
+    let starts =
+        margins.iter().map(|&margin| b.scalar(ElementType::I32, margin as i32 / 2)).collect::<Result<Vec<_>>>()?;
+    one(b.dynamic_update_slice(x, sum, &starts))
 }
