@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use luffer_hlo::{ElementType, Result, Tensor, ensure, invalid, row_major_strides};
 
-use super::{product, spliced, unsqueezed_dims};
+use super::{check_limit, product, spliced, unsqueezed_dims};
 
 /// The flat positions of the elements that are not zero.
 pub fn nonzero_positions(x: &Tensor) -> Result<Vec<usize>> {
@@ -68,6 +68,7 @@ pub struct Unique {
 pub fn unique(x: &Tensor, axis: usize, sorted: bool) -> Result<Unique> {
     ensure!(axis < x.dims().len() && !x.element().is_complex(), "cannot order {} along axis {axis}", x.shape());
     let (size, run, keys) = (x.dims()[axis], product(&x.dims()[axis + 1..]), order_keys(x));
+    check_limit("a number of empty slices", if keys.is_empty() { size } else { 0 }, 1 << 20)?;
     let mut groups = BTreeMap::<Vec<i64>, Vec<usize>>::new();
     for position in 0..size {
         let key = keys.chunks((size * run).max(1)).flat_map(|block| &block[position * run..][..run]);

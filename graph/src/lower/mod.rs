@@ -3,6 +3,7 @@
 //! Shapes in HLO are static, so whatever decides a shape is computed here, while lowering. A [`Cluster`] finds those
 //! nodes once, by a backward analysis; each lowering then runs them on the evaluator, and the rest become instructions.
 
+mod bounded;
 mod cluster;
 mod context;
 mod control;
@@ -16,6 +17,7 @@ use luffer_hlo::{Builder, Computation, Op, Result, Shape, Source, Tensor, ensure
 pub use operand::{IntoOperands, Operand, Operands};
 use smallvec::SmallVec;
 
+use self::bounded::Bounded;
 use crate::Node;
 
 /// Whether a tensor is so small that it becomes a constant, which passes can see, rather than a parameter.
@@ -84,7 +86,7 @@ fn fold_or_lower(b: &Builder, node: &Node, inputs: Inputs, demanded: bool) -> Re
     }
     let detached = Detached::lower(node, inputs)?;
     if demanded || detached.is_cheap() {
-        Ok(detached.evaluate(&eval::Plain)?.map(Operand::from).collect())
+        Ok(detached.evaluate(&Bounded::default())?.map(Operand::from).collect())
     } else {
         detached.attach(b)
     }

@@ -5,17 +5,21 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use luffer_hlo::{Error, ErrorKind, Result, Tensor, ensure, invalid, unsupported};
+use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::external::ExternalFiles;
 use super::ops::{MICROSOFT, constant_value, draws_random_numbers, seed};
 use super::{NEWEST_OPSET, order, proto, tensor};
-use crate::helpers::random_key_op;
+use crate::helpers::{check_limit, product, random_key_op, sizes};
 use crate::lower::is_small;
 use crate::{Attribute, Graph, GraphBuilder, Node, Origin, Registry, TensorId, TensorType};
 
 /// Calls within calls multiply, so a small file could otherwise stand for any number of nodes.
 const MAX_INLINED_NODES: usize = 1_000_000;
+
+/// Inlined calls and sparse tensors take more memory than they do in the file; this bounds all of them together.
+const MAX_EXPANDED_BYTES: usize = 1 << 31;
 
 /// How deep subgraphs and calls may nest together.
 const MAX_NESTING: usize = 64;
@@ -23,8 +27,16 @@ const MAX_NESTING: usize = 64;
 pub fn read(model: &proto::Model, files: ExternalFiles, registry: &Registry) -> Result<Graph> {
     let graph = model.graph.as_ref().ok_or_else(|| invalid!("truncated, or not an ONNX model: it holds no graph"))?;
     let functions = model.functions.iter().map(|f| ((domain(&f.domain), &*f.name, &*f.overload), f)).collect();
-    let mut reader =
-        Reader { model, registry, files, functions, levels: Vec::new(), scopes: Vec::new(), calls: Vec::new() };
+    let mut reader = Reader {
+        model,
+        registry,
+        files,
+        functions,
+        levels: Vec::new(),
+        scopes: Vec::new(),
+        calls: Vec::new(),
+        expanded_bytes: 0,
+    };
     reader.check_supported(graph)?;
     let (level, outputs) = reader.graph(graph, Level::default())?;
     level.builder.finish(outputs)
@@ -72,12 +84,27 @@ struct Reader<'a> {
     levels: Vec<Level>,
     scopes: Vec<Scope<'a>>,
     calls: Vec<Call<'a>>,
+    expanded_bytes: usize,
 }
 
 /// What is checked before anything is built.
 impl<'a> Reader<'a> {
     fn callee(&self, node: &'a proto::Node) -> Option<&'a proto::Function> {
         self.functions.get(&(domain(&node.domain), &*node.op_type, &*node.overload)).copied()
+    }
+
+    fn expand(&mut self, bytes: usize) -> Result<()> {
+        self.expanded_bytes = self.expanded_bytes.saturating_add(bytes);
+        check_limit("a size in bytes of inlined calls and sparse tensors", self.expanded_bytes, MAX_EXPANDED_BYTES)
+            .map(drop)
+    }
+
+    fn sparse(&mut self, sparse: &proto::SparseTensor) -> Result<Tensor> {
+        self.expand(
+            product(&sizes(&sparse.dims)?)
+                .saturating_mul(tensor::element_type(sparse.values.data_type.into())?.bytes()),
+        )?;
+        tensor::sparse(sparse, &mut self.files)
     }
 
     /// Visits every node as inlining will, and refuses the model with all the ops that it lacks.
@@ -205,7 +232,7 @@ impl<'a> Reader<'a> {
             self.weight(&weight.name, value)?;
         }
         for weight in &graph.sparse_initializer {
-            let value = tensor::sparse(weight, &mut self.files).map_err(|error| blame(&weight.values.name, error))?;
+            let value = self.sparse(weight).map_err(|error| blame(&weight.values.name, error))?;
             self.weight(&weight.values.name, value)?;
         }
         self.nodes(&graph.node)?;
@@ -227,6 +254,9 @@ impl<'a> Reader<'a> {
             let own = own.unwrap_or(&node.op_type).as_str();
             let name: Arc<str> =
                 self.calls.last().map_or_else(|| own.into(), |call| format!("{}/{own}", call.name).into());
+            if !self.calls.is_empty() {
+                self.expand(name.len() + node.encoded_len())?;
+            }
             let added = match self.callee(node) {
                 Some(function) => self.inline(node, name.clone(), function),
                 None => self.node(node, name.clone()),
@@ -360,7 +390,7 @@ impl<'a> Reader<'a> {
         let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
         Ok(match attribute {
             Proto { tensor: Some(dense), .. } => tensor::dense(dense, &mut self.files)?.into(),
-            Proto { sparse_tensor: Some(sparse), .. } => tensor::sparse(sparse, &mut self.files)?.into(),
+            Proto { sparse_tensor: Some(sparse), .. } => self.sparse(sparse)?.into(),
             Proto { declared: Some(declared), .. } => tensor::declared_type(declared)?.into(),
             Proto { floats, .. } if !floats.is_empty() => floats.clone().into(),
             Proto { strings, .. } if !strings.is_empty() => Attribute::Strings(strings.iter().map(text).collect()),

@@ -1,15 +1,12 @@
 //! ONNX's tensors and types.
 
 use bytes::Bytes;
-use luffer_hlo::{ElementType, Result, Shape, Tensor, ensure, invalid, unsupported};
+use luffer_hlo::{ElementType, Error, ErrorKind, Result, Shape, Tensor, ensure, invalid, unsupported};
 
 use super::external::ExternalFiles;
 use super::proto;
-use crate::helpers::{check_count, check_limit, sizes};
+use crate::helpers::{check_count, sizes};
 use crate::{Dimension, TensorType, file};
-
-/// A sparse tensor is stored densely, so a few bytes of a model could otherwise ask for any amount of memory.
-const MAX_SPARSE_BYTES: usize = 1 << 31;
 
 /// The type that a `TensorProto.DataType` stands for.
 pub fn element_type(code: i64) -> Result<ElementType> {
@@ -110,7 +107,11 @@ fn from_fields(shape: Shape, proto: &proto::Tensor) -> Result<Tensor> {
 pub fn sparse(proto: &proto::SparseTensor, files: &mut ExternalFiles) -> Result<Tensor> {
     let (values, indices) = (dense(&proto.values, files)?, dense(&proto.indices, files)?);
     let (shape, width) = (values.shape().with_dims(&sizes(&proto.dims)?), values.element().bytes());
-    let mut bytes = vec![0_u8; check_limit("a sparse tensor's size in bytes", shape.bytes(), MAX_SPARSE_BYTES)?];
+    let mut bytes = Vec::<u8>::new();
+    bytes
+        .try_reserve_exact(shape.bytes())
+        .map_err(|_| Error::new(ErrorKind::Limit, format_args!("cannot allocate {shape}")))?;
+    bytes.resize(shape.bytes(), 0);
     let limits = if indices.dims().len() == 2 { &shape.dims[..] } else { &[shape.count()] };
     let indices = indices.values::<i64>()?;
     check_count("indices", values.shape().count() * limits.len(), indices.len())?;

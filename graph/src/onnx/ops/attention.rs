@@ -80,8 +80,8 @@ fn bias(cx: &Context, element: ElementType, dims @ [_, _, keys]: [usize; 3]) -> 
         };
         let last = dims_from_rank(cx, mask, 1)?.len() - 1;
         let high = keys.saturating_sub(cx.dims(mask)[last]) as i64;
-        // Before opset 24, a mask's last dimension could only broadcast.
-        terms.push(if cx.version() < 24 {
+        // A mask that is too short hides the other keys. Before opset 24, one of a single column was broadcast.
+        terms.push(if cx.version() < 24 && cx.dims(mask)[last] == 1 {
             mask
         } else {
             pad_along(cx, mask, never, last, PadDimension { low: 0, high, interior: 0 })?

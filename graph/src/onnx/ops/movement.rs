@@ -42,7 +42,7 @@ fn split_evenly_or_by_sizes(cx: &Context) -> Result<Vec<Value>> {
         (Some(given), _) => sizes(&given)?,
         (None, None) => Dims::from_elem(divide("elements", total, cx.output_count())?, cx.output_count()),
         (None, Some(count)) => {
-            let each = total.div_ceil(factor("num_outputs", count)?);
+            let each = total.div_ceil(check_limit("num_outputs", factor("num_outputs", count)?, 1 << 16)?);
             (0..count as usize).map(|part| each.min(total.saturating_sub(part * each))).collect()
         }
     };

@@ -149,3 +149,12 @@ fn a_scan_follows_its_axes_and_directions() {
     check_both(&turned, &inputs, &["f32[2] {6, 15}", "f32[2,3] {6, 3, 1, 15, 9, 4}"]);
     assert_gives(running_sum(8, "(, first, x)").run(&inputs), &["f32[2] {6, 15}", "f32[2,3] {1, 3, 6, 4, 9, 15}"]);
 }
+
+#[test]
+fn a_long_loop_that_decides_a_shape_is_not_run_during_lowering() {
+    let mut lines =
+        graph("", &["first := i64[1] {2}", "size = Loop(, , first)"], "y").with("body", graph("i, c, s", &[], "c, s"));
+    lines.node.push(node("y = ConstantOfShape(size)"));
+    let error = run_whole(&lines.model(17), &[]).unwrap_err();
+    assert_eq!(error.kind, ErrorKind::Unsupported, "{error}");
+}
