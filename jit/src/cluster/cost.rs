@@ -4,13 +4,15 @@ use luffer_hlo::{Computation, Instruction, Op};
 
 // Seconds, measured on a Zen 5 core. Only their ratios matter.
 const EVALUATE_INSTRUCTION: f64 = 0.2e-6;
-const EVALUATE_ELEMENT: f64 = 0.5e-9;
+const EVALUATE_ELEMENT: f64 = 1e-9;
+/// Packing one element of a product's operand.
+const EVALUATE_PACKING: f64 = 0.5e-9;
 /// One call of a reducer or comparator that the evaluator has no loop for.
 const EVALUATE_REGION: f64 = 20e-9;
 const EVALUATE_MULTIPLY_ADD: f64 = 0.025e-9;
-const COMPILE_MODULE: f64 = 200e-6;
+const COMPILE_MODULE: f64 = 400e-6;
 const COMPILE_INSTRUCTION: f64 = 10e-6;
-const PREPARE_BYTE: f64 = 0.2e-9;
+const PREPARE_BYTE: f64 = 0.25e-9;
 /// Loading from the disk cache, as a share of compiling.
 const LOAD_SHARE: f64 = 0.1;
 
@@ -19,20 +21,25 @@ pub(super) struct Estimate {
     pub compile_seconds: f64,
 }
 
-pub(super) fn estimate(
-    computation: &Computation,
-    unprepared_bytes: usize,
-    threads: usize,
-    is_on_disk: bool,
-) -> Estimate {
+/// The last `unprepared` parameters are weights that compiling would also have to prepare.
+pub(super) fn estimate(computation: &Computation, unprepared: usize, threads: usize, is_on_disk: bool) -> Estimate {
     let instructions = computation.instructions();
     let costs = instructions.iter().map(|instruction| evaluation(computation, instruction, threads));
     let compile_seconds =
         (COMPILE_MODULE + COMPILE_INSTRUCTION * instructions.len() as f64) * if is_on_disk { LOAD_SHARE } else { 1.0 };
     Estimate {
         uncompiled_seconds: costs.sum(),
-        compile_seconds: compile_seconds + PREPARE_BYTE * unprepared_bytes as f64,
+        compile_seconds: compile_seconds + PREPARE_BYTE * bytes_to_prepare(computation, unprepared) as f64,
     }
+}
+
+/// Tables that are only looked up stay as they are.
+fn bytes_to_prepare(computation: &Computation, weights: usize) -> usize {
+    let mut uses = computation.use_counts();
+    let lookups = computation.instructions().iter().filter(|instruction| matches!(instruction.op, Op::Gather { .. }));
+    lookups.for_each(|lookup| uses[lookup.operands[0].index()] -= 1);
+    let shapes = computation.parameter_shapes().iter().zip(uses).rev().take(weights);
+    shapes.filter(|&(_, uses)| uses > 0).map(|(shape, _)| shape.bytes()).sum()
 }
 
 fn evaluation(computation: &Computation, instruction: &Instruction, threads: usize) -> f64 {
@@ -40,7 +47,7 @@ fn evaluation(computation: &Computation, instruction: &Instruction, threads: usi
     let count = |value| computation.shape(value).count() as f64;
     let written: f64 = results.iter().copied().map(count).sum();
     let read: f64 = operands.iter().copied().map(count).sum();
-    let product = |depth: f64| EVALUATE_ELEMENT * read + EVALUATE_MULTIPLY_ADD * written * depth / threads as f64;
+    let product = |depth: f64| EVALUATE_PACKING * read + EVALUATE_MULTIPLY_ADD * written * depth / threads as f64;
     let folding = |region: &Computation| if region.as_binary().is_some() { EVALUATE_ELEMENT } else { EVALUATE_REGION };
     let work = match op {
         Op::Constant(_) | Op::Reshape(_) | Op::Barrier => return EVALUATE_INSTRUCTION,
@@ -65,4 +72,20 @@ fn evaluation(computation: &Computation, instruction: &Instruction, threads: usi
         _ => 0.0,
     };
     EVALUATE_INSTRUCTION + EVALUATE_ELEMENT * written + work
+}
+
+#[cfg(test)]
+mod tests {
+    use luffer_hlo::text;
+
+    #[test]
+    fn tables_and_inputs_need_no_preparing() {
+        let source = "hlo 1
+            @main(%ids: i32[4], %table: f32[1000], %scale: f32[4]) {
+              %rows = gather(%table, %ids) collapsed=[0] index_map=[0] index_vector=1 sizes=[1]
+              %scaled = mul(%rows, %scale)
+              return %scaled
+            }";
+        assert_eq!(super::bytes_to_prepare(&text::parse(source).unwrap(), 2), 16);
+    }
 }

@@ -135,12 +135,12 @@ impl ClusterKernel {
         let request = entry.requests.fetch_add(1, Relaxed) + 1;
         self.count(entry, Counts { misses: 1, ..Counts::default() });
         let history = History { request, signature: entry.counters.read(), cluster: self.counters.read() };
-        let unprepared_bytes = if self.prepared.get().is_some() { 0 } else { self.source.weight_bytes() };
+        let unprepared = if self.prepared.get().is_some() { 0 } else { self.source.weights.len() };
         let estimate = || {
             let computation = self.lowered(entry)?;
             let options = self.source.options(self.service.0.target, &computation, entry.signature.profiled);
             let is_on_disk = self.service.disk_for(&options).is_some_and(|disk| disk.contains(&computation, &options));
-            Ok(cost::estimate(&computation, unprepared_bytes, context.resources.threads(), is_on_disk))
+            Ok(cost::estimate(&computation, unprepared, context.resources.threads(), is_on_disk))
         };
         match policy::decide(config, &history, estimate)? {
             Decision::Compile => match self.compile_once(entry, context.resources) {

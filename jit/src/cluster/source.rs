@@ -112,10 +112,6 @@ impl Source {
         }
     }
 
-    pub fn weight_bytes(&self) -> usize {
-        self.weights.iter().map(|weight| weight.bytes().len()).sum()
-    }
-
     /// About how much memory a result of [`lower`](Self::lower) takes beyond what the model holds.
     pub fn bytes_of(&self, computation: &Computation) -> usize {
         let mut bytes = 0;
