@@ -6,22 +6,24 @@ mod archive;
 mod dispatch;
 mod entry;
 mod platform;
+mod weights;
 
 pub use archive::archive;
 use cranelift::prelude::{AbiParam, FunctionBuilder, FunctionBuilderContext, InstBuilder, Signature, Type, Value};
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, default_libcall_names};
 use cranelift_object::object::{self, elf, write};
 use cranelift_object::{ObjectBuilder, ObjectModule};
-use luffer_hlo::{Error, ErrorKind, Result, Tensor};
+use luffer_hlo::{Result, Tensor};
 use luffer_runtime::abi::ALIGNMENT;
 pub use platform::Platform;
 use rustc_hash::FxHashMap;
+use weights::Weights;
 
 use crate::emit::{internal, isa};
 use crate::{Code, Target};
 
-/// Code reaches its data by 32-bit offsets, and the rest of a program needs room too.
-pub const MAX_DATA_BYTES: usize = 1900 << 20;
+/// A file, as pieces to write one after another. Weights are not copied on their way there.
+pub type Contents = Vec<Tensor>;
 
 /// What an [`Export`] returns besides a [`Status`](luffer_runtime::abi::Status).
 #[derive(Clone, Copy)]
@@ -67,11 +69,16 @@ impl Variant {
 }
 
 /// An ELF object with these functions and these named constants. Equal tensors are stored once.
-pub fn write(platform: &Platform, name: &str, exports: &[Export], constants: &[(String, Tensor)]) -> Result<Vec<u8>> {
+pub fn write(platform: &Platform, name: &str, exports: &[Export], constants: &[(String, Tensor)]) -> Result<Contents> {
     let builder = ObjectBuilder::new(isa(platform.baseline()).clone(), name, default_libcall_names());
     let module = ObjectModule::new(builder.map_err(internal)?);
-    let mut writer =
-        Writer { module, data: FxHashMap::default(), data_bytes: 0, code: Vec::new(), indirect: Vec::new() };
+    let mut writer = Writer {
+        module,
+        data: FxHashMap::default(),
+        weights: Weights::default(),
+        code: Vec::new(),
+        indirect: Vec::new(),
+    };
     for (symbol, tensor) in constants {
         let id = writer.module.declare_data(symbol, Linkage::Export, false, false).map_err(internal)?;
         writer.define_data(id, tensor)?;
@@ -83,7 +90,7 @@ pub fn write(platform: &Platform, name: &str, exports: &[Export], constants: &[(
 struct Writer<'a> {
     module: ObjectModule,
     data: FxHashMap<&'a Tensor, DataId>,
-    data_bytes: usize,
+    weights: Weights,
     code: Vec<(FuncId, &'a Code)>,
     /// Functions whose calls go to the address that they return, which the loader asks for once.
     indirect: Vec<FuncId>,
@@ -99,14 +106,11 @@ impl<'a> Writer<'a> {
         self.define_data(id, tensor).map(|()| id)
     }
 
+    /// The symbol is empty for now. [`Weights`] gives it its place.
     fn define_data(&mut self, id: DataId, tensor: &Tensor) -> Result<()> {
-        self.data_bytes += tensor.bytes().len().next_multiple_of(ALIGNMENT);
-        if self.data_bytes > MAX_DATA_BYTES {
-            let message = format!("the weights are above an object file's limit of {} MiB", MAX_DATA_BYTES >> 20);
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
+        self.weights.add(id, tensor)?;
         let mut description = DataDescription::new();
-        description.define(tensor.bytes().into());
+        description.define(Box::default());
         description.set_align(ALIGNMENT as u64);
         self.module.define_data(id, &description).map_err(internal)
     }
@@ -146,7 +150,7 @@ impl<'a> Writer<'a> {
         Ok(id)
     }
 
-    fn finish(self) -> Result<Vec<u8>> {
+    fn finish(self) -> Result<Contents> {
         let mut product = self.module.finish();
         // Each kernel gets a name of its own, for profilers and debuggers.
         for (id, code) in self.code {
@@ -171,7 +175,7 @@ impl<'a> Writer<'a> {
             product.object.symbol_mut(product.function_symbol(id)).flags = flags;
             product.object.flags = object::FileFlags::Elf { os_abi: elf::ELFOSABI_GNU, abi_version: 0, e_flags: 0 };
         }
-        product.emit().map_err(internal)
+        self.weights.finish(product)
     }
 }
 

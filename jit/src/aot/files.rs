@@ -1,11 +1,12 @@
 //! Files that appear only once all of them are complete.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
 use luffer_codegen::object::Platform;
-use luffer_hlo::{Error, Result, ensure, invalid};
+use luffer_hlo::{Error, Result, Tensor, ensure, invalid};
 use tempfile::TempDir;
 
 pub(super) struct Staged<'a> {
@@ -25,17 +26,18 @@ impl<'a> Staged<'a> {
         Ok(Self { folder, staging: staging.map_err(cannot_write(folder))?, names: Vec::new() })
     }
 
-    pub fn add(&mut self, name: String, contents: &[u8]) -> Result<()> {
+    pub fn add(&mut self, name: String, contents: &[Tensor]) -> Result<()> {
         self.stage(&name, contents)?;
         self.names.push(name);
         Ok(())
     }
 
-    fn stage(&self, name: &str, contents: &[u8]) -> Result<()> {
-        fs::write(self.staging.path().join(name), contents).map_err(cannot_write(&self.folder.join(name)))
+    fn stage(&self, name: &str, contents: &[Tensor]) -> Result<()> {
+        let write = |mut file: fs::File| contents.iter().try_for_each(|piece| file.write_all(piece.bytes()));
+        fs::File::create(self.staging.path().join(name)).and_then(write).map_err(cannot_write(&self.folder.join(name)))
     }
 
-    pub fn add_shared_library(&mut self, name: String, object: &[u8], platform: &Platform) -> Result<()> {
+    pub fn add_shared_library(&mut self, name: String, object: &[Tensor], platform: &Platform) -> Result<()> {
         self.stage("model.o", object)?;
         let compiler = std::env::var("CC").unwrap_or_else(|_| platform.c_compiler());
         let mut words = compiler.split_whitespace();

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use function::{Compiler, Function};
 use luffer_codegen::object::{self, Platform};
-use luffer_hlo::{Result, ensure, invalid};
+use luffer_hlo::{Result, Tensor, ensure, invalid};
 use shapes::Shapes;
 
 use crate::config::choice;
@@ -113,12 +113,12 @@ impl Build {
             Emit::Object => files.add(format!("{name}.o"), &object)?,
             Emit::Static => {
                 let symbols = exports.iter().map(|export| &*export.symbol).chain(state.iter().map(|(name, _)| &**name));
-                files.add(format!("lib{name}.a"), &object::archive(&object, symbols))?;
+                files.add(format!("lib{name}.a"), &object::archive(object, symbols))?;
             }
             Emit::Shared => files.add_shared_library(format!("lib{name}.so"), &object, &platform)?,
         }
         for (extension, text) in texts {
-            files.add(format!("{name}.{extension}"), text.as_bytes())?;
+            files.add(format!("{name}.{extension}"), &[Tensor::vector(text.into_bytes())])?;
         }
         files.publish()
     }
