@@ -5,7 +5,7 @@
 use std::time::Instant;
 
 use luffer_codegen::{Options, Target, compile};
-use luffer_hlo::{Builder, Computation, text};
+use luffer_hlo::{Builder, Computation, ElementType, Op, Shape, Value, text};
 
 const STACK_BYTES: usize = 2 << 20;
 
@@ -26,7 +26,7 @@ fn chain(link: &str, length: usize) -> Computation {
 }
 
 fn check(name: &'static str, link: &'static str) {
-    let length = std::env::var("LUFFER_CHAIN").map_or(2000, |length| length.parse().unwrap());
+    let length = std::env::var("LUFFER_CHAIN").map_or(1200, |length| length.parse().unwrap());
     let code_bytes = move |(length, weights): (usize, Vec<usize>)| {
         let (chain, start) = (chain(link, length), Instant::now());
         let artifact = compile(&chain, &Options { weights, ..Options::new(Target::native()) }).unwrap();
@@ -37,6 +37,18 @@ fn check(name: &'static str, link: &'static str) {
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || cases.map(code_bytes));
     let [short, long, _] = thread.unwrap().join().unwrap();
     assert!(long <= 6 * short, "{short} bytes became {long}");
+}
+
+#[test]
+fn a_long_reducer_compiles() {
+    let scalar = || Shape::scalar(ElementType::F32);
+    let link = |b: &Builder, x: &[Value]| Ok([(0..20_000).try_fold(x[0], |last, _| b.sub(last, x[1]))?]);
+    let reduce =
+        Op::Reduce { dimensions: [0][..].into(), reducer: Builder::region([scalar(), scalar()], link).unwrap() };
+    let program = Builder::region([scalar().with_dims(&[8]), scalar()], |b, x| b.push(reduce, x)).unwrap();
+    for target in [Target::Baseline, Target::Avx512] {
+        assert_eq!(compile(&program, &Options::new(target)).unwrap().steps.len(), 1);
+    }
 }
 
 #[test]

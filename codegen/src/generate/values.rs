@@ -32,14 +32,25 @@ impl Emitter<'_> {
         self.tile.vector.is_some_and(|axis| axes >> axis & 1 == 1)
     }
 
+    /// Does not recur along arithmetic, of which a reducer may hold any amount.
     pub fn value(&mut self, id: Id, copy: Copy) -> Value {
-        let key = (id, copy & self.masks[id.index()]);
-        if let Some(&value) = self.known.get(&key) {
+        let key = |this: &Self, id: Id| (id, copy & this.masks[id.index()]);
+        if let Some(&value) = self.known.get(&key(self, id)) {
             return value;
         }
-        let value = self.compute(id, key.1);
-        self.known.insert(key, value);
-        value
+        let (mut waiting, mut next) = (SmallVec::<[Id; 16]>::new(), id);
+        loop {
+            if let Expr::Apply(_, operands) = &self.nest[next].expr
+                && let Some(&operand) = operands.iter().find(|&&operand| !self.known.contains_key(&key(self, operand)))
+            {
+                waiting.push(std::mem::replace(&mut next, operand));
+                continue;
+            }
+            let value = self.compute(next, key(self, next).1);
+            self.known.insert(key(self, next), value);
+            let Some(user) = waiting.pop() else { return value };
+            next = user;
+        }
     }
 
     fn compute(&mut self, id: Id, copy: Copy) -> Value {
