@@ -1,6 +1,7 @@
 //! What `luffer.Session` wraps.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use luffer::stats::Counts;
 use luffer::{Dimension, ElementType, Port, Result, Service, SessionOptions, Tensor};
@@ -35,7 +36,10 @@ impl Session {
             let mut config = luffer_command::config_from_environment(luffer::Mode::default())?;
             config.mode = mode.map_or(Ok(config.mode), |mode| mode.parse())?;
             config.cpu = cpu.map_or(Ok(config.cpu), |cpu| cpu.parse())?;
-            (config.threads, config.cache_dir) = (threads.or(config.threads), cache_dir.or(config.cache_dir));
+            config.threads = threads.or(config.threads);
+            if cache_dir.is_some() {
+                (config.cache_dir, config.cache_min_compile_time) = (cache_dir, Duration::ZERO);
+            }
             let (service, mut options) = (Service::new(config)?, SessionOptions::default());
             (options.feeds, options.fetches) = (feed, fetch);
             service.session_with(&service.open(path)?, &options).map(Self)
@@ -108,7 +112,7 @@ fn counts(counts: &Counts, mut object: Value) -> Value {
         };
     }
     copy! {
-        hits misses uncompiled_runs compiles failed_compiles signatures evictions;
+        hits misses uncompiled_runs compiles failed_compiles signatures evictions disk_hits disk_writes;
         compile_time "compile_ms" prepare_time "prepare_ms" run_time "run_ms" uncompiled_time "uncompiled_ms"
     }
     object

@@ -7,6 +7,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -45,6 +46,18 @@ def test_installing_changes_nothing_for_other_programs() -> None:
 
 def test_a_bad_setting_is_named() -> None:
     assert "'sometimes'" in python("import jax; jax.devices()", LUFFER_MODE="sometimes").stderr
+
+
+def test_a_second_process_finds_the_code_on_disk(tmp_path: Path) -> None:
+    def stored() -> dict[Path, int]:
+        done = python(
+            "import jax; print(jax.numpy.add(1, 2))", LUFFER_NO_CACHE="", LUFFER_CACHE_DIR=str(tmp_path / "c")
+        )
+        assert (done.stdout, done.stderr) == ("3\n", "")
+        return {path: path.stat().st_ino for path in tmp_path.rglob("*") if path.is_file()}
+
+    first = stored()
+    assert first and stored() == first
 
 
 def test_an_untested_version_gives_a_warning() -> None:

@@ -41,6 +41,13 @@ def test_inputs_go_by_name_or_in_order(model: Path) -> None:
     np.testing.assert_array_equal(luffer.Session(model, fetch=["product"]).run([X])[0], X @ WEIGHTS)
 
 
+def test_sessions_share_a_disk_cache(model: Path) -> None:
+    for hits in (0, 1):
+        session = luffer.Session(model, mode="strict", cache_dir=model.parent / "cache")
+        session.run([X])
+        assert session.stats()["disk_hits"] == hits
+
+
 def test_arrays_are_not_copied(model: Path) -> None:
     session, x = luffer.Session(model), np.ones((100_000, 3), np.float32)
     tracemalloc.start()

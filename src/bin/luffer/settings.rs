@@ -62,7 +62,11 @@ impl Settings {
 
     /// A service that has a disk cache even if no folder is named.
     pub fn caching_service(&self) -> Result<Service> {
-        Service::new(if self.no_cache { self.config()? } else { self.config()?.with_disk_cache() })
+        Service::new(self.caching_config()?)
+    }
+
+    fn caching_config(&self) -> Result<Config> {
+        self.config().map(|config| if self.no_cache { config } else { config.with_disk_cache() })
     }
 
     pub fn cache_limit(&self) -> u64 {
@@ -91,7 +95,7 @@ pub fn config_from_environment(default: Mode) -> Result<Config> {
             text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default()
         )
     })?;
-    Settings { mode: settings.mode.or(Some(default)), ..settings }.config()
+    Settings { mode: settings.mode.or(Some(default)), ..settings }.caching_config()
 }
 
 pub fn choice<T>(names: impl Iterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
