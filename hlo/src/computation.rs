@@ -169,6 +169,7 @@ impl Computation {
     }
 
     /// Checks the limit on instructions, counting a region once for each use, as generated code repeats it.
+    #[doc(hidden)]
     pub fn check_unfolded_size(&self) -> Result<()> {
         fn size(computation: &Computation, known: &mut FxHashMap<*const Computation, usize>) -> usize {
             let regions = computation.instructions.iter().flat_map(|instruction| instruction.op.regions());
