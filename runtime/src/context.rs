@@ -9,7 +9,7 @@ use luffer_hlo::{CustomCall, Error, ErrorKind, FftKind, Op, Result, Storage, Ten
 use parking_lot::Mutex;
 
 use crate::fft::Planners;
-use crate::{Allocator, Buffer, CancelToken, ThreadPool, gemm};
+use crate::{Allocator, Buffer, CancelToken, ThreadPool, gemm, lapack};
 
 /// The threads and memory of one device.
 pub struct Runtime {
@@ -103,8 +103,12 @@ impl Library for Context<'_> {
 
     fn custom_call(&self, call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
         let name = &call.target;
-        let target = self.custom_calls.0.get(name);
-        let target = target.ok_or_else(|| unsupported!("no custom call target `{name}` is registered"))?;
+        let target: &dyn Fn(&CustomCall, &[Tensor]) -> _ =
+            match (self.custom_calls.0.get(name), name.strip_prefix("lapack_")) {
+                (Some(registered), _) => &**registered,
+                (None, Some(routine)) => &move |call, operands| lapack::call(self, routine, call, operands),
+                (None, None) => return Err(unsupported!("no custom call target `{name}` is registered")),
+            };
         let checked = || {
             let results = target(call, operands)?;
             let (expected, found) = (call.results.len(), results.len());

@@ -5,6 +5,7 @@ mod cancel;
 mod context;
 mod fft;
 mod gemm;
+mod lapack;
 mod memory;
 mod pool;
 mod profile;

@@ -6,7 +6,7 @@ use crate::support::{Folder, assert_contains};
 
 const CHECKS: &str = include_str!("../../hlo/src/stablehlo/tests/first.mlir");
 const ARTIFACT: &[u8] = include_bytes!("../../hlo/src/stablehlo/tests/later.mlirbc");
-const MODES: [&str; 1] = ["off"];
+const MODES: [&str; 2] = ["off", "strict"];
 
 const PROGRAM: &str = "func.func @main(%x: tensor<2xi32>) -> tensor<2xi32> {
   %one = stablehlo.constant dense<1> : tensor<2xi32>
@@ -82,6 +82,18 @@ fn opt_runs_the_named_passes() {
     assert_eq!(ops(""), [false, false, true]);
     assert_contains(&folder.succeed("opt --list-passes"), "algebra");
     assert_contains(&folder.fail("opt p.mlir --passes nope"), "unknown pass \"nope\"");
+}
+
+#[test]
+fn opt_prints_each_stage() {
+    let folder = Folder::new();
+    folder.write("p.mlir", PROGRAM);
+    for (stage, part) in
+        [("expanded", "add("), ("loops", "add"), ("kernel", "fn entry"), ("cranelift", "iadd"), ("assembly", "ret")]
+    {
+        assert_contains(&folder.succeed(&format!("opt p.mlir --emit {stage}")), part);
+    }
+    assert_eq!(folder.succeed("opt p.mlir --emit nothing"), "");
 }
 
 #[test]

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use luffer::{Result, files};
+use luffer_codegen::{Stage, dump};
 use luffer_hlo::passes::{Outcome, PASSES, Pipeline};
-use luffer_hlo::verify;
+use luffer_hlo::{Computation, ensure, verify};
 use luffer_jit::Lowered;
 
 use crate::inputs::InputArgs;
@@ -57,6 +58,16 @@ enum Emit {
     Input,
     /// HLO after the passes
     Hlo,
+    /// HLO as code generation gets it
+    Expanded,
+    /// The fused loop nests of each kernel
+    Loops,
+    /// The kernel IR
+    Kernel,
+    /// Cranelift IR
+    Cranelift,
+    /// Machine code
+    Assembly,
 }
 
 impl Args {
@@ -64,6 +75,8 @@ impl Args {
         let Some(model) = self.model.take() else {
             return table(PASSES.iter().map(|pass| [pass.name.into(), pass.summary.into()]));
         };
+        let takes_all_passes = self.passes.is_none() && self.stop_after.is_none();
+        ensure!(takes_all_passes || self.emit == Emit::Hlo, "--passes and --stop-after apply only to --emit hlo");
         let pipeline = self.passes.as_ref().map_or(Ok(Pipeline::all()), Pipeline::only)?;
         let inputs = InputArgs { random_inputs: true, ..std::mem::take(&mut self.inputs) };
         let job = JobArgs { model, inputs, fetch: self.fetch.clone(), uncompiled: Vec::new(), timeout: None };
@@ -83,20 +96,26 @@ impl Args {
         }
     }
 
-    fn stage(&self, cluster: &Lowered, pipeline: Pipeline) -> Result<String> {
-        verify(&cluster.computation)?;
-        Ok(match self.emit {
-            Emit::Nothing => String::new(),
-            Emit::Input => cluster.computation.to_string(),
-            Emit::Hlo => {
-                let pipeline = pipeline.stop_after(self.stop_after.unwrap_or(usize::MAX));
-                let Outcome { computation, rewrites } = pipeline.run(&cluster.computation)?;
-                verify(&computation)?;
-                if let (Some(_), Some(last)) = (self.stop_after, rewrites.last()) {
-                    tell!("note: made {}, the last by `{last}`", count(rewrites.len(), "rewrite"));
-                }
-                computation.to_string()
-            }
-        })
+    fn stage(&self, Lowered { computation, options, .. }: &Lowered, pipeline: Pipeline) -> Result<String> {
+        verify(computation)?;
+        match self.emit {
+            Emit::Nothing => Ok(String::new()),
+            Emit::Input => Ok(computation.to_string()),
+            Emit::Hlo => self.optimize(computation, pipeline).map(|optimized| optimized.to_string()),
+            Emit::Expanded => dump(computation, options, Stage::Hlo),
+            Emit::Loops => dump(computation, options, Stage::Loops),
+            Emit::Kernel => dump(computation, options, Stage::Kernel),
+            Emit::Cranelift => dump(computation, options, Stage::Cranelift),
+            Emit::Assembly => dump(computation, options, Stage::Assembly),
+        }
+    }
+
+    fn optimize(&self, computation: &Computation, pipeline: Pipeline) -> Result<Computation> {
+        let pipeline = pipeline.stop_after(self.stop_after.unwrap_or(usize::MAX));
+        let Outcome { computation, rewrites } = pipeline.run(computation)?;
+        if let (Some(_), Some(last)) = (self.stop_after, rewrites.last()) {
+            tell!("note: made {}, the last by `{last}`", count(rewrites.len(), "rewrite"));
+        }
+        verify(&computation).map(|()| computation)
     }
 }

@@ -1,13 +1,10 @@
 //! Custom calls. Those that JAX emits become HLO; any other is left to the runtime.
 
-use smallvec::smallvec;
-
 use super::Site;
 use super::reduction::window;
 use crate::stablehlo::attribute::{Attribute, Attributes};
 use crate::stablehlo::check::Comparison;
-use crate::{CustomCall, Dims, ElementType, MatrixForm, Op, Result, Shape, TriangularSolve, Value, Values};
-use crate::{compose, ensure, invalid, unsupported};
+use crate::{CustomCall, Dims, Op, Result, Shape, Values, ensure, invalid, unsupported};
 
 impl<'s> Site<'s> {
     pub(super) fn custom_call(&self) -> Result<Values> {
@@ -31,14 +28,15 @@ impl<'s> Site<'s> {
                 self.random_bits(Shape { element: self.result_type(1)?.element, dims: self.sizes(self.operand(1)?)? })
             }
             target if target.starts_with("check.") => self.check(Comparison::of_custom_call(target)?),
-            target if let Some(routine) = target.strip_prefix("lapack_") => {
-                self.lapack(routine).map_err(|error| error.at(target))
-            }
+            // XLA's names for two of LAPACK's routines, whose letter for the type says nothing new.
+            "Qr" => self.lapack("lapack_xgeqrf_ffi"),
+            "ProductOfElementaryHouseholderReflectors" => self.lapack("lapack_xorgqr_ffi"),
+            target if target.starts_with("lapack_") => self.lapack(target).map_err(|error| error.at(target)),
             target => self.external(target),
         }
     }
 
-    fn dictionary(&self, name: &str) -> Result<&'s Attributes> {
+    pub(super) fn dictionary(&self, name: &str) -> Result<&'s Attributes> {
         self.attributes
             .get(name)
             .and_then(Attribute::dictionary)
@@ -84,60 +82,6 @@ impl<'s> Site<'s> {
         sorted.into_iter().map(|x| self.b.slice_along(x, dimension, 0..kept)).collect()
     }
 
-    /// `routine` is a letter for the element type, then a name. Operands past those used give symbolic result shapes.
-    fn lapack(&self, routine: &str) -> Result<Values> {
-        let (b, a) = (self.b, self.operand(0)?);
-        let option = |name: &str| {
-            self.dictionary("mhlo.backend_config")
-                .or(self.dictionary("backend_config"))?
-                .integer(name, None)
-                .map(|letter| letter as u8)
-        };
-        match routine.get(1..) {
-            Some("potrf_ffi") => self.potrf(a, option("uplo")? == b'L'),
-            Some("getrf_ffi") => {
-                let (factors, pivots) = compose::lu(b, a)?;
-                let is_zero = b.eq(factors, b.full_like(factors, 0)?)?;
-                Ok(smallvec![factors, b.add(pivots, b.full_like(pivots, 1)?)?, self.first_on_diagonal(is_zero)?])
-            }
-            Some("trsm_ffi") => {
-                let form = match option("trans_x")? {
-                    b'N' => MatrixForm::Plain,
-                    b'T' => MatrixForm::Transposed,
-                    _ => MatrixForm::Adjoint,
-                };
-                let (left_side, lower, unit_diagonal) =
-                    (option("side")? == b'L', option("uplo")? == b'L', option("diag")? == b'U');
-                let mut rhs = self.operand(1)?;
-                if let Some(&alpha) = self.operands.get(2).filter(|&&alpha| b.element(alpha) == b.element(a)) {
-                    rhs = b.mul(rhs, alpha)?;
-                }
-                b.push(Op::TriangularSolve(TriangularSolve { left_side, lower, unit_diagonal, form }), &[a, rhs])
-            }
-            _ => Err(unsupported!("this routine is not supported")),
-        }
-    }
-
-    /// LAPACK leaves the other triangle as it was.
-    fn potrf(&self, a: Value, lower: bool) -> Result<Values> {
-        let b = self.b;
-        let factor = b.apply(Op::Cholesky { lower }, &[a])?;
-        let (rows, columns) = compose::matrix_indices(b, a)?;
-        let in_triangle = if lower { b.ge(rows, columns)? } else { b.le(rows, columns)? };
-        Ok(smallvec![b.select(in_triangle, factor, a)?, self.first_on_diagonal(b.ne(factor, factor)?)?])
-    }
-
-    /// LAPACK's `info`: for each matrix, the first set place on its diagonal, counted from 1, or 0.
-    fn first_on_diagonal(&self, flags: Value) -> Result<Value> {
-        let (b, rank) = (self.b, self.b.rank(flags));
-        let (rows, columns) = compose::matrix_indices(b, flags)?;
-        let [none, zero, one] = [i32::MAX, 0, 1].map(|n| b.scalar(ElementType::I32, n));
-        let none = none?;
-        let places = b.select(b.and(flags, b.eq(rows, columns)?)?, b.add(rows, one?)?, none)?;
-        let first = b.reduce(crate::BinaryOp::Min, places, none, &[rank - 2, rank - 1])?;
-        b.select(b.eq(first, none)?, zero?, first)
-    }
-
     fn external(&self, target: &str) -> Result<Values> {
         let config = match self.attributes.get("mhlo.backend_config").or(self.attributes.get("backend_config")) {
             Some(Attribute::String(bytes)) => bytes.to_vec(),
@@ -147,6 +91,10 @@ impl<'s> Site<'s> {
             }
             _ => Vec::new(),
         };
+        self.runtime_call(target, config)
+    }
+
+    pub(super) fn runtime_call(&self, target: &str, config: Vec<u8>) -> Result<Values> {
         // Symbolic result shapes come as the last operands.
         let types = self.frame.function.tensor_types(self.operation.results.clone());
         let listed = self.attributes.sizes("indices_of_shape_operands")?.len();

@@ -11,6 +11,7 @@ mod contraction;
 mod control;
 mod custom_call;
 mod elementwise;
+mod lapack;
 mod movement;
 mod normalization;
 mod quantized;

@@ -1,0 +1,72 @@
+//! Gaussian elimination with partial pivoting.
+
+use faer::linalg::matmul::matmul;
+use faer::linalg::triangular_solve::solve_unit_lower_triangular_in_place;
+use faer::perm::swap_rows_idx;
+use faer::prelude::*;
+use faer::{Accum, Par};
+
+use crate::field::{Field, scale};
+
+/// Factors `a` in place, and gives the row that each step swapped with its own.
+///
+/// Unlike `faer`'s own, it goes on past a zero pivot, so a singular matrix has finite factors.
+pub fn lu<T: Field>(mut a: MatMut<T>) -> Vec<usize> {
+    let steps = a.nrows().min(a.ncols());
+    if steps == 0 {
+        return Vec::new();
+    }
+    if steps == 1 {
+        let size = |row: usize| a[(row, 0)].l1_norm();
+        let pivot = (1..a.nrows()).fold(0, |best, row| if size(row) > size(best) { row } else { best });
+        swap_rows_idx(a.rb_mut(), 0, pivot);
+        let (top, below) = a.split_at_row_mut(1);
+        if top[(0, 0)] != T::zero() {
+            scale(below, top[(0, 0)].recip());
+        }
+        return vec![pivot];
+    }
+    let half = steps / 2;
+    let (mut left, mut right) = a.split_at_col_mut(half);
+    let mut pivots = lu(left.rb_mut());
+    swap_rows(right.rb_mut(), &pivots);
+    let ((corner, mut below), (mut beside, mut rest)) = (left.split_at_row_mut(half), right.split_at_row_mut(half));
+    solve_unit_lower_triangular_in_place(corner.rb(), beside.rb_mut(), Par::Seq);
+    matmul(rest.rb_mut(), Accum::Add, below.rb(), beside.rb(), -T::one(), Par::Seq);
+    let later = lu(rest);
+    swap_rows(below.rb_mut(), &later);
+    pivots.extend(later.iter().map(|row| row + half));
+    pivots
+}
+
+/// A column at a time, since columns are contiguous.
+fn swap_rows<T: Field>(a: MatMut<T>, pivots: &[usize]) {
+    for mut column in a.col_iter_mut() {
+        for (row, &pivot) in pivots.iter().enumerate() {
+            (column[row], column[pivot]) = (column[pivot], column[row]);
+        }
+    }
+}
+
+/// Solves in place. The first of `below` and the last of `above` lie outside the matrix. `None` if it is singular.
+pub fn solve_tridiagonal<T: Field>([below, diagonal, above]: [Vec<T>; 3], mut x: MatMut<T>) -> Option<()> {
+    let (n, zero) = (diagonal.len(), T::zero());
+    // Each row of the upper factor, from its diagonal on.
+    let mut rows: Vec<_> = (0..n).map(|k| [diagonal[k], above[k], zero]).collect();
+    for k in 1..n {
+        let mut next = [below[k], diagonal[k], above[k]];
+        if next[0].l1_norm() > rows[k - 1][0].l1_norm() {
+            std::mem::swap(&mut next, &mut rows[k - 1]);
+            swap_rows_idx(x.rb_mut(), k - 1, k);
+        }
+        let factor = next[0] / rows[k - 1][0];
+        rows[k] = [next[1] - factor * rows[k - 1][1], next[2] - factor * rows[k - 1][2], zero];
+        x.rb_mut().col_iter_mut().for_each(|mut x| x[k] = x[k] - factor * x[k - 1]);
+    }
+    for mut x in x.col_iter_mut() {
+        for k in (0..n).rev() {
+            x[k] = (k + 1..n.min(k + 3)).fold(x[k], |rest, later| rest - rows[k][later - k] * x[later]) / rows[k][0];
+        }
+    }
+    rows.iter().all(|row| row[0] != zero).then_some(())
+}

@@ -1,0 +1,167 @@
+//! The `lapack_*_ffi` custom calls of JAX, on batches of matrices.
+//!
+//! A call's configuration lists its options as `name=number`, with spaces between.
+
+use luffer_hlo::eval::Library;
+use luffer_hlo::{CustomCall, ElementType, Result, Shape, Tensor, ensure, invalid, unsupported};
+use luffer_linalg::{Matrix, Results, Routine, SingularVectors};
+
+use crate::Context;
+
+/// Below this many elements in an operand, a batch stays on one thread.
+const PARALLEL_ELEMENTS: usize = 1024;
+
+/// `name` is LAPACK's, with its letter for the element type.
+fn routine(name: &str, config: &[u8]) -> Result<Routine> {
+    let config = String::from_utf8_lossy(config);
+    let option = |name: &str| {
+        let value = config.split(' ').find_map(|option| option.strip_prefix(name)?.strip_prefix('='));
+        value.and_then(|value| value.parse::<u8>().ok()).ok_or_else(|| invalid!("expected the option `{name}`"))
+    };
+    Ok(match name.get(1..).unwrap_or_default() {
+        "getrf_ffi" => Routine::Lu,
+        "gtsv_ffi" => Routine::TridiagonalSolve,
+        "geqrf_ffi" => Routine::Qr,
+        "geqp3_ffi" => Routine::PivotedQr,
+        "orgqr_ffi" | "ungqr_ffi" => Routine::FormQ,
+        "ormqr_ffi" | "unmqr_ffi" => Routine::ApplyQ { left: option("left")? != 0, adjoint: option("transpose")? != 0 },
+        "gehrd_ffi" if option("low")? == 1 => Routine::Hessenberg,
+        "sytrd_ffi" | "hetrd_ffi" => Routine::Tridiagonal { lower: option("uplo")? == b'L' },
+        "syevd_ffi" | "heevd_ffi" => Routine::SelfAdjointEigen { lower: option("uplo")? == b'L' },
+        "geev_ffi" => Routine::Eigen { left: option("compute_left")? == b'V', right: option("compute_right")? == b'V' },
+        "gees_ffi" if option("sort")? == b'N' => Routine::Schur,
+        "gesdd_ffi" | "gesvd_ffi" if option("mode")? == b'A' => Routine::Svd(SingularVectors::Full),
+        "gesdd_ffi" | "gesvd_ffi" if option("mode")? == b'S' => Routine::Svd(SingularVectors::Thin),
+        "gesdd_ffi" | "gesvd_ffi" if option("mode")? == b'N' => Routine::Svd(SingularVectors::No),
+        _ => return Err(unsupported!("this routine is not supported")),
+    })
+}
+
+pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let routine = routine(name, &call.config)?;
+    let misfit =
+        || invalid!("cannot take {}", operands.iter().map(|x| x.shape().to_string()).collect::<Vec<_>>().join(", "));
+    let widest = operands.iter().max_by_key(|operand| operand.dims().len()).ok_or_else(misfit)?;
+    let (batch, _) = widest.dims().split_last_chunk::<2>().ok_or_else(misfit)?;
+    let sizes = operands.iter().enumerate().map(|(position, operand)| {
+        let is_flags = routine == Routine::PivotedQr && position == 1;
+        let fits = operand.element() == if is_flags { ElementType::I32 } else { widest.element() };
+        match *operand.dims().strip_prefix(batch).filter(|_| fits)? {
+            [rows] => Some((rows, 1)),
+            [rows, columns] => Some((rows, columns)),
+            _ => None,
+        }
+    });
+    let sizes = sizes.collect::<Option<Vec<_>>>().filter(|sizes| routine.accepts(sizes)).ok_or_else(misfit)?;
+    let count: usize = batch.iter().product();
+    if call.results.iter().all(|shape| shape.count() == 0) {
+        return gather(&call.results, &[]);
+    }
+
+    let parts = operands.iter().map(parts_of).collect::<Result<Vec<_>>>()?;
+    let solve = |(number, outcome): &mut (usize, &mut Option<Results>)| {
+        let matrices = sizes.iter().zip(&parts).map(|(&(rows, columns), all)| {
+            let length = all.len() / count.max(1);
+            Matrix { rows, columns, parts: &all[*number * length..][..length] }
+        });
+        if context.check_cancelled().is_ok() {
+            **outcome = routine.run(&Vec::from_iter(matrices), widest.element().is_complex());
+        }
+    };
+    let mut outcomes = vec![None; count];
+    if widest.shape().count() < PARALLEL_ELEMENTS {
+        outcomes.iter_mut().enumerate().for_each(|mut item| solve(&mut item));
+    } else {
+        context.runtime.pool().for_each_item(outcomes.iter_mut().enumerate(), solve);
+    }
+    context.check_cancelled()?;
+    gather(&call.results, &outcomes)
+}
+
+fn part_count(shape: &Shape) -> usize {
+    shape.count() << usize::from(shape.element.is_complex())
+}
+
+fn parts_of(tensor: &Tensor) -> Result<Vec<f64>> {
+    Ok(tensor.reinterpret(Shape::new(tensor.element().real(), &[part_count(tensor.shape())]))?.to_f64s())
+}
+
+/// Joins each matrix's results. One that failed gets NaN, and an `info` of 1.
+fn gather(shapes: &[Shape], outcomes: &[Option<Results>]) -> Result<Vec<Tensor>> {
+    let join = |(position, shape): (usize, &Shape)| {
+        let (length, mut all) = (part_count(shape) / outcomes.len().max(1), Vec::new());
+        for outcome in outcomes {
+            let filler = match outcome.as_ref().map(|results| results.get(position)) {
+                None if shape.element.is_integer() => 1.0,
+                None => f64::NAN,
+                Some(Some(parts)) if parts.is_empty() => 0.0,
+                Some(parts) => {
+                    ensure!(parts.is_some_and(|parts| parts.len() == length), "result {position} cannot be {shape}");
+                    all.extend(parts.into_iter().flatten());
+                    continue;
+                }
+            };
+            all.resize(all.len() + length, filler);
+        }
+        Tensor::vector(all).convert(shape.element.real())?.reinterpret(shape.clone())
+    };
+    shapes.iter().enumerate().map(join).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use luffer_hlo::eval::evaluate;
+    use luffer_hlo::stablehlo::Module;
+
+    use super::*;
+    use crate::Runtime;
+
+    fn run(target: &str, options: &str, a: &Tensor, results: &[&str]) -> Result<Vec<Vec<f64>>> {
+        let sizes: String = a.dims().iter().map(|size| format!("{size}x")).collect();
+        let types = results.iter().map(|result| format!("tensor<{result}>")).collect::<Vec<_>>().join(", ");
+        let values = (0..results.len()).map(|n| format!("%r#{n}")).collect::<Vec<_>>().join(", ");
+        let module = Module::parse(&format!(
+            "func.func @main(%a: tensor<{sizes}f32>) -> ({types}) {{
+               %r:{} = stablehlo.custom_call @{target}(%a) {{mhlo.backend_config = {{{options}}}}}
+                 : (tensor<{sizes}f32>) -> ({types})
+               return {values} : {types}
+             }}",
+            results.len()
+        ))?;
+        let results =
+            evaluate(&module.lower(&[a.shape().clone()])?, std::slice::from_ref(a), &Runtime::new(2).context())?;
+        Ok(results.iter().map(Tensor::to_f64s).collect())
+    }
+
+    #[test]
+    fn a_matrix_that_fails_leaves_the_rest_of_its_batch_alone() {
+        let a = Tensor::from_vec(&[2, 2, 2], vec![2.0, 9.0, 1.0, 2.0, f32::NAN, 0.0, 0.0, 1.0]).unwrap();
+        let eigh =
+            |values| run("lapack_ssyevd_ffi", "mode = 86 : ui8, uplo = 76 : ui8", &a, &["2x2x2xf32", values, "2xi32"]);
+        let results = eigh("2x2xf32").unwrap();
+        assert_eq!((&results[1][..2], &results[2][..]), (&[1.0, 3.0][..], &[0.0, 1.0][..]));
+        assert!(results[1][2].is_nan());
+        assert!(eigh("2x3xf32").unwrap_err().message.ends_with("result 1 cannot be f32[2,3]"));
+    }
+
+    #[test]
+    fn small_and_large_matrices_follow_one_convention() {
+        // The larger is past the size up to which the reader composes these from primitives.
+        for n in [3, 70] {
+            let cyclic = (0..n * n).map(|at| if at / n == (at % n + 1) % n { 2_f32 } else { 0.0 });
+            let (a, square) = (Tensor::from_vec(&[n, n], cyclic.collect()).unwrap(), format!("{n}x{n}xf32"));
+            let lu = run("lapack_sgetrf_ffi", "", &a, &[&square, &format!("{n}xi32"), "i32"]).unwrap();
+            assert_eq!(lu[1], Vec::from_iter((2..=n).chain([n]).map(|row| row as f64)));
+            let qr = run("lapack_sgeqrf_ffi", "", &a, &[&square, &format!("{n}xf32")]).unwrap();
+            assert_eq!((qr[0][0], qr[0][n], qr[1][0], qr[1][n - 1]), (-2.0, 1.0, 1.0, 0.0));
+        }
+    }
+
+    #[test]
+    fn what_does_not_fit_is_refused() {
+        let a = Tensor::from_vec(&[1, 2], vec![0_f32; 2]).unwrap();
+        let error = |target| run(target, "uplo = 76 : ui8", &a, &["f32"]).unwrap_err().message;
+        assert!(error("lapack_ssyevd_ffi").ends_with("cannot take f32[1,2]"));
+        assert!(error("lapack_sgglse_ffi").ends_with("`lapack_sgglse_ffi`: this routine is not supported"));
+    }
+}
