@@ -13,6 +13,7 @@ pub mod eval;
 pub mod expand;
 mod float_format;
 pub mod infer;
+mod lift;
 mod op;
 pub mod passes;
 mod scan;

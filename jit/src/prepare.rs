@@ -58,11 +58,12 @@ impl PreparedWeights {
             let Argument::Prepared { computation, weights: parameters } = argument else { continue };
             let ids = parameters.iter().map(|index| weights.ids[index - first]).collect();
             let recipe = Recipe { target: artifact.target, computation: computation.clone(), weights: ids };
-            wanted.push(known.get(&recipe).and_then(Weak::upgrade).ok_or_else(|| {
-                let inputs = parameters.iter().map(|index| weights.tensors[index - first].clone()).collect();
-                jobs.insert(recipe.clone(), Job { computation: computation.clone(), inputs, result: OnceLock::new() });
-                recipe
-            }));
+            let found = known.get(&recipe).and_then(Weak::upgrade);
+            if found.is_none() {
+                let inputs = parameters.iter().map(|index| weights.tensors[index - first].clone());
+                jobs.insert(recipe.clone(), Job::new(computation, inputs)?);
+            }
+            wanted.push(found.ok_or(recipe));
         }
         run_all(service, context, weights.model, jobs.values().collect());
 
@@ -82,6 +83,19 @@ struct Job {
     computation: Region,
     inputs: Vec<Tensor>,
     result: OnceLock<Result<Tensor>>,
+}
+
+impl Job {
+    /// Constant arrays become inputs, or the compiler would ask for the same work to be prepared again.
+    fn new(computation: &Computation, weights: impl Iterator<Item = Tensor>) -> Result<Self> {
+        let array = |value| computation.constant(value).filter(|tensor| !tensor.dims().is_empty());
+        let (computation, constants) = computation.lift(array)?;
+        Ok(Self {
+            computation: computation.into(),
+            inputs: weights.chain(constants).collect(),
+            result: OnceLock::new(),
+        })
+    }
 }
 
 /// Runs the jobs on all threads, and compiles each distinct computation once.

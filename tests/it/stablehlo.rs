@@ -108,6 +108,21 @@ fn opt_writes_a_program_that_runs_after_any_number_of_rewrites() {
 }
 
 #[test]
+fn much_work_on_constants_alone_is_compiled() {
+    let numbers = Vec::from_iter(0..20_000_i32);
+    let text = format!(
+        "func.func @main() -> tensor<20000xi32> {{
+           %numbers = stablehlo.constant dense<{numbers:?}> : tensor<20000xi32>
+           %squares = stablehlo.multiply %numbers, %numbers : tensor<20000xi32>
+           return %squares : tensor<20000xi32>
+         }}"
+    );
+    let folder = Folder::new();
+    folder.write("p.mlir", text).succeed("run p.mlir --mode strict --output out.npz");
+    assert_eq!(folder.load("out.npz"), [Tensor::vector(numbers.iter().map(|n| n * n).collect())]);
+}
+
+#[test]
 fn errors_point_at_the_line() {
     let folder = Folder::new();
     folder.write("p.mlir", PROGRAM.replace("stablehlo.negate", "stablehlo.sqrt")).write("cut.mlirbc", &ARTIFACT[..99]);

@@ -12,11 +12,13 @@ pub enum Verdict {
     WithinRounding,
 }
 
-/// A computation without parameters, and what its results should be. Its inputs are constants behind barriers.
+/// A computation, and what its results should be.
 #[derive(Debug)]
 pub struct Test {
     pub computation: Computation,
-    checks: Vec<Check>,
+    /// The constants that stand for inputs, which are parameters so that nothing can fold them.
+    pub inputs: Vec<Tensor>,
+    pub(super) checks: Vec<Check>,
 }
 
 impl Test {
@@ -39,7 +41,7 @@ impl Test {
         let others = module.functions.iter().filter(|f| main.is_none() && f.is_public && f.body.arguments.is_empty());
         let tests = main.into_iter().chain(others).map(|function| {
             ensure!(function.body.arguments.is_empty(), "@{} takes arguments, which a test cannot give", function.name);
-            lower::test(module, function).map(|(computation, checks)| Self { computation, checks })
+            lower::test(module, function)
         });
         tests.collect()
     }

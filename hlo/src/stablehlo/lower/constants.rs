@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Scope, Site};
+use super::{Record, Scope, Site};
 use crate::stablehlo::attribute::{Dense, Integers, sizes};
 use crate::stablehlo::check::{Check, Comparison, Expected};
 use crate::stablehlo::ir::Function;
@@ -65,8 +65,16 @@ impl Site<'_> {
 
     pub(super) fn constant(&self) -> Result<Value> {
         let dense = self.attributes.dense("value")?;
-        let value = self.dense(dense)?;
-        if self.stands_for_input(dense) { self.b.apply(Op::Barrier, &[value]) } else { Ok(value) }
+        let Some(record) = self.scope.record.as_ref().filter(|_| self.stands_for_input(dense)) else {
+            return self.dense(dense);
+        };
+        // The barrier keeps regions from taking copies, and later gives way to a parameter.
+        let input = self.b.apply(Op::Barrier, &[self.b.constant(dense.data.clone())?])?;
+        record.borrow_mut().inputs.insert(input, dense.data.clone());
+        if dense.data.shape() == &dense.shape {
+            return Ok(input);
+        }
+        self.b.apply(Op::Barrier, &[self.b.broadcast(input, &dense.shape.dims, &[])?])
     }
 
     /// A test's inputs are the constants of functions without arguments. If the test calls such functions, its own
@@ -74,7 +82,7 @@ impl Site<'_> {
     fn stands_for_input(&self, dense: &Dense) -> bool {
         let (Some(test), function) = (self.scope.context.test, self.frame.function) else { return false };
         let is_program = || std::ptr::eq(test, function) && dense.data.dims().is_empty() && calls_for_data(test);
-        self.scope.checks.is_some() && function.body.arguments.is_empty() && !is_program()
+        function.body.arguments.is_empty() && !is_program()
     }
 
     pub(super) fn known_integers(&self, value: Value) -> Result<Option<Integers>> {
@@ -102,7 +110,7 @@ impl Site<'_> {
     }
 
     pub(super) fn check(&self, comparison: Comparison) -> Result<Values> {
-        let Some(checks) = &self.scope.checks else {
+        let Some(record) = &self.scope.record else {
             return Err(unsupported!("checks run only in tests, and outside regions"));
         };
         let (actual, expected) = match *self.operands {
@@ -114,12 +122,10 @@ impl Site<'_> {
         ensure!(shape == found, "expected {shape}, found {found}");
 
         // Expected values stay with the host where they can, out of reach of the code under test.
-        let computation = self.b.so_far();
-        let hidden = computation.definition(expected).filter(|step| step.op == Op::Barrier && step.operands.len() == 1);
-        let (checks, results) = &mut *checks.borrow_mut();
+        let (computation, Record { inputs, checks, results }) = (self.b.so_far(), &mut *record.borrow_mut());
         let position = results.len();
         results.push(actual);
-        let expected = match computation.constant(hidden.map_or(expected, |barrier| barrier.operands[0])) {
+        let expected = match inputs.get(&expected).or(computation.constant(expected)) {
             Some(tensor) => Expected::Constant(tensor.clone()),
             None => {
                 results.push(expected);

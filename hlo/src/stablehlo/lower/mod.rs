@@ -25,7 +25,7 @@ use smallvec::smallvec;
 
 use super::Module;
 use super::attribute::Attributes;
-use super::check::{Check, Comparison};
+use super::check::{Check, Comparison, Test};
 use super::ir::{Function, Id, MAX_NESTING, Operation, Region, too_deep};
 use super::types::{TensorType, Type};
 use crate::{Builder, Computation, ElementType, Result, Shape, Tensor, Value, Values, ensure, invalid, unsupported};
@@ -39,13 +39,23 @@ pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]
 }
 
 /// Lowers a function without arguments to a computation whose results are what its checks look at.
-pub(super) fn test(module: &Module, function: &Function) -> Result<(Computation, Vec<Check>)> {
+pub(super) fn test(module: &Module, function: &Function) -> Result<Test> {
     size::check(module, function)?;
     let context = Context { test: Some(function), ..Context::new(module) };
-    let scope = Scope { checks: Some(RefCell::default()), ..Scope::new(&context, [])?.0 };
+    let scope = Scope { record: Some(RefCell::default()), ..Scope::new(&context, [])?.0 };
     scope.inline(function, &[])?;
-    let (checks, results) = scope.checks.unwrap_or_default().into_inner();
-    Ok((scope.builder.finish(results)?, checks))
+    let Record { inputs, checks, results } = scope.record.unwrap_or_default().into_inner();
+    let (computation, inputs) = scope.builder.finish(results)?.lift(|value| inputs.get(&value))?;
+    Ok(Test { computation, inputs, checks })
+}
+
+/// What the lowering of a test collects.
+#[derive(Default)]
+struct Record {
+    inputs: FxHashMap<Value, Tensor>,
+    checks: Vec<Check>,
+    /// The values that the checks read.
+    results: Vec<Value>,
 }
 
 /// What all computations of one lowering share.
@@ -72,8 +82,8 @@ struct Scope<'m> {
     builder: Builder,
     /// The values that were asked for at compile time; `None` for those that only a run can tell.
     known: RefCell<FxHashMap<Value, Option<Tensor>>>,
-    /// At the top of a test: its checks, and the values that they read.
-    checks: Option<RefCell<(Vec<Check>, Vec<Value>)>>,
+    /// Only at the top of a test.
+    record: Option<RefCell<Record>>,
 }
 
 /// One activation of a function.
@@ -117,7 +127,7 @@ impl Frame<'_> {
 impl<'m> Scope<'m> {
     fn new(context: &'m Context<'m>, parameters: impl IntoIterator<Item = Shape>) -> Result<(Self, Vec<Value>)> {
         let (builder, parameters) = Builder::new(parameters)?;
-        Ok((Self { context, builder, known: RefCell::default(), checks: None }, parameters))
+        Ok((Self { context, builder, known: RefCell::default(), record: None }, parameters))
     }
 
     fn inline(&self, function: &Function, arguments: &[Value]) -> Result<Values> {

@@ -16,7 +16,7 @@ const LATER_ARTIFACT: &[u8] = include_bytes!("later.mlirbc");
 const SYMBOLIC: &str = include_str!("symbolic.mlir");
 
 fn run_tests(file: impl AsRef<[u8]>, allow_rounding: bool) -> Result<Vec<Verdict>> {
-    let run = |test: &Test| test.judge(&evaluate(&test.computation, &[], &Plain)?, allow_rounding);
+    let run = |test: &Test| test.judge(&evaluate(&test.computation, &test.inputs, &Plain)?, allow_rounding);
     Test::read_all(file.as_ref())?.iter().filter(|test| test.check_count() > 0).map(run).collect()
 }
 
@@ -90,5 +90,6 @@ fn checks_hold_values_to_their_bounds() {
 fn the_inputs_of_a_test_are_not_folded() {
     let tests = Test::read_all(FIRST.as_bytes()).unwrap();
     let optimized = crate::passes::optimize(&tests[0].computation).unwrap();
+    assert_eq!(tests[0].inputs[1], Tensor::from_bools(&[3], [true, false, true]).unwrap());
     assert!(optimized.instructions().iter().any(|step| step.op.name() == "xor"), "{optimized}");
 }

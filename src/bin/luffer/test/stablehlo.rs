@@ -19,7 +19,8 @@ pub fn run(path: &Path, bench: &Bench) -> Result<Pass> {
     let mut verdict = Verdict::AsWritten;
     for test in &tests {
         let session = bench.service.session(&Model::from_computation("test", test.computation.clone()))?;
-        verdict = verdict.max(test.judge(&session.run_with(Vec::new(), &bench.options)?, bench.allow_rounding)?);
+        verdict =
+            verdict.max(test.judge(&session.run_with(test.inputs.clone(), &bench.options)?, bench.allow_rounding)?);
     }
     Ok(match verdict {
         _ if tests.iter().all(|test| test.check_count() == 0) => Pass::Unchecked,
