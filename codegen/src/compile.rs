@@ -39,12 +39,11 @@ pub fn dump(computation: &Computation, options: &Options, stage: Stage) -> Resul
             functions().map(|functions| functions.iter().map(|function| format!("{function}\n")).collect())
         }
         Stage::Cranelift => {
-            let functions: Vec<Function> = functions()?;
-            functions
-                .iter()
-                .filter(|function| function.lanes == 4)
-                .map(|function| emit::cranelift_ir(function, options.target))
-                .collect()
+            let describe = |function: &Function| match function.lanes {
+                4 => emit::cranelift_ir(function, options.target),
+                _ => Ok(format!("; {} goes to the wide emitter, except at the baseline CPU level\n", function.name)),
+            };
+            functions()?.iter().map(describe).collect()
         }
         Stage::Assembly => Ok(emit::disassemble(&compile(computation, options)?.code, options.target)),
     }

@@ -12,7 +12,7 @@ use crate::Context;
 const PARALLEL_ELEMENTS: usize = 1024;
 
 /// `name` is LAPACK's, with its letter for the element type.
-fn routine(name: &str, config: &[u8]) -> Result<Routine> {
+pub(crate) fn routine(name: &str, config: &[u8]) -> Result<Routine> {
     let config = String::from_utf8_lossy(config);
     let option = |name: &str| {
         let value = config.split(' ').find_map(|option| option.strip_prefix(name)?.strip_prefix('='));

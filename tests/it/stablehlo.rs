@@ -91,7 +91,7 @@ fn opt_prints_each_stage() {
     for (stage, part) in
         [("expanded", "add("), ("loops", "add"), ("kernel", "fn entry"), ("cranelift", "iadd"), ("assembly", "ret")]
     {
-        assert_contains(&folder.succeed(&format!("opt p.mlir --emit {stage}")), part);
+        assert_contains(&folder.succeed(&format!("opt p.mlir --cpu baseline --emit {stage}")), part);
     }
     assert_eq!(folder.succeed("opt p.mlir --emit nothing"), "");
 }

@@ -29,6 +29,8 @@ pub(super) struct Operation {
     pub attributes: Attributes,
     pub regions: Vec<Region>,
     pub source: Source,
+    /// Whether the source names a line. JAX shares a function among its callers, and leaves the lines to the calls.
+    pub has_line: bool,
     /// The line and column in a text.
     pub position: Option<(u32, u32)>,
 }
@@ -36,9 +38,13 @@ pub(super) struct Operation {
 impl Operation {
     /// Says where `error` arose.
     pub fn blame(&self, error: Error) -> Error {
+        self.blame_at(&self.source, error)
+    }
+
+    pub fn blame_at(&self, source: &Source, error: Error) -> Error {
         let error = error.at(&self.name);
         let own_line = self.position.map(|(line, _)| format!("line {line}"));
-        let error = match self.source.name().filter(|&name| Some(name) != own_line.as_deref()) {
+        let error = match source.name().filter(|&name| Some(name) != own_line.as_deref()) {
             Some(name) => error.at(name),
             None => error,
         };

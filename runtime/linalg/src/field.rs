@@ -63,7 +63,7 @@ pub fn self_adjoint<T: Field>(a: MatRef<T>, lower: bool) -> Mat<T> {
 
 /// Multiplies every element by `factor`.
 pub fn scale<T: Field>(a: faer::MatMut<T>, factor: T) {
-    a.col_iter_mut().flat_map(|column| column.iter_mut()).for_each(|x| *x = *x * factor);
+    a.col_iter_mut().flat_map(|column| column.iter_mut()).for_each(|x| *x *= factor);
 }
 
 /// Divides `a` by a power of two near its largest element, and gives that. `None` if an element is not finite.

@@ -99,13 +99,14 @@ impl Reader<'_> {
         }
     }
 
-    /// Reads a reference to an operation's location.
-    pub(super) fn source(&mut self, stream: &mut Stream) -> Result<Source> {
+    /// Reads a reference to an operation's location, and says whether that has a line.
+    pub(super) fn source(&mut self, stream: &mut Stream) -> Result<(Source, bool)> {
         let index = stream.index()?;
         if let Some(known) = self.sources.get(&index) {
             return Ok(known.clone());
         }
-        let source = self.location(index)?.source().unwrap_or_default();
+        let location = self.location(index)?;
+        let source = (location.source().unwrap_or_default(), location.line.is_some());
         Ok(self.sources.entry(index).or_insert(source).clone())
     }
 

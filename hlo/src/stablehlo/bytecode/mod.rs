@@ -61,7 +61,7 @@ struct Reader<'a> {
     attributes: Vec<Option<Attribute>>,
     types: Vec<Option<Arc<Type>>>,
     locations: FxHashMap<usize, Location>,
-    sources: FxHashMap<usize, Source>,
+    sources: FxHashMap<usize, (Source, bool)>,
     depth: usize,
 
     module: Module,
@@ -217,7 +217,8 @@ impl<'a> Reader<'a> {
 
     fn head(&mut self, stream: &mut Stream) -> Result<Head<'a>> {
         let (kind, mask) = (stream.entry(&self.tables.kinds, "op name")?, stream.byte()?);
-        let mut operation = Operation { name: kind.name.clone(), source: self.source(stream)?, ..Default::default() };
+        let (source, has_line) = self.source(stream)?;
+        let mut operation = Operation { name: kind.name.clone(), source, has_line, ..Default::default() };
         operation.attributes = self.op_attributes(stream, kind, mask).map_err(|error| operation.blame(error))?;
         let result_types = if mask & has::RESULTS != 0 { stream.list(Stream::index)? } else { SmallVec::new() };
         if mask & has::OPERANDS != 0 {

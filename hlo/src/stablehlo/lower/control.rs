@@ -112,12 +112,12 @@ impl<'s> Site<'s> {
         let types = function.tensor_types(function.body.arguments.clone());
         let shapes = types.iter().map(|found| found.static_shape()).collect::<Result<Vec<_>>>()?;
         let (inner, parameters) = Scope::new(self.scope.context, shapes)?;
-        let results = inner.inline(function, &parameters)?;
+        let results = inner.inline(function, &parameters, self.frame.line_of(self.operation))?;
         inner.builder.finish(results).map(Arc::new)
     }
 
     pub(super) fn call(&self) -> Result<Values> {
-        self.scope.inline(self.callee()?, self.operands)
+        self.scope.inline(self.callee()?, self.operands, self.frame.line_of(self.operation))
     }
 
     pub(super) fn composite(&self) -> Result<Values> {

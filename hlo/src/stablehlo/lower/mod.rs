@@ -28,13 +28,15 @@ use super::attribute::Attributes;
 use super::check::{Check, Comparison, Test};
 use super::ir::{Function, Id, MAX_NESTING, Operation, Region, too_deep};
 use super::types::{TensorType, Type};
-use crate::{Builder, Computation, ElementType, Result, Shape, Tensor, Value, Values, ensure, invalid, unsupported};
+use crate::{
+    Builder, Computation, ElementType, Result, Shape, Source, Tensor, Value, Values, ensure, invalid, unsupported,
+};
 
 pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]) -> Result<Computation> {
     size::check(module, function)?;
     let context = Context::new(module);
     let (scope, parameters) = Scope::new(&context, arguments.iter().cloned())?;
-    let results = scope.inline(function, &parameters)?;
+    let results = scope.inline(function, &parameters, None)?;
     scope.builder.finish(results)
 }
 
@@ -43,7 +45,7 @@ pub(super) fn test(module: &Module, function: &Function) -> Result<Test> {
     size::check(module, function)?;
     let context = Context { test: Some(function), ..Context::new(module) };
     let scope = Scope { record: Some(RefCell::default()), ..Scope::new(&context, [])?.0 };
-    scope.inline(function, &[])?;
+    scope.inline(function, &[], None)?;
     let Record { inputs, checks, results } = scope.record.unwrap_or_default().into_inner();
     let (computation, inputs) = scope.builder.finish(results)?.lift(|value| inputs.get(&value))?;
     Ok(Test { computation, inputs, checks })
@@ -90,9 +92,16 @@ struct Scope<'m> {
 struct Frame<'m> {
     function: &'m Function,
     values: RefCell<Vec<Values>>,
+    /// The nearest call that has a line.
+    caller: Option<&'m Source>,
 }
 
-impl Frame<'_> {
+impl<'m> Frame<'m> {
+    /// The nearest source that has a line.
+    fn line_of(&self, operation: &'m Operation) -> Option<&'m Source> {
+        if operation.has_line { Some(&operation.source) } else { self.caller }
+    }
+
     fn gather(&self, ids: &[Id]) -> Values {
         let values = self.values.borrow();
         ids.iter().flat_map(|&id| &values[id as usize]).copied().collect()
@@ -130,8 +139,8 @@ impl<'m> Scope<'m> {
         Ok((Self { context, builder, known: RefCell::default(), record: None }, parameters))
     }
 
-    fn inline(&self, function: &Function, arguments: &[Value]) -> Result<Values> {
-        let frame = Frame { function, values: RefCell::new(vec![Values::new(); function.types.len()]) };
+    fn inline(&self, function: &Function, arguments: &[Value], caller: Option<&Source>) -> Result<Values> {
+        let frame = Frame { function, caller, values: RefCell::new(vec![Values::new(); function.types.len()]) };
         self.block(&frame, &function.body, arguments)
     }
 
@@ -143,7 +152,8 @@ impl<'m> Scope<'m> {
         }
         frame.bind(&self.builder, region.arguments.clone(), arguments)?;
         for operation in &region.operations {
-            self.builder.set_source(operation.source.clone());
+            let source = frame.line_of(operation).unwrap_or(&operation.source);
+            self.builder.set_source(source.clone());
             let operands = frame.gather(&operation.operands);
             let site = Site {
                 scope: self,
@@ -156,9 +166,9 @@ impl<'m> Scope<'m> {
             let results =
                 site.lower().and_then(|results| frame.bind(&self.builder, operation.results.clone(), &results));
             // An error from within a region or a callee already has its place.
-            results.map_err(
-                |error| if depth.replace(usize::MAX) == usize::MAX { error } else { operation.blame(error) },
-            )?;
+            results.map_err(|error| {
+                if depth.replace(usize::MAX) == usize::MAX { error } else { operation.blame_at(source, error) }
+            })?;
         }
         depth.set(depth.get() - 1);
         Ok(frame.gather(&region.results))

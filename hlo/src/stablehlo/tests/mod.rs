@@ -55,6 +55,20 @@ fn the_generic_form_with_locations_crlf_and_a_byte_order_mark() {
 }
 
 #[test]
+fn an_op_without_a_line_takes_that_of_its_call() {
+    let text = r#"func.func @main(%x: tensor<f32>) -> tensor<f32> {
+          %0 = call @shared(%x) : (tensor<f32>) -> tensor<f32> loc("model.py":7:3)
+          return %0 : tensor<f32>
+        }
+        func.func private @shared(%x: tensor<f32>) -> tensor<f32> {
+          %0 = stablehlo.negate %x : tensor<f32> loc("neg")
+          return %0 : tensor<f32>
+        }"#;
+    let computation = Module::parse(text).unwrap().lower(&[Shape::scalar(F32)]).unwrap();
+    assert_eq!(computation.instructions()[0].source.name(), Some("model.py:7"));
+}
+
+#[test]
 fn symbolic_dimensions_follow_the_arguments() {
     let pairs = |count: usize| run(SYMBOLIC, &[Tensor::vector(Vec::from_iter(0..count as i32))]);
     assert_eq!(pairs(2).unwrap(), [Tensor::vector(vec![1])]);

@@ -240,7 +240,9 @@ impl<'a> Parser<'a> {
             self.bind(name, next..next + count as Id)?;
             next += count as Id;
         }
-        operation.source = self.location()?.source().unwrap_or_else(|| Source::new(format!("line {line}")));
+        let location = self.location()?;
+        operation.has_line = location.line.is_some() || location.name.is_none();
+        operation.source = location.source().unwrap_or_else(|| Source::new(format!("line {line}")));
         Ok(operation)
     }
 
