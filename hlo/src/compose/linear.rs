@@ -46,7 +46,7 @@ impl Matrices {
             index_map: Dims::from_slice(&[self.row]),
             index_vector: self.column,
         };
-        let mut sizes = Dims::from_elem(1, self.column);
+        let mut sizes: Dims = self.shape.dims[..self.column].iter().map(|&size| size.min(1)).collect();
         sizes.push(self.shape.dims[self.column]);
         a.then(|b, a| b.gather(a, index.value()?, dimensions, &sizes))
     }
