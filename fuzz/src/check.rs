@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use luffer_codegen::{Argument, Artifact, LoadedCode, Options, Target};
-use luffer_hlo::eval::evaluate;
-use luffer_hlo::{Result, Shape, Tensor, ensure, passes, verify};
+use luffer_hlo::eval::{Plain, evaluate};
+use luffer_hlo::{Builder, Computation, Op, Result, Shape, Tensor, ensure, passes, verify};
 use luffer_runtime::abi::ALIGNMENT;
 use luffer_runtime::{Context, CustomCalls, Input, Interface, Program, Runtime};
 
@@ -67,6 +67,7 @@ impl Machine {
         }
         let serial = self.run(&artifact, call, &self.serial, Side::End)?;
         admit(expected, &serial)?;
+        views_agree(&call.computation, &serial)?;
         let parallel = self.run(&artifact, call, &self.parallel, Side::Start)?;
         let same_bits: Vec<_> = serial.into_iter().map(Ball::given).collect();
         admit(&same_bits, &parallel).map_err(|error| error.at("3 threads against 1"))
@@ -125,4 +126,22 @@ fn admit(expected: &[Ball], found: &[Tensor]) -> Result<()> {
     results.try_for_each(|(index, (ball, found))| {
         ball.admit(found).map_err(|error| error.at(format_args!("result {index}")))
     })
+}
+
+/// A value has the same bits at every use, even where the oracle allows it a choice.
+fn views_agree(computation: &Computation, found: &[Tensor]) -> Result<()> {
+    let views = || {
+        computation.results().iter().zip(found).filter_map(|(&result, x)| Some((computation.definition(result)?, x)))
+    };
+    for (reversal, reversed) in views().filter(|(view, _)| matches!(view.op, Op::Reverse(_))) {
+        let twins =
+            views().filter(|(view, _)| matches!(view.op, Op::Transpose(_)) && view.operands == reversal.operands);
+        for (transposition, transposed) in twins {
+            let turn = |b: &Builder, x: &[_]| b.push(transposition.op.clone(), &b.push(reversal.op.clone(), x)?);
+            let turn = Builder::region([reversed.shape().clone()], turn)?;
+            let expected = evaluate(&turn, std::slice::from_ref(reversed), &Plain)?.remove(0);
+            Ball::given(expected).admit(transposed).map_err(|error| error.at("two uses of one value"))?;
+        }
+    }
+    Ok(())
 }

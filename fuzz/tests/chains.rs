@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use luffer_codegen::{Options, Target, compile};
+use luffer_codegen::{Argument, Options, Target, compile};
 use luffer_hlo::{Builder, Computation, ElementType, Op, Shape, Value, text};
 
 const STACK_BYTES: usize = 2 << 20;
@@ -49,6 +49,20 @@ fn a_long_reducer_compiles() {
     for target in [Target::Baseline, Target::Avx512] {
         assert_eq!(compile(&program, &Options::new(target)).unwrap().steps.len(), 1);
     }
+}
+
+#[test]
+fn a_chain_of_weights_is_not_prepared_again_for_each_link() {
+    let links = 500_usize;
+    let program = Builder::region(vec![Shape::new(ElementType::F32, &[8]); 2], |b, x| {
+        (0..links).try_fold([x[0], x[1]], |[x, w], _| Ok([b.sub(x, w)?, b.mul(w, w)?]))
+    });
+    let artifact = compile(&program.unwrap(), &Options { weights: vec![1], ..Options::new(Target::native()) }).unwrap();
+    let length = |argument: &Argument| match argument {
+        Argument::Prepared { computation, .. } => computation.instructions().len(),
+        _ => 0,
+    };
+    assert!((1..40 * links).contains(&artifact.arguments.iter().map(length).sum()));
 }
 
 #[test]

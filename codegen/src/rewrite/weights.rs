@@ -9,6 +9,8 @@ use crate::Argument;
 
 /// Smaller constants are not worth a computation of their own.
 const LEAST_CONSTANT: usize = 1024;
+/// Recipes repeat the work that they share. All together may be this many times as long as the computation.
+const MOST_COPIES: usize = 16;
 
 /// For each value that is the same in every call, the elements of the largest weight behind it.
 pub(super) fn masses(computation: &Computation, weights: &[usize]) -> Vec<Option<usize>> {
@@ -43,12 +45,16 @@ pub(super) fn separate(old: Computation, weights: &[usize]) -> Result<(Computati
     };
     let mut needed = vec![false; old.value_count()];
     old.results().iter().for_each(|result| needed[result.index()] = true);
-    let (mut kept, mut prepared) = (Vec::new(), Vec::new());
+    let (mut kept, mut prepared, mut recipes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut allowance = MOST_COPIES * old.instructions().len();
     for instruction in old.instructions().iter().rev() {
         if !instruction.results.iter().any(|result| needed[result.index()]) && !instruction.op.has_effects() {
             continue;
         }
-        if instruction.results.len() == 1 && is_worth_preparing(instruction) {
+        if instruction.results.len() == 1 && allowance > 0 && is_worth_preparing(instruction) {
+            let (computation, weights) = recipe(&old, instruction.result())?;
+            allowance = allowance.saturating_sub(computation.instructions().len());
+            recipes.push(Argument::Prepared { computation, weights });
             prepared.push(instruction.result());
         } else {
             instruction.operands.iter().for_each(|operand| needed[operand.index()] = true);
@@ -58,14 +64,13 @@ pub(super) fn separate(old: Computation, weights: &[usize]) -> Result<(Computati
     if prepared.is_empty() {
         return Ok((old, arguments));
     }
-    for &value in prepared.iter().rev() {
-        arguments.push(recipe(&old, value)?);
-    }
+    arguments.extend(recipes.into_iter().rev());
     let parameters: Vec<Value> = old.parameters().chain(prepared.into_iter().rev()).collect();
     Ok((extract(&old, &parameters, kept.into_iter().rev(), old.results())?, arguments))
 }
 
-fn recipe(old: &Computation, result: Value) -> Result<Argument> {
+/// The computation of one value, and the weights that it takes.
+fn recipe(old: &Computation, result: Value) -> Result<(Region, Vec<usize>)> {
     let (mut pending, mut weights, mut positions) = (vec![result], Vec::new(), BTreeSet::new());
     while let Some(value) = pending.pop() {
         match old.position(value) {
@@ -76,7 +81,7 @@ fn recipe(old: &Computation, result: Value) -> Result<Argument> {
     }
     let instructions = positions.into_iter().map(|position| &old.instructions()[position]);
     let computation = Region::new(extract(old, &weights, instructions, &[result])?);
-    Ok(Argument::Prepared { computation, weights: weights.into_iter().map(Value::index).collect() })
+    Ok((computation, weights.into_iter().map(Value::index).collect()))
 }
 
 /// Some of a computation's instructions, as a computation of the values that they need.

@@ -114,6 +114,12 @@ pub fn generate(seed: u64, large: bool) -> Result<Computation> {
     while results.is_empty() || style.dice.percent(20) {
         results.push(style.dice.pick(&pool));
     }
+    if style.dice.percent(20) {
+        // Two uses of one value, which the compiler may well compute twice.
+        let x = results.swap_remove(0);
+        results.push(builder.reverse(x, &style.dice.subset(0..builder.rank(x)))?);
+        results.push(builder.transpose(x, &style.dice.often_shuffled(0..builder.rank(x)))?);
+    }
     pruned(&builder.finish(results)?)
 }
 
