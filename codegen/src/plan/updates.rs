@@ -172,15 +172,22 @@ impl<'a> Scope<'a> {
         nest.credit(instruction);
         let covering =
             |d: &luffer_hlo::WindowDimension| (d.size.saturating_sub(1) * d.rhs_dilation + 1).div_ceil(d.stride);
-        let counts: Vec<usize> = window.iter().map(covering).collect();
+        // Fewer windows lie over an element than they have taps, unless the taps are further apart than the windows.
+        let by_taps = |d: &luffer_hlo::WindowDimension| d.size < covering(d);
+        let counts: Vec<usize> = window.iter().map(|d| covering(d).min(d.size)).collect();
         let (own, init) = (number(&mut nest, &point.at), nest.scalar(init)?);
         let total = nest.iterate(&counts, vec![init], None, |nest, steps, total| {
             let mut candidate = |d: usize| {
                 let padded = &point.at[d] * window[d].lhs_dilation as i64 + window[d].low;
-                nest.b.divide(&padded, window[d].stride as i64).0 + &steps[d] + (1 - counts[d] as i64)
+                let back = steps[d].clone() + (1 - counts[d] as i64);
+                match by_taps(&window[d]) {
+                    true => padded + &(&back * window[d].rhs_dilation as i64),
+                    false => nest.b.divide(&padded, window[d].stride as i64).0 + &back,
+                }
             };
             let at: Vec<Index> = (0..shape.rank()).map(&mut candidate).collect();
-            let (_, exists) = nest.unpad(&at, std::iter::repeat((0, 1)), &windows.dims);
+            let spacing = window.iter().map(|d| (0, if by_taps(d) { d.stride } else { 1 }));
+            let (at, exists) = nest.unpad(&at, spacing, &windows.dims);
             let access = nest.access(&selected, &at, Some(exists));
             let (choice, element) = (nest.b.load(integer, access), nest.element(source, at, Some(exists))?);
             let is_chosen = compare(nest, Direction::Eq, choice, own);
