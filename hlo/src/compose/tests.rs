@@ -218,3 +218,10 @@ fn multiply_add_rounds_once() {
         }
     }
 }
+
+#[test]
+fn an_empty_batch_has_empty_factors() {
+    let a = Tensor::from_vec::<f32>(&[0, 2, 2], Vec::new()).unwrap();
+    let results = run(&[a], |b, x| Ok([lu(b, x[0])?.1, qr(b, x[0])?.1]));
+    assert!(results.iter().all(|result| result.dims() == [0, 2]));
+}
