@@ -41,11 +41,16 @@ pub(super) fn bound(op: &Op, operands: &[Ball], center: Tensor) -> Ball {
             _ => (2.0 * (r[i] + s[i]), 0.0),
         });
     }
+    let is_extreme = |x: f64| x != 0.0 && !(limits.least.sqrt()..limits.greatest.sqrt()).contains(&x.abs());
     let (x, y, z) = (parts(&first.center), parts(&last.center), magnitudes(&center));
     Ball::rounded(center, |i| {
         let inherited = if r[i] + s[i] == 0.0 { 0.0 } else { inherited(op, [x[i], y[i]], [r[i], s[i]]) };
         let own = match op {
             _ if !rounds_freely(op, element) => 0.0,
+            // Weights that take in an extreme scale underflow or overflow.
+            Op::Binary(BinaryOp::Mul) if first.slack + last.slack > 0.0 && [x[i], y[i]].into_iter().any(is_extreme) => {
+                UNKNOWN
+            }
             Op::Binary(BinaryOp::Mul) => fused_product(x[i], y[i], z[i], &limits),
             Op::Unary(_) if x[i] == 0.0 && z[i] == 0.0 => 0.0,
             _ if z[i].is_finite() => APPROXIMATION * (epsilon * z[i] + limits.least),
