@@ -23,7 +23,10 @@ pub(super) fn reshape(s: &Scope, x: Value) -> Result<Values> {
     for _ in 0..s.dice.count(1..=3) {
         let at = s.dice.count(0..=dims.len().saturating_sub(1));
         match s.dice.count(0..=6) {
-            0..3 if at + 1 < dims.len() => dims[at] = dims[at] * dims.remove(at + 1),
+            0..3 if at + 1 < dims.len() => {
+                let inner = dims.remove(at + 1);
+                dims[at] *= inner;
+            }
             3 if at + 1 < dims.len() => dims.swap(at, at + 1),
             0..6 if at < dims.len() => {
                 let divisors: Vec<_> = (2..dims[at].min(300)).filter(|&d| dims[at].is_multiple_of(d)).collect();

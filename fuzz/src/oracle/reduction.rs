@@ -155,7 +155,7 @@ fn combined(reducer: &Computation, data: &[Ball], terms: usize, accumulator: Ele
 fn is_dominant(matrices: &Tensor) -> bool {
     let n = matrices.dims()[matrices.dims().len() - 1];
     let suits = |(index, size): (usize, f64)| {
-        if index % (n * n) % (n + 1) == 0 { size >= 1.0 } else { size * (n as f64) < 0.5 }
+        if (index % (n * n)).is_multiple_of(n + 1) { size >= 1.0 } else { size * (n as f64) < 0.5 }
     };
     magnitudes(matrices).into_iter().enumerate().all(suits)
 }
