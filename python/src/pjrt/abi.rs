@@ -20,13 +20,37 @@ pub type Function = unsafe extern "C" fn(arguments: *mut c_void) -> Option<Box<E
 #[repr(C)]
 pub struct Versioned<T> {
     bytes: usize,
-    extensions: usize,
+    extensions: Option<&'static ExtensionHead>,
     pub fields: T,
 }
 
 impl<T> Versioned<T> {
     pub const fn new(fields: T) -> Self {
-        Self { bytes: size_of::<Self>(), extensions: 0, fields }
+        Self { bytes: size_of::<Self>(), extensions: None, fields }
+    }
+
+    pub const fn extended(fields: T, first: &'static ExtensionHead) -> Self {
+        Self { bytes: size_of::<Self>(), extensions: Some(first), fields }
+    }
+}
+
+/// A table of optional functions, in a list of such tables.
+#[repr(C)]
+pub struct Extension<const N: usize> {
+    pub head: ExtensionHead,
+    functions: [Function; N],
+}
+
+#[repr(C)]
+pub struct ExtensionHead {
+    bytes: usize,
+    kind: u32,
+    next: Option<&'static Self>,
+}
+
+impl<const N: usize> Extension<N> {
+    pub const fn new(kind: u32, next: Option<&'static ExtensionHead>, functions: &[Function; N]) -> Self {
+        Self { head: ExtensionHead { bytes: size_of::<Self>(), kind, next }, functions: *functions }
     }
 }
 

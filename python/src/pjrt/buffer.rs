@@ -69,6 +69,10 @@ impl Buffer {
         self.contents()?.into_tensor()
     }
 
+    pub fn dims(&self) -> &[usize] {
+        self.shape.as_ref().map_or(&[], |shape| &shape.dims)
+    }
+
     fn bytes(&self) -> usize {
         self.shape.as_ref().map_or(0, Shape::bytes)
     }
@@ -218,7 +222,7 @@ functions! {
     }
 
     fn dimensions(buffer: &'call Buffer, dims: Out<Span<usize>>) {
-        dims.write(Span::of(buffer.shape.as_ref().map_or(&[], |shape| &shape.dims)))
+        dims.write(Span::of(buffer.dims()))
     }
 
     fn size(buffer: &'call Buffer, bytes: Out<usize>) {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use luffer::Result;
+use luffer::{Result, Shape};
 use luffer_hlo::{ensure, invalid, unsupported};
 
 use super::abi::{Out, Owned, Span, TOKEN_TYPE, Versioned, functions, slice, type_number};
 use super::buffer::Buffer;
 use super::client::{Client, MEMORY_KIND};
 use super::event::Event;
+use super::layouts::{Layout, row_major};
 use super::program::{Footprint, Program};
 
 /// A serialised executable is this, the length of its options, those, and its module. The disk cache keeps its code.
@@ -26,6 +27,8 @@ struct Shared {
     /// JAX's own, which it asks for again.
     options: Vec<u8>,
     outputs: Outputs,
+    /// Of the parameters, and of the results.
+    layouts: [Vec<Layout>; 2],
 }
 
 /// The results, tokens included, as the lists that PJRT asks for.
@@ -52,7 +55,14 @@ impl Executable {
         }
         outputs.memory_kinds = vec![&MEMORY_KIND.as_bytes()[0]; outputs.types.len()];
         outputs.memory_kind_lengths = vec![MEMORY_KIND.len(); outputs.types.len()];
-        Ok(Self::handle(Arc::new(Shared { program, module: module.into(), options: options.into(), outputs })))
+        let mut ranks: Vec<_> = program.parameters.iter().map(Shape::rank).collect();
+        program.token_arguments.iter().for_each(|&position| ranks.insert(position, 0));
+        let layouts = [&ranks, &outputs.ranks].map(|ranks| ranks.iter().copied().map(row_major).collect());
+        Ok(Self::handle(Arc::new(Shared { program, module: module.into(), options: options.into(), outputs, layouts })))
+    }
+
+    pub fn layouts(&self) -> &[Vec<Layout>; 2] {
+        &self.shared.layouts
     }
 
     fn handle(shared: Arc<Shared>) -> Box<Self> {

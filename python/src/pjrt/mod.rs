@@ -5,9 +5,10 @@ mod buffer;
 mod client;
 mod event;
 mod executable;
+mod layouts;
 mod program;
 
-use abi::{Function, Versioned};
+use abi::{Extension, Function, Versioned};
 use client::{empty, list_of_one, nothing, one, the_one, yes, zero};
 
 /// The major and minor version of the interface that the table follows.
@@ -21,8 +22,10 @@ pub struct Api {
 
 #[unsafe(export_name = "GetPjrtApi")]
 pub extern "C" fn api() -> &'static Versioned<Api> {
-    static API: Versioned<Api> =
-        Versioned::new(Api { version: Versioned::new(VERSION), functions: *FUNCTIONS.first_chunk().unwrap() });
+    static API: Versioned<Api> = Versioned::extended(
+        Api { version: Versioned::new(VERSION), functions: *FUNCTIONS.first_chunk().unwrap() },
+        &LAYOUTS.head,
+    );
     &API
 }
 
@@ -37,6 +40,29 @@ macro_rules! table {
         refuse
     }};
 }
+
+static LAYOUTS: Extension<7> = Extension::new(
+    4,
+    Some(&SHARDINGS.head),
+    table! {
+        Layouts_MemoryLayout_Destroy = nothing,
+        Layouts_MemoryLayout_Serialize = layouts::serialize,
+        Layouts_PJRT_Client_GetDefaultLayout = layouts::default,
+        Layouts_PJRT_Buffer_MemoryLayout = layouts::of_buffer,
+        Layouts_PJRT_Topology_GetDefaultLayout = layouts::default,
+        Layouts_PJRT_Executable_GetOutputLayouts = layouts::of_outputs,
+        Layouts_PJRT_Executable_GetParameterLayouts = layouts::of_parameters,
+    },
+);
+
+static SHARDINGS: Extension<2> = Extension::new(
+    19,
+    None,
+    table! {
+        Shardings_PJRT_Executable_ParameterShardings = layouts::no_shardings,
+        Shardings_PJRT_Executable_OutputShardings = layouts::no_shardings,
+    },
+);
 
 const FUNCTIONS: &[Function] = table! {
     Error_Destroy = event::destroy_error,

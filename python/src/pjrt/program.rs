@@ -1,14 +1,14 @@
 //! A StableHLO module as a session of the service, and how its runs are scheduled.
 
-use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use luffer::device::Outcome;
 use luffer::kernel::{Kernel, KernelContext};
-use luffer::{Mode, Model, Result, RunOptions, Session, SessionOptions, Shape, Tensor};
-use luffer_hlo::{Computation, Op, ensure, stablehlo};
+use luffer::{Error, Mode, Model, Result, RunOptions, Session, SessionOptions, Shape, Tensor};
+use luffer_hlo::{Computation, Op, ensure, stablehlo, unsupported};
+use luffer_runtime::CustomCalls;
 use parking_lot::Mutex;
 
 use super::buffer::{Buffer, Contents};
@@ -25,9 +25,10 @@ const INLINE_BYTES: usize = 1 << 20;
 pub struct Program {
     client: &'static Client,
     session: Session,
+    pub parameters: Vec<Shape>,
     pub results: Vec<Shape>,
     /// Where tokens stand among JAX's arguments and results. The session knows nothing of them.
-    token_arguments: Vec<usize>,
+    pub token_arguments: Vec<usize>,
     pub token_results: Vec<usize>,
     /// Positions among the session's inputs.
     donated: Vec<usize>,
@@ -75,7 +76,18 @@ impl Program {
         };
         let ([token_arguments, token_results], is_quick) =
             (module.token_positions()?, (footprint.peak() < INLINE_BYTES).into());
-        Ok(Self { client, session, results, token_arguments, token_results, donated, callbacks, footprint, is_quick })
+        Ok(Self {
+            client,
+            session,
+            parameters,
+            results,
+            token_arguments,
+            token_results,
+            donated,
+            callbacks,
+            footprint,
+            is_quick,
+        })
     }
 
     /// Starts a run, and gives `deliver` each result. Of the donated arguments, those in `kept` stay usable.
@@ -155,11 +167,18 @@ impl Kernel for Queued {
     }
 }
 
+/// The Python functions that the computation calls. A call that nothing can answer is refused now, with its line.
 fn callbacks(computation: &Computation) -> Result<Vec<Arc<Function>>> {
-    let keys =
-        computation.nested().flat_map(Computation::instructions).filter_map(|instruction| match &instruction.op {
-            Op::CustomCall(call) if call.target == callback::TARGET => Some(&*call.config),
-            _ => None,
-        });
-    keys.collect::<HashSet<_>>().into_iter().map(Function::find).collect()
+    let mut functions = Vec::new();
+    for instruction in computation.nested().flat_map(Computation::instructions) {
+        match &instruction.op {
+            Op::CustomCall(call) if call.target == callback::TARGET => functions.push(Function::find(&call.config)?),
+            Op::CustomCall(call) if !CustomCalls::is_built_in(call) => {
+                let error = unsupported!("Luffer has no custom call target `{}`", call.target);
+                return Err(instruction.source.name().into_iter().fold(error, Error::at));
+            }
+            _ => {}
+        }
+    }
+    Ok(functions)
 }
