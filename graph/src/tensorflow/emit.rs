@@ -85,7 +85,8 @@ impl<'p, 'a> Emitter<'p, 'a> {
     }
 
     fn tensors(&self, level: &Level, edges: impl IntoIterator<Item = Edge>) -> Result<Vec<TensorId>> {
-        let missing = |Edge { node, port }| match &self.program[node] {
+        let missing = |edge @ Edge { node, port }| match &self.program[node] {
+            _ if let Some(fault) = self.program.unusable(edge) => fault,
             node if port >= node.outputs => invalid!("node '{}' ({}) has no output {port}", node.name, node.op),
             node => invalid!("node '{}' is read outside its loop or branch", node.name),
         };
@@ -97,6 +98,12 @@ impl<'p, 'a> Emitter<'p, 'a> {
         for &id in order {
             let node = &self.program[id];
             if node.owner != level.owner || level.tensors.contains_key(&Edge::first(id)) {
+                continue;
+            }
+            // Such a value, as the message of a dropped check is, matters only if something computes with it.
+            if node.outputs > 0
+                && (0..node.outputs).all(|port| self.program.unusable(Edge { node: id, port }).is_some())
+            {
                 continue;
             }
             level.after.clear();

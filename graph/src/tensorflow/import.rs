@@ -41,7 +41,7 @@ pub fn import<'a>(graph: &'a proto::Graph, file_size: usize, registry: &'a Regis
 
     // A placeholder or constant that nothing reads does no harm, whatever its type.
     let mut program = importer.program;
-    let is_harmless = |id: Id| program[id].fault.is_some() && matches!(program[id].op, "Const" | "Placeholder");
+    let is_harmless = |id: Id| program[id].op != FORWARD && program.unusable(Edge::first(id)).is_some();
     let unread: Vec<Id> = (0..graph.node.len()).filter(|&id| !is_read[id] && !is_harmless(id)).collect();
     let placeholders = (0..graph.node.len()).filter(|&id| program[id].op == "Placeholder" && !is_harmless(id));
     program.roots = placeholders.chain(unread.iter().copied()).collect();

@@ -143,6 +143,12 @@ impl<'a> Program<'a> {
         node.attrs().get("value").ok().flatten().filter(|_| node.op == "Const")
     }
 
+    /// What is wrong with a value that comes from a constant or a placeholder, as it is if that holds strings.
+    pub fn unusable(&self, edge: Edge) -> Option<Error> {
+        let source = self.producer(edge);
+        Some(source.blame(source.fault.clone().filter(|_| matches!(source.op, "Const" | "Placeholder"))?))
+    }
+
     /// The owners of a node, from the innermost out.
     pub fn owners(&self, id: Id) -> impl Iterator<Item = Id> {
         std::iter::successors(self[id].owner, |&owner| self[owner].owner)
