@@ -17,7 +17,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
-use luffer_codegen::{Artifact, Code, Symbol, Target};
+use luffer_codegen::{Artifact, Code, Options, Symbol, Target};
 use luffer_hlo::Computation;
 use serde::{Deserialize, Serialize};
 
@@ -185,6 +185,11 @@ impl Entry {
     /// The interface, the code, the constants and the details.
     pub(super) fn sections(&self) -> [&[u8]; 4] {
         self.sections.clone().map(|range| &self.bytes[range])
+    }
+
+    /// The artifact, for the computation and options that the entry's key stands for.
+    pub fn artifact(&self, computation: &Computation, options: &Options) -> luffer_hlo::Result<Artifact> {
+        super::artifact::decode(self, computation, options)
     }
 
     pub fn details(&self) -> Result<Details, Fault> {

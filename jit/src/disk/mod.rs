@@ -105,7 +105,7 @@ impl DiskCache {
             if !self.is_shared && !entry.is_private {
                 return Err(Fault::Foreign("other users may write to it".into()));
             }
-            artifact::decode(&entry, computation, options).map_err(Fault::damaged)
+            entry.artifact(computation, options).map_err(Fault::damaged)
         };
         match load() {
             Ok(artifact) => {
