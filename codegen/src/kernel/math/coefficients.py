@@ -34,7 +34,7 @@ def minimax(rows: list[list[mpf]], wanted: list[mpf]) -> list[mpf]:
         if worst < 1.01 * abs(level) or len(peaks) <= count:
             break
         reference = peaks
-    return solution
+    return list(solution)
 
 
 def fit(bits: int, terms: int, span: tuple[float, float], wanted: Function, weight: Function) -> tuple[list[mpf], mpf]:
