@@ -16,7 +16,7 @@ def path(rates: jax.Array) -> jax.Array:
         (prey, predators), (birth, predation, death, growth) = populations, rates
         return jnp.stack([prey * (birth - predation * predators), predators * (growth * prey - death)])
 
-    return odeint(slope, jnp.ones(2), TIMES, rates, rtol=1e-6, atol=1e-6)
+    return jnp.asarray(odeint(slope, jnp.ones(2), TIMES, rates, rtol=1e-6, atol=1e-6))
 
 
 @jax.jit
@@ -27,7 +27,8 @@ def improve(rates: jax.Array, observed: jax.Array) -> jax.Array:
         return jnp.log(path(rates) / observed).ravel()
 
     slopes = jax.jacrev(errors)(rates)
-    return rates - jnp.linalg.solve(slopes.T @ slopes + 0.1 * jnp.eye(4), slopes.T @ errors(rates))
+    step: jax.Array = jnp.linalg.solve(slopes.T @ slopes + 0.1 * jnp.eye(4), slopes.T @ errors(rates))
+    return rates - step
 
 
 def main() -> None:

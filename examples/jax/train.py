@@ -35,7 +35,7 @@ model, optimizer = Classifier(), optax.adam(3e-3)
 @partial(jax.jit, donate_argnums=(0, 1))
 def step(weights: Any, state: Any, points: jax.Array, arms: jax.Array) -> tuple[Any, Any, jax.Array]:
     def loss_of(weights: Any) -> jax.Array:
-        return optax.softmax_cross_entropy_with_integer_labels(model.apply(weights, points), arms).mean()
+        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(model.apply(weights, points), arms))
 
     loss, gradients = jax.value_and_grad(loss_of)(weights)
     updates, state = optimizer.update(gradients, state)

@@ -135,7 +135,9 @@ def main() -> None:
     print(f"\npub const TWO_THIRDS: [f64; 2] = {literals(split(two_thirds, [53, 53]))};")
     with mp.workdps(400):
         digits = [f"{int(mp.ldexp(2 / mp.pi, 16 * place)) & 0xFFFF:#06x}" for place in range(1, 77)]
-    print(f"\n/// The digits of 2/π after the point, in base 2^16.\npub const TWO_OVER_PI: [u16; 76] = [{', '.join(digits)}];")
+    print(
+        f"\n/// The digits of 2/π after the point, in base 2^16.\npub const TWO_OVER_PI: [u16; 76] = [{', '.join(digits)}];"
+    )
 
 
 if __name__ == "__main__":
