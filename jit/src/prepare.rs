@@ -17,7 +17,7 @@ use crate::disk::Label;
 /// Up to this many elements in all its values, a computation is evaluated sooner than it is compiled.
 const EVALUATED_ELEMENTS: usize = 32 << 10;
 /// From this size up, a weight that has been prepared is worth a system call to drop from memory.
-const RELEASED_BYTES: usize = 128 << 10;
+const RELEASED_BYTES: usize = 1 << 20;
 
 /// A model's prepared weights. Each lives as long as some signature uses it.
 #[derive(Default)]

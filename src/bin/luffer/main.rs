@@ -8,6 +8,7 @@ mod cache;
 mod compile;
 mod completions;
 mod explain;
+mod heap;
 mod info;
 mod inputs;
 mod job;
@@ -54,6 +55,7 @@ pub fn main() -> ExitCode {
 
 /// The Python package builds these files as a library, and enters here.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    heap::keep_freed_memory();
     process::guard(|| match Command::parse_from(arguments) {
         Command::Run(args) => args.run(),
         Command::Info(args) => args.run(),
