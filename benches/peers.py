@@ -151,16 +151,18 @@ def scaling(luffer: Path, scratch: Path) -> None:
     for count in (10_000, 30_000, 100_000):
         ops = ("add", "multiply", "subtract", "maximum")
         lines = [f"{ops[n % 4]} %{n - 1}, %{max(0, n - 2 - n * n % 11)} : {vector}" for n in range(2, count)]
-        print(
-            f"| {count:,} | {bench(luffer, program(scratch / 'long.mlir', vector, lines), '--random-inputs')['compile_ms']:.0f} |"
-        )
+        path = program(scratch / "long.mlir", vector, lines)
+        times = [bench(luffer, path, "--random-inputs", "--duration", 0.01)["compile_ms"] for _ in range(5)]
+        print(f"| {count:,} | {statistics.median(times):.0f} |")
 
 
 def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["xla", "onnx", "scaling"])
     parser.add_argument("files", nargs="*", type=Path)
-    parser.add_argument("--luffer", type=Path, default=HERE.parent / "target/release/luffer")
+    parser.add_argument(
+        "--luffer", type=lambda text: Path(text).absolute(), default=HERE.parent / "target/release/luffer"
+    )
     parser.add_argument("--programs", type=Path, default=HERE / "programs.py")
     parser.add_argument("--chart", type=Path)
     options = parser.parse_args()
