@@ -5,7 +5,7 @@ use std::fmt::Write;
 use luffer_hlo::{Computation, ElementType, Result, Shape, Tensor};
 
 use crate::flow::Flow;
-use crate::generate::{self, Driver, Generated, Location, Machine};
+use crate::generate::{self, Driver, Generated, Location};
 use crate::kernel::Function;
 use crate::plan::Home;
 use crate::schedule::{Callee, Launch, Routine, Schedule, Workspace};
@@ -57,21 +57,16 @@ fn schedule(computation: &Computation, options: &Options) -> Result<Schedule> {
 /// The functions, and an artifact that lacks only their code.
 fn generate(computation: &Computation, schedule: Schedule, options: &Options) -> Result<(Vec<Function>, Artifact)> {
     let (target, launches) = (options.target, launches(&schedule));
-    let (machine, names) = (Machine::new(target), names(&schedule, &launches));
+    let names = names(&schedule, &launches);
     let costs: Vec<usize> = schedule.routines.iter().map(generate::cost).collect();
     let routine =
-        |(): &mut (), number: usize| generate::routine(names[number].clone(), &schedule.routines[number], machine);
+        |(): &mut (), number: usize| generate::routine(names[number].clone(), &schedule.routines[number], target);
     let routines: Vec<Generated> = threads::map(&costs, || (), routine).into_iter().collect::<Result<_>>()?;
 
     let workspace = Workspace::new(&schedule);
     let (locations, mut arguments) = locate(&schedule, &workspace);
-    let driver = Driver {
-        machine,
-        routines: &routines,
-        locations: &locations,
-        zeros: arguments.len(),
-        profile: options.profile,
-    };
+    let driver =
+        Driver { target, routines: &routines, locations: &locations, zeros: arguments.len(), profile: options.profile };
     let (entry, chunks) = driver.generate(&schedule.flow);
     if let Some(bytes @ 1..) = routines.iter().map(|routine| routine.extras.zero_bytes).max() {
         arguments.push(Argument::Constant(Tensor::new(Shape::new(ElementType::U8, &[bytes]), vec![0_u8; bytes])?));

@@ -6,7 +6,8 @@ use luffer_runtime::abi::Host;
 
 use super::Generated;
 use super::control::{self, Steps};
-use super::tile::Machine;
+
+use crate::Target;
 use crate::flow::{BufferId, Flow};
 use crate::kernel::{Access, Builder, Callee, Function, FunctionId, Lane, Op, Value};
 use crate::schedule::{self, Launch};
@@ -23,7 +24,7 @@ pub enum Location {
 }
 
 pub struct Driver<'a> {
-    pub machine: Machine,
+    pub target: Target,
     pub routines: &'a [Generated],
     pub locations: &'a [Option<Location>],
     /// The input that holds zeros, if a kernel needs them.
@@ -71,7 +72,7 @@ impl Driver<'_> {
     }
 
     fn function(&self, name: String, calls: &[Flow<Call>]) -> Function {
-        let (b, mut longest) = (Builder::new(name, 4, self.machine.target, self.machine.lanes), 0);
+        let (b, mut longest) = (Builder::new(name, 4, self.target, self.target.lanes()), 0);
         for flow in calls {
             flow.for_each_step(|call| {
                 if let Call::Launch(launch, _) = call {

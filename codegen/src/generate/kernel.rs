@@ -5,9 +5,10 @@ use std::cell::{Cell, RefCell};
 use super::control::{self, Steps};
 use super::forward::{self, Run, Stored};
 use super::nest::{Emitter, Memory, Share};
-use super::tile::{self, Machine, Tile};
+use super::tile::{self, Tile};
 use super::values::quotient;
 use super::{Extras, Generated};
+use crate::Target;
 use crate::flow::{BufferId, Flow};
 use crate::kernel::{Builder, Value};
 use crate::loops::Nest;
@@ -16,8 +17,8 @@ use crate::schedule::{Kernel, PARALLEL_CYCLES, Part, Slot, Threading};
 /// More tasks than this balance the threads no better.
 const MAX_TASKS: usize = 64;
 
-pub(super) fn generate(name: String, kernel: &Kernel, machine: Machine) -> Generated {
-    let b = Builder::new(name, 2, machine.target, machine.lanes);
+pub(super) fn generate(name: String, kernel: &Kernel, target: Target) -> Generated {
+    let b = Builder::new(name, 2, target, target.lanes());
     let block = if let Threading::Blocks(_) = kernel.threading { b.parameter(1) } else { b.index(0) };
     // A local buffer holds only this task's block, so its pointer is as far before the frame as that block is into it.
     let local = |slot: &Slot| match *slot {
@@ -30,7 +31,7 @@ pub(super) fn generate(name: String, kernel: &Kernel, machine: Machine) -> Gener
     let generator = Generator {
         b: &b,
         kernel,
-        machine,
+        target,
         block,
         locals,
         passed,
@@ -46,7 +47,7 @@ pub(super) fn generate(name: String, kernel: &Kernel, machine: Machine) -> Gener
 struct Generator<'a> {
     b: &'a Builder,
     kernel: &'a Kernel,
-    machine: Machine,
+    target: Target,
     block: Value,
     locals: Vec<Option<Value>>,
     /// How many buffers the table holds. The zeros and the cancel flag follow.
@@ -59,7 +60,7 @@ struct Generator<'a> {
 impl Generator<'_> {
     /// Deals a nest's tiles out to the tasks, from its outermost loop inwards. Gives how many tasks have work.
     fn shares(&self, nest: &Nest, tile: &Tile, in_place: bool) -> (Vec<Share>, usize) {
-        let (b, lanes) = (self.b, self.machine.lanes);
+        let (b, lanes) = (self.b, self.target.lanes());
         let wanted = (nest.cycles(lanes) * 2 / PARALLEL_CYCLES).clamp(1, MAX_TASKS).next_power_of_two();
         let (mut counts, mut tasks) = (Vec::new(), 1);
         for &axis in &tile.order {
@@ -92,7 +93,7 @@ impl Steps for Generator<'_> {
     fn run(&self, part: &Part) {
         let (b, memory) = (self.b, PartMemory { generator: self, slots: &part.slots });
         for piece in part.nest.clone().pieces() {
-            let (nest, tile) = tile::choose(piece.coalesced(), self.machine);
+            let (nest, tile) = tile::choose(piece.coalesced(), self.target);
             let mut emitter = Emitter::new(b, &nest, &tile, &memory, self.block, part.in_place);
             if self.kernel.threading == Threading::Spread {
                 let (shares, tasks) = self.shares(&nest, &tile, part.in_place);

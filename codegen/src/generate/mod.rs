@@ -12,8 +12,8 @@ mod values;
 
 pub use driver::{Driver, Location};
 use luffer_hlo::Result;
-pub use tile::Machine;
 
+use crate::Target;
 use crate::kernel::{Builder, Function};
 use crate::loops::Nest;
 use crate::schedule::Routine;
@@ -41,11 +41,11 @@ pub fn cost(routine: &Routine) -> usize {
     cost
 }
 
-pub fn routine(name: String, routine: &Routine, machine: Machine) -> Result<Generated> {
+pub fn routine(name: String, routine: &Routine, target: Target) -> Result<Generated> {
     match routine {
-        Routine::Loops(kernel) => Ok(kernel::generate(name, kernel, machine)),
+        Routine::Loops(kernel) => Ok(kernel::generate(name, kernel, target)),
         Routine::Sort(sorting) => {
-            let b = Builder::new(name, 2, machine.target, machine.lanes);
+            let b = Builder::new(name, 2, target, target.lanes());
             let positions = 0..=sorting.operands.len() + sorting.results.len();
             let buffers: Vec<_> = positions.map(|position| control::pointer(&b, b.parameter(0), position)).collect();
             sorting.emit(&b, &buffers, b.parameter(1))?;

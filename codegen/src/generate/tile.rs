@@ -14,18 +14,6 @@ pub const SHUFFLED_STRIDE: i64 = 12;
 /// A copy of the body is named by six bits for each unrolled axis.
 const MAX_UNROLLED_AXES: usize = 10;
 
-#[derive(Clone, Copy)]
-pub struct Machine {
-    pub target: Target,
-    pub lanes: usize,
-}
-
-impl Machine {
-    pub fn new(target: Target) -> Self {
-        Self { target, lanes: target.lanes() }
-    }
-}
-
 pub struct Tile {
     pub vector: Option<usize>,
     /// The copies of the body along each axis. Along a folded axis they run in turn, unless it is the partial one.
@@ -68,10 +56,10 @@ pub fn interleaved_axis(nest: &Nest, store: &Store, vector: usize) -> Option<usi
 }
 
 /// The tile for a nest, which may be given other axes to suit it.
-pub fn choose(nest: Nest, machine: Machine) -> (Nest, Tile) {
-    let chooser = Chooser::new(&nest, machine);
+pub fn choose(nest: Nest, target: Target) -> (Nest, Tile) {
+    let chooser = Chooser::new(&nest, target);
     match chooser.rows_to_flatten() {
-        Some(rows) => choose(nest.flattened(&rows), machine),
+        Some(rows) => choose(nest.flattened(&rows), target),
         None => {
             let tile = chooser.tile();
             (nest, tile)
@@ -81,14 +69,14 @@ pub fn choose(nest: Nest, machine: Machine) -> (Nest, Tile) {
 
 struct Chooser<'a> {
     nest: &'a Nest,
-    machine: Machine,
+    target: Target,
     folded: AxisSet,
     vector: Option<usize>,
 }
 
 impl<'a> Chooser<'a> {
-    fn new(nest: &'a Nest, machine: Machine) -> Self {
-        let mut this = Self { nest, machine, folded: nest.axis_set(Role::Folded), vector: None };
+    fn new(nest: &'a Nest, target: Target) -> Self {
+        let mut this = Self { nest, target, folded: nest.axis_set(Role::Folded), vector: None };
         // Of equals, the first wins: scalars, then the innermost axis.
         let axes = nest.axes_with(Role::Parallel).rev().chain(nest.axes_with(Role::Folded).rev());
         let is_scalar = is_tiny(nest) && this.body_cost(0) <= BODY_COST / 4;
@@ -125,7 +113,7 @@ impl<'a> Chooser<'a> {
     fn transposable(&self, access: &Access, node: &Node, vector: usize) -> Option<usize> {
         let is_plain = self.folded == 0 && access.guard.is_none() && node.element.bytes() == 4;
         let is_dense = |&axis: &usize| {
-            self.nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.machine.lanes / 2
+            self.nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.target.lanes() / 2
         };
         let is_strided = self.nest.stride(&access.at, vector).is_some_and(|stride| stride > SHORT as i64);
         self.nest
@@ -136,7 +124,7 @@ impl<'a> Chooser<'a> {
 
     /// Roughly the instructions that the whole nest takes, in halves.
     fn cost(&self, vector: Option<usize>) -> usize {
-        let (nest, lanes) = (self.nest, self.machine.lanes);
+        let (nest, lanes) = (self.nest, self.target.lanes());
         let parallel = nest.axis_set(Role::Parallel);
         let runs = |axes: AxisSet| {
             // What no parallel axis but the vector one moves is outside the other loops.
@@ -182,7 +170,7 @@ impl<'a> Chooser<'a> {
         loads.chain(stores).fold(horizontal, usize::saturating_add)
     }
 
-    /// The instructions of one copy of the nodes that vary along all of `axes`; along any folded one, if that is asked.
+    /// The instructions of one copy of the nodes that vary along any of the axes; along any at all, if none is given.
     fn body_cost(&self, any_of: AxisSet) -> usize {
         let nodes =
             self.nest.nodes.iter().filter(|node| if any_of == 0 { node.axes != 0 } else { node.axes & any_of != 0 });
@@ -192,13 +180,13 @@ impl<'a> Chooser<'a> {
     /// How many vectors the registers hold.
     fn registers(&self) -> usize {
         let is_wide = self.nest.accumulators.iter().any(|accumulator| self.nest[accumulator.next].element.bytes() == 8);
-        self.machine.target.vector_registers() >> usize::from(is_wide)
+        self.target.vector_registers() >> usize::from(is_wide)
     }
 
     /// The copies along the vector axis, at most `most`, that waste the fewest lanes.
     fn columns(&self, most: usize) -> usize {
         let Some(axis) = self.vector else { return 1 };
-        let vectors = self.extent(axis).div_ceil(self.machine.lanes);
+        let vectors = self.extent(axis).div_ceil(self.target.lanes());
         let time = |count: usize| vectors.div_ceil(count) * (4 * count + 1);
         (1..=most.clamp(1, vectors)).min_by_key(|&count| time(count)).unwrap_or(1)
     }
@@ -224,7 +212,7 @@ impl<'a> Chooser<'a> {
         let columns = self.columns(self.registers() / 8);
         let is_streamed =
             |[first, _]: [&Access; 2]| self.vector.is_some_and(|axis| has(self.nest.axes_of(&first.at), axis));
-        let spare = if self.machine.target.has_fma() { 1 } else { 2 };
+        let spare = if self.target.has_fma() { 1 } else { 2 };
         let most = match self.factors() {
             Some(factors) if is_streamed(factors) => 4,
             _ if has_pointers => 8,
@@ -337,7 +325,7 @@ impl<'a> Chooser<'a> {
         other_axes().for_each(|axis| self.unroll_whole(tile, axis, SHORT, room));
         if let Some(axis) = self.vector {
             // Partial sums have to be added up again.
-            let most = if has(self.folded, axis) { (self.extent(axis) / self.machine.lanes / 4).min(4) } else { 8 };
+            let most = if has(self.folded, axis) { (self.extent(axis) / self.target.lanes() / 4).min(4) } else { 8 };
             tile.unroll[axis] = self.columns(wanted.div_ceil(tile.copies()).min(most).min(room / tile.copies()));
         }
         if let Some(axis) = other_axes().find(|&axis| tile.unroll[axis] == 1) {
@@ -363,10 +351,10 @@ impl<'a> Chooser<'a> {
         if let Some(vector) = self.vector {
             tile.transposed = self.nest.loads().find_map(|(access, node)| self.transposable(access, node, vector));
             match tile.transposed {
-                Some(axis) => tile.unroll[axis] = self.machine.lanes,
+                Some(axis) => tile.unroll[axis] = self.target.lanes(),
                 None => {
                     // A long chain of instructions leaves the units idle, unless a second runs beside it.
-                    let (cost, vectors) = (self.body_cost(1 << vector), self.extent(vector) / self.machine.lanes);
+                    let (cost, vectors) = (self.body_cost(1 << vector), self.extent(vector) / self.target.lanes());
                     tile.is_interleaved = (LONG_CHAIN..BODY_COST).contains(&cost) && vectors >= 32 && guarded == 0;
                     tile.unroll[vector] = self.columns((16 / cost).clamp(1 + usize::from(tile.is_interleaved), 4));
                 }
