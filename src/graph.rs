@@ -31,7 +31,7 @@ pub struct Edge {
 }
 
 /// One application of an op, with the semantics of its newest version.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Node {
     domain: String,
@@ -50,7 +50,19 @@ pub struct Node {
 impl Node {
     /// A node of ONNX's default domain. `None` stands for an optional input that is left out.
     pub fn new(op: &str, inputs: impl IntoIterator<Item = impl Into<Option<Edge>>>) -> Self {
-        Self { op: op.into(), inputs: inputs.into_iter().map(Into::into).collect(), ..Self::default() }
+        Self {
+            domain: String::new(),
+            op: op.into(),
+            name: None,
+            inputs: inputs.into_iter().map(Into::into).collect(),
+            captures: Vec::new(),
+            attributes: Vec::new(),
+            subgraphs: Vec::new(),
+            after: Vec::new(),
+            device: None,
+            label: None,
+            uncompiled: false,
+        }
     }
 
     /// Looks the op up in another domain. That of `ReadVariable` and `Assign{,Add,Sub}Variable` is `luffer`.

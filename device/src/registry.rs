@@ -89,12 +89,14 @@ impl OpSchema {
 pub struct KernelDefinition {
     op: OpName,
     /// The [`kind`](crate::Device::kind) of device.
+    #[doc(hidden)]
     pub device: String,
     /// Inputs, by position, with the types that each may have.
+    #[doc(hidden)]
     pub constraints: Vec<(usize, Vec<ElementType>)>,
-    /// The kernel serves exactly the nodes with this label.
+    #[doc(hidden)]
     pub label: Option<String>,
-    /// The highest wins, and of equals the last. A built-in op wins at 0 and below.
+    #[doc(hidden)]
     pub priority: i32,
     create: Arc<Constructor>,
 }
@@ -111,7 +113,7 @@ impl KernelDefinition {
         Self { op, device: "cpu".into(), constraints: Vec::new(), label: None, priority: 0, create }
     }
 
-    /// Sets the kind of device.
+    /// Sets the [`kind`](crate::Device::kind) of device.
     pub fn on_device(self, kind: &str) -> Self {
         Self { device: kind.into(), ..self }
     }
@@ -122,12 +124,12 @@ impl KernelDefinition {
         self
     }
 
-    /// Sets the label.
+    /// Makes the kernel serve exactly the nodes with this label.
     pub fn with_label(self, label: &str) -> Self {
         Self { label: Some(label.into()), ..self }
     }
 
-    /// Sets the priority.
+    /// The highest priority wins, and of equals the last. A built-in op wins at 0, the default, and below.
     pub fn with_priority(self, priority: i32) -> Self {
         Self { priority, ..self }
     }

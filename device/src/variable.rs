@@ -14,6 +14,7 @@ pub struct Variable(Arc<Mutex<Tensor>>);
 
 impl Variable {
     /// A variable that keeps the shape of its first value.
+    #[doc(hidden)]
     pub fn new(initial: Tensor) -> Self {
         Self(Arc::new(Mutex::new(initial)))
     }

@@ -7,6 +7,7 @@ use luffer_hlo::{Dims, ElementType, Shape};
 
 /// What a model declares about the size of one dimension.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Dimension {
     Fixed(usize),
     /// A size with a name, such as `batch`.
@@ -16,6 +17,7 @@ pub enum Dimension {
 
 /// A shape of which any part may be unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TensorType {
     pub element: Option<ElementType>,
     /// `None` if even the rank is unknown.

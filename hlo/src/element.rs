@@ -21,6 +21,7 @@ macro_rules! element_types {
         /// Types narrower than a byte take a byte each: `Bool` is 0 or 1, signed integers are sign-extended, and the
         /// rest sit in the low bits under zeros.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
         pub enum ElementType { $($variant,)* }
 
         impl ElementType {
@@ -161,13 +162,21 @@ impl fmt::Display for ElementType {
     }
 }
 
-/// A Rust type with the layout of one element type.
-pub trait Element: bytemuck::Pod + Send + Sync {
+/// A Rust type with the layout of one element type: an integer, a float, `half`'s `f16` or `bf16`, or `num_complex`'s
+/// `Complex32` or `Complex64`. No other crate can implement it.
+pub trait Element: sealed::Sealed {
+    /// The element type that it holds.
     const TYPE: ElementType;
+}
+
+/// Generated code trusts a tensor's shape, so an [`Element`] of the wrong size would lead it out of bounds.
+mod sealed {
+    pub trait Sealed: bytemuck::Pod + Send + Sync {}
 }
 
 macro_rules! elements {
     ($($rust:ty => $variant:ident),*) => {
+        $(impl sealed::Sealed for $rust {})*
         $(impl Element for $rust { const TYPE: ElementType = ElementType::$variant; })*
     };
 }

@@ -24,8 +24,11 @@ pub enum ErrorKind {
 /// What went wrong, and where. Programs should look at the kind; the wording may change.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
+#[non_exhaustive]
 pub struct Error {
+    /// Whose fault it is.
     pub kind: ErrorKind,
+    /// For people: the place, and then the cause.
     pub message: String,
 }
 

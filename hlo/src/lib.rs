@@ -14,6 +14,7 @@ pub mod expand;
 mod float_format;
 pub mod infer;
 mod lift;
+pub mod narrow;
 mod op;
 pub mod passes;
 mod scan;

@@ -161,7 +161,8 @@ named! {
 }
 
 named! {
-    /// An elementwise op on two operands. Later releases may add more.
+    /// An elementwise op on two operands.
+    #[non_exhaustive]
     BinaryOp {
         Add "add", Sub "sub", Mul "mul", Div "div", Rem "rem", Pow "pow", Max "max", Min "min", Atan2 "atan2",
         And "and", Or "or", Xor "xor", Shl "shl", ShrLogical "shr_logical", ShrArithmetic "shr_arithmetic",

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::{ElementType, Error, ErrorKind, Result};
 
-/// A list of sizes, or of dimension numbers.
+/// A list of sizes, or of dimension numbers. It reads as a slice; make one from a slice, a vector or an iterator.
 pub type Dims = SmallVec<[usize; 4]>;
 
 /// An element type, and the size of each dimension.

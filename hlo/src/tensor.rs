@@ -13,6 +13,7 @@ use crate::{Element, ElementType, Result, Shape, ensure};
 ///
 /// Every call must give the same bytes. They need not be aligned.
 pub trait Storage: Send + Sync + 'static {
+    /// The elements, in row-major order.
     fn bytes(&self) -> &[u8];
 
     /// `None` for read-only memory.

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use crate::{Result, ensure};
 
+/// An entry for each dimension that a window moves along. Make one from a slice, a vector or an iterator.
 pub type Window = SmallVec<[WindowDimension; 2]>;
 
 /// How a window moves along one dimension. The input is dilated, then padded.

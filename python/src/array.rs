@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use luffer::{ElementType, Result, Shape, Storage, Tensor};
+use luffer_hlo::narrow::{from_host, is_canonical, to_host};
 use luffer_hlo::{ensure, invalid};
 use pyo3::buffer::PyBuffer;
 use pyo3::ffi;
@@ -32,38 +33,8 @@ pub fn give(mut tensor: Tensor) -> Returned {
     }
     let bytes = tensor.bytes_mut().expect("nothing shares it");
     to_host(element, bytes);
-    (
-        Memory { address: bytes.as_mut_ptr().expose_provenance(), length: bytes.len(), _owner: tensor },
-        element.name(),
-        dims,
-    )
-}
-
-fn canonical(element: ElementType, byte: u8) -> u8 {
-    let spare = 8 - element.bits();
-    match element {
-        ElementType::Bool => (byte != 0).into(),
-        _ if element.is_signed() => ((byte << spare).cast_signed() >> spare).cast_unsigned(),
-        _ => byte << spare >> spare,
-    }
-}
-
-fn is_canonical(element: ElementType, bytes: &[u8]) -> bool {
-    element.bits() >= 8 || bytes.iter().all(|&byte| canonical(element, byte) == byte)
-}
-
-/// Gives elements that are narrower than a byte the spare bits that [`ElementType`] asks for.
-pub fn from_host(element: ElementType, bytes: &mut [u8]) {
-    if element.bits() < 8 {
-        bytes.iter_mut().for_each(|byte| *byte = canonical(element, *byte));
-    }
-}
-
-/// Clears those spare bits, as NumPy has them.
-pub fn to_host(element: ElementType, bytes: &mut [u8]) {
-    if element.is_signed() && element.bits() < 8 {
-        bytes.iter_mut().for_each(|byte| *byte &= (1 << element.bits()) - 1);
-    }
+    let (address, length) = (bytes.as_mut_ptr().expose_provenance(), bytes.len());
+    (Memory { address, length, _owner: tensor }, element.name(), dims)
 }
 
 struct Borrowed(PyBuffer<u8>);

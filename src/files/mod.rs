@@ -21,7 +21,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use luffer_graph::{file, onnx};
-use luffer_hlo::{ensure, invalid};
+use luffer_hlo::{ensure, invalid, narrow};
 use luffer_runtime::Allocator;
 
 use crate::{ElementType, Error, Result, Shape, Tensor};
@@ -51,12 +51,7 @@ impl Array {
         if element.bits() >= 8 {
             return self.tensor.reinterpret(shape);
         }
-        let spare = 8 - element.bits();
-        let extend = |&byte: &u8| match element.is_signed() {
-            true => ((byte << spare).cast_signed() >> spare).cast_unsigned(),
-            false => byte << spare >> spare,
-        };
-        Tensor::new(shape, self.tensor.bytes().iter().map(extend).collect::<Vec<_>>())
+        fill(shape, &mut self.tensor.bytes())
     }
 }
 
@@ -123,9 +118,7 @@ fn fill(shape: Shape, source: &mut dyn Read) -> Result<Tensor> {
     shape.check_limits()?;
     let mut buffer = Arc::new(Allocator::default()).allocate_lasting(shape.bytes())?;
     source.read_exact(buffer.as_mut_slice()).map_err(damaged)?;
-    if shape.element == ElementType::Bool {
-        buffer.as_mut_slice().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-    }
+    narrow::from_host(shape.element, buffer.as_mut_slice());
     Tensor::new(shape, buffer)
 }
 

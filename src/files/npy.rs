@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use luffer_hlo::{Builder, Dims, ElementKind, ensure, eval, invalid, unsupported};
+use luffer_hlo::{Builder, Dims, ElementKind, ensure, eval, invalid, narrow, unsupported};
 
 use super::{Array, damaged, fill};
 use crate::{ElementType, Result, Shape, Tensor};
@@ -43,8 +43,9 @@ pub fn write(out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
     out.write_all(&[MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat())?;
     writeln!(out, "{header:0$}", length - 1)?;
     if element.bits() < 8 {
-        let mask = (1 << element.bits()) - 1;
-        return out.write_all(&tensor.bytes().iter().map(|byte| byte & mask).collect::<Vec<_>>());
+        let mut bytes = tensor.bytes().to_vec();
+        narrow::to_host(element, &mut bytes);
+        return out.write_all(&bytes);
     }
     out.write_all(tensor.bytes())
 }

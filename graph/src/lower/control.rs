@@ -44,7 +44,7 @@ pub fn varying_shapes(node: &Node) -> Option<String> {
 
 /// A subgraph that does not fit its inputs is only wrong if it runs, which the host then finds out.
 pub fn deferred(error: Error) -> Error {
-    if error.kind == ErrorKind::Invalid { Error { kind: ErrorKind::Unsupported, ..error } } else { error }
+    if error.kind == ErrorKind::Invalid { Error::new(ErrorKind::Unsupported, error) } else { error }
 }
 
 pub fn values(b: &Builder, operands: &[Operand]) -> Result<Vec<Value>> {

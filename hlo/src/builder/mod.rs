@@ -102,6 +102,7 @@ impl Builder {
     }
 
     /// Copies `callee`'s instructions here, and gives its results.
+    #[doc(hidden)]
     pub fn inline(&self, callee: &Computation, arguments: &[Value]) -> Result<Values> {
         ensure!(
             arguments.len() == callee.parameter_count,

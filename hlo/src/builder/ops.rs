@@ -74,6 +74,7 @@ impl Builder {
     }
 
     /// Compares each pair of elements. NaN is unordered.
+    #[doc(hidden)]
     pub fn compare(&self, direction: Direction, x: Value, y: Value) -> Result<Value> {
         self.elementwise(Op::Compare { direction, total_order: false }, [x, y])
     }

@@ -3,13 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use luffer::{Result, Shape, Tensor};
+use luffer_hlo::narrow::{from_host, to_host};
 use luffer_hlo::{Dims, ensure, invalid, row_major_strides, unsupported};
 use parking_lot::Mutex;
 
 use super::abi::{Out, Span, TOKEN_TYPE, Versioned, element_type, functions, slice, type_number};
 use super::client::Client;
 use super::event::Event;
-use crate::array::{from_host, to_host};
 
 pub struct Buffer {
     /// `None` for a token.
