@@ -1,20 +1,23 @@
-"""Models on NumPy arrays. NumPy is imported only when a session needs it, so that the command starts quickly."""
+"""Models on NumPy arrays."""
 
 from __future__ import annotations
 
 import json
+import signal
+import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+from typing import Any, Literal, overload
 
-from luffer import _native
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import ArrayLike, NDArray
+from luffer import _arrays, _native
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True)
+class Port:
     """What a model declares of an input or an output. `None` stands for whatever it leaves open."""
 
     name: str
@@ -48,17 +51,11 @@ class Session:
         feed: Sequence[str] = (),
         fetch: Sequence[str] = (),
     ) -> None:
-        from luffer import _arrays
-
         settings = {"mode": mode, "threads": threads, "cpu": cpu, "cache_dir": cache_dir, "feed": feed, "fetch": fetch}
-        self._arrays, self._native = _arrays, _native.Session(path, settings)
-        self._inputs, self._outputs = (
-            tuple(
-                Port(name, element and _arrays.dtype_of(element), None if shape is None else tuple(shape))
-                for name, element, shape in ports
-            )
-            for ports in json.loads(self._native.ports())
-        )
+        self._native = _native.Session(path, settings)
+        inputs, outputs = json.loads(self._native.ports())
+        self._inputs = tuple(_port(*port) for port in inputs)
+        self._outputs = tuple(_port(*port) for port in outputs)
         self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
 
     @property
@@ -82,9 +79,10 @@ class Session:
     ) -> dict[str, NDArray[Any]] | list[NDArray[Any]]:
         """Runs the model without the GIL. Inputs by name give outputs by name, and a list gives a list.
 
-        Dense row-major inputs are read where they are, and must not change before the call returns.
+        Dense row-major inputs are read where they are, and must not change before the call returns. On the
+        main thread, Ctrl-C stops the run.
         """
-        outputs = [self._arrays.take(output) for output in self._native.run(self._given(inputs))]
+        outputs = [_arrays.take(output) for output in self._native.run(self._given(inputs), _ctrl_c_raises_here())]
         if isinstance(inputs, Mapping):
             return {port.name: output for port, output in zip(self._outputs, outputs, strict=True)}
         return outputs
@@ -104,4 +102,14 @@ class Session:
             inputs = [inputs[port.name] for port in self._inputs]
         elif not isinstance(inputs, Sequence):
             raise TypeError(f"expected a dict or a list of arrays, found {type(inputs).__name__}")
-        return [self._arrays.give(value) for value in inputs]
+        return [_arrays.give(value) for value in inputs]
+
+
+def _port(name: str, element: str | None, sizes: list[int | str | None] | None) -> Port:
+    return Port(name, None if element is None else _arrays.dtype_of(element), None if sizes is None else tuple(sizes))
+
+
+def _ctrl_c_raises_here() -> bool:
+    """A handler of the program's own may want the run to go on."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler

@@ -4,6 +4,7 @@
 
 mod array;
 mod callback;
+mod interrupt;
 mod pjrt;
 mod session;
 

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use luffer::stats::Counts;
-use luffer::{Dimension, ElementType, Port, Result, Service, SessionOptions, Tensor};
+use luffer::stats::{ClusterStats, Counts, SignatureStats};
+use luffer::{Dimension, ElementType, Port, Result, RunOptions, Service, SessionOptions, Tensor};
 use luffer_runtime::catch_panic;
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 
 use crate::array::{self, Given, Returned};
-use crate::raise;
+use crate::{interrupt, raise};
 
 #[pyclass(frozen, module = "luffer._native")]
 pub struct Session(luffer::Session);
@@ -46,9 +46,15 @@ impl Session {
         })
     }
 
-    fn run(&self, py: Python, inputs: Vec<Given>) -> PyResult<Vec<Returned>> {
+    fn run(&self, py: Python, inputs: Vec<Given>, stops_at_ctrl_c: bool) -> PyResult<Vec<Returned>> {
         let inputs = self.borrow(inputs)?;
-        without_gil(py, || Ok(self.0.run(&inputs)?.into_iter().map(array::give).collect()))
+        let run_until = |token| self.0.run_with(inputs.clone(), &RunOptions::default().with_cancel(token));
+        let outputs = without_gil(py, || {
+            let outputs = if stops_at_ctrl_c { interrupt::cancellable(run_until) } else { self.0.run(&inputs) };
+            Ok(outputs?.into_iter().map(array::give).collect())
+        });
+        py.check_signals()?;
+        outputs
     }
 
     /// This and the next two give JSON.
@@ -63,17 +69,8 @@ impl Session {
 
     fn stats(&self) -> String {
         let stats = self.0.service().stats();
-        let mut total = counts(&stats.total, json!({ "bytes": stats.bytes }));
-        let clusters = stats.clusters.iter().map(|cluster| {
-            let signatures = cluster.signatures.iter().map(|entry| {
-                let (signature, reason, error) = (&entry.signature, &entry.miss_reason, &entry.error);
-                let facts = json!({ "signature": signature, "miss_reason": reason, "compiled": entry.compiled, "error": error });
-                counts(&entry.counts, facts)
-            });
-            counts(&cluster.counts, json!({ "name": cluster.name, "by_signature": Value::from_iter(signatures) }))
-        });
-        total["clusters"] = clusters.collect();
-        total.to_string()
+        let clusters = Value::from_iter(stats.clusters.iter().map(cluster));
+        with_counts(json!({ "bytes": stats.bytes, "clusters": clusters }), &stats.total).to_string()
     }
 }
 
@@ -97,14 +94,23 @@ fn port(Port { name, declared, .. }: &Port) -> Value {
         Dimension::Symbol(symbol) => json!(**symbol),
         _ => Value::Null,
     };
-    json!([
-        name,
-        declared.element.map(ElementType::name),
-        declared.dims.as_ref().map(|dims| Value::from_iter(dims.iter().map(size)))
-    ])
+    let sizes = declared.dims.as_ref().map(|dims| Value::from_iter(dims.iter().map(size)));
+    json!([name, declared.element.map(ElementType::name), sizes])
 }
 
-fn counts(counts: &Counts, mut object: Value) -> Value {
+fn cluster(ClusterStats { name, megamorphic, signatures, counts, .. }: &ClusterStats) -> Value {
+    let signatures = Value::from_iter(signatures.iter().map(signature));
+    with_counts(json!({ "name": name, "megamorphic": megamorphic, "by_signature": signatures }), counts)
+}
+
+fn signature(SignatureStats { signature, miss_reason, compiled, error, bytes, counts, .. }: &SignatureStats) -> Value {
+    let facts = json!({
+        "signature": signature, "miss_reason": miss_reason, "compiled": compiled, "error": error, "bytes": bytes,
+    });
+    with_counts(facts, counts)
+}
+
+fn with_counts(mut object: Value, counts: &Counts) -> Value {
     macro_rules! copy {
         ($($event:ident)*; $($time:ident $key:literal)*) => {
             $(object[stringify!($event)] = json!(counts.$event);)*

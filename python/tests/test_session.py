@@ -1,7 +1,10 @@
 """`luffer.Session`, and the command."""
 
+import os
+import signal
 import subprocess
 import sys
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -81,6 +84,24 @@ def test_errors_say_what_was_expected(model: Path) -> None:
     ]:
         with pytest.raises(luffer.Error, match=message):
             action()
+
+
+COUNTDOWN = """hlo 1
+@more(%n: i32[]) { %zero = constant i32[] {0} %more = compare(%n, %zero) direction=ne return %more }
+@step(%n: i32[]) { %two = constant i32[] {2} %next = sub(%n, %two) return %next }
+@main(%start: i32[]) { %end = while(%start) condition=@more body=@step return %end }"""
+
+
+@pytest.mark.parametrize("mode", ["strict", "off"])
+def test_ctrl_c_stops_an_endless_loop(tmp_path: Path, mode: str) -> None:
+    (tmp_path / "m.hlo").write_text(COUNTDOWN)
+    session = luffer.Session(tmp_path / "m.hlo", mode=mode)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        session.run([np.int32(1)])
+    assert session.run([np.int32(10)]) == [0]
+    signal.signal(signal.SIGINT, earlier)
 
 
 def test_the_command_is_installed(model: Path) -> None:
