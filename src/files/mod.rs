@@ -13,16 +13,18 @@
 
 mod npy;
 mod npz;
+mod replace;
 mod safetensors;
 
-use std::fs::File;
-use std::io::{self, BufWriter, Cursor, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use luffer_graph::{file, onnx};
 use luffer_hlo::{ensure, invalid, narrow};
 use luffer_runtime::Allocator;
+#[doc(hidden)]
+pub use replace::{Sink, replace};
 
 use crate::{ElementType, Error, Result, Shape, Tensor};
 
@@ -72,41 +74,18 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<Array>> {
     arrays.map_err(|error| error.at(path.display()))
 }
 
-/// Writes `.safetensors`, `.npy` (of one array), or else `.npz`. The file appears whole or not at all.
+/// Writes `.npz`, `.safetensors` or `.npy` (of one array). The file appears whole or not at all.
+///
+/// A path without an extension, such as a pipe's, gets `.npz`.
 pub fn write(path: impl AsRef<Path>, arrays: &[(&str, &Tensor)]) -> Result<()> {
     let path = path.as_ref();
     replace(path, |out| match (extension(path).as_str(), arrays) {
         ("safetensors", _) => safetensors::write(out, arrays),
         ("npy", [(_, tensor)]) => npy::write(out, tensor),
         ("npy", _) => Err(io::Error::other(format!("a .npy file holds one array, not {}; use .npz", arrays.len()))),
-        _ => npz::write(out, arrays),
+        ("npz" | "", _) => npz::write(out, arrays),
+        _ => Err(io::Error::other("expected a name that ends in .npz, .safetensors or .npy")),
     })
-}
-
-/// Where a file's content goes.
-#[doc(hidden)]
-pub trait Sink: Write + io::Seek {}
-
-impl<T: Write + io::Seek> Sink for T {}
-
-/// Writes beside `path`, and then renames.
-#[doc(hidden)]
-pub fn replace(path: &Path, content: impl FnOnce(&mut dyn Sink) -> io::Result<()>) -> Result<()> {
-    let attempt = || {
-        // Renaming would put a file in the place of a device or a pipe.
-        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            let (mut target, mut buffer) = (File::create(path)?, Cursor::new(Vec::new()));
-            return content(&mut buffer).and_then(|()| target.write_all(buffer.get_ref()));
-        }
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let create = |path: &Path| File::create_new(path);
-        let mut draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(&path), create)?;
-        let mut out = BufWriter::new(draft.as_file_mut());
-        content(&mut out)?;
-        out.into_inner()?;
-        draft.persist(path).map(drop).map_err(io::Error::from)
-    };
-    attempt().map_err(|error: io::Error| invalid!("cannot write {}: {error}", path.display()))
 }
 
 fn extension(path: &Path) -> String {

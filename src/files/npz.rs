@@ -18,13 +18,17 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Array>> {
         let mut member = archive.by_index(index).map_err(damaged)?;
         let name = member.name().strip_suffix(".npy").unwrap_or(member.name()).to_owned();
         let length = member.size().min(bytes.len() as u64 * MAX_COMPRESSION);
-        // The checksum is compared at the member's end.
-        let array =
-            npy::read(&mut member, length).and_then(|array| member.read(&mut [0]).map_err(damaged).and(Ok(array)));
-        let array = array.map_err(|error| error.at(format_args!("array '{name}'")))?;
+        let array = read_to_end(&mut member, length).map_err(|error| error.at(format_args!("array '{name}'")))?;
         Ok(Array { name: Some(name), ..array })
     };
     (0..count).map(read_member).collect()
+}
+
+/// The checksum is compared at the member's end, which lies past the array's if the header's sizes are damaged.
+fn read_to_end(member: &mut dyn Read, length: u64) -> Result<Array> {
+    let array = npy::read(member, length)?;
+    io::copy(member, &mut io::sink()).map_err(damaged)?;
+    Ok(array)
 }
 
 pub fn write(out: &mut dyn Sink, arrays: &[(&str, &Tensor)]) -> io::Result<()> {

@@ -34,11 +34,8 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Array>> {
     let array = |(name, view): (String, TensorView)| {
         let known = TYPES.iter().find(|(dtype, _)| *dtype == view.dtype());
         let &(_, element) = known.ok_or_else(|| unsupported!("array '{name}' has the packed type {}", view.dtype()))?;
-        Ok(Array {
-            tensor: fill(Shape::new(element, view.shape()), &mut view.data())?,
-            name: Some(name),
-            is_raw: false,
-        })
+        let tensor = fill(Shape::new(element, view.shape()), &mut view.data())?;
+        Ok(Array { name: Some(name), tensor, is_raw: false })
     };
     views.into_iter().map(array).collect()
 }

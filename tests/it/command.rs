@@ -1,8 +1,14 @@
-//! `luffer run`, `bench` and `info`, as a user calls them.
+//! The command, as a user calls it.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::fd::FromRawFd;
+use std::process::Stdio;
+use std::ptr::null_mut;
 
 use luffer::Tensor;
 
-use crate::support::{Folder, assert_contains};
+use crate::support::{Folder, assert_contains, onnx_chain};
 
 const SCALE: &str = "func.func @main(%x: tensor<3xf32>, %n: tensor<3xi32>) -> tensor<3xf32> {
   %0 = stablehlo.convert %n : (tensor<3xi32>) -> tensor<3xf32>
@@ -59,6 +65,14 @@ fn text_opens_as_people_save_it() {
 }
 
 #[test]
+fn tests_and_known_failures_open_as_people_save_them() {
+    let folder = Folder::new();
+    folder.write("GOOD.MLIR", "func.func @main() { return }").write("déjà vu.mlir", "nonsense");
+    folder.write("known.txt", "\u{feff}déjà vu.mlir is no program\r\n\r\n# GOOD.MLIR passes\r\n");
+    assert_contains(&folder.succeed("test . --known-failures known.txt"), "1 passed, 1 failed");
+}
+
+#[test]
 fn each_mistake_is_named() {
     let folder = folder();
     let archive = std::fs::read(folder.path("in.npz")).unwrap();
@@ -83,13 +97,64 @@ fn each_mistake_is_named() {
         ("m.mlir -i in.npz -i arr_0=x.npy", "given twice"),
         ("m.mlir -i in.npz --fetch z", "no output is named 'z'"),
         ("m.mlir -i in.npz -o nowhere/out.npz", "cannot write nowhere/out.npz"),
+        ("m.mlir -i in.npz -o out.json", "expected a name that ends in .npz"),
+        ("m.mlir -i in.npz --fetch \u{1b}[2J", r"no output is named '\u{1b}[2J'"),
         ("m.mlir -i in.npz --expect x.npy", "expected 0.5 at element 0, found 1 (3 of 3 differ)"),
     ] {
         assert_contains(&folder.fail(&format!("run {arguments}")), cause);
     }
-    for usage in ["", "run", "run m.mlir --mode eager", "run m.mlir --threads 0", "run m.mlir --shape x"] {
-        folder.expect(2, usage);
+    for usage in ["--mode eager", "--threads 0", "--shape x", "--tolerance nan", "--timeout=-1", "--cache-limit 1X"] {
+        folder.expect(2, &format!("run m.mlir {usage}"));
     }
+    folder.expect(2, "");
+    folder.expect(2, "run");
+}
+
+#[test]
+fn an_empty_variable_is_unset() {
+    let (folder, names) = (folder(), ["LUFFER_MODE", "LUFFER_THREADS", "LUFFER_CACHE_DIR", "LUFFER_TIMEOUT"]);
+    assert!(
+        folder
+            .command("run m.mlir -i in.npz -o out.npz")
+            .envs(names.map(|name| (name, "")))
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+#[test]
+fn no_subcommand_minds_a_closed_pipe() {
+    let folder = folder();
+    folder.write("t.mlir", "func.func @main() { return }");
+    let on_a_model = ["run -i in.npz", "bench -i in.npz --duration 0", "info", "explain", "opt", "compile --name m"];
+    let on_a_model = on_a_model.into_iter().chain(["cache warm"]).map(|command| format!("{command} m.mlir"));
+    let on_the_cache = ["ls", "stats", "verify", "report -o r.html", "prune", "clear"];
+    let others = ["test t.mlir", "ops", "completions bash", "--help"].map(String::from);
+    for arguments in on_a_model.chain(on_the_cache.map(|command| format!("cache {command}"))).chain(others) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = folder.command(&arguments).stdout(writer).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{arguments}");
+    }
+}
+
+#[test]
+fn progress_shows_on_a_terminal() {
+    let (mut screen, mut terminal) = (0, 0);
+    // SAFETY: the first two pointers are to integers, and the others may be null.
+    assert_eq!(unsafe { libc::openpty(&mut screen, &mut terminal, null_mut(), null_mut(), null_mut()) }, 0);
+    // SAFETY: both were just opened, and nothing else owns them.
+    let [screen, terminal] = [screen, terminal].map(|descriptor| unsafe { File::from_raw_fd(descriptor) });
+    let folder = folder();
+    let mut command = folder.command("bench m.mlir -i in.npz --duration 60");
+    let mut child = command.env("TERM", "xterm").stdout(Stdio::null()).stderr(terminal).spawn().unwrap();
+    drop(command);
+    let mut drawn = BufReader::new(&screen).split(b'\r').map_while(Result::ok);
+    let is_shown = drawn.any(|line| String::from_utf8_lossy(&line).contains("Timing"));
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(is_shown);
 }
 
 #[test]
@@ -100,6 +165,8 @@ fn random_inputs_need_open_sizes() {
     assert_contains(&folder.fail("run m.mlir --random-inputs"), "--shape arr_0=1x1");
     folder.succeed("run m.mlir --random-inputs --shape arr_0=5x2 --output x.npz");
     assert_contains(&folder.succeed("run m.mlir --input x.npz --expect x.npz"), "bf16[5,2]");
+    folder.write("m.onnx", onnx_chain(&[("", "Exp")]));
+    assert_contains(&folder.fail("run m.onnx --random-inputs --shape length=2x3"), "expected one size");
 }
 
 #[test]

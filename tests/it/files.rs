@@ -1,5 +1,8 @@
 //! Tensor files.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use luffer::{ElementType, Shape, Tensor, files};
 
 use crate::support::{Folder, assert_contains};
@@ -43,4 +46,22 @@ fn damage_is_never_a_panic_and_an_archive_notices_it() {
             assert!(file != "t.npz" || arrays.iter().all(|array| array.tensor == matrix), "byte {position}");
         }
     }
+}
+
+#[test]
+fn an_archive_notices_a_size_that_has_shrunk() {
+    let (folder, [matrix, ..]) = (Folder::new(), sample());
+    let mut bytes = std::fs::read(folder.save("t.npz", &[("a", &matrix)]).path("t.npz")).unwrap();
+    let sizes = bytes.windows(5).position(|window| window == b"(2, 2").unwrap();
+    bytes[sizes + 1] = b'1';
+    assert_contains(&files::read(folder.write("t.npz", bytes).path("t.npz")).unwrap_err().message, "damaged");
+}
+
+#[test]
+fn a_private_file_stays_private() {
+    let (folder, [matrix, scalar, _]) = (Folder::new(), sample());
+    let path = folder.save("t.npy", &[("", &scalar)]).path("t.npy");
+    std::fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+    files::write(&path, &[("", &matrix)]).unwrap();
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }

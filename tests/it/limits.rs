@@ -3,7 +3,6 @@
 #![cfg(unix)]
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Stdio;
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
@@ -64,14 +63,6 @@ fn ctrl_c_ends_the_command_and_leaves_no_output() {
     // SAFETY: the child has not been waited for, so the id is still its own.
     unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGINT) };
     assert_eq!((child.wait().unwrap().signal(), folder.path("out.npz").exists()), (Some(libc::SIGINT), false));
-}
-
-#[test]
-fn a_closed_pipe_is_no_panic() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let output = Folder::new().command("ops").stdout(writer).stderr(Stdio::piped()).output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
 }
 
 #[test]

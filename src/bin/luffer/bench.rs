@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use luffer::{Result, Tensor};
 use serde_json::json;
 
-use crate::job::{Job, JobArgs, seconds};
+use crate::job::{Deadline, Job, JobArgs};
 use crate::outputs::OutputArgs;
-use crate::profile;
+use crate::progress::Progress;
 use crate::settings::Settings;
-use crate::terminal::{table, time};
+use crate::terminal::{millis, table, time};
+use crate::{parse, profile};
 
 /// Time a model's compilation and its calls
 #[derive(clap::Args)]
@@ -23,8 +24,10 @@ pub struct Args {
     job: JobArgs,
     #[command(flatten)]
     outputs: OutputArgs,
+    #[command(flatten)]
+    deadline: Deadline,
     /// How long to keep calling
-    #[arg(long, default_value = "0.5", value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, default_value = "0.5", value_name = "SECONDS", value_parser = parse::seconds)]
     duration: Duration,
     /// Print one JSON object
     #[arg(long)]
@@ -42,7 +45,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let service = self.settings.service()?;
-        let job = self.job.load(&service)?;
+        let job = self.job.load(&service, self.deadline.timeout)?;
+        let progress = Progress::spinner("Timing");
         let start = Instant::now();
         let mut outputs = job.call()?;
         let first = job.load_time + start.elapsed();
@@ -58,6 +62,8 @@ impl Args {
         if let (Some(path), Some(kernels)) = (&self.trace, &kernels) {
             kernels.write_trace(path)?;
         }
+        drop(progress);
+
         let kernels = kernels.filter(|_| self.profile);
         if self.json {
             let mut report = json!({
@@ -94,11 +100,13 @@ fn steady_calls(job: &Job, duration: Duration, outputs: &mut Vec<Tensor>) -> Res
         job.session.service().wait_for_compiles();
         job.session.service().stats().total.compiles
     };
+    // Slow calls may overrun, since a median needs a few.
+    let allowance = |calls| if calls < MIN_CALLS { duration.saturating_mul(10) } else { duration };
     let mut samples = Vec::new();
     for _ in 0..MAX_ROUNDS {
         let (before, round) = (compiles(), Instant::now());
         samples.clear();
-        while samples.is_empty() || round.elapsed() < duration * if samples.len() < MIN_CALLS { 10 } else { 1 } {
+        while samples.is_empty() || round.elapsed() < allowance(samples.len()) {
             let start = Instant::now();
             outputs.clear();
             *outputs = job.call()?;
@@ -109,8 +117,4 @@ fn steady_calls(job: &Job, duration: Duration, outputs: &mut Vec<Tensor>) -> Res
         }
     }
     Ok(samples)
-}
-
-pub fn millis(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e6
 }

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Command};
 use luffer::aot::{Build, Emit};
-use luffer::{CpuLevel, Result};
-use luffer_hlo::Dims;
+use luffer::{CpuLevel, Dims, Result};
 
-use crate::inputs::named_dims;
-use crate::settings::{Settings, choice};
+use crate::job::{FETCH_HELP, MODEL_HELP};
+use crate::parse;
+use crate::progress::Progress;
+use crate::settings::Settings;
 
 /// Compile a model ahead of time, to an object file with a C header and a Rust wrapper
 #[derive(clap::Args)]
@@ -20,7 +21,7 @@ use crate::settings::{Settings, choice};
   luffer compile model.onnx --name model --out-dir build --target aarch64-unknown-linux-gnu
   luffer compile model.onnx --config model.toml --out-dir build")]
 pub struct Args {
-    /// .onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text
+    #[arg(help = MODEL_HELP)]
     model: PathBuf,
     /// What the files, functions and macros are named after
     #[arg(long, required_unless_present = "config")]
@@ -29,13 +30,12 @@ pub struct Args {
     #[arg(long, value_name = "DIR", default_value = ".")]
     out_dir: PathBuf,
     /// The shape of an input, or the size of a symbolic dimension; may repeat
-    #[arg(long, value_name = "NAME=1x128", value_parser = named_dims)]
+    #[arg(long, value_name = "NAME=1x128", value_parser = parse::named_dims)]
     shape: Vec<(String, Dims)>,
-    /// An output or an interior tensor to compute [default: the model's outputs]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = FETCH_HELP)]
     fetch: Vec<String>,
     /// NAME.o, libNAME.a or libNAME.so [default: object]
-    #[arg(long, value_parser = choice::<Emit>(Emit::ALL.iter().map(|emit| emit.name())))]
+    #[arg(long, value_parser = parse::choice(Emit::ALL, Emit::name))]
     emit: Option<Emit>,
     /// The machine that will run the code [default: this one]
     #[arg(long, value_name = "TRIPLE")]
@@ -62,9 +62,12 @@ impl Args {
         if !self.fetch.is_empty() {
             build = build.fetches(self.fetch);
         }
+        let progress = Progress::spinner("Compiling");
         // The code need not run here, so `--cpu` says nothing about the service that reads the model.
         let model = Settings { cpu: CpuLevel::Native, ..self.settings }.service()?.open(self.model)?;
-        build.write(&model, self.out_dir)?.iter().try_for_each(|path| say!("{}", path.display()))
+        let paths = build.write(&model, self.out_dir)?;
+        drop(progress);
+        paths.iter().try_for_each(|path| say!("{}", path.display()))
     }
 }
 

@@ -6,6 +6,7 @@ use luffer_jit::Part;
 use serde_json::{Value, json};
 
 use crate::job::JobArgs;
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::terminal::{abridged, count, printable, size, table};
 
@@ -41,7 +42,9 @@ impl Args {
             }
             inputs => Some(inputs?),
         };
+        let progress = Progress::spinner("Compiling");
         let parts = opened.session.explain(inputs.as_deref())?;
+        drop(progress);
         if self.json {
             say!("{}", explanation(&parts))
         } else if self.dot {
@@ -78,11 +81,12 @@ fn memory(artifact: &Artifact) -> [(&'static str, usize); 4] {
 
 /// A bound on what the clusters allocate. They share one workspace.
 fn peak_bytes(parts: &[Part]) -> Option<usize> {
-    let add = |(shared, own): (usize, usize), [(_, workspace), rest @ ..]: [(_, usize); 4]| {
-        (shared.max(workspace), own + rest.iter().map(|(_, bytes)| bytes).sum::<usize>())
-    };
-    let artifacts: Option<Vec<_>> = parts.iter().filter(|part| part.obstacle.is_none()).map(artifact).collect();
-    let (shared, own) = artifacts?.into_iter().map(memory).fold((0, 0), add);
+    let (mut shared, mut own) = (0, 0);
+    for cluster in parts.iter().filter(|part| part.obstacle.is_none()) {
+        let [workspace, results, prepared, code] = memory(artifact(cluster)?).map(|(_, bytes)| bytes);
+        shared = shared.max(workspace);
+        own += results + prepared + code;
+    }
     Some(shared + own)
 }
 

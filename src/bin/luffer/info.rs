@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use luffer::{Port, Result};
 use serde_json::{Value, json};
 
+use crate::job::MODEL_HELP;
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::terminal::{size, table};
 
@@ -15,7 +17,7 @@ use crate::terminal::{size, table};
   luffer info model.onnx
   luffer info program.mlir --json")]
 pub struct Args {
-    /// .onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text
+    #[arg(help = MODEL_HELP)]
     model: PathBuf,
     /// Print one JSON object
     #[arg(long)]
@@ -26,8 +28,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        let progress = Progress::spinner("Reading");
         let model = self.settings.service()?.open(&self.model)?;
         let census = model.census();
+        drop(progress);
         if self.json {
             let ports = |ports: &[Port]| -> Vec<Value> {
                 ports.iter().map(|port| json!({ "name": port.name, "type": port.declared.to_string() })).collect()

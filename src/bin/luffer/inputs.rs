@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use luffer::files::{self, Array};
-use luffer::{Dimension, ElementType, Model, Port, Result, Session, Shape, Tensor};
-use luffer_hlo::{Dims, ensure, invalid};
+use luffer::{Dimension, Dims, ElementType, Model, Port, Result, Session, Shape, Tensor};
+use luffer_hlo::{ensure, invalid};
 use luffer_runtime::Allocator;
+
+use crate::compare::reals;
+use crate::parse;
 
 #[derive(clap::Args, Default)]
 pub struct InputArgs {
@@ -18,7 +21,7 @@ pub struct InputArgs {
     #[arg(long)]
     pub random_inputs: bool,
     /// The shape of a random input, or the size of a symbolic dimension; may repeat
-    #[arg(long, value_name = "NAME=1x128", value_parser = named_dims)]
+    #[arg(long, value_name = "NAME=1x128", value_parser = parse::named_dims)]
     pub shape: Vec<(String, Dims)>,
 }
 
@@ -79,9 +82,9 @@ impl InputArgs {
                 }
             }
         }
-        for (name, _) in &self.shape {
-            let is_known = symbols.contains_key(name.as_str()) || ports.iter().any(|port| port.name == *name);
-            ensure!(is_known, "--shape: no input or dimension is named '{name}'; {}", list(ports));
+        for (name, sizes) in self.shape.iter().filter(|(name, _)| ports.iter().all(|port| port.name != *name)) {
+            ensure!(symbols.contains_key(&**name), "--shape: no input or dimension is named '{name}'; {}", list(ports));
+            ensure!(sizes.len() == 1, "--shape: expected one size for the dimension '{name}', found {sizes:?}");
         }
         Ok(symbols)
     }
@@ -132,14 +135,6 @@ fn split_name(argument: &Path) -> (Option<&str>, &Path) {
     splits().find(|(_, path)| path.exists()).or_else(|| splits().next()).unwrap_or((None, argument))
 }
 
-pub fn named_dims(text: &str) -> Result<(String, Dims)> {
-    let parse = |(name, dims): (&str, &str)| {
-        let sizes = dims.split(['x', ',']).filter(|_| !dims.is_empty()).map(|size| size.trim().parse().ok());
-        Some((name.to_owned(), sizes.collect::<Option<_>>()?))
-    };
-    text.rsplit_once('=').and_then(parse).ok_or_else(|| invalid!("expected NAME=SIZES, such as input_ids=1x128"))
-}
-
 /// Converts between types of one kind, as long as every value fits.
 fn fit(array: Array, port: &Port) -> Result<Tensor> {
     let Some(wanted) = port.declared.element else { return Ok(array.tensor) };
@@ -150,16 +145,13 @@ fn fit(array: Array, port: &Port) -> Result<Tensor> {
         return Ok(tensor);
     }
     let converted = tensor.convert(wanted)?;
-    let (before, after) = (crate::outputs::reals(&tensor)?, crate::outputs::reals(&converted)?);
+    let (before, after) = (reals(&tensor)?, reals(&converted)?);
     let is_lost = |(before, after): (&f64, &f64)| match wanted.is_integer() {
         true => before != after,
         false => before.is_finite() != after.is_finite(),
     };
-    if let Some(index) = before.iter().zip(&after).position(is_lost) {
-        return Err(invalid!(
-            "expected {wanted}, found {found} with the value {:?}, which does not fit",
-            before[index]
-        ));
+    if let Some((value, _)) = before.iter().zip(&after).find(|&pair| is_lost(pair)) {
+        return Err(invalid!("expected {wanted}, found {found} with the value {value:?}, which does not fit"));
     }
     tell!("note: input '{}' was converted from {found} to {wanted}", port.name);
     Ok(converted)

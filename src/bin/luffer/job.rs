@@ -5,24 +5,31 @@ use std::time::{Duration, Instant};
 
 use luffer::files::Array;
 use luffer::{CancelToken, Result, RunOptions, Service, Session, SessionOptions, Tensor};
-use luffer_hlo::invalid;
 
 use crate::inputs::{self, InputArgs};
+use crate::parse;
+use crate::progress::Progress;
+
+pub const MODEL_HELP: &str = ".onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text";
+pub const FETCH_HELP: &str = "An output or an interior tensor to compute; may repeat [default: the model's outputs]";
 
 #[derive(clap::Args)]
 pub struct JobArgs {
-    /// .onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text
+    #[arg(help = MODEL_HELP)]
     pub model: PathBuf,
     #[command(flatten)]
     pub inputs: InputArgs,
-    /// An output or an interior tensor to compute [default: the model's outputs]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = FETCH_HELP)]
     pub fetch: Vec<String>,
     /// Keep a node, or every node of an op, out of clusters
     #[arg(long, value_name = "NODE_OR_OP")]
     pub uncompiled: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Deadline {
     /// Fail if the calls take longer than this in all
-    #[arg(long, env = "LUFFER_TIMEOUT", value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, env = "LUFFER_TIMEOUT", value_name = "SECONDS", value_parser = parse::seconds)]
     pub timeout: Option<Duration>,
 }
 
@@ -44,15 +51,16 @@ pub struct Opened {
 
 impl JobArgs {
     /// Opens the model, and reads or makes each input that the fetches need.
-    pub fn load(&self, service: &Service) -> Result<Job> {
+    pub fn load(&self, service: &Service, timeout: Option<Duration>) -> Result<Job> {
         let Opened { session, mut given, load_time } = self.open(service)?;
         let inputs = self.inputs.complete(&session, &mut given)?;
         let mut options = RunOptions::default();
-        options.cancel = self.timeout.map(CancelToken::with_timeout).transpose()?;
+        options.cancel = timeout.map(CancelToken::with_timeout).transpose()?;
         Ok(Job { session, inputs, options, load_time })
     }
 
     pub fn open(&self, service: &Service) -> Result<Opened> {
+        let _progress = Progress::spinner("Reading");
         let arrays = self.inputs.read()?;
         let start = Instant::now();
         let model = service.open(&self.model)?;
@@ -80,9 +88,4 @@ impl Job {
             }
         }
     }
-}
-
-pub fn seconds(text: &str) -> Result<Duration> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.ok_or_else(|| invalid!("expected a number of seconds"))
 }

@@ -5,6 +5,7 @@ mod terminal;
 
 mod bench;
 mod cache;
+mod compare;
 mod compile;
 mod completions;
 mod explain;
@@ -15,10 +16,13 @@ mod job;
 mod ops;
 mod opt;
 mod outputs;
+mod parse;
 mod process;
 mod profile;
+mod progress;
 mod run;
 mod settings;
+mod summary;
 mod test;
 
 use std::ffi::OsString;

@@ -71,5 +71,6 @@ fn kernel_text(kernel: &KernelDefinition) -> String {
 
 fn kernel_json(kernel: &KernelDefinition) -> Value {
     let types = kernel.constraints.iter().map(|(input, types)| json!({ "input": input, "types": names(types) }));
-    json!({ "device": kernel.device, "priority": kernel.priority, "label": kernel.label, "constraints": types.collect::<Value>() })
+    let KernelDefinition { device, priority, label, .. } = kernel;
+    json!({ "device": device, "priority": priority, "label": label, "constraints": Value::from_iter(types) })
 }

@@ -9,7 +9,8 @@ use luffer_hlo::{Computation, ensure, verify};
 use luffer_jit::Lowered;
 
 use crate::inputs::InputArgs;
-use crate::job::JobArgs;
+use crate::job::{FETCH_HELP, JobArgs, MODEL_HELP};
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::terminal::{count, printable, table};
 
@@ -23,8 +24,7 @@ use crate::terminal::{count, printable, table};
   luffer opt program.mlir --stop-after 40 --output first40.hlo
   luffer opt model.onnx --shape input_ids=1x128 --emit assembly")]
 pub struct Args {
-    /// .onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text
-    #[arg(required_unless_present = "list_passes")]
+    #[arg(required_unless_present = "list_passes", help = MODEL_HELP)]
     model: Option<PathBuf>,
     /// List the passes
     #[arg(long, conflicts_with = "model")]
@@ -43,8 +43,7 @@ pub struct Args {
     output: Option<PathBuf>,
     #[command(flatten)]
     inputs: InputArgs,
-    /// An output or an interior tensor to compute [default: the model's outputs]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = FETCH_HELP)]
     fetch: Vec<String>,
     #[command(flatten)]
     settings: Settings,
@@ -64,7 +63,7 @@ enum Emit {
     Loops,
     /// The kernel IR
     Kernel,
-    /// Cranelift IR
+    /// Cranelift IR, which on x86-64 needs --cpu baseline
     Cranelift,
     /// Machine code
     Assembly,
@@ -79,8 +78,9 @@ impl Args {
         ensure!(takes_all_passes || self.emit == Emit::Hlo, "--passes and --stop-after apply only to --emit hlo");
         let pipeline = self.passes.as_ref().map_or(Ok(Pipeline::all()), Pipeline::only)?;
         let inputs = InputArgs { random_inputs: true, ..std::mem::take(&mut self.inputs) };
-        let job = JobArgs { model, inputs, fetch: self.fetch.clone(), uncompiled: Vec::new(), timeout: None };
-        let loaded = job.load(&self.settings.service()?)?;
+        let job = JobArgs { model, inputs, fetch: self.fetch.clone(), uncompiled: Vec::new() };
+        let loaded = job.load(&self.settings.service()?, None)?;
+        let progress = Progress::spinner("Compiling");
         let clusters = loaded.session.lower(&loaded.inputs).map_err(|error| error.at(job.model.display()))?;
         let mut text = String::new();
         for cluster in &clusters {
@@ -89,6 +89,7 @@ impl Args {
             }
             text += &self.stage(cluster, pipeline)?;
         }
+        drop(progress);
         match &self.output {
             Some(path) => files::replace(path, |file| file.write_all(text.as_bytes())),
             None if text.is_empty() => Ok(()),

@@ -1,6 +1,7 @@
 //! The time of each kernel: as a table, as JSON and as a Chrome trace.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,8 @@ use luffer::stats::{Profile, ProfileRow};
 use luffer::{Result, files};
 use serde_json::{Value, json};
 
-use crate::bench::millis;
 use crate::job::Job;
-use crate::terminal::{abridged, table, time};
+use crate::terminal::{abridged, millis, table, time};
 
 pub struct Kernels {
     profile: Profile,
@@ -61,12 +61,12 @@ impl Kernels {
     pub fn write_trace(&self, path: &Path) -> Result<()> {
         let (rows, intervals) = (self.profile.rows(), self.profile.intervals());
         let origin = intervals.iter().map(|interval| interval.start).min().unwrap_or_else(Instant::now);
-        let mut threads = Vec::new();
+        let mut threads = HashMap::new();
         files::replace(path, |out| {
             write!(out, r#"{{"traceEvents":["#)?;
             for (position, interval) in intervals.iter().enumerate() {
-                let thread = threads.iter().position(|&known| known == interval.thread).unwrap_or(threads.len());
-                threads.extend((thread == threads.len()).then_some(interval.thread));
+                let unused = threads.len();
+                let thread = *threads.entry(interval.thread).or_insert(unused);
                 let row = &rows[interval.row];
                 let name = if row.nodes.is_empty() { row.kernel.clone() } else { abridged(&row.nodes, 3) };
                 let event = json!({

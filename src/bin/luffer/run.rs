@@ -2,9 +2,11 @@
 
 use luffer::Result;
 
-use crate::job::JobArgs;
-use crate::outputs::{OutputArgs, summarise};
+use crate::job::{Deadline, JobArgs};
+use crate::outputs::{OutputArgs, by_name};
+use crate::progress::Progress;
 use crate::settings::Settings;
+use crate::summary;
 
 /// Run a model once
 #[derive(clap::Args)]
@@ -19,17 +21,21 @@ pub struct Args {
     #[command(flatten)]
     outputs: OutputArgs,
     #[command(flatten)]
+    deadline: Deadline,
+    #[command(flatten)]
     settings: Settings,
 }
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let job = self.job.load(&self.settings.caching_service()?)?;
+        let job = self.job.load(&self.settings.caching_service()?, self.deadline.timeout)?;
+        let progress = Progress::spinner("Running");
         let outputs = job.call()?;
         job.report_failed_compiles();
         self.outputs.deliver(&job.session, &outputs)?;
+        drop(progress);
         if self.outputs.output.is_none() {
-            summarise(&job.session, &outputs)?;
+            summary::print(&by_name(&job.session, &outputs))?;
         }
         self.outputs.expect.map_or(Ok(()), |path| say!("The outputs match {}", path.display()))
     }

@@ -1,26 +1,25 @@
 //! The options that all subcommands share.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use clap::builder::{FalseyValueParser, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use clap::{Args, FromArgMatches};
-use luffer::{Config, CpuLevel, Error, Mode, Result, Service};
+use clap::builder::FalseyValueParser;
+use clap::{Arg, Args, FromArgMatches};
+use luffer::{Config, CpuLevel, Mode, Result, Service};
 use luffer_hlo::invalid;
-use luffer_runtime::ThreadPool;
+
+use crate::parse;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Common options")]
+#[command(next_help_heading = "Common options", mut_args(ignore_empty_variable))]
 pub struct Settings {
-    /// When to compile; `off` never does [default: auto]
-    #[arg(long, env = "LUFFER_MODE", value_parser = choice::<Mode>(Mode::ALL.iter().map(|mode| mode.name())))]
+    /// When to compile; `off` never does [default: auto, but strict for `test`]
+    #[arg(long, env = "LUFFER_MODE", value_parser = parse::choice(Mode::ALL, Mode::name))]
     pub mode: Option<Mode>,
     /// How many threads a kernel may use [default: all that the process may]
-    #[arg(long, env = "LUFFER_THREADS", value_name = "N", value_parser = thread_count())]
+    #[arg(long, env = "LUFFER_THREADS", value_name = "N", value_parser = parse::thread_count())]
     pub threads: Option<usize>,
     /// The instructions that generated code may use
-    #[arg(long, env = "LUFFER_CPU", default_value = "native")]
-    #[arg(value_parser = choice::<CpuLevel>(CpuLevel::ALL.iter().map(|level| level.name())))]
+    #[arg(long, env = "LUFFER_CPU", default_value = "native", value_parser = parse::choice(CpuLevel::ALL, CpuLevel::name))]
     pub cpu: CpuLevel,
     /// Where compiled code is kept between processes [default for `run` and `cache`: ~/.cache/luffer]
     #[arg(long, env = "LUFFER_CACHE_DIR", value_name = "DIR")]
@@ -29,7 +28,7 @@ pub struct Settings {
     #[arg(long, env = "LUFFER_NO_CACHE", value_parser = FalseyValueParser::new())]
     pub no_cache: bool,
     /// The most that the disk cache may hold, such as 500M or 2GiB [default: 1GiB]
-    #[arg(long, env = "LUFFER_CACHE_LIMIT", value_name = "SIZE", value_parser = byte_count)]
+    #[arg(long, env = "LUFFER_CACHE_LIMIT", value_name = "SIZE", value_parser = parse::byte_count)]
     pub cache_limit: Option<u64>,
     /// Read the disk cache, and never change it
     #[arg(long, env = "LUFFER_CACHE_READ_ONLY", value_parser = FalseyValueParser::new())]
@@ -74,15 +73,10 @@ impl Settings {
     }
 }
 
-fn byte_count(text: &str) -> Result<u64> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.trim_end_matches(['b', 'B']).to_lowercase();
-    let (letter, base) = unit.strip_suffix('i').map_or((&*unit, 1000_f64), |letter| (letter, 1024.0));
-    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == letter);
-    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
-    let bytes =
-        bytes.filter(|&bytes| bytes >= 0.0).ok_or_else(|| invalid!("expected a size such as 4096, 500M or 2GiB"))?;
-    Ok(bytes as u64)
+/// Scripts often unset a variable by emptying it.
+fn ignore_empty_variable(option: Arg) -> Arg {
+    let is_empty = option.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    if is_empty { option.env(None) } else { option }
 }
 
 /// What the `LUFFER_*` variables alone ask for, with this mode if they name none.
@@ -90,21 +84,8 @@ pub fn config_from_environment(default: Mode) -> Result<Config> {
     let matches = Settings::augment_args(clap::Command::new("luffer")).try_get_matches_from(["luffer"]);
     let settings = matches.and_then(|matches| Settings::from_arg_matches(&matches)).map_err(|error| {
         let text = error.to_string();
-        invalid!(
-            "in a LUFFER_* variable: {}",
-            text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default()
-        )
+        let first_paragraph = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+        invalid!("in a LUFFER_* variable: {first_paragraph}")
     })?;
     Settings { mode: settings.mode.or(Some(default)), ..settings }.caching_config()
-}
-
-pub fn choice<T>(names: impl Iterator<Item = &'static str>) -> impl TypedValueParser<Value = T>
-where
-    T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
-}
-
-fn thread_count() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=ThreadPool::MAX_THREADS as u64)
 }

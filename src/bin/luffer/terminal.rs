@@ -1,4 +1,4 @@
-//! Text for people to read.
+//! What the command prints, and in which form.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -7,20 +7,26 @@ use std::time::Duration;
 use luffer::Result;
 use luffer_hlo::invalid;
 
+use crate::progress;
+
 /// As `println!`, but a failure to write is an error.
 macro_rules! say {
     ($($text:tt)*) => { $crate::terminal::write_line(format_args!($($text)*)) };
 }
 
-/// As `eprintln!`, but a failure to write is ignored.
+/// As `eprintln!`, but control characters are escaped, and a failure to write is ignored.
 macro_rules! tell {
-    ($($text:tt)*) => {{
-        let _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($text)*)));
-    }};
+    ($($text:tt)*) => { $crate::terminal::write_message(&format!($($text)*)) };
 }
 
 pub fn write_line(text: fmt::Arguments) -> Result<()> {
-    writeln!(io::stdout().lock(), "{text}").map_err(|error| invalid!("cannot write to standard output: {error}"))
+    progress::suspend(|| writeln!(io::stdout().lock(), "{text}"))
+        .map_err(|error| invalid!("cannot write to standard output: {error}"))
+}
+
+pub fn write_message(text: &str) {
+    let lines: String = text.lines().map(|line| printable(line) + "\n").collect();
+    let _ = progress::suspend(|| io::stderr().write_all(lines.as_bytes()));
 }
 
 /// Prints indented rows in columns. Control characters in a model's names are escaped.
@@ -49,6 +55,11 @@ pub fn size(bytes: usize) -> String {
 
 pub fn time(duration: Duration) -> String {
     format!("{duration:.2?}")
+}
+
+/// The unit of times in JSON.
+pub fn millis(duration: Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
 }
 
 /// The first `most` items, and how many more there are.

@@ -2,11 +2,19 @@
 
 use std::cmp::Reverse;
 
-use super::*;
+use luffer::Result;
+use luffer_jit::disk::Header;
+
+use super::words::{age, clipped, entries, milliseconds, short};
+use super::{Cache, Row};
 use crate::terminal::{size, table};
 
 /// List the entries
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  luffer cache ls
+  luffer cache ls --sort hits --filter input_ids
+  luffer cache ls --json")]
 pub struct Args {
     /// Names ascend; otherwise the greatest or latest comes first
     #[arg(long, value_enum, default_value = "used")]
@@ -32,9 +40,8 @@ impl Args {
         let mut rows = cache.rows()?;
         rows.retain(|row| {
             let Header { id, model, cluster, signature, target, build, .. } = &row.summary.header;
-            self.filter
-                .iter()
-                .all(|text| [id, model, cluster, signature, target, build].iter().any(|it| it.contains(text)))
+            let fields = [id, model, cluster, signature, target, build];
+            self.filter.iter().all(|text| fields.iter().any(|field| field.contains(text)))
         });
         match self.sort {
             Column::Used => {}

@@ -1,30 +1,31 @@
 //! `luffer cache verify`, `prune` and `clear`.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use luffer::Result;
 use luffer_hlo::ensure;
-use luffer_jit::disk::{BUILD, Entry};
+use luffer_jit::disk::{BUILD, Entry, Fault, Listed};
 use serde_json::json;
 
-use super::*;
+use super::words::entries;
+use super::{Cache, has_vanished};
+use crate::parse;
+use crate::progress::Progress;
 use crate::terminal::{size, table};
 
 /// Remove damaged entries, and then the least recently used until the rest fit --cache-limit
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  luffer cache prune --cache-limit 200M
+  luffer cache prune --unused-for 30d --other-builds")]
 pub struct PruneArgs {
     /// Also remove entries that have not been used for this long, such as 12h or 30d
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse::period)]
     unused_for: Option<Duration>,
     /// Also remove entries that another build of Luffer made
     #[arg(long)]
     other_builds: bool,
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    let units = [("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0)];
-    let seconds = units.into_iter().find_map(|(name, unit)| Some(text.strip_suffix(name)?.parse::<f64>().ok()? * unit));
-    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.ok_or_else(|| invalid!("expected a number and one of s, m, h and d, such as 30d"))
 }
 
 /// What is wrong with an entry. One of a later format is sound if its checksum holds.
@@ -39,9 +40,15 @@ fn fault(listed: &Listed) -> Option<Fault> {
     check().err().filter(|fault| !matches!(fault, Fault::Foreign(_)) && !has_vanished(fault))
 }
 
+/// What `find` gives for these entries, each of which it may have to read whole.
+fn examine<T>(listed: &[Listed], find: impl Fn(&Listed) -> Option<T>) -> Vec<T> {
+    let progress = Progress::bar("Checking", listed.len());
+    listed.iter().map(find).inspect(|_| progress.advance()).flatten().collect()
+}
+
 pub(super) fn verify(cache: &Cache) -> Result<()> {
     let listed = cache.list()?;
-    let faults: Vec<_> = listed.iter().filter_map(|it| Some([it.id.clone(), fault(it)?.to_string()])).collect();
+    let faults = examine(&listed, |listed| Some([listed.id.clone(), fault(listed)?.to_string()]));
     let damaged: Vec<_> = faults.iter().map(|[id, error]| json!({ "id": id, "error": error })).collect();
     cache.print(&json!({ "entries": listed.len(), "damaged": damaged }), || {
         table(faults.clone())?;
@@ -59,15 +66,17 @@ impl PruneArgs {
                 || self.other_builds && listed.summary().is_ok_and(|summary| summary.header.build != BUILD)
                 || matches!(fault(listed), Some(Fault::Damaged(_)))
         };
-        let unwanted: std::collections::HashSet<_> =
-            cache.list()?.into_iter().filter(is_unwanted).map(|it| it.id).collect();
+        let unwanted = examine(&cache.list()?, |listed| is_unwanted(listed).then(|| listed.id.clone()));
+        let unwanted: HashSet<_> = unwanted.into_iter().collect();
         remove(cache, cache.settings.cache_limit(), |listed| unwanted.contains(&listed.id))
     }
 }
 
 pub(super) fn remove(cache: &Cache, limit: u64, is_unwanted: impl Fn(&Listed) -> bool) -> Result<()> {
     ensure!(!cache.settings.cache_read_only, "the cache is set to be read-only");
+    let progress = Progress::spinner("Removing");
     let removed = cache.folder.prune(limit, is_unwanted).map_err(|error| cache.failure(error))?;
+    drop(progress);
     let bytes: u64 = removed.iter().map(|listed| listed.bytes).sum();
     cache.print(&json!({ "removed": removed.len(), "bytes": bytes }), || {
         say!("Removed {}, {}", entries(removed.len()), size(bytes as usize))

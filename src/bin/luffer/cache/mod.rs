@@ -6,12 +6,13 @@ mod report;
 mod show;
 mod stats;
 mod warm;
+mod words;
 
 use std::io;
 
 use luffer::{Error, Result};
 use luffer_hlo::invalid;
-use luffer_jit::disk::{Fault, Folder, Header, Listed, Summary};
+use luffer_jit::disk::{Fault, Folder, Listed, Summary};
 use serde::Serialize;
 
 use crate::settings::Settings;
@@ -39,11 +40,20 @@ enum Command {
     Show(show::Args),
     Diff(show::DiffArgs),
     /// Print the hit rate, the time saved, and the clusters with most signatures
+    #[command(after_help = "Examples:
+  luffer cache stats
+  luffer cache stats --cache-dir /opt/cache --json")]
     Stats,
     /// Check every entry; the exit status is 1 if any is damaged
+    #[command(after_help = "Examples:
+  luffer cache verify
+  luffer cache verify --cache-dir /opt/cache --json")]
     Verify,
     Prune(maintain::PruneArgs),
     /// Remove every entry
+    #[command(after_help = "Examples:
+  luffer cache clear
+  luffer cache clear --cache-dir /opt/cache")]
     Clear,
     Warm(warm::Args),
     Report(report::Args),
@@ -87,12 +97,13 @@ struct Row {
 impl Row {
     /// `None` if another process has just removed the entry.
     fn read(listed: &Listed) -> Option<Self> {
-        let (summary, error) = match listed.summary() {
+        let (mut summary, error) = match listed.summary() {
             Ok(summary) => (summary, None),
             Err(fault) if has_vanished(&fault) => return None,
             Err(fault) => (Summary { bytes: listed.bytes, ..Summary::default() }, Some(fault.to_string())),
         };
-        Some(Self { summary: Summary { header: Header { id: listed.id.clone(), ..summary.header }, ..summary }, error })
+        summary.header.id.clone_from(&listed.id);
+        Some(Self { summary, error })
     }
 }
 
@@ -121,32 +132,4 @@ impl Cache {
         }
         say!("{}", serde_json::to_string(report).expect("every map has strings for keys"))
     }
-}
-
-/// As many digits of an id as people need.
-fn short(id: &str) -> &str {
-    id.get(..10).unwrap_or(id)
-}
-
-/// The start of a text that may be too long for a line.
-fn clipped(text: &str) -> String {
-    text.char_indices().nth(110).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
-}
-
-fn milliseconds(milliseconds: f64) -> String {
-    crate::terminal::time(std::time::Duration::try_from_secs_f64(milliseconds / 1e3).unwrap_or_default())
-}
-
-/// Such as `3 h ago`, for a time in seconds since 1970.
-fn age(seconds: u64) -> String {
-    let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs());
-    let elapsed = now.saturating_sub(seconds);
-    let (unit, name) =
-        [(86_400, "d"), (3600, "h"), (60, "min")].into_iter().find(|&(unit, _)| elapsed >= unit).unwrap_or((1, "s"));
-    format!("{} {name} ago", elapsed / unit)
-}
-
-/// Such as `1 entry` and `2 entries`.
-fn entries(count: usize) -> String {
-    format!("{count} {}", if count == 1 { "entry" } else { "entries" })
 }

@@ -3,8 +3,12 @@
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 
+use luffer::Result;
+use luffer_jit::disk::Summary;
+
 use super::stats::{Cluster, Totals, clusters};
-use super::*;
+use super::words::{age, milliseconds, short};
+use super::{Cache, Row};
 use crate::terminal::{count, printable, size};
 
 /// The most bars in a chart.
@@ -12,6 +16,8 @@ const BARS: usize = 15;
 
 /// Write a page that charts the cache's clusters, and lists their signatures
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  luffer cache report --output cache.html")]
 pub struct Args {
     /// The HTML file to write
     #[arg(long, short, value_name = "FILE")]
@@ -69,11 +75,8 @@ fn chart(f: &mut Formatter, title: &str, clusters: &[Cluster], measure: fn(&Tota
 
 fn signatures(f: &mut Formatter, cluster: &Cluster, is_open: bool) -> fmt::Result {
     let (name, signatures) = (escaped(cluster.cluster), count(cluster.signatures, "signature"));
-    writeln!(
-        f,
-        "<details{}><summary>{name} <small>{signatures}</small></summary>",
-        if is_open { " open" } else { "" }
-    )?;
+    let open = if is_open { " open" } else { "" };
+    writeln!(f, "<details{open}><summary>{name} <small>{signatures}</small></summary>")?;
     writeln!(f, "<table>\n<tr><th>Signature<th>Id<th>Target<th>Size<th>Compile<th>Hits<th>Last used")?;
     for Summary { header, bytes, hits, last_used, .. } in &cluster.entries {
         let [signature, id, target] = [&header.signature, short(&header.id), &header.target].map(escaped);

@@ -1,13 +1,20 @@
 //! `luffer cache show` and `diff`.
 
-use luffer_jit::disk::{Details, Entry};
-use serde_json::json;
+use luffer::Result;
+use luffer_hlo::invalid;
+use luffer_jit::disk::{Details, Entry, Fault, Header, Summary};
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::*;
-use crate::terminal::{abridged, printable, size, table};
+use super::Cache;
+use super::words::{age, clipped, milliseconds, short};
+use crate::terminal::{abridged, count, printable, size, table};
 
 /// Print an entry's signature, HLO, buffer plan and disassembly, or only the parts named
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  luffer cache show 3fa9
+  luffer cache show 3fa9 --hlo --buffers")]
 pub struct Args {
     /// The start of its id
     id: String,
@@ -24,6 +31,8 @@ pub struct Args {
 
 /// Say why these are two entries
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  luffer cache diff 3fa9 c01d")]
 pub struct DiffArgs {
     /// The start of one id
     a: String,
@@ -70,7 +79,7 @@ impl Args {
         let mut report = json!(summary);
         report["hlo"] = json!(hlo.then_some(&details.hlo));
         report["workspace_bytes"] = json!(details.workspace_bytes);
-        report["steps"] = json!(buffers.then_some(&details.steps));
+        report["steps"] = json!(buffers.then(|| steps_to_json(&details)));
         report["buffers"] = json!(buffers.then_some(&details.buffers));
         report["assembly"] = json!(assembly);
         cache.print(&report, || {
@@ -96,10 +105,15 @@ impl Args {
     }
 }
 
+/// A kernel has the key that `explain` and `bench` give it.
+fn steps_to_json(details: &Details) -> Value {
+    details.steps.iter().map(|step| json!({ "kernel": step.name, "ops": step.ops, "tasks": step.tasks })).collect()
+}
+
 fn print_plan(Details { steps, buffers, workspace_bytes, .. }: &Details) -> Result<()> {
     say!("\nSteps")?;
     table(steps.iter().enumerate().map(|(number, step)| {
-        [number.to_string(), step.name.clone(), crate::terminal::count(step.tasks, "task"), abridged(&step.ops, 8)]
+        [number.to_string(), step.name.clone(), count(step.tasks, "task"), abridged(&step.ops, 8)]
     }))?;
     say!("\nBuffer plan: a workspace of {}", size(*workspace_bytes))?;
     table(buffers.iter().map(|it| [format!("at {}", it.offset), it.shape.clone(), format!("steps {:?}", it.live)]))

@@ -3,7 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::*;
+use luffer::Result;
+use luffer_jit::disk::Summary;
+use serde::Serialize;
+
+use super::words::milliseconds;
+use super::{Cache, Row};
 use crate::terminal::{size, table};
 
 /// Sums over entries. Each was compiled once, which counts as its one miss.

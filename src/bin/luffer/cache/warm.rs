@@ -1,22 +1,26 @@
 //! `luffer cache warm`.
 
 use std::collections::BTreeMap;
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use luffer::{Dimension, Mode, Port, Service};
-use luffer_hlo::{Dims, ensure};
+use luffer::{Dimension, Dims, Mode, Port, Result, Service};
+use luffer_hlo::{ensure, invalid};
 
-use super::*;
+use super::Cache;
 use crate::inputs::InputArgs;
-use crate::job::{JobArgs, Opened};
+use crate::job::{FETCH_HELP, JobArgs, MODEL_HELP, Opened};
+use crate::progress::Progress;
 use crate::terminal::count;
 
 const MAX_COMBINATIONS: usize = 10_000;
 
 /// Compile a model for many shapes, by running it once on each
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  luffer cache warm model.onnx --shape input_ids=1x16,1x32,1x64
+  luffer cache warm model.onnx --shape batch=1..8 --shape length=16..128:16")]
 pub struct Args {
+    #[arg(help = MODEL_HELP)]
     model: PathBuf,
     /// The shapes of an input, or the sizes of a symbolic dimension: a list such as 1x16,2x64, in which a size may be
     /// a range with its end, such as 1..8 or 16..128:16; may repeat
@@ -25,8 +29,7 @@ pub struct Args {
     /// Inputs whose values matter; the others are random
     #[arg(long, short, value_name = "[NAME=]FILE")]
     input: Vec<PathBuf>,
-    /// An output or an interior tensor to compute [default: the model's outputs]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = FETCH_HELP)]
     fetch: Vec<String>,
 }
 
@@ -76,28 +79,6 @@ fn describe(shapes: &[(String, Dims)]) -> String {
     shapes.iter().map(|(name, dims)| format!("{name}={}", sizes(dims))).collect::<Vec<_>>().join(" ")
 }
 
-/// A bar on standard error, if that is a terminal. It is wiped on drop.
-struct Progress(usize);
-
-impl Progress {
-    fn show(&self, done: usize) {
-        const WIDTH: usize = 30;
-        Self::draw(format_args!("[{:WIDTH$}] {done}/{}", "#".repeat(WIDTH * done / self.0), self.0));
-    }
-
-    fn draw(line: std::fmt::Arguments) {
-        if io::stderr().is_terminal() {
-            let _ = write!(io::stderr(), "\r\x1b[K{line}");
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        Self::draw(format_args!(""));
-    }
-}
-
 impl Args {
     pub(super) fn run(self, cache: &Cache) -> Result<()> {
         let settings = &cache.settings;
@@ -106,7 +87,7 @@ impl Args {
         (config.mode, config.cache_dir) = (Mode::Strict, Some(cache.folder.path().into()));
         let service = Service::new(config)?;
         let inputs = InputArgs { input: self.input, random_inputs: true, ..InputArgs::default() };
-        let mut job = JobArgs { model: self.model, inputs, fetch: self.fetch, uncompiled: Vec::new(), timeout: None };
+        let mut job = JobArgs { model: self.model, inputs, fetch: self.fetch, uncompiled: Vec::new() };
         let Opened { session, given, .. } = job.open(&service)?;
 
         let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -117,12 +98,12 @@ impl Args {
         combinations.retain(|shapes| agree(shapes, session.inputs()));
         ensure!(!combinations.is_empty(), "each combination of these shapes gives some dimension two sizes");
 
-        let progress = Progress(combinations.len());
-        for (done, shapes) in combinations.iter().enumerate() {
-            progress.show(done);
+        let progress = Progress::bar("Compiling", combinations.len());
+        for shapes in &combinations {
             job.inputs.shape.clone_from(shapes);
             let outcome = job.inputs.complete(&session, &mut given.clone()).and_then(|inputs| session.run(&inputs));
             outcome.map_err(|error| if shapes.is_empty() { error } else { error.at(describe(shapes)) })?;
+            progress.advance();
         }
         drop(progress);
 

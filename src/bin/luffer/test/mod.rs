@@ -1,5 +1,6 @@
 //! `luffer test`.
 
+mod find;
 mod known;
 mod onnx;
 mod stablehlo;
@@ -7,15 +8,16 @@ mod stablehlo;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
-use std::{fs, io, thread};
 
 use known::KnownFailures;
 use luffer::{CancelToken, Mode, Result, RunOptions, Service};
-use luffer_hlo::{ensure, invalid};
+use luffer_hlo::invalid;
 use luffer_runtime::{ThreadPool, catch_panic};
 
-use crate::job::seconds;
+use crate::parse;
+use crate::progress::Progress;
 use crate::settings::Settings;
 use crate::terminal::{count, printable};
 
@@ -39,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     known_failures: Option<PathBuf>,
     /// Fail a test that runs longer than this
-    #[arg(long, env = "LUFFER_TIMEOUT", value_name = "SECONDS", value_parser = seconds, default_value = "60")]
+    #[arg(long, env = "LUFFER_TIMEOUT", value_name = "SECONDS", value_parser = parse::seconds, default_value = "60")]
     timeout: Duration,
     #[command(flatten)]
     settings: Settings,
@@ -55,24 +57,19 @@ enum Pass {
 }
 
 /// What one test runs with.
-struct Bench<'a> {
+struct Harness<'a> {
     service: &'a Service,
     options: RunOptions,
     allow_rounding: bool,
 }
 
-type Runner = fn(&Path, &Bench) -> Result<Pass>;
-
-/// How to run `path`, if it is a test.
-fn runner(path: &Path) -> Option<Runner> {
-    if onnx::is_test(path) { Some(onnx::run) } else { stablehlo::is_test(path).then_some(stablehlo::run) }
-}
+type Runner = fn(&Path, &Harness) -> Result<Pass>;
 
 impl Args {
     pub fn run(mut self) -> Result<()> {
         self.settings.mode.get_or_insert(Mode::Strict);
         let known = self.known_failures.as_deref().map(KnownFailures::read).transpose()?.unwrap_or_default();
-        let (service, tests) = (self.settings.service()?, find_tests(&self.paths)?);
+        let (service, tests) = (self.settings.service()?, find::tests(&self.paths)?);
         let (mut passes, mut surprises) = (Vec::new(), 0);
         self.run_all(&service, &tests, |path, outcome| {
             let (name, is_known) = (printable(&path.to_string_lossy()), known.contains(path));
@@ -109,11 +106,13 @@ impl Args {
     ) -> Result<()> {
         const STACK_BYTES: usize = 8 << 20;
         let (senders, outcomes): (Vec<_>, Vec<_>) = tests.iter().map(|_| mpsc::sync_channel(1)).unzip();
-        let next = AtomicUsize::new(0);
+        let (next, progress) = (AtomicUsize::new(0), Progress::bar("Testing", tests.len()));
         let work = || {
             for number in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&n| n < tests.len()) {
                 let (path, runner) = &tests[number];
-                if senders[number].send(catch_panic(|| runner(path, &self.bench(service)?))).is_err() {
+                let outcome = catch_panic(|| runner(path, &self.harness(service)?));
+                progress.advance();
+                if senders[number].send(outcome).is_err() {
                     break;
                 }
             }
@@ -128,36 +127,9 @@ impl Args {
         })
     }
 
-    fn bench<'a>(&self, service: &'a Service) -> Result<Bench<'a>> {
+    fn harness<'a>(&self, service: &'a Service) -> Result<Harness<'a>> {
         let mut options = RunOptions::default();
         options.cancel = Some(CancelToken::with_timeout(self.timeout)?);
-        Ok(Bench { service, options, allow_rounding: self.allow_rounding })
+        Ok(Harness { service, options, allow_rounding: self.allow_rounding })
     }
-}
-
-/// The tests at or under `paths`, each once, in the order of their names.
-fn find_tests(paths: &[PathBuf]) -> Result<Vec<(PathBuf, Runner)>> {
-    let (mut tests, mut seen) = (Vec::new(), std::collections::HashSet::new());
-    for root in paths {
-        let (mut pending, mut is_found) = (vec![root.clone()], false);
-        while let Some(path) = pending.pop() {
-            let unreadable = |error: io::Error| invalid!("{}: {error}", path.display());
-            let runner = runner(&path);
-            if runner.is_none() && !path.is_dir() && path != *root {
-                continue;
-            }
-            // Links may lead in circles.
-            let is_new = seen.insert(fs::canonicalize(&path).map_err(unreadable)?);
-            is_found |= runner.is_some() || !is_new;
-            if is_new && runner.is_none() && path.is_dir() {
-                let entries = fs::read_dir(&path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-                let mut entries: Vec<_> = entries.map_err(unreadable)?;
-                entries.sort();
-                pending.extend(entries.into_iter().rev());
-            }
-            tests.extend(runner.filter(|_| is_new).map(|runner| (path, runner)));
-        }
-        ensure!(is_found, "{}: expected .mlir or .mlirbc files, or ONNX test folders", root.display());
-    }
-    Ok(tests)
 }

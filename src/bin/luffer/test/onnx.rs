@@ -6,8 +6,8 @@ use luffer::{Result, Tensor};
 use luffer_graph::onnx::load_tensor;
 use luffer_hlo::ensure;
 
-use super::{Bench, Pass};
-use crate::outputs::agree_within;
+use super::{Harness, Pass};
+use crate::compare::agree_within;
 
 /// The tolerances of ONNX's own test runner.
 const RELATIVE: f64 = 1e-3;
@@ -17,12 +17,13 @@ pub fn is_test(path: &Path) -> bool {
     path.join("model.onnx").is_file()
 }
 
-pub fn run(folder: &Path, bench: &Bench) -> Result<Pass> {
-    let session = bench.service.session(&bench.service.open(folder.join("model.onnx"))?)?;
+pub fn run(folder: &Path, harness: &Harness) -> Result<Pass> {
+    let session = harness.service.session(&harness.service.open(folder.join("model.onnx"))?)?;
     let sets = numbered(folder, "test_data_set", "");
     ensure!(!sets.is_empty(), "expected a folder test_data_set_0 beside the model");
     for set in sets {
-        let (found, expected) = (session.run_with(tensors(&set, "input")?, &bench.options)?, tensors(&set, "output")?);
+        let (found, expected) =
+            (session.run_with(tensors(&set, "input")?, &harness.options)?, tensors(&set, "output")?);
         let (files, outputs) = (expected.len(), found.len());
         ensure!(files == outputs, "{}: expected {outputs} output files, found {files}", set.display());
         for ((expected, found), port) in expected.iter().zip(&found).zip(session.outputs()) {

@@ -7,20 +7,21 @@ use luffer_graph::file;
 use luffer_hlo::ensure;
 use luffer_hlo::stablehlo::{Test, Verdict};
 
-use super::{Bench, Pass};
+use super::{Harness, Pass};
 
 pub fn is_test(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "mlir" || extension == "mlirbc") && !path.is_dir()
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    (extension == "mlir" || extension == "mlirbc") && !path.is_dir()
 }
 
-pub fn run(path: &Path, bench: &Bench) -> Result<Pass> {
+pub fn run(path: &Path, harness: &Harness) -> Result<Pass> {
     let tests = Test::read_all(&file::map(path)?)?;
     ensure!(!tests.is_empty(), "expected @main, or public functions without arguments");
     let mut verdict = Verdict::AsWritten;
     for test in &tests {
-        let session = bench.service.session(&Model::from_computation("test", test.computation.clone()))?;
-        verdict =
-            verdict.max(test.judge(&session.run_with(test.inputs.clone(), &bench.options)?, bench.allow_rounding)?);
+        let session = harness.service.session(&Model::from_computation("test", test.computation.clone()))?;
+        let outputs = session.run_with(test.inputs.clone(), &harness.options)?;
+        verdict = verdict.max(test.judge(&outputs, harness.allow_rounding)?);
     }
     Ok(match verdict {
         _ if tests.iter().all(|test| test.check_count() == 0) => Pass::Unchecked,
