@@ -116,17 +116,10 @@ fn custom_calls_run_compiled_and_uncompiled() {
     }
 }
 
-fn build_plugin(folder: &Folder, source: &str, library: &str) {
-    let mut cc = std::process::Command::new("cc");
-    cc.current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args("-shared -fPIC -pthread -Wall -Werror -I device/include".split(' '));
-    assert!(cc.arg(source).arg("-o").arg(folder.path(library)).status().unwrap().success());
-}
-
 #[test]
 fn the_example_plugin_runs() {
     let (folder, library) = (Folder::new(), format!("ops.{}", std::env::consts::DLL_EXTENSION));
-    build_plugin(&folder, "examples/plugin/ops.c", &library);
+    folder.build_plugin("examples/plugin/ops.c", &library);
     let mut extensions = Extensions::default();
     // SAFETY: it is the example.
     unsafe { extensions.load_plugins(folder.path(&library)) }.unwrap();
@@ -153,7 +146,7 @@ fn the_example_plugin_runs() {
 fn a_plugin_of_another_version_is_refused() {
     let folder = Folder::new();
     folder.write("future.c", "const unsigned luffer_plugin_version = 2;");
-    build_plugin(&folder, folder.path("future.c").to_str().unwrap(), "future.so");
+    folder.build_plugin(folder.path("future.c").to_str().unwrap(), "future.so");
     assert_contains(&folder.fail("ops --plugin future.so"), "expected version 1 of the header, found 2");
     assert_contains(&folder.fail("ops --plugin future.c"), "future.c");
 }

@@ -32,6 +32,14 @@ impl Folder {
         files::read(self.path(name)).unwrap().into_iter().map(|array| array.tensor).collect()
     }
 
+    /// `source` is a path from the project's root.
+    pub fn build_plugin(&self, source: &str, library: &str) {
+        let mut cc = Command::new("cc");
+        cc.current_dir(env!("CARGO_MANIFEST_DIR"));
+        cc.args("-shared -fPIC -pthread -Wall -Werror -I device/include".split(' '));
+        assert!(cc.arg(source).arg("-o").arg(self.path(library)).status().unwrap().success());
+    }
+
     /// `arguments` are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_luffer"));

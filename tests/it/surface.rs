@@ -1,12 +1,18 @@
-//! Snapshots of everything that users may rely on. Lines may be added, with `UPDATE_EXPECT=1`, but never changed.
+//! Snapshots of everything that users may rely on. `UPDATE_EXPECT=1` may add to them, but must take nothing away.
+//!
+//! Python's is `python/tests/test_surface.py`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use expect_test::expect_file;
+use luffer::Tensor;
+use luffer::aot::Build;
+use luffer::graph::Node;
 use serde_json::Value;
 
+use crate::graphs::{Sketch, floats};
 use crate::support::{Folder, assert_contains, onnx_chain};
 
 fn lines(lines: impl IntoIterator<Item = String>) -> String {
@@ -27,77 +33,165 @@ fn subcommands_and_flags() {
     let (folder, mut pending, mut surface) = (Folder::new(), vec![String::new()], BTreeSet::new());
     while let Some(path) = pending.pop() {
         let help = folder.succeed(&format!("{path} -h"));
-        if path.matches(' ').count() <= 1 {
-            assert_contains(&help, "Examples:\n");
-        }
+        assert_contains(&help, "Examples:\n");
         let subcommands = between(&help, "Commands:\n", "\n\n").flat_map(str::lines);
         let names = subcommands.filter_map(|line| line.split_whitespace().next());
         pending.extend(names.filter(|&name| name != "help").map(|name| format!("{path} {name}")));
-        let is_argument = |line: &&str| line.starts_with(['-', '<', '[']) && !line.contains(':');
-        let arguments = help.lines().filter_map(|line| line.trim().split("  ").next()).filter(is_argument);
-        let help = squeezed(&help);
-        let notes = between(&help, "[env: ", "=").chain(between(&help, "[possible values: ", "]"));
-        surface.extend(arguments.chain(notes).map(|part| format!("luffer{path}: {part}")));
+        surface.extend(arguments(&help).into_iter().map(|argument| format!("luffer{path}: {argument}")));
     }
     expect_file!["../surface/command.txt"].assert_eq(&lines(surface));
     assert_contains(&folder.succeed("completions bash"), "--random-inputs");
 }
 
-#[test]
-fn json_fields() {
-    fn collect(path: &str, value: &Value, fields: &mut BTreeSet<String>) {
-        match value {
-            Value::Object(_) if path == "info .ops" => _ = fields.insert(format!("{path}.NAME")),
-            Value::Object(object) => {
-                object.iter().for_each(|(key, value)| collect(&format!("{path}.{key}"), value, fields))
-            }
-            Value::Array(items) if !items.is_empty() => {
-                items.iter().for_each(|item| collect(&format!("{path}[]"), item, fields))
-            }
-            Value::Array(_) => _ = fields.insert(format!("{path}[]")),
-            _ => _ = fields.insert(path.into()),
+/// Each argument in a help text, with its variable, its default and its possible values.
+fn arguments(help: &str) -> Vec<String> {
+    let mut paragraphs: Vec<String> = Vec::new();
+    for line in help.lines().filter(|line| line.starts_with("  ") && !line.starts_with("  luffer")) {
+        let is_continued = line.starts_with("       ");
+        match paragraphs.last_mut() {
+            Some(paragraph) if is_continued => *paragraph += line,
+            _ => paragraphs.push(line.trim().into()),
         }
     }
+    let describe = |paragraph: &String| {
+        let (name, about) = (paragraph.split("  ").next().unwrap(), squeezed(paragraph));
+        let marks = ["[env: ", "[default: ", "[possible values: "];
+        let notes =
+            marks.map(|mark| between(&about, mark, "]").map(|note| format!(" {mark}{note}]")).collect::<String>());
+        name.to_owned() + &notes.concat()
+    };
+    paragraphs.iter().filter(|paragraph| paragraph.starts_with(['-', '<', '['])).map(describe).collect()
+}
+
+/// The path and the type of every leaf.
+fn collect(path: &str, value: &Value, fields: &mut BTreeSet<String>) {
+    match value {
+        Value::Object(object) => {
+            for (key, value) in object {
+                collect(&format!("{path}.{}", if path == "info .ops" { "NAME" } else { key }), value, fields);
+            }
+        }
+        Value::Array(items) => items.iter().for_each(|item| collect(&format!("{path}[]"), item, fields)),
+        Value::String(_) => _ = fields.insert(format!("{path}: string")),
+        Value::Number(_) => _ = fields.insert(format!("{path}: number")),
+        Value::Bool(_) => _ = fields.insert(format!("{path}: boolean")),
+        Value::Null => _ = fields.insert(format!("{path}: null")),
+    }
+}
+
+#[test]
+fn json_fields() {
     let (folder, mut fields) = (Folder::new(), BTreeSet::new());
     folder.write("m.onnx", onnx_chain(&[("", "Exp"), ("", "NonZero")]));
-    let bench = "m.onnx --random-inputs --shape t0=9 --duration 0 --profile";
-    for (name, arguments) in [("info", "m.onnx"), ("bench", bench), ("explain", "m.onnx --shape t0=9"), ("ops", "")] {
-        let report = serde_json::from_str(&folder.succeed(&format!("{name} {arguments} --json"))).unwrap();
-        collect(&format!("{name} "), &report, &mut fields);
-    }
-    let cache = |name: &str, arguments: &str| -> Value {
-        serde_json::from_str(&folder.succeed(&format!("cache {name} {arguments} --json"))).unwrap()
+    folder.write("m.mlir", include_str!("../../examples/feed_forward.mlir"));
+    folder.write("sized.pbtxt", SIZED_BY_AN_INPUT).save("size.npy", &[("", &Tensor::vector(vec![2]))]);
+    folder.save("wrong.npy", &[("", &Tensor::vector(vec![-2]))]);
+    folder.build_plugin("examples/plugin/ops.c", "ops.so");
+    let mut ask = |command: &str, arguments: &str| -> Value {
+        let output = folder.command(&format!("{command} {arguments} --json")).output().unwrap();
+        let report = serde_json::from_slice(&output.stdout);
+        let report = report.unwrap_or_else(|_| panic!("{command}: {}", String::from_utf8_lossy(&output.stderr)));
+        collect(&format!("{command} "), &report, &mut fields);
+        report
     };
-    collect("cache warm ", &cache("warm", "m.onnx --shape t0=8,9"), &mut fields);
-    let [a, b] = [0, 1].map(|at| cache("ls", "")[at]["id"].as_str().unwrap().to_owned());
-    let both = format!("{a} {b}");
-    let inquiries = [("ls", ""), ("show", &a), ("diff", &both), ("stats", ""), ("verify", ""), ("report", "-o r.html")];
-    for (name, arguments) in inquiries.into_iter().chain([("prune", ""), ("clear", "")]) {
-        collect(&format!("cache {name} "), &cache(name, arguments), &mut fields);
+    ask("info", "m.onnx");
+    ask("bench", "m.onnx --random-inputs --shape t0=9 --duration 0 --profile");
+    for arguments in ["m.onnx --shape t0=9", "sized.pbtxt -i size.npy", "sized.pbtxt -i wrong.npy"] {
+        ask("explain", arguments);
+    }
+    ask("ops", "--plugin ./ops.so");
+
+    ask("cache warm", "m.onnx --shape t0=9");
+    ask("cache warm", "m.mlir");
+    let entries = ask("cache ls", "--sort size");
+    let [a, b] = [0, 1].map(|at| entries[at]["id"].as_str().unwrap());
+    ask("cache show", a);
+    ask("cache diff", &format!("{a} {b}"));
+    ask("cache report", "-o r.html");
+    folder.write(&format!(".cache/luffer/{b}.luffer"), "damaged");
+    for command in ["cache ls", "cache stats", "cache verify", "cache prune", "cache clear"] {
+        ask(command, "");
     }
     expect_file!["../surface/json.txt"].assert_eq(&lines(fields));
 }
 
-#[test]
-fn plugin_header() {
-    let header = format!("*/{}/*", include_str!("../../device/include/luffer_plugin.h"));
-    let code: String = between(&header, "*/", "/*").collect();
-    expect_file!["../surface/plugin.txt"].assert_eq(&lines(code.lines().map(squeezed).filter(|line| !line.is_empty())));
+const SIZED_BY_AN_INPUT: &str = r#"
+    node { name: "size" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } } }
+    node { name: "one" op: "Const" attr { key: "value" value { tensor { dtype: DT_FLOAT float_val: 1 } } } }
+    node { name: "ones" op: "Fill" input: "size" input: "one" }"#;
+
+/// C without its comments, its blank lines and the bodies of its functions.
+fn c_declarations(header: &str) -> String {
+    let code: String = between(&format!("*/{header}/*"), "*/", "/*").collect();
+    let mut is_in_body = false;
+    let is_declaration = |line: &&str| {
+        let was_in_body = is_in_body;
+        is_in_body = line.starts_with("static inline") || (is_in_body && *line != "}");
+        !was_in_body
+    };
+    lines(code.lines().filter(is_declaration).map(squeezed).filter(|line| !line.is_empty()))
 }
 
-/// Reads what rustdoc shows of the crate, which covers re-exports and macros, and leaves out what is hidden.
+#[test]
+fn plugin_header() {
+    let header = include_str!("../../device/include/luffer_plugin.h");
+    expect_file!["../surface/plugin.txt"].assert_eq(&c_declarations(header));
+}
+
+/// The settings file has every key, and the model has an input, an output and a variable.
+#[test]
+fn ahead_of_time_header_and_wrapper() {
+    const SETTINGS: &str = r#"
+        name = "f"
+        target = "x86_64-unknown-linux-gnu"
+        emit = "object"
+        cpu = ["baseline"]
+        fetch = ["sum"]
+        shape = { x = [2] }
+        signature.other = { x = [1] }"#;
+    let mut g = Sketch::new();
+    let total = g.graph.variable("total", floats(&[0.0])).unwrap();
+    let largest = g.op("largest", "ReduceMax", [g.x]);
+    let sum = g.add(Node::new("AssignAddVariable", [total, largest]).in_domain("luffer").named("sum"));
+    let folder = Folder::new();
+    let build = Build::from_file(folder.write("f.toml", SETTINGS).path("f.toml")).unwrap();
+    build.write(&g.finish([sum]), folder.path("")).unwrap();
+    let [header, wrapper] = ["f.h", "f.rs"].map(|name| std::fs::read_to_string(folder.path(name)).unwrap());
+
+    // The sizes of workspaces, and all of the pool but its start and stop, may change.
+    let (header, mut surface) = (c_declarations(&header), String::new());
+    let pool = between(&header, "#include <pthread.h>", "#endif").next().unwrap();
+    let is_offered = |line: &&str| line.contains("luffer_pool_start(") || line.contains("luffer_pool_stop(");
+    for line in header.replace(pool, &format!("\n{}", lines(pool.lines().filter(is_offered).map(String::from)))).lines()
+    {
+        surface +=
+            if line.contains("WORKSPACE_BYTES") { line.trim_end_matches(char::is_numeric).trim_end() } else { line };
+        surface += "\n";
+    }
+    expect_file!["../surface/aot-c.txt"].assert_eq(&surface);
+
+    folder.write("surface.rs", wrapper);
+    expect_file!["../surface/aot-rust.txt"].assert_eq(&documented_items(&folder, "f", []));
+}
+
 #[test]
 fn rust_items() {
-    let (folder, mut surface) = (Folder::new(), BTreeSet::new());
+    let folder = Folder::new();
     let libraries = std::env::current_exe().unwrap().parent().unwrap().to_owned();
     let is_luffer = |path: &PathBuf| name(path).starts_with("libluffer-") && name(path).ends_with(".rlib");
     let newest = entries(&libraries).filter(is_luffer).max_by_key(|path| path.metadata().unwrap().modified().unwrap());
     folder.write("surface.rs", "#[doc(inline)] pub use luffer::*;");
-    let mut rustdoc = Command::new(Path::new(env!("CARGO")).with_file_name("rustdoc"));
-    rustdoc.current_dir(folder.path("")).args(["surface.rs", "--edition=2024", "-L"]).arg(libraries);
-    assert!(rustdoc.arg(format!("--extern=luffer={}", newest.unwrap().display())).status().unwrap().success());
+    let flags = [format!("-L{}", libraries.display()), format!("--extern=luffer={}", newest.unwrap().display())];
+    expect_file!["../surface/rust.txt"].assert_eq(&documented_items(&folder, "luffer", flags));
+}
 
-    let mut pending = vec![(String::from("luffer"), folder.path("doc/surface"))];
+/// What rustdoc shows of the folder's `surface.rs`. That covers re-exports and macros, and leaves out what is hidden.
+fn documented_items<const N: usize>(folder: &Folder, root: &str, flags: [String; N]) -> String {
+    let mut rustdoc = Command::new(Path::new(env!("CARGO")).with_file_name("rustdoc"));
+    rustdoc.current_dir(folder.path("")).args(["surface.rs", "--edition=2024"]).args(flags);
+    assert!(rustdoc.status().unwrap().success());
+
+    let (mut surface, mut pending) = (BTreeSet::new(), vec![(root.to_owned(), folder.path("doc/surface"))]);
     while let Some((module, directory)) = pending.pop() {
         for path in entries(&directory) {
             match name(&path).split('.').collect::<Vec<_>>()[..] {
@@ -110,7 +204,7 @@ fn rust_items() {
             }
         }
     }
-    expect_file!["../surface/rust.txt"].assert_eq(&lines(surface));
+    lines(surface)
 }
 
 fn name(path: &Path) -> &str {
@@ -121,24 +215,43 @@ fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> {
     directory.read_dir().unwrap().map(|entry| entry.unwrap().path())
 }
 
-/// An item's own declaration, its inherent members, and the public traits that it implements.
+/// An item's own declaration, its inherent members, the traits that it implements, and a trait's implementors.
 fn declarations(page: &str) -> Vec<String> {
-    let text = |html: &str| {
-        let text: String = between(&format!(">{html}<"), ">", "<").collect();
-        text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").replace('ⓘ', "")
+    let mut found = Vec::new();
+    let mut take = |section: &str, level: &str, is_offered: fn(&str) -> bool| {
+        let Some((_, rest)) = page.split_once(&format!(r#"<h2 id="{section}""#)) else { return };
+        let section = rest.split(r#"class="section-header""#).nth(1).unwrap();
+        let open = format!(r#"<{level} class="code-header">"#);
+        found.extend(between(section, &open, "</h").filter(|header| is_offered(header)).map(plain_text));
     };
-    let headers = |section, open| between(page, section, "<h2 ").flat_map(move |part| between(part, open, "</h"));
-    let members = headers(r#"<h2 id="implementations""#, r#"<h4 class="code-header">"#);
-    let traits = headers(r#"<h2 id="trait-implementations""#, r#"<h3 class="code-header">"#);
-    let mut found: Vec<_> =
-        members.chain(traits.filter(|header| header.contains(r#"class="trait""#))).map(text).collect();
+    take("implementations", "h4", |_| true);
+    // Rustdoc has no link for a trait of an inner crate.
+    take("trait-implementations", "h3", |header| header.contains(r#"class="trait""#) && !header.contains("Structural"));
+    take("trait-implementations", "h4", |header| header.starts_with("type "));
+    take("synthetic-implementations", "h3", |header| {
+        [" Send for", " Sync for"].iter().any(|it| plain_text(header).contains(it))
+    });
+    // Any other implementor has a page of its own, or is internal.
+    for section in ["foreign-impls", "implementors"] {
+        take(section, "h3", |header| header.starts_with("impl&lt;") || header.contains(">Element<"));
+    }
 
     let own = between(page, "item-decl\"><code>", "</code></pre>").next().unwrap();
-    let own =
-        text(&between(own, "<summary", "</summary>").fold(own.to_owned(), |rest, toggle| rest.replace(toggle, ">")));
+    let own = between(own, "<summary", "</summary>").fold(own.to_owned(), |rest, toggle| rest.replace(toggle, ">"));
+    let own = plain_text(&own);
     // A field, a variant or a trait's method takes one line.
-    let own = own.replace("(\n", "(").replace("\n        ", " ").replace("\n    )", ")");
-    found
-        .extend(own.lines().filter(|line| !matches!(line.trim(), "" | "}") && !line.contains("// ")).map(String::from));
+    match own.split_once("{\n") {
+        Some((head, body)) => {
+            let body = body.replace("\n        ", " ").replace("\n    )", ")").replace("\n    }", " }");
+            let members = body.lines().filter(|line| !matches!(line.trim(), "" | "}") && !line.contains("// "));
+            found.extend([head].into_iter().chain(members).map(String::from));
+        }
+        None => found.push(own),
+    }
     found.iter().map(|line| squeezed(line).replace("( ", "(").replace(", )", ")").replace(",)", ")")).collect()
+}
+
+fn plain_text(html: &str) -> String {
+    let text: String = between(&format!(">{html}<").replace("<div", " <div"), ">", "<").collect();
+    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").replace('ⓘ', "")
 }
