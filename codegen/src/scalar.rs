@@ -20,6 +20,8 @@ pub enum ScalarOp {
     MulAdd,
     /// `c` plus the four products of the unsigned bytes of the word `a` and the signed bytes of `b`.
     DotBytes,
+    /// `c` plus the two products of the signed 16-bit halves of the words `a` and `b`.
+    DotHalves,
 }
 
 impl ScalarOp {
@@ -199,9 +201,9 @@ pub fn apply(b: &Builder, op: ScalarOp, from: ElementType, to: ElementType, oper
         ScalarOp::Select => b.select(x, operands[1], operands[2]),
         ScalarOp::Convert => convert(b, x, from, to),
         ScalarOp::Bitcast => wrap(b, to, b.bitcast(x, lane(to))),
-        ScalarOp::DotBytes => {
+        ScalarOp::DotBytes | ScalarOp::DotHalves => {
             let [x, y, sum] = [0, 1, 2].map(|position| b.splat(operands[position]));
-            let total = b.intern(crate::kernel::Op::DotBytes(sum, x, y), b.ty(sum));
+            let total = if op == ScalarOp::DotBytes { b.dot_bytes(x, y, sum) } else { b.dot_halves(x, y, sum) };
             if operands.iter().any(|&operand| b.ty(operand).vector) { total } else { b.extract(total, 0) }
         }
         ScalarOp::MulAdd => wrap(b, to, b.mul_add(x, operands[1], operands[2])),

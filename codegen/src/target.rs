@@ -70,6 +70,11 @@ impl Target {
         }
     }
 
+    /// Whether it multiplies four bytes to a lane.
+    pub const fn has_vnni(self) -> bool {
+        matches!(self, Self::Avx512Vnni)
+    }
+
     pub const fn has_fma(self) -> bool {
         !matches!(self, Self::Baseline)
     }

@@ -255,12 +255,18 @@ fn products_with_sums() {
         let double = |[x, y, z]: [u64; 3]| Some(float(F64, x).mul_add(float(F64, y), float(F64, z)).to_bits());
         check(form, ([F32; 3], F32), |b, [x, y, z]| b.mul_add(x, y, z), single);
         check(form, ([F64; 3], F64), |b, [x, y, z]| b.mul_add(x, y, z), double);
-        if form.vector {
-            let product =
-                |a: u64, b: u64, byte| i64::from((a >> (8 * byte)) as u8) * i64::from((b >> (8 * byte)) as i8);
-            let dot = |[sum, a, b]: [u64; 3]| Some(wrap(I32, (0..4).fold(sum as i64, |s, at| s + product(a, b, at))));
-            check(form, ([I32; 3], I32), |b, [sum, x, y]| b.intern(Op::DotBytes(sum, x, y), I32.vector()), dot);
-        }
+    }
+}
+
+#[test]
+fn products_of_the_parts_of_words() {
+    let bytes = |a: u64, b: u64, at| i64::from((a >> (8 * at)) as u8) * i64::from((b >> (8 * at)) as i8);
+    let halves = |a: u64, b: u64, at| i64::from((a >> (16 * at)) as i16) * i64::from((b >> (16 * at)) as i16);
+    for form in Form::all().filter(|form| form.vector) {
+        let dot = |[a, b, sum]: [u64; 3]| Some(wrap(I32, (0..4).fold(sum as i64, |sum, at| sum + bytes(a, b, at))));
+        check(form, ([I32; 3], I32), |b, [x, y, sum]| b.dot_bytes(x, y, sum), dot);
+        let dot = |[a, b, sum]: [u64; 3]| Some(wrap(I32, (0..2).fold(sum as i64, |sum, at| sum + halves(a, b, at))));
+        check(form, ([I32; 3], I32), |b, [x, y, sum]| b.dot_halves(x, y, sum), dot);
     }
 }
 

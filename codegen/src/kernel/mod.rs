@@ -185,8 +185,10 @@ pub enum Op {
     /// `a * b + c`, rounded once. Only on targets that have it.
     Fma(Value, Value, Value),
     /// `(sum, a, b)`: adds to each `I32` lane the four products of its unsigned bytes in `a` and signed bytes in `b`.
-    /// Vectors only, and only on targets with VNNI.
+    /// Vectors of 8 lanes or more, on targets with VNNI.
     DotBytes(Value, Value, Value),
+    /// In each `I32` lane, the sum of the two products of its signed 16-bit halves. Vectors only.
+    DotHalves(Value, Value),
     /// Integers or floats.
     Compare(Condition, Value, Value),
     /// `(condition, on_true, on_false)`, of any lane type. The condition may be a scalar when the others are vectors.
@@ -224,9 +226,11 @@ impl Op {
             | Self::Splat(a)
             | Self::Extract(a, _)
             | Self::Horizontal(_, a) => SmallVec::from_slice(&[a]),
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Insert(a, b, _) | Self::Shuffle(a, b, _) => {
-                SmallVec::from_slice(&[a, b])
-            }
+            Self::Binary(_, a, b)
+            | Self::Compare(_, a, b)
+            | Self::DotHalves(a, b)
+            | Self::Insert(a, b, _)
+            | Self::Shuffle(a, b, _) => SmallVec::from_slice(&[a, b]),
             Self::Fma(a, b, c) | Self::DotBytes(a, b, c) | Self::Select(a, b, c) => SmallVec::from_buf([a, b, c]),
             Self::Load(access) => access.operands(),
         }

@@ -198,7 +198,9 @@ impl Nest {
     /// The two factors, if the fold is a sum of products.
     pub fn factors(&self) -> Option<[Id; 2]> {
         match &self[self.accumulators.first().filter(|_| self.combiner.is_some())?.next].expr {
-            Expr::Apply(ScalarOp::MulAdd | ScalarOp::DotBytes, operands) => Some([operands[0], operands[1]]),
+            Expr::Apply(ScalarOp::MulAdd | ScalarOp::DotBytes | ScalarOp::DotHalves, operands) => {
+                Some([operands[0], operands[1]])
+            }
             _ => None,
         }
     }

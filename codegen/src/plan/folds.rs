@@ -37,17 +37,21 @@ pub(super) fn steps(computation: &Computation, instruction: &Instruction) -> Opt
     Some(extents(computation, instruction)?.into_iter().fold(1, usize::saturating_mul))
 }
 
-/// The operands of a product of bytes that are views of whole words, four steps of the sum to each.
-pub(super) fn words(computation: &Computation, instruction: &Instruction) -> Option<[Value; 2]> {
+/// For a product of views of whole words: the op that takes a word of each at a step, and the words.
+pub(super) fn words(computation: &Computation, instruction: &Instruction) -> Option<(ScalarOp, [Value; 2])> {
     let Op::Dot { dimensions, element: ElementType::I32 } = &instruction.op else { return None };
-    let words = |value: Value, element, folded: &Dims| {
-        let Instruction { op, operands, .. } = computation.definition(value)?;
-        let shape = computation.shape(*operands.first()?);
-        (*op == Op::Bitcast(element) && shape.element == ElementType::U32 && folded.last() == Some(&shape.rank()))
-            .then(|| operands[0])
+    let words = |value: Value, folded: &Dims| {
+        let Instruction { op: Op::Bitcast(part), operands, .. } = computation.definition(value)? else { return None };
+        let shape = computation.shape(operands[0]);
+        (shape.element == ElementType::U32 && folded.last() == Some(&shape.rank())).then_some((*part, operands[0]))
     };
-    let lhs = words(instruction.operands[0], ElementType::U8, &dimensions.lhs_contracting)?;
-    Some([lhs, words(instruction.operands[1], ElementType::I8, &dimensions.rhs_contracting)?])
+    let (left, lhs) = words(instruction.operands[0], &dimensions.lhs_contracting)?;
+    let (right, rhs) = words(instruction.operands[1], &dimensions.rhs_contracting)?;
+    match (left, right) {
+        (ElementType::U8, ElementType::I8) => Some((ScalarOp::DotBytes, [lhs, rhs])),
+        (ElementType::I16, ElementType::I16) => Some((ScalarOp::DotHalves, [lhs, rhs])),
+        _ => None,
+    }
 }
 
 /// The op of a reducer that may take its terms in any order.
@@ -113,11 +117,11 @@ impl<'a> Lowering<'a> {
                     scalar::interpret(&mut this.b, reducer, &arguments)
                 })
             }
-            Op::Dot { dimensions, element } if let Some(words) = words(self.computation, instruction) => {
+            Op::Dot { dimensions, element } if let Some((op, words)) = words(self.computation, instruction) => {
                 let zero = self.b.constant(*element, 0);
                 self.iterate(&extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
                     let [x, y] = this.dot_factors(dimensions, &words, point, steps)?;
-                    Ok(vec![this.b.op(ScalarOp::DotBytes, *element, &[x, y, running[0]])])
+                    Ok(vec![this.b.op(op, *element, &[x, y, running[0]])])
                 })
             }
             Op::Dot { dimensions, element } => self.sum_of_products(&extents, *element, |this, steps| {

@@ -417,7 +417,7 @@ impl Sweep<'_> {
         let (computation, value) = (self.computation, instruction.result());
         let count = |value| computation.shape(value).count().max(1);
         let steps = folds::steps(computation, instruction).unwrap_or(1);
-        let words = folds::words(computation, instruction);
+        let words = folds::words(computation, instruction).map(|(_, words)| words);
         for (position, &operand) in words.as_ref().map_or(&instruction.operands[..], |words| words).iter().enumerate() {
             let reuse = count(value).saturating_mul(steps).div_ceil(count(operand));
             let passed = match &instruction.op {

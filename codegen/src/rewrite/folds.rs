@@ -3,7 +3,7 @@
 use luffer_hlo::{Builder, Computation, Dims, DotDimensions, Instruction, Op, Region, Result, Value, Values};
 
 use super::pack::Packer;
-use super::{bytes, reductions, scatters, weights, winograd};
+use super::{reductions, scatters, weights, winograd, words};
 use crate::{Argument, Target};
 
 /// `None` if there is nothing to change. `weights` are the parameters whose packing is done once for many runs.
@@ -21,7 +21,7 @@ pub(super) fn shape(old: &Computation, weights: &[usize], target: Target) -> Res
     let packer = |second: Value| Packer { b: &b, target, is_free: fixed[second.index()].is_some_and(|mass| mass > 0) };
     let dot = |values: &[Value], dimensions: &DotDimensions, element, [lhs, rhs]: [Value; 2]| {
         let (packer, lhs, rhs) = (packer(rhs), values[lhs.index()], values[rhs.index()]);
-        bytes::dot(&packer, dimensions, element, [lhs, rhs])?
+        words::dot(&packer, dimensions, element, [lhs, rhs])?
             .map_or_else(|| packer.dot(dimensions, element, lhs, rhs), Ok)
     };
     let mut is_swapped = vec![false; old.value_count()];

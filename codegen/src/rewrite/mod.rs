@@ -1,6 +1,5 @@
 //! The last changes to HLO: those that depend on the target, or on which parameters are weights.
 
-mod bytes;
 mod folds;
 mod pack;
 mod reductions;
@@ -8,6 +7,7 @@ mod scales;
 mod scatters;
 mod weights;
 mod winograd;
+mod words;
 
 use luffer_hlo::passes::{PASSES, Pipeline, optimize};
 use luffer_hlo::{Computation, Result, expand};

@@ -127,17 +127,14 @@ impl Translator<'_> {
         if divisor < 0 { self.ins().isub(sign, floor) } else { self.ins().isub(floor, sign) }
     }
 
-    /// Multiplies the even and the odd bytes apart, in 16-bit lanes, which hold any such product.
-    pub(super) fn dot_bytes(&mut self, [sum, a, b]: [ir::Value; 3]) -> ir::Value {
-        let (a, b) = (self.bitcast(a, types::I16X8), self.bitcast(b, types::I16X8));
-        let raised = (self.ins().ishl_imm_u(a, 8), self.ins().ishl_imm_u(b, 8));
-        [(a, b), raised].into_iter().fold(sum, |sum, (a, b)| {
-            let (a, b) = (self.ins().ushr_imm_u(a, 8), self.ins().sshr_imm_u(b, 8));
-            let products = self.ins().imul(a, b);
-            let (low, high) = (self.ins().swiden_low(products), self.ins().swiden_high(products));
-            let pairs = self.ins().iadd_pairwise(low, high);
-            self.ins().iadd(sum, pairs)
-        })
+    /// Cranelift makes one `pmaddwd` of just this form.
+    pub(super) fn dot_halves(&mut self, words: [ir::Value; 2]) -> ir::Value {
+        let halves = words.map(|word| self.bitcast(word, types::I16X8));
+        let [a, b] = halves.map(|half| self.ins().swiden_low(half));
+        let low = self.ins().imul(a, b);
+        let [a, b] = halves.map(|half| self.ins().swiden_high(half));
+        let high = self.ins().imul(a, b);
+        self.ins().iadd_pairwise(low, high)
     }
 
     pub(super) fn compare(&mut self, condition: Condition, a: Value, b: Value) -> ir::Value {

@@ -37,7 +37,7 @@ pub(super) fn compile(function: &Function, target: Target) -> Result<(Emitted, V
     if !matches!(function.lanes, 8 | 16) || function.lanes > target.lanes() {
         return Err(internal(format_args!("{target} has no vectors of {} lanes", function.lanes)));
     }
-    let mut program = select::select(function, target == Target::Avx512Vnni);
+    let mut program = select::select(function);
     simplify::simplify(&mut program);
     let liveness = liveness::analyse(&program);
     let mut pool = std::mem::take(&mut program.pool);

@@ -319,9 +319,6 @@ opcodes! {
     VPROLD:           Evex   P66 M0F  0x72/1 W0 Lanes +I8;
     VPDPBUSD:         Evex   P66 M38  0x50   W0 Lanes;
     VPMADDWD:         Either P66 M0F  0xf5   W0 Vector => Commutes;
-    VPSLLW:           Either P66 M0F  0x71/6 W0 Never +I8;
-    VPSRLW:           Either P66 M0F  0x71/2 W0 Never +I8;
-    VPSRAW:           Either P66 M0F  0x71/4 W0 Never +I8;
     VPCMPD:           Evex   P66 M3A  0x1f   W0 Lanes +I8;
     VPCMPUD:          Evex   P66 M3A  0x1e   W0 Lanes +I8;
     VPCMPEQD:         Vex    P66 M0F  0x76   W0 Vector => Commutes;

@@ -21,7 +21,6 @@ type Parts = [Virtual; 2];
 
 struct Selector<'a> {
     function: &'a Function,
-    has_vnni: bool,
     program: Program,
     /// Indexed by kernel value.
     parts: Vec<Option<Parts>>,
@@ -30,7 +29,7 @@ struct Selector<'a> {
     part_masks: FxHashMap<Value, Parts>,
 }
 
-pub fn select(function: &Function, has_vnni: bool) -> Program {
+pub fn select(function: &Function) -> Program {
     let mut program = Program {
         length: 4 * function.lanes as u8,
         frame_bytes: function.frame_bytes,
@@ -44,7 +43,7 @@ pub fn select(function: &Function, has_vnni: bool) -> Program {
     program.registers.push(Contents { class: Class::General, bytes: 8, constant: None });
     let parts = vec![None; function.values.len()];
     let (constants, part_masks) = Default::default();
-    let mut this = Selector { function, has_vnni, program, parts, constants, part_masks };
+    let mut this = Selector { function, program, parts, constants, part_masks };
     for parameter in (0..function.parameter_count as u32).map(Value) {
         let [register, _] = this.bind_fresh(parameter);
         this.program.parameters.push(register);
@@ -215,7 +214,11 @@ impl Selector<'_> {
                 return rotation.unwrap_or_else(|| self.each_part([a, b], |this, [a, b]| this.binary(op, ty, a, b)));
             }
             Op::Fma(a, b, c) => return self.each_part([a, b, c], |this, [a, b, c]| this.fma(ty, a, b, c)),
-            Op::DotBytes(sum, a, b) => return self.each_part([sum, a, b], Self::dot_bytes),
+            Op::DotBytes(sum, a, b) => {
+                let [sum, a, b] = [sum, a, b].map(|operand| self.single(operand));
+                self.compute(ty, self.on(ty, VPDPBUSD).reg(sum).vvvv(a).rm(b))
+            }
+            Op::DotHalves(a, b) => return self.each_part([a, b], |this, [a, b]| this.apply(VPMADDWD, ty, a, b)),
             Op::Select(condition, on_true, on_false) => return self.select(condition, on_true, on_false),
             Op::Bitcast(a) => return self.each_part([a], |this, [a]| this.bitcast(a, ty)),
             Op::Convert { value, signed } => {

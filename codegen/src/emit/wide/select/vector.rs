@@ -174,18 +174,4 @@ impl Selector<'_> {
         let shifted = self.binary(Binary::ShrLogical, ty, magnitude, count);
         self.binary(Binary::Xor, ty, shifted, sign)
     }
-
-    /// Without VNNI, the odd and the even bytes are widened and multiplied apart.
-    pub(super) fn dot_bytes(&mut self, [sum, a, b]: [Virtual; 3]) -> Virtual {
-        let ty = Lane::I32.vector();
-        if self.has_vnni {
-            return self.compute(ty, self.on(ty, VPDPBUSD).reg(sum).vvvv(a).rm(b));
-        }
-        let raised = (self.shift(VPSLLW, a, 8), self.shift(VPSLLW, b, 8));
-        [(a, b), raised].into_iter().fold(sum, |sum, (a, b)| {
-            let (a, b) = (self.shift(VPSRLW, a, 8), self.shift(VPSRAW, b, 8));
-            let pairs = self.apply(VPMADDWD, ty, a, b);
-            self.apply(VPADDD, ty, sum, pairs)
-        })
-    }
 }

@@ -1,16 +1,17 @@
-//! Products of 8-bit integers, four to a word, which is what the dot-product instructions take.
+//! Products of narrow integers, several to a word, which is what the dot-product instructions take.
 //!
-//! Those multiply unsigned by signed bytes. Other signs and zero points are made up for afterwards, exactly:
+//! Every target multiplies pairs of 16-bit integers, and those have room for a byte less its zero point. VNNI multiplies
+//! four bytes at once, but only unsigned by signed. Other signs and zero points are then made up for afterwards, exactly:
 //! `Σ (a - p)(b - q) = Σ ab - q Σ a - p Σ (b - q)`.
 
-use luffer_hlo::ElementType::{self, I8, I32, U8, U32};
+use luffer_hlo::ElementType::{self, I8, I16, I32, U8, U32};
 use luffer_hlo::{
     BinaryOp, Builder, Computation, Dims, DotDimensions, Op, PadDimension, Result, SliceDimension, Value,
 };
 
 use super::pack::Packer;
 
-/// Shorter sums gain less than the corrections cost.
+/// Shorter sums gain less than forming the words costs.
 const LEAST_DEPTH: usize = 32;
 
 /// A factor as `bytes - zero`. The zero point is the same all along the sum.
@@ -56,7 +57,7 @@ impl Factor {
     }
 }
 
-/// `None` if the product is not one of bytes.
+/// `None` if the product is not one of narrow integers.
 pub(super) fn dot(
     packer: &Packer,
     dimensions: &DotDimensions,
@@ -69,28 +70,44 @@ pub(super) fn dot(
     else {
         return Ok(None);
     };
-    let find = |value, folded| Factor::find(&b.so_far(), value, folded);
-    let (depth, Some(left), Some(right)) = (b.dims(lhs)[left_folded], find(lhs, left_folded), find(rhs, right_folded))
-    else {
-        return Ok(None);
-    };
+    let depth = b.dims(lhs)[left_folded];
     if !(LEAST_DEPTH..=i32::MAX as usize).contains(&depth) || b.shape(lhs).count() == 0 || b.shape(rhs).count() == 0 {
         return Ok(None);
     }
-    let ((x, p), (y, q)) = (left.as_type(b, U8, left_folded)?, right.as_type(b, I8, right_folded)?);
-    let (left_words, right_words) = (words(b, x, left_folded)?, words(b, y, right_folded)?);
-    let right_words = packer.second_operand(dimensions, I32, &b.shape(left_words), right_words)?;
-    let mut in_words = dimensions.clone();
-    in_words.lhs_contracting.push(b.rank(x));
-    in_words.rhs_contracting.push(b.rank(y));
-    let operands = [b.bitcast(left_words, U8)?, b.bitcast(right_words, I8)?];
+    let find = |value, folded| Factor::find(&b.so_far(), value, folded);
+    let is_short = |value, factor: &Option<Factor>| factor.is_some() || b.element(value) == I16;
+    match (find(lhs, left_folded), find(rhs, right_folded)) {
+        (Some(left), Some(right)) if packer.target.has_vnni() => of_bytes(packer, dimensions, left, right).map(Some),
+        (left, right) if is_short(lhs, &left) && is_short(rhs, &right) => {
+            let (product, operands) = in_words(packer, dimensions, b.convert(lhs, I16)?, b.convert(rhs, I16)?)?;
+            b.apply(product, &operands).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
 
-    // The sums come first, so that the product is next to its packing and to the corrections that fuse with it.
+/// The product of `x` and `y`, and its operands: views of whole words, whose parts are a last folded dimension.
+fn in_words(packer: &Packer, dimensions: &DotDimensions, x: Value, y: Value) -> Result<(Op, [Value; 2])> {
+    let b = packer.b;
+    let (left, right) = (words(b, x, dimensions.lhs_contracting[0])?, words(b, y, dimensions.rhs_contracting[0])?);
+    let right = packer.second_operand(dimensions, I32, &b.shape(left), right)?;
+    let mut dimensions = Box::new(dimensions.clone());
+    dimensions.lhs_contracting.push(b.rank(x));
+    dimensions.rhs_contracting.push(b.rank(y));
+    Ok((Op::Dot { dimensions, element: I32 }, [b.bitcast(left, b.element(x))?, b.bitcast(right, b.element(y))?]))
+}
+
+fn of_bytes(packer: &Packer, dimensions: &DotDimensions, left: Factor, right: Factor) -> Result<Value> {
+    let (b, left_folded, right_folded) = (packer.b, dimensions.lhs_contracting[0], dimensions.rhs_contracting[0]);
+    let ((x, p), (y, q)) = (left.as_type(b, U8, left_folded)?, right.as_type(b, I8, right_folded)?);
+    let (depth, (product, operands)) = (b.dims(x)[left_folded], in_words(packer, dimensions, x, y)?);
+
+    // The sums come first, so that the product is next to the corrections that fuse with it.
     let sum = |bytes, folded| b.sum(b.convert(bytes, I32)?, &[folded]);
     let centred = |sum| q.map_or(Ok(sum), |q| b.sub(sum, b.mul(q, b.scalar(I32, depth as i32)?)?));
     let corrections = [q.map(|q| Ok([sum(x, left_folded)?, q])), p.map(|p| Ok([p, centred(sum(y, right_folded)?)?]))];
     let corrections: Vec<[Value; 2]> = corrections.into_iter().flatten().collect::<Result<_>>()?;
-    let mut total = b.apply(Op::Dot { dimensions: Box::new(in_words), element }, &operands)?;
+    let mut total = b.apply(product, &operands)?;
     let (dims, batch) = (b.dims(total), dimensions.lhs_batch.len());
     let spread = |value, batches: &Dims, folded: usize, first_free: usize| {
         let mut free = first_free..;
@@ -103,25 +120,28 @@ pub(super) fn dot(
         total =
             b.sub(total, b.mul(of_rows, spread(of_columns, &dimensions.rhs_batch, right_folded, b.rank(x) - 1)?)?)?;
     }
-    Ok(Some(total))
+    Ok(total)
 }
 
-/// Joins each four bytes along a dimension in a word, low bits first.
-fn words(b: &Builder, bytes: Value, dimension: usize) -> Result<Value> {
-    let mut dims = b.dims(bytes);
+/// Joins neighbours along a dimension in words, low bits first.
+fn words(b: &Builder, parts: Value, dimension: usize) -> Result<Value> {
+    let (mut dims, bits) = (b.dims(parts), b.element(parts).bits());
+    let count = 4 / b.element(parts).bytes();
     let mut padding = vec![PadDimension::default(); dims.len()];
-    padding[dimension].high = (dims[dimension].next_multiple_of(4) - dims[dimension]) as i64;
-    let padded = b.pad(bytes, b.scalar(b.element(bytes), 0)?, &padding)?;
+    padding[dimension].high = (dims[dimension].next_multiple_of(count) - dims[dimension]) as i64;
+    let padded = b.pad(parts, b.scalar(b.element(parts), 0)?, &padding)?;
     if dimension + 1 == dims.len() {
-        dims[dimension] = dims[dimension].div_ceil(4);
-        dims.push(4);
+        dims[dimension] = dims[dimension].div_ceil(count);
+        dims.push(count);
         return b.bitcast(b.reshape(padded, &dims)?, U32);
     }
-    let byte = |place: usize| {
+    let unsigned = ElementType::integer(false, bits).expect("each width has an unsigned type");
+    let part = |place: usize| {
         let mut ranges: Vec<_> =
             b.dims(padded).into_iter().map(|limit| SliceDimension { start: 0, limit, stride: 1 }).collect();
-        (ranges[dimension].start, ranges[dimension].stride) = (place, 4);
-        b.shl(b.convert(b.convert(b.slice(padded, &ranges)?, U8)?, U32)?, b.scalar(U32, 8 * place as u32)?)
+        (ranges[dimension].start, ranges[dimension].stride) = (place, count);
+        let widened = b.convert(b.convert(b.slice(padded, &ranges)?, unsigned)?, U32)?;
+        b.shl(widened, b.scalar(U32, bits as u32 * place as u32)?)
     };
-    (1..4).try_fold(byte(0)?, |word, place| b.or(word, byte(place)?))
+    (1..count).try_fold(part(0)?, |word, place| b.or(word, part(place)?))
 }
