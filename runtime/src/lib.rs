@@ -7,6 +7,7 @@ mod fft;
 mod gemm;
 mod lapack;
 mod memory;
+mod placement;
 mod pool;
 mod profile;
 mod program;

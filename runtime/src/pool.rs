@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::abi::{STACK_BYTES, Task};
+use crate::placement::Whereabouts;
 
 /// How long a waiting thread keeps its core to itself.
 const SPIN: Duration = Duration::from_micros(100);
@@ -88,21 +89,26 @@ impl ThreadPool {
 /// The workers of one process. They are never joined, since a forked child does not have them.
 struct Crew {
     board: Arc<Board>,
-    workers: Vec<Thread>,
+    /// Each with its seat.
+    workers: Vec<(usize, Thread)>,
+    /// Whether there is a core for each thread.
+    has_room: bool,
     forks: usize,
 }
 
 impl Crew {
     fn hire(threads: usize) -> Self {
         let shares = (0..threads).map(|_| Share::default()).collect();
-        let board = Arc::new(Board { shares, finished: Line::default(), rest: Line::default() });
+        let whereabouts = (0..threads).map(|_| Line::default()).collect();
+        let board = Arc::new(Board { shares, whereabouts, finished: Line::default(), rest: Line::default() });
         // The share of a worker that cannot be started is stolen like any other.
         let start = |seat| {
             let board = board.clone();
             let builder = thread::Builder::new().name(format!("luffer-{seat}")).stack_size(4 * STACK_BYTES);
-            Some(builder.spawn(move || board.serve(seat)).ok()?.thread().clone())
+            Some((seat, builder.spawn(move || board.serve(seat)).ok()?.thread().clone()))
         };
-        Self { workers: (1..threads).filter_map(start).collect(), board, forks: forks() }
+        let has_room = threads <= ThreadPool::available_threads();
+        Self { workers: (1..threads).filter_map(start).collect(), has_room, board, forks: forks() }
     }
 
     fn run(&self, task: Task, arguments: *const c_void, count: usize) {
@@ -116,8 +122,10 @@ impl Crew {
         }
         // Pairs with the fence in `serve`: either the worker sees its share, or this thread sees it asleep.
         fence(SeqCst);
-        if board.rest.0.sleepers.load(Relaxed) > 0 {
-            self.workers.iter().take(seats - 1).for_each(Thread::unpark);
+        let has_sleepers = board.rest.0.sleepers.load(Relaxed) > 0;
+        for (seat, worker) in self.workers.iter().take(seats - 1) {
+            let wake = || _ = has_sleepers.then(|| worker.unpark());
+            if self.has_room { board.whereabouts[*seat].0.keep_away(wake) } else { wake() }
         }
         let goal = goal.wrapping_sub(board.work(0));
         wait_for(Duration::MAX, || board.finished.0.load(Acquire) == goal);
@@ -127,7 +135,7 @@ impl Crew {
 impl Drop for Crew {
     fn drop(&mut self) {
         self.board.rest.0.dismissed.store(true, Release);
-        self.workers.iter().for_each(Thread::unpark);
+        self.workers.iter().for_each(|(_, worker)| worker.unpark());
     }
 }
 
@@ -139,6 +147,7 @@ struct Line<T>(T);
 struct Board {
     /// The caller's, then each worker's.
     shares: Box<[Share]>,
+    whereabouts: Box<[Line<Whereabouts>]>,
     /// How many tasks the workers have ever finished.
     finished: Line<AtomicUsize>,
     rest: Line<Rest>,
@@ -155,6 +164,7 @@ impl Board {
         let Rest { sleepers, dismissed } = &self.rest.0;
         let called = || !unpack(self.shares[seat].indices.load(Relaxed)).is_empty() || dismissed.load(Acquire);
         while !dismissed.load(Acquire) {
+            self.whereabouts[seat].0.report();
             if wait_for(AWAKE, called) {
                 self.finished.0.fetch_add(self.work(seat), Release);
                 continue;
