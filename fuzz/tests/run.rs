@@ -34,7 +34,7 @@ fn regressions() {
 fn fast_paths() {
     for path in files("paths") {
         let source = std::fs::read_to_string(&path).unwrap();
-        let (computation, options) = (text::parse(&source).unwrap(), Options::new(Target::Avx512));
+        let (computation, options) = (text::parse(&source).unwrap(), Options::new(Target::Avx512Vnni));
         let loops = dump(&computation, &options, Stage::Loops).unwrap();
         let stated = |key| source.lines().filter_map(move |line| line.strip_prefix(key));
         let kernels = compile(&computation, &options).unwrap().steps.len().to_string();

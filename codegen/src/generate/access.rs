@@ -4,7 +4,7 @@ use luffer_hlo::ElementType;
 
 use super::forward::Run;
 use super::nest::{Copy, Emitter};
-use super::tile::{SHUFFLED_STRIDE, interleaved_axis};
+use super::tile::{SHUFFLED_STRIDE, can_shuffle, interleaved_axis};
 use super::values::{Parts, Term};
 use crate::kernel::{Access, Active, Lane, Value};
 use crate::loops::{self, Expr, Id, Node, Store};
@@ -96,7 +96,7 @@ impl Emitter<'_> {
         let plain = || self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, size, true);
         let mask = |holds| Active::Where(b.splat(b.and(holds, self.lane_mask(copy))));
         let is_regular = parts.scattered.is_none();
-        let shuffles = size == 4 && !is_overwritten && (2..=SHUFFLED_STRIDE).contains(&parts.stride);
+        let shuffles = can_shuffle(element) && !is_overwritten && (2..=SHUFFLED_STRIDE).contains(&parts.stride);
         let address = match (holds, access.guard) {
             (Some(holds), _) if b.ty(holds).vector && is_regular && parts.stride == 1 => {
                 return read(true, Access { active: mask(holds), ..plain() });
@@ -118,24 +118,35 @@ impl Emitter<'_> {
         match parts.stride {
             0 if is_regular => read(false, address),
             1 if is_regular => vector_at(0, count),
-            -1 if is_regular && size == 4 => {
+            -1 if is_regular && can_shuffle(element) => {
                 let backwards = vector_at(1 - count as i64, count);
                 b.shuffle(backwards, backwards, |lane| (count - 1).saturating_sub(lane))
             }
             stride if is_regular && shuffles => {
                 let (stride, lanes) = (stride as usize, b.lanes);
                 let span = (count - 1) * stride + 1;
-                let vector = |number: usize| vector_at((number * lanes) as i64, span - number * lanes);
-                let first = b.shuffle(vector(0), vector(usize::from(span > lanes)), |lane| lane * stride % (2 * lanes));
-                let merge = |found, number| {
-                    b.shuffle(found, vector(number), |lane| {
-                        if lane * stride / lanes == number { lanes + lane * stride % lanes } else { lane }
+                // The last vector steps back to stay whole.
+                let start = |number: usize| (number * lanes).min(span.saturating_sub(lanes));
+                let vector = |number: usize| vector_at(start(number) as i64, span);
+                let merge = |found, number: usize| {
+                    b.shuffle(found, vector(number), |lane| match (lane * stride).min(span - 1) {
+                        at if at / lanes == number => lanes + at - start(number),
+                        at if at < lanes && number <= 1 => at,
+                        _ => lane,
                     })
                 };
-                (2..span.div_ceil(lanes)).fold(first, merge)
+                (usize::from(span > lanes)..span.div_ceil(lanes)).fold(vector(0), merge)
             }
+            stride if is_regular && self.goes_lane_by_lane(element, stride) => b.assemble(count, |lane| {
+                read(false, Access { offset: address.offset + (lane as i64 * stride * size) as i32, ..address })
+            }),
             _ => read(true, self.scattered(access.slot, &parts, size, self.first_lanes(count))),
         }
+    }
+
+    /// Whether lanes this far apart are moved one by one. Only AVX-512 gathers and scatters them faster.
+    fn goes_lane_by_lane(&self, element: ElementType, stride: i64) -> bool {
+        self.b.lanes < 16 && element != ElementType::Bool && stride.unsigned_abs() < 1 << 22
     }
 
     /// A load that is dense along the tile's transposed axis, from a square that is loaded that way and turned.
@@ -144,22 +155,16 @@ impl Emitter<'_> {
         let stride = self.nest.stride(&access.at, self.tile.vector?).filter(|stride| (2..1 << 22).contains(stride))?;
         (access.guard.is_none() && node.element.bytes() == 4 && self.nest.stride(&access.at, axis) == Some(1))
             .then_some(())?;
-        let parts = self.parts(&access.at, self.first_along(copy, axis));
-        let corner = self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, 4, true);
+        let (parts, column) = (self.parts(&access.at, copy), self.offset(copy, axis));
+        let corner =
+            self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant - column as i64, 4, true);
         let (active, last) = (self.first_lanes(self.spans[axis].length), self.active_lanes(copy) - 1);
-        let row = |lane: usize| Access {
-            offset: corner.offset + lane.min(last) as i32 * stride as i32 * 4,
-            active,
-            ..corner
+        let row = |lane: usize| {
+            let offset = corner.offset + lane.min(last) as i32 * stride as i32 * 4;
+            scalar::load(b, node.element, true, Access { offset, active, ..corner })
         };
-        let mut rows: Vec<Value> = (0..b.lanes).map(|lane| scalar::load(b, node.element, true, row(lane))).collect();
-        // Each round swaps one bit of the row's number with that bit of the lane's. Copies share the rounds.
-        let wanted = self.offset(copy, axis);
-        for bit in (0..b.lanes.ilog2()).map(|round| 1 << round) {
-            let source = |lane: usize| (lane & !bit | wanted & bit) + if lane & bit == 0 { 0 } else { b.lanes };
-            rows = rows.chunks(2).map(|pair| b.shuffle(pair[0], pair[1], source)).collect();
-        }
-        rows.pop()
+        // The builder shares the square between its columns.
+        Some(b.transpose((0..b.lanes).map(row).collect())[column])
     }
 
     /// The elements at an index, if they are neighbours and the same at every pass of every loop.
@@ -189,6 +194,14 @@ impl Emitter<'_> {
         let (address, value) = match (parts.stride, parts.scattered) {
             (0, None) => (plain(), value),
             (1, None) => (Access { active: active(), ..plain() }, b.splat(value)),
+            (stride, None) if self.goes_lane_by_lane(element, stride) => {
+                let first = plain();
+                for lane in 0..self.active_lanes(copy) {
+                    let offset = first.offset + (lane as i64 * stride * size) as i32;
+                    scalar::store(b, element, Access { offset, ..first }, b.extract(value, lane));
+                }
+                return;
+            }
             _ => (self.scattered(access.slot, &parts, size, active()), b.splat(value)),
         };
         scalar::store(b, element, address, value);

@@ -6,7 +6,7 @@ use luffer_hlo::ElementType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::flow::{BufferId, Flow};
-use crate::kernel::{Builder, Op, Value};
+use crate::kernel::{Builder, Value};
 use crate::loops::Expr;
 use crate::schedule::Part;
 
@@ -61,8 +61,8 @@ impl Stored {
             _ if found == run => Some(b.splat(value)),
             2..=MAX_SCALARS => {
                 let scalar = |lane: usize| self.recall(b, buffer, Run::one(run.element, run.first + lane as i64));
-                let insert = |vector, lane| Some(b.intern(Op::Insert(vector, scalar(lane)?, lane as u8), b.ty(vector)));
-                (1..run.count).try_fold(b.splat(scalar(0)?), insert)
+                let scalars: Vec<Value> = (0..run.count).map(scalar).collect::<Option<_>>()?;
+                Some(b.assemble(run.count, |lane| scalars[lane]))
             }
             _ => None,
         }

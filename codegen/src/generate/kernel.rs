@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use super::control::{self, Steps};
 use super::forward::{self, Run, Stored};
 use super::nest::{Emitter, Memory, Share};
+use super::prefetch::Rows;
 use super::tile::{self, Tile};
 use super::values::quotient;
 use super::{Extras, Generated};
@@ -61,20 +62,23 @@ impl Generator<'_> {
     /// Deals a nest's tiles out to the tasks, from its outermost loop inwards. Gives how many tasks have work.
     fn shares(&self, nest: &Nest, tile: &Tile, in_place: bool) -> (Vec<Share>, usize) {
         let (b, lanes) = (self.b, self.target.lanes());
-        let wanted = (nest.cycles(lanes) * 2 / PARALLEL_CYCLES).clamp(1, MAX_TASKS).next_power_of_two();
+        let wanted = (nest.cycles(lanes) * 2 / PARALLEL_CYCLES).clamp(2, MAX_TASKS).next_power_of_two();
         let (mut counts, mut tasks) = (Vec::new(), 1);
         for &axis in &tile.order {
             let (whole, rest) = Emitter::tiles(nest, tile, axis, lanes, !in_place);
             let (tiles, room) = (whole + usize::from(rest > 0), wanted.div_ceil(tasks));
             // A few tiles too many would make some tasks twice as long as the others.
-            counts.push(if room == 1 {
-                1
-            } else if tiles <= 2 * room {
-                tiles
-            } else {
-                room
+            let passes = tile.passes.filter(|_| tile.vector == Some(axis));
+            counts.push(match passes {
+                _ if room == 1 => 1,
+                Some(passes) => passes.strips,
+                None if tiles <= 2 * room => tiles,
+                None => room,
             });
             tasks *= counts[counts.len() - 1];
+            if passes.is_some() {
+                break;
+            }
         }
         let (mut rest, mut inner) = (b.parameter(1), tasks);
         let share = |parts: usize| {
@@ -85,6 +89,19 @@ impl Generator<'_> {
         };
         (counts.into_iter().map(share).collect(), tasks)
     }
+
+    /// What the nest before a product, which is usually its packing, will read in the next block.
+    fn upcoming(&self, product: &Part) -> Option<Rows> {
+        let (b, Threading::Blocks(_)) = (self.b, self.kernel.threading) else { return None };
+        let part = self.kernel.body.windows(2).find_map(|pair| match pair {
+            [Flow::Do(before), Flow::Do(part)] if std::ptr::eq(part, product) => Some(before),
+            _ => None,
+        })?;
+        (product.nest.product().is_some() && part.nest.product().is_none()).then_some(())?;
+
+        let (tile, memory) = (Tile::of_one_point(&part.nest), PartMemory { generator: self, slots: &part.slots });
+        Emitter::new(b, &part.nest, &tile, &memory, b.add(self.block, b.index(1)), false).footprint()
+    }
 }
 
 impl Steps for Generator<'_> {
@@ -92,9 +109,11 @@ impl Steps for Generator<'_> {
 
     fn run(&self, part: &Part) {
         let (b, memory) = (self.b, PartMemory { generator: self, slots: &part.slots });
+        let mut upcoming = self.upcoming(part);
         for piece in part.nest.clone().pieces() {
             let (nest, tile) = tile::choose(piece.coalesced(), self.target);
             let mut emitter = Emitter::new(b, &nest, &tile, &memory, self.block, part.in_place);
+            emitter.upcoming = upcoming.take();
             if self.kernel.threading == Threading::Spread {
                 let (shares, tasks) = self.shares(&nest, &tile, part.in_place);
                 self.tasks.set(self.tasks.get().max(tasks));
@@ -137,6 +156,10 @@ struct PartMemory<'a> {
 impl Memory for PartMemory<'_> {
     fn pointer(&self, slot: usize) -> Value {
         self.generator.address(self.slots[slot])
+    }
+
+    fn is_local(&self, slot: usize) -> bool {
+        self.generator.locals[self.slots[slot].index()].is_some()
     }
 
     fn stored(&self, slot: usize) -> Option<(&RefCell<Stored>, BufferId)> {

@@ -6,6 +6,7 @@ mod driver;
 mod forward;
 mod kernel;
 mod nest;
+mod passes;
 mod prefetch;
 mod tile;
 mod values;

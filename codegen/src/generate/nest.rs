@@ -6,10 +6,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::forward::Stored;
+use super::passes::Pass;
+use super::prefetch::Rows;
 use super::tile::Tile;
 use crate::flow::BufferId;
 use crate::kernel::{Builder, Condition, Value};
-use crate::loops::{Expr, Id, Nest, Role};
+use crate::loops::{Id, Nest, Role};
 use crate::scalar;
 
 /// One copy of the body in a tile: six bits for its place along each unrolled axis.
@@ -20,6 +22,14 @@ pub(super) type Copy = u64;
 pub(super) struct Span {
     pub start: Value,
     pub length: usize,
+    /// Which of them is at hand, along a folded axis whose points run in turn.
+    pub turn: usize,
+}
+
+impl Span {
+    pub fn new(start: Value, length: usize) -> Self {
+        Self { start, length, turn: 0 }
+    }
 }
 
 /// The part of an axis's tiles that a task runs: number `part` of `parts`.
@@ -32,6 +42,8 @@ pub(super) struct Share {
 /// What the nests of a kernel get their buffers from.
 pub(super) trait Memory {
     fn pointer(&self, slot: usize) -> Value;
+    /// Whether the buffer is on the stack.
+    fn is_local(&self, slot: usize) -> bool;
     /// At least this many bytes of zeros.
     fn zeros(&self, bytes: usize) -> Value;
     fn stored(&self, slot: usize) -> Option<(&RefCell<Stored>, BufferId)>;
@@ -43,7 +55,7 @@ pub(super) struct Emitter<'a> {
     pub tile: &'a Tile,
     pub memory: &'a dyn Memory,
     /// Whether the last tile along an axis may step back over points that are done, to stay whole.
-    may_overlap: bool,
+    pub may_overlap: bool,
     pub spans: Vec<Span>,
     /// Where each axis's bits are in a [`Copy`].
     shifts: Vec<Option<u32>>,
@@ -54,6 +66,10 @@ pub(super) struct Emitter<'a> {
     pub accumulators: SmallVec<[Value; 2]>,
     /// Vectors that wait for the others that they alternate with in memory, by store and first copy.
     pub waiting: FxHashMap<(usize, Copy), SmallVec<[Value; 4]>>,
+    /// The pass at hand, if the fold runs in several.
+    pub pass: Option<Pass>,
+    /// What the kernel reads next, and is fetched while this nest runs.
+    pub upcoming: Option<Rows>,
 }
 
 impl<'a> Emitter<'a> {
@@ -83,12 +99,18 @@ impl<'a> Emitter<'a> {
             tile,
             memory,
             may_overlap: !in_place,
-            spans: vec![Span { start: block, length: 1 }; nest.axes.len()],
+            spans: nest
+                .axes
+                .iter()
+                .map(|axis| Span::new(if axis.role == Role::Block { block } else { b.index(0) }, 1))
+                .collect(),
             masks: nest.nodes.iter().map(|node| mask(node.axes)).collect(),
             shifts,
             known: FxHashMap::default(),
             accumulators: SmallVec::new(),
             waiting: FxHashMap::default(),
+            pass: None,
+            upcoming: None,
         }
     }
 
@@ -98,7 +120,7 @@ impl<'a> Emitter<'a> {
 
     /// How far along an axis a copy is from the start of its tile.
     pub fn offset(&self, copy: Copy, axis: usize) -> usize {
-        self.shifts[axis].map_or(0, |shift| (copy >> shift & 63) as usize * self.width(axis))
+        self.spans[axis].turn + self.shifts[axis].map_or(0, |shift| (copy >> shift & 63) as usize * self.width(axis))
     }
 
     /// The copy at the same place, except that it is the first along `axis`.
@@ -137,52 +159,84 @@ impl<'a> Emitter<'a> {
     /// The loops over the parallel axes from `level` inwards.
     pub fn loops(&mut self, level: usize, shares: &[Share]) {
         let Some(&axis) = self.tile.order.get(level) else { return self.tile_body() };
-        let (b, extent, step) = (self.b, self.nest.axes[axis].extent, self.tile.step(axis, self.b.lanes));
+        let share = shares.get(level).copied().unwrap_or(Share { part: self.b.index(0), parts: 1 });
+        match self.tile.passes.filter(|_| self.tile.vector == Some(axis)) {
+            Some(passes) => self.in_passes(passes, share, |this, strip| this.along(level, strip, &[])),
+            None => self.along(level, share, shares),
+        }
+    }
+
+    /// The loop over a share of the tiles of one axis, and the loops within it.
+    fn along(&mut self, level: usize, Share { part, parts }: Share, shares: &[Share]) {
+        let (b, axis, pass) = (self.b, self.tile.order[level], self.pass);
+        let (extent, step) = (self.nest.axes[axis].extent, self.tile.step(axis, b.lanes));
         let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, self.may_overlap);
-        let Share { part, parts } = shares.get(level).copied().unwrap_or(Share { part: b.index(0), parts: 1 });
         let count = whole + usize::from(rest > 0);
         let bound =
             |part| b.mul(super::values::quotient(b, b.mul(part, b.index(count)), parts, count * parts), b.index(step));
         let (start, end) = (bound(part), bound(b.add(part, b.index(1))));
-        let mut run = |start, length| {
-            self.spans[axis] = Span { start, length };
+        let mut run = |at, span| {
+            self.pass = pass.map(|pass| pass.moved(b, b.sub(at, start), self.kept_bytes(level + 1) / step));
+            self.spans[axis] = span;
             self.loops(level + 1, shares);
         };
         if whole > 0 {
             let end = if rest > 0 { b.min(end, b.index(whole * step)) } else { end };
             b.repeat((start, end, step), |at| {
-                run(if whole * step > extent { b.min(at, b.index(extent - step)) } else { at }, step)
+                run(at, Span::new(if whole * step > extent { b.min(at, b.index(extent - step)) } else { at }, step))
             });
         }
         if rest > 0 {
-            b.when(b.compare(Condition::Eq, part, b.index(parts - 1)), || run(b.index(whole * step), rest));
+            let at = b.index(whole * step);
+            b.when(b.compare(Condition::Eq, part, b.index(parts - 1)), || run(at, Span::new(at, rest)));
         }
+        self.pass = pass;
     }
 
     fn tile_body(&mut self) {
-        let (nest, mut axes) = (self.nest, self.tile.order.clone());
+        let mut axes = self.tile.order.clone();
         axes.sort_by_key(|&axis| (Some(axis) == self.tile.transposed, Some(axis) == self.tile.vector));
         let copies = axes.iter().fold(vec![0], |copies, &axis| self.spread(&copies, axis));
-        let totals = self.fold(&copies);
+        match self.pass {
+            Some(pass) => self.resume(pass, &copies),
+            None => {
+                self.prefetch_epilogue(&copies);
+                let totals = self.fold(&copies);
+                self.finish(&copies, &totals);
+            }
+        }
+    }
+
+    /// What follows the fold, from the totals of each copy in turn.
+    pub fn finish(&mut self, copies: &[Copy], totals: &[Value]) {
+        let (b, nest, count) = (self.b, self.nest, self.nest.accumulators.len());
+        let numbered: Vec<_> = copies.iter().copied().enumerate().collect();
         self.known.clear();
-        let is_interleaved = self.tile.is_interleaved && nest.accumulators.is_empty();
-        for id in nest.ids().filter(|&id| is_interleaved && matches!(nest[id].expr, Expr::Apply(..))) {
-            copies.iter().for_each(|&copy| _ = self.value(id, copy));
+        for strands in numbered.chunks(self.tile.strands) {
+            b.interleave(strands, |&(number, copy)| {
+                self.accumulators = totals[number * count..][..count].into();
+                nest.stores.iter().filter(|store| !store.stepwise).for_each(|store| _ = self.value(store.value, copy));
+            });
+            for &(number, copy) in strands {
+                self.accumulators = totals[number * count..][..count].into();
+                self.stores(copy, false);
+            }
         }
-        for (number, &copy) in copies.iter().enumerate() {
-            self.accumulators = totals[number * nest.accumulators.len()..][..nest.accumulators.len()].into();
-            self.stores(copy, false);
+    }
+
+    /// What the accumulators of each copy in turn start as.
+    pub fn initial(&mut self, copies: &[Copy]) -> Vec<Value> {
+        let mut initial = Vec::new();
+        self.known.clear();
+        for &copy in copies {
+            initial.extend(self.nest.accumulators.iter().map(|accumulator| self.value(accumulator.initial, copy)));
         }
+        initial
     }
 
     /// Runs the fold, and gives the totals of each copy in turn.
     fn fold(&mut self, copies: &[Copy]) -> Vec<Value> {
-        let (b, nest) = (self.b, self.nest);
-        self.known.clear();
-        let mut initial = Vec::new();
-        for &copy in copies {
-            initial.extend(nest.accumulators.iter().map(|accumulator| self.value(accumulator.initial, copy)));
-        }
+        let (b, nest, initial) = (self.b, self.nest, self.initial(copies));
         let mut axes: Vec<usize> = nest.axes_with(Role::Folded).collect();
         let widen = |value| if self.tile.vector.is_some() { b.splat(value) } else { value };
         let Some(partial) = self.tile.partial else {
@@ -209,9 +263,11 @@ impl<'a> Emitter<'a> {
         let (b, step, is_partial) = (self.b, self.tile.step(axis, self.b.lanes), self.tile.partial == Some(axis));
         let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, false);
         let mut run = |start, length: usize, running: Vec<Value>| {
-            let (turns, length) = if is_partial { (length.min(1), length) } else { (length, 1) };
-            (0..turns).fold(running, |running, turn| {
-                self.spans[axis] = Span { start: b.add(start, b.index(turn)), length };
+            (0..if is_partial { length.min(1) } else { length }).fold(running, |running, turn| {
+                self.spans[axis] = Span { start, length, turn };
+                if inner.is_empty() && turn == 0 {
+                    self.prefetch();
+                }
                 self.steps(inner, copies, running)
             })
         };
@@ -221,12 +277,11 @@ impl<'a> Emitter<'a> {
         run(b.index(whole * step), rest, running)
     }
 
-    fn step(&mut self, copies: &[Copy], mut running: Vec<Value>) -> Vec<Value> {
+    pub fn step(&mut self, copies: &[Copy], mut running: Vec<Value>) -> Vec<Value> {
         let (b, nest, count) = (self.b, self.nest, self.nest.accumulators.len());
         let (along, is_across_lanes) =
             (self.tile.partial, self.tile.partial.is_some() && self.tile.partial == self.tile.vector);
         self.known.clear();
-        self.prefetch();
         if let Some(guard) = nest.stores.iter().find_map(|store| store.to.guard)
             && copies.len() > 1
             && copies.iter().all(|copy| copy & self.masks[guard.index()] == 0)
@@ -241,18 +296,21 @@ impl<'a> Emitter<'a> {
             });
             return running;
         }
+        let sums = along.map_or(1, |axis| self.tile.unroll[axis]);
+        let mut numbered = Vec::new();
         for (number, &copy) in copies.iter().enumerate() {
-            let partials = along.map_or(vec![copy], |axis| self.spread(&[copy], axis));
-            for (partial, copy) in partials.into_iter().enumerate() {
-                let own = &mut running[(number * along.map_or(1, |axis| self.tile.unroll[axis]) + partial) * count..]
-                    [..count];
+            numbered.extend((number * sums..).zip(along.map_or(vec![copy], |axis| self.spread(&[copy], axis))));
+        }
+        for strands in numbered.chunks(self.tile.folded_strands) {
+            b.interleave(strands, |&(number, copy)| {
+                let own = &mut running[number * count..][..count];
                 self.accumulators = own[..].into();
                 for (value, accumulator) in own.iter_mut().zip(&nest.accumulators) {
                     let next = b.widen_like(self.value(accumulator.next, copy), *value);
                     *value = if is_across_lanes { b.select(self.lane_mask(copy), next, *value) } else { next };
                 }
                 self.stores(copy, true);
-            }
+            });
         }
         running
     }

@@ -1,5 +1,7 @@
 //! How a nest runs: which axis fills the vectors, how many copies of its body make a tile, and the order of its loops.
 
+use luffer_hlo::ElementType;
+
 use crate::Target;
 use crate::loops::{Access, AxisSet, Expr, Nest, Node, Role, Store};
 
@@ -7,8 +9,16 @@ use crate::loops::{Access, AxisSet, Expr, Nest, Node, Role, Store};
 const SHORT: usize = 4;
 /// Roughly the most instructions in an unrolled body.
 const BODY_COST: usize = 400;
-/// Roughly the instructions that a processor no longer looks past.
-const LONG_CHAIN: usize = 48;
+/// Roughly the instructions of a chain that fills a processor's queue.
+const LONG_CHAIN: usize = 20;
+/// A product that takes fewer cycles is not worth the code of several steps.
+const UNROLLED_CYCLES: usize = 8000;
+/// Rows that are this many bytes apart are not one stream to a prefetcher.
+const FAR: usize = 1024;
+/// A tensor of this many bytes comes from beyond the second cache.
+const LARGE: usize = 512 << 10;
+/// What the accumulators of a strip may take of the first cache.
+const STRIP_BYTES: usize = 16 << 10;
 /// Steps of at most this many elements between lanes are loaded whole, and shuffled.
 pub const SHUFFLED_STRIDE: i64 = 12;
 /// A copy of the body is named by six bits for each unrolled axis.
@@ -24,23 +34,50 @@ pub struct Tile {
     pub order: Vec<usize>,
     /// An axis with as many copies as there are lanes. Loads that are dense along it are transposed in registers.
     pub transposed: Option<usize>,
-    /// Whether the copies advance node by node, rather than one after another.
-    pub is_interleaved: bool,
+    /// How many copies advance side by side after the fold, and within it.
+    pub strands: usize,
+    pub folded_strands: usize,
+    pub passes: Option<Passes>,
+}
+
+/// The fold takes `steps` at a time, across each of `strips` parts of the vector axis. See [`super::passes`].
+#[derive(Clone, Copy)]
+pub struct Passes {
+    pub steps: usize,
+    pub strips: usize,
 }
 
 impl Tile {
+    pub fn of_one_point(nest: &Nest) -> Self {
+        Self {
+            vector: None,
+            unroll: vec![1; nest.axes.len()],
+            partial: None,
+            order: nest.axes_with(Role::Parallel).collect(),
+            transposed: None,
+            strands: 1,
+            folded_strands: 1,
+            passes: None,
+        }
+    }
+
     /// The points along an axis that one tile covers.
     pub fn step(&self, axis: usize, lanes: usize) -> usize {
         self.unroll[axis] * if self.vector == Some(axis) { lanes } else { 1 }
     }
 
-    fn copies(&self) -> usize {
+    pub fn copies(&self) -> usize {
         self.unroll.iter().product()
     }
 }
 
 fn has(axes: AxisSet, axis: usize) -> bool {
     axes >> axis & 1 == 1
+}
+
+/// Whether a vector of the type is of 32-bit lanes.
+pub fn can_shuffle(element: ElementType) -> bool {
+    element.bytes() <= 4 && element != ElementType::Bool
 }
 
 /// Whether a nest has so few points that scalars are done sooner than a vector, and can stay in registers.
@@ -111,15 +148,22 @@ impl<'a> Chooser<'a> {
 
     /// An axis along which a load that is scattered along `vector` is dense, if squares of the two can be transposed.
     fn transposable(&self, access: &Access, node: &Node, vector: usize) -> Option<usize> {
-        let is_plain = self.folded == 0 && access.guard.is_none() && node.element.bytes() == 4;
-        let is_dense = |&axis: &usize| {
-            self.nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.target.lanes() / 2
+        let nest = self.nest;
+        let is_dense =
+            |&axis: &usize| nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.target.lanes() / 2;
+        let is_strided = nest.stride(&access.at, vector).is_some_and(|stride| stride > SHORT as i64);
+        (is_strided && access.guard.is_none() && node.element.bytes() == 4).then_some(())?;
+        let axis = match nest.axes_with(Role::Folded).next_back() {
+            None => nest.axes_with(Role::Parallel).find(is_dense),
+            Some(innermost) => {
+                Some(innermost).filter(|axis| is_dense(axis) && !has(self.folded, vector) && !self.stores_stepwise())
+            }
         };
-        let is_strided = self.nest.stride(&access.at, vector).is_some_and(|stride| stride > SHORT as i64);
-        self.nest
-            .axes_with(Role::Parallel)
-            .find(is_dense)
-            .filter(|_| is_plain && is_strided && self.body_cost(0) <= BODY_COST / 8)
+        axis.filter(|_| self.body_cost(self.folded) <= BODY_COST / 8)
+    }
+
+    fn stores_stepwise(&self) -> bool {
+        self.nest.stores.iter().any(|store| store.stepwise)
     }
 
     /// Roughly the instructions that the whole nest takes, in halves.
@@ -147,7 +191,7 @@ impl<'a> Chooser<'a> {
                 (Some(1), _) => 2 + usize::from(is_masked),
                 (_, true) => 2 * gather,
                 _ if self.transposable(access, node, axis).is_some() => 12,
-                (Some(stride @ -1..=SHUFFLED_STRIDE), _) if node.element.bytes() == 4 => {
+                (Some(stride @ -1..=SHUFFLED_STRIDE), _) if can_shuffle(node.element) => {
                     4 * stride.unsigned_abs() as usize
                 }
                 _ => gather,
@@ -212,15 +256,17 @@ impl<'a> Chooser<'a> {
         let columns = self.columns(self.registers() / 8);
         let is_streamed =
             |[first, _]: [&Access; 2]| self.vector.is_some_and(|axis| has(self.nest.axes_of(&first.at), axis));
-        let spare = if self.target.has_fma() { 1 } else { 2 };
+        // One register holds a row's factor, and another each product, unless that is added at once.
+        let is_float = self.nest.accumulators.iter().all(|accumulator| self.nest[accumulator.next].element.is_float());
+        let spare = if self.target.has_vnni() || self.target.has_fma() && is_float { 1 } else { 2 };
         let most = match self.factors() {
             Some(factors) if is_streamed(factors) => 4,
             _ if has_pointers => 8,
             _ => 12,
         };
-        // Eight sums in flight hide the latency of two multipliers.
+        // Eight sums in flight just hide the latency of two multipliers, and leave no slack for a late load.
         let time =
-            |rows: usize| extent.div_ceil(rows) * (4 * (rows * columns).max(rows + columns).max(8) + columns + 2);
+            |rows: usize| extent.div_ceil(rows) * (4 * (rows * columns).max(rows + columns).max(10) + columns + 2);
         let most = ((self.registers() - columns - spare) / columns).min(most).min(extent).max(1);
         (1..=most).map(|rows| (rows, time(rows))).min_by_key(|&(_, time)| time).expect("a tile may have one row")
     }
@@ -241,26 +287,77 @@ impl<'a> Chooser<'a> {
         (across < along_one.saturating_mul(steps) / 100 * 97).then_some(rows)
     }
 
+    /// How many copies of the nodes that `is_counted` picks should advance side by side.
+    fn strands(&self, is_counted: impl Fn(&Node) -> bool) -> usize {
+        let Some(vector) = self.vector else { return 1 };
+        let nodes = self.nest.nodes.iter().filter(|node| has(node.axes, vector) && is_counted(node));
+        let cost: usize =
+            nodes.filter(|node| matches!(node.expr, Expr::Apply(..))).map(|node| self.nest.cost(node)).sum();
+        // Only long loops repay much code.
+        let room = if self.nest.points(AxisSet::MAX) >= 4096 { 1000 } else { BODY_COST };
+        if cost < LONG_CHAIN { 1 } else { (room / cost).clamp(1, SHORT) }
+    }
+
+    /// Passes, if the fold walks down the columns of a large matrix and few tiles share each column.
+    fn passes(&self, tile: &Tile) -> Option<Passes> {
+        let (nest, vector) = (self.nest, self.vector.filter(|&axis| !has(self.folded, axis))?);
+        let fold = nest.axes_with(Role::Folded).next().filter(|&axis| self.folded == 1 << axis)?;
+        let (access, node) =
+            nest.loads().filter(|(_, node)| has(node.axes, fold)).max_by_key(|(_, node)| nest.points(node.axes))?;
+        let (size, apart) = (node.element.bytes(), nest.stride(&access.at, fold)?.unsigned_abs() as usize);
+        let walks = nest.stride(&access.at, vector) == Some(1) && apart.min(self.extent(vector)) * size >= FAR;
+        let is_large = (self.extent(vector) * size).saturating_mul(self.extent(fold)) >= LARGE;
+        let sharing = nest.points(nest.axis_set(Role::Parallel) & !node.axes);
+        let column: usize = nest.accumulators.iter().map(|accumulator| nest[accumulator.next].element.bytes()).sum();
+        let steps = if sharing == 1 { 8 } else { 16 };
+        let is_plain = tile.transposed.is_none() && nest.stores.iter().all(|store| store.to.guard.is_none());
+        (walks
+            && is_large
+            && is_plain
+            && (1..=256).contains(&column.saturating_mul(sharing))
+            && self.extent(fold) >= 4 * steps)
+            .then_some(())?;
+        // An even number of strips, as wide as the cache allows.
+        let width = (STRIP_BYTES / (column * sharing)).min(4 * FAR / size);
+        let tiles = self.extent(vector) / tile.step(vector, self.target.lanes());
+        Some(Passes { steps, strips: self.extent(vector).div_ceil(width).next_multiple_of(2).min(tiles) })
+    }
+
     fn tile(&self) -> Tile {
         let nest = self.nest;
-        let order = nest.axes_with(Role::Parallel).collect();
         let partial = self.vector.filter(|&axis| has(self.folded, axis));
-        let mut tile = Tile {
-            vector: self.vector,
-            partial,
-            unroll: vec![1; nest.axes.len()],
-            order,
-            transposed: None,
-            is_interleaved: false,
+        let transposed = nest.loads().find_map(|(access, node)| self.transposable(access, node, self.vector?));
+        let (strands, folded_strands) = match self.stores_stepwise() {
+            true => (1, 1),
+            false => {
+                (self.strands(|node| node.axes & self.folded == 0), self.strands(|node| node.axes & self.folded != 0))
+            }
         };
+        let mut tile = Tile { vector: self.vector, partial, strands, folded_strands, ..Tile::of_one_point(nest) };
         let interleaved = nest.stores.iter().find_map(|store| interleaved_axis(nest, store, self.vector?));
-        interleaved.into_iter().for_each(|axis| tile.unroll[axis] = self.extent(axis));
+        match interleaved {
+            Some(axis) => tile.unroll[axis] = self.extent(axis),
+            None => tile.transposed = transposed,
+        }
         match self.rows().last() {
             _ if interleaved.is_some() => {}
             Some(&row) => self.tile_product(&mut tile, row),
             None if self.folded != 0 => self.tile_fold(&mut tile),
             None => self.tile_map(&mut tile),
         }
+        tile.passes = self.passes(&tile);
+        if tile.passes.is_some() {
+            // The axes that share a column of the matrix run within each pass.
+            let matrix = nest
+                .nodes
+                .iter()
+                .filter(|node| matches!(node.expr, Expr::Load(_)) && node.axes & self.folded != 0)
+                .max_by_key(|node| nest.points(node.axes))
+                .map_or(0, |node| node.axes);
+            tile.order.sort_by_key(|&axis| (!has(matrix, axis), Some(axis) == self.vector));
+            return tile;
+        }
+        tile.transposed.into_iter().for_each(|axis| tile.unroll[axis] = self.target.lanes());
         // A tile with too few sums to hide their latency splits them.
         let splits = (SHORT / tile.copies()).min(32 / self.body_cost(self.folded));
         if let Some(axis) = nest.axes_with(Role::Folded).next_back().filter(|&axis| self.extent(axis) >= 4 * SHORT)
@@ -273,6 +370,16 @@ impl<'a> Chooser<'a> {
         // Short folds need no loop.
         for axis in nest.axes_with(Role::Folded).rev().filter(|&axis| Some(axis) != partial) {
             self.unroll_whole(&mut tile, axis, 2 * SHORT, BODY_COST / 2 / self.body_cost(self.folded));
+        }
+        // A step of a small tile is so few instructions that counting the steps shows.
+        if let Some(axis) = nest.axes_with(Role::Folded).next_back().filter(|&axis| tile.unroll[axis] == 1)
+            && nest.product().is_some()
+            && partial.is_none()
+            && self.extent(axis) >= 4 * SHORT
+            && tile.copies() <= 16
+            && nest.cycles(self.target.lanes()) >= UNROLLED_CYCLES
+        {
+            tile.unroll[axis] = SHORT;
         }
         tile
     }
@@ -295,11 +402,19 @@ impl<'a> Chooser<'a> {
 
     fn tile_product(&self, tile: &mut Tile, row: usize) {
         let nest = self.nest;
-        self.vector.into_iter().for_each(|axis| tile.unroll[axis] = self.columns(self.registers() / 8));
+        let [first, second] = self.factors().expect("only a product has rows").map(|access| nest.axes_of(&access.at));
+        match (self.vector, self.other_axes().find(|&axis| has(second & !first, axis))) {
+            // Where the lanes run along the sum, several columns share each vector of a row.
+            (Some(_), Some(column)) if tile.partial.is_some() => {
+                tile.unroll[column] = self.extent(column).min(self.registers() / 5).max(1)
+            }
+            (Some(_), _) if tile.transposed.is_some() => {}
+            (Some(axis), _) => tile.unroll[axis] = self.columns(self.registers() / 8),
+            (None, _) => {}
+        }
         tile.unroll[row] = self.height(self.extent(row), self.needs_pointers(row)).0;
         // The factor that the inner loops run over again and again should be the one that fits in the cache.
-        let (rows, [first, second]) =
-            (self.rows(), self.factors().expect("only a product has rows").map(|access| nest.axes_of(&access.at)));
+        let rows = self.rows();
         let unshared = !(first & second & !self.folded) & !nest.axis_set(Role::Block);
         let (first_size, second_size) = (nest.points(first & unshared), nest.points(second & unshared));
         let columns_outside = second_size > (256 << 10) / 4 || second_size > first_size;
@@ -313,7 +428,8 @@ impl<'a> Chooser<'a> {
     fn tile_fold(&self, tile: &mut Tile) {
         let room =
             (self.registers() / 2 / self.nest.accumulators.len().max(1)).min(BODY_COST / self.body_cost(0)).max(1);
-        let wanted = (32 / self.body_cost(self.folded)).clamp(1, 8).min(room);
+        let sums = if tile.transposed.is_some() { 1 } else { 32 / self.body_cost(self.folded) };
+        let wanted = sums.max(tile.strands).max(tile.folded_strands).min(8).min(room);
         // A scatter has no sums to keep in flight, and its few batches are better left to the threads.
         let guarded = self
             .nest
@@ -348,18 +464,27 @@ impl<'a> Chooser<'a> {
         self.other_axes()
             .filter(|&axis| has(guarded, axis))
             .for_each(|axis| self.unroll_whole(tile, axis, SHORT, 2 * SHORT));
-        if let Some(vector) = self.vector {
-            tile.transposed = self.nest.loads().find_map(|(access, node)| self.transposable(access, node, vector));
-            match tile.transposed {
-                Some(axis) => tile.unroll[axis] = self.target.lanes(),
-                None => {
-                    // A long chain of instructions leaves the units idle, unless a second runs beside it.
-                    let (cost, vectors) = (self.body_cost(1 << vector), self.extent(vector) / self.target.lanes());
-                    tile.is_interleaved = (LONG_CHAIN..BODY_COST).contains(&cost) && vectors >= 32 && guarded == 0;
-                    tile.unroll[vector] = self.columns((16 / cost).clamp(1 + usize::from(tile.is_interleaved), 4));
-                }
-            }
+        if let Some(vector) = self.vector.filter(|_| tile.transposed.is_none()) {
+            let strands = if guarded == 0 { tile.strands } else { 1 };
+            tile.unroll[vector] = self.columns((16 / self.body_cost(1 << vector)).clamp(strands, SHORT.max(strands)));
+            self.read_across(tile, vector);
         }
+        let room = if tile.transposed.is_some() { room / self.target.lanes() } else { room };
         self.other_axes().for_each(|axis| self.unroll_whole(tile, axis, SHORT, room.min(16)));
+    }
+
+    /// Where the stores run down the columns of a large matrix that is read, takes a few of its rows at a time instead.
+    fn read_across(&self, tile: &mut Tile, vector: usize) -> Option<()> {
+        let (nest, &[.., across, down, last]) = (self.nest, &tile.order[..]) else { return None };
+        let (access, node) = nest.loads().max_by_key(|(_, node)| nest.points(node.axes))?;
+        let bytes = |axis| Some(nest.stride(&access.at, axis)?.unsigned_abs() as usize * node.element.bytes());
+        let is_large = nest.points(node.axes).saturating_mul(node.element.bytes()) >= LARGE / 4;
+        let is_short = last == vector && tile.step(vector, self.target.lanes()) >= self.extent(vector);
+        let continues = bytes(across)? == bytes(vector)? * self.extent(vector);
+        (is_large && is_short && continues && bytes(down)? >= FAR && self.body_cost(0) <= SHORT).then_some(())?;
+        let level = tile.order.len() - 3;
+        tile.order.swap(level, level + 1);
+        tile.unroll[down] = self.extent(down).min(2 * SHORT);
+        Some(())
     }
 }

@@ -125,13 +125,6 @@ impl Emitter<'_> {
                 }
                 _ => (self.value(atom, copy), 0),
             };
-            // Copies that run in turn differ by a constant, which belongs in the displacement.
-            let (value, offset) = match b.op(value) {
-                crate::kernel::Op::Binary(Binary::Add, base, step) if !b.ty(value).vector => {
-                    b.as_integer(step).map_or((value, offset), |step| (base, offset + step))
-                }
-                _ => (value, offset),
-            };
             match b.as_integer(value) {
                 Some(known) => parts.constant = parts.constant.wrapping_add((known + offset).wrapping_mul(factor)),
                 None if b.ty(value).vector => {

@@ -143,6 +143,32 @@ impl Builder {
         result
     }
 
+    /// Runs `strand` for each item, and lets the values that they compute take turns. A processor looks only so far
+    /// ahead, and would otherwise wait on one long chain while the next lies beyond its sight.
+    pub fn interleave<T>(&self, items: &[T], mut strand: impl FnMut(&T)) {
+        if let [only] = items {
+            return strand(only);
+        }
+        let depth = self.state.borrow().scopes.len() - 1;
+        let length = || self.state.borrow().scopes[depth].block.len();
+        let (start, mut turns) = (length(), Vec::new());
+        for item in items {
+            strand(item);
+            turns.extend(0..length() - start - turns.len());
+        }
+        let State { function, scopes, .. } = &mut *self.state.borrow_mut();
+        let (statements, mut turn_of) = (&mut scopes[depth].block[start..], FxHashMap::default());
+        for (statement, turn) in statements.iter().zip(turns) {
+            let &Statement::Let(value) = statement else { return };
+            // What strands share was computed by the first that needed it.
+            let operands = function.op(value).operands();
+            let turn = operands.iter().filter_map(|operand| turn_of.get(operand).copied()).fold(turn, usize::max);
+            turn_of.insert(value, turn);
+        }
+        statements
+            .sort_by_cached_key(|statement| if let Statement::Let(value) = statement { turn_of[value] } else { 0 });
+    }
+
     fn open(&self, is_branch: bool) {
         let scopes = &mut self.state.borrow_mut().scopes;
         let (depth, outer) = (scopes.len() as u16, &scopes[scopes.len() - 1]);

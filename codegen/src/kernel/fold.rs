@@ -201,20 +201,42 @@ impl Builder {
         }
     }
 
+    /// A vector whose first `count` lanes come from `scalar`. The others mean nothing.
+    pub fn assemble(&self, count: usize, mut scalar: impl FnMut(usize) -> Value) -> Value {
+        let first = self.splat(scalar(0));
+        (1..count)
+            .fold(first, |vector, lane| self.intern(Op::Insert(vector, scalar(lane), lane as u8), self.ty(vector)))
+    }
+
     /// Applies a scalar function to each lane in turn.
     pub fn lane_by_lane<const N: usize>(&self, operands: [Value; N], scalar: impl Fn([Value; N]) -> Value) -> Value {
         if !operands.iter().any(|&operand| self.ty(operand).vector) {
             return scalar(operands);
         }
-        let at = |lane| scalar(operands.map(|operand| self.extract(operand, lane)));
-        let insert = |vector, lane| self.intern(Op::Insert(vector, at(lane), lane as u8), self.ty(vector));
-        (1..self.lanes).fold(self.splat(at(0)), insert)
+        self.assemble(self.lanes, |lane| scalar(operands.map(|operand| self.extract(operand, lane))))
     }
 
     /// See [`Op::Shuffle`].
     pub fn shuffle(&self, a: Value, b: Value, source: impl Fn(usize) -> usize) -> Value {
         let pattern = std::array::from_fn(|lane| if lane < self.lanes { source(lane) as u8 } else { 0 });
         self.intern(Op::Shuffle(self.splat(a), self.splat(b), pattern), self.ty(a).lane.vector())
+    }
+
+    /// The columns of a square of 32-bit lanes. The first two rounds stay within 16 bytes, where shuffles are cheapest.
+    pub fn transpose(&self, mut rows: Vec<Value>) -> Vec<Value> {
+        // Each round swaps one bit of the row's number with one of the lane's.
+        for bit in (0..self.lanes.ilog2()).map(|round| 1 << round) {
+            let turn = |row: usize| {
+                let high = usize::from(row & bit != 0);
+                self.shuffle(rows[row & !bit], rows[row | bit], |lane| {
+                    let other = if lane & bit == 0 { 0 } else { self.lanes };
+                    other + if bit == 1 { lane & !3 | high << 1 | lane >> 1 & 1 } else { lane & !bit | high * bit }
+                })
+            };
+            rows = (0..self.lanes).map(turn).collect();
+        }
+        rows.chunks_mut(4).for_each(|four| four.swap(1, 2));
+        rows
     }
 
     pub fn horizontal(&self, op: Binary, vector: Value) -> Value {

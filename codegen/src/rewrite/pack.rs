@@ -12,6 +12,12 @@ use crate::Target;
 
 /// A panel of this size stays in the second cache beside the rows that pass over it, and the next panel.
 const PANEL_BYTES: usize = 384 << 10;
+/// What a part of a long sum with few results reads.
+const PART_BYTES: usize = 256 << 10;
+/// The fewest steps of such a part. Fewer would not repay storing its results.
+const LEAST_PART: usize = 192;
+/// A smaller first operand stays near, whichever way it is read.
+const TURNED_BYTES: usize = 128 << 10;
 /// The most parts of a long sum that are products of their own.
 const MAX_CHAINED: usize = 4;
 
@@ -37,6 +43,7 @@ impl Packer<'_> {
     pub fn dot(&self, dimensions: &DotDimensions, element: ElementType, lhs: Value, rhs: Value) -> Result<Value> {
         let b = self.b;
         let whole = |dimensions: &DotDimensions, lhs, rhs| {
+            let lhs = self.first_operand(dimensions, element, lhs, &b.shape(rhs))?;
             let rhs = self.second_operand(dimensions, element, &b.shape(lhs), rhs)?;
             b.apply(Op::Dot { dimensions: Box::new(dimensions.clone()), element }, &[lhs, rhs])
         };
@@ -50,7 +57,13 @@ impl Packer<'_> {
             shape.count() / depth.max(1) / shape.sizes(batch).iter().product::<usize>().max(1)
         };
         let (rows, columns) = (free(&left, &dimensions.lhs_batch), free(&right, &dimensions.rhs_batch));
-        let parts = if self.is_free || rows > 1 { self.depth_parts(depth, columns, element).min(size) } else { 1 };
+        let parts = if self.is_free || rows > 1 { self.depth_parts(depth, columns, element) } else { 1 };
+        // A long sum with few results, as a weight's gradient is, is cut until a part of both operands fits the cache.
+        let step_bytes = (rows + columns) * element.bytes();
+        let is_narrow = !self.is_free && element.is_float() && step_bytes <= PART_BYTES / LEAST_PART;
+        let narrow_parts = Some(depth.saturating_mul(step_bytes).div_ceil(PART_BYTES))
+            .filter(|&parts| is_narrow && parts > MAX_CHAINED);
+        let parts = narrow_parts.unwrap_or(parts).min(size);
         if parts <= MAX_CHAINED {
             return self.chain(size, parts, |range| {
                 whole(dimensions, b.slice_along(lhs, left_axis, range.clone())?, b.slice_along(rhs, right_axis, range)?)
@@ -89,6 +102,27 @@ impl Packer<'_> {
     fn chain(&self, size: usize, parts: usize, product: impl Fn(Range<usize>) -> Result<Value>) -> Result<Value> {
         let part = |number: usize| product(size * number / parts..size * (number + 1) / parts);
         (1..parts).try_fold(part(0)?, |sum, number| self.b.add(sum, part(number)?))
+    }
+
+    /// `lhs`, turned so that each row is dense if many panels pass over it. Otherwise each step would read another line.
+    fn first_operand(
+        &self,
+        dimensions: &DotDimensions,
+        element: ElementType,
+        lhs: Value,
+        right: &Shape,
+    ) -> Result<Value> {
+        let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions;
+        let (b, left) = (self.b, self.b.shape(lhs));
+        let columns: usize = right.sizes(&right.dimensions_except(&[rhs_batch, rhs_contracting])).iter().product();
+        let bytes = left.bytes() / left.sizes(lhs_batch).iter().product::<usize>().max(1);
+        let free = left.dimensions_except(&[lhs_batch, lhs_contracting]);
+        let is_turned = free.iter().any(|&dimension| left.dims[dimension] >= 32 && self.is_minor(lhs, dimension));
+        if !is_turned || bytes < TURNED_BYTES || columns < 8 * self.panel_width(columns, element) {
+            return Ok(lhs);
+        }
+        let order: Dims = lhs_batch.iter().chain(&free).chain(lhs_contracting).copied().collect();
+        b.transpose(b.apply(Op::Barrier, &[b.transpose(lhs, &order)?])?, &inverse(&order))
     }
 
     /// `rhs`, packed if that pays.
@@ -160,9 +194,11 @@ impl Packer<'_> {
         let shape = self.b.shape(x);
         let (columns, depth) =
             (shape.dims[roles.column] / roles.groups, shape.sizes(&roles.folded).iter().product::<usize>());
-        let width = self.panel_width(columns, element);
+        // Too few columns to fill a vector are each made dense, for lanes that run along the sum.
+        let width = if columns < 4 { 1 } else { self.panel_width(columns, element) };
         let pays = match self.is_minor(x, roles.column) {
-            _ if columns < 4 || depth <= 4 || shape.count() == 0 => false,
+            _ if depth <= 4 || shape.count() == 0 => false,
+            is_minor if columns < 4 => is_minor && columns > 1 && depth >= 32 && (self.is_free || roles.rows >= 24),
             // Packing also aligns the vectors.
             true if self.is_free => shape.count() >= 1024,
             true if columns * roles.groups <= width || depth * columns * element.bytes() <= 16 << 10 => false,
@@ -213,8 +249,13 @@ impl Packer<'_> {
         let packed = b.apply(Op::Barrier, &[packed])?;
 
         let padded = b.reshape(b.transpose(packed, &[0, 2, 1, 3])?, &b.dims(padded))?;
-        let mut inverse = order.clone();
-        order.iter().enumerate().for_each(|(place, &dimension)| inverse[dimension] = place);
-        b.transpose(b.reshape(b.slice_along(padded, 3, 0..columns)?, &shape.sizes(&order))?, &inverse)
+        b.transpose(b.reshape(b.slice_along(padded, 3, 0..columns)?, &shape.sizes(&order))?, &inverse(&order))
     }
+}
+
+/// The transposition that undoes another.
+pub(super) fn inverse(order: &[usize]) -> Dims {
+    let mut inverse = Dims::from_slice(order);
+    order.iter().enumerate().for_each(|(place, &dimension)| inverse[dimension] = place);
+    inverse
 }

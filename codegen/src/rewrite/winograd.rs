@@ -9,7 +9,7 @@ use luffer_hlo::{
     Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Shape, SliceDimension, Value,
 };
 
-use super::pack::Packer;
+use super::pack::{Packer, inverse};
 
 /// With fewer features in or out, the transforms cost what the products save.
 const LEAST_FEATURES: usize = 32;
@@ -100,9 +100,7 @@ pub(super) fn convolve(
     let line = |row| b.concatenate(&[output(row, 0)?, output(row, 1)?], 4);
     let whole = b.reshape(b.concatenate(&[line(0)?, line(1)?], 2)?, &[batch, 2 * down, 2 * across, columns])?;
     let result = b.slice_along(b.slice_along(whole, 1, 0..outputs[0])?, 2, 0..outputs[1])?;
-    let mut order = [0; 4];
-    channels_last(&convolution.output).into_iter().enumerate().for_each(|(place, dimension)| order[dimension] = place);
-    b.transpose(result, &order).map(Some)
+    b.transpose(result, &inverse(&channels_last(&convolution.output))).map(Some)
 }
 
 /// Applies `line` to each row of a square of values and then to each column, and lays the 16 results along `dimension`.

@@ -6,6 +6,8 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashSet;
+
 use crate::flow::{BufferId, Flow};
 use crate::loops::{Access, Expr, Index, Nest, Role, gcd};
 use crate::plan::{Action, Buffer, Work};
@@ -24,7 +26,7 @@ pub enum Unit {
 }
 
 pub fn group(flow: Vec<Flow<Work>>, buffers: &[Buffer], lanes: usize) -> Vec<Flow<Unit>> {
-    let mut group = Group { buffers, members: Vec::new(), units: Vec::new() };
+    let mut group = Group { buffers, members: Vec::new(), units: Vec::new(), shared: FxHashSet::default() };
     for step in flow {
         match step.map_lists(|list| self::group(list, buffers, lanes)) {
             Err(mut work @ Work { action: Action::Nest(_), .. }) => {
@@ -65,6 +67,8 @@ struct Group<'a> {
     buffers: &'a [Buffer],
     members: Vec<Member>,
     units: Vec<Flow<Unit>>,
+    /// What several threads have written, and so lies in several caches.
+    shared: FxHashSet<BufferId>,
 }
 
 impl Member {
@@ -106,6 +110,11 @@ impl Member {
         buffers[self.work.buffers[access.slot].index()].shape.bytes()
     }
 
+    /// Whether it is a product whose tiles use what they load several times.
+    fn is_tiled(&self) -> bool {
+        self.nest.product().is_some_and(|[x, y]| self.nest.axes_of(&x.at) != self.nest.axes_of(&y.at))
+    }
+
     /// Whether the nest stays as fast when it is cut into this many blocks.
     fn tolerates(&self, blocks: usize, is_minor_part: bool, buffers: &[Buffer]) -> bool {
         let Some(cuts) = self.nest.cuts(&self.leading, blocks) else { return false };
@@ -129,6 +138,12 @@ impl Member {
             if first_axes != second_axes && (rereads_second || rereads_first) && !is_minor_part {
                 return false;
             }
+        }
+        // A block of a few short rows leaves no axis to fill a vector.
+        let (across, along) =
+            (nest.points(nest.axis_set(Role::Parallel)) / blocks, nest.points(nest.axis_set(Role::Folded)));
+        if across < 8 && (along < 32 || nest.combiner.is_none()) && !is_minor_part {
+            return false;
         }
         let widest = nest.accesses().max_by_key(|(_, node)| nest.points(node.axes));
         let cuts_vectors = widest.is_some_and(|(access, _)| nest.least_stride(&access.at, axis) == 1);
@@ -176,28 +191,47 @@ impl Group<'_> {
         member.limit = limit as usize;
     }
 
+    /// The size of the buffers of which each block touches its own slice.
+    fn moving_bytes(&self) -> usize {
+        let mut moving = FxHashSet::default();
+        for member in &self.members {
+            let moves = |access: &Access| {
+                member.leading.first().is_some_and(|&axis| member.nest.axes_of(&access.at) >> axis & 1 == 1)
+            };
+            moving.extend(
+                member.accesses(self.buffers).filter(|(access, ..)| moves(access)).map(|(_, storage, ..)| storage),
+            );
+        }
+        moving.into_iter().map(|buffer| self.buffers[buffer.index()].shape.bytes()).sum()
+    }
+
+    /// Takes the packings out of a chain of products whose blocks are far too large, as those of long attention are.
+    /// A packing cannot be cut by rows, and what is left can.
+    fn take_packings(&mut self) -> Vec<Member> {
+        let products = self.members.iter().filter(|member| member.is_tiled()).count();
+        if products < 2 || self.blocks().is_none_or(|blocks| self.moving_bytes() / blocks <= 4 * TILED_BYTES) {
+            return Vec::new();
+        }
+        let (mut packings, mut touched) = (Vec::new(), FxHashSet::default());
+        for member in std::mem::take(&mut self.members) {
+            let overwrites =
+                member.accesses(self.buffers).any(|(_, storage, _, writes)| writes && touched.contains(&storage));
+            if member.is_linked || overwrites || !member.nest.accumulators.is_empty() {
+                touched.extend(member.accesses(self.buffers).map(|(_, storage, ..)| storage));
+                self.members.push(member);
+            } else {
+                packings.push(member);
+            }
+        }
+        packings
+    }
+
     /// The best number of blocks for the members, if there is a good one.
     fn blocks(&self) -> Option<usize> {
         let limit = self.members.last()?.limit;
         let cycles = self.members.iter().map(|member| member.cycles).fold(0, usize::saturating_add);
-        let mut moving: Vec<_> = self
-            .members
-            .iter()
-            .flat_map(|member| {
-                let moves = |access: &Access| {
-                    member.leading.first().is_some_and(|&axis| member.nest.axes_of(&access.at) >> axis & 1 == 1)
-                };
-                member.accesses(self.buffers).filter(move |(access, ..)| moves(access)).map(|(_, storage, ..)| storage)
-            })
-            .collect();
-        moving.sort_unstable();
-        moving.dedup();
-        let bytes: usize = moving.iter().map(|buffer| self.buffers[buffer.index()].shape.bytes()).sum();
-        let is_tiled = |member: &Member| {
-            member.nest.product().is_some_and(|[x, y]| member.nest.axes_of(&x.at) != member.nest.axes_of(&y.at))
-        };
-        let room = if self.members.iter().any(is_tiled) { TILED_BYTES } else { STREAMED_BYTES };
-        let wanted = bytes.div_ceil(room).max((cycles / PARALLEL_CYCLES).min(16));
+        let room = if self.members.iter().any(Member::is_tiled) { TILED_BYTES } else { STREAMED_BYTES };
+        let wanted = self.moving_bytes().div_ceil(room).max((cycles / PARALLEL_CYCLES).min(16));
 
         let small = (1..=limit.isqrt().min(4096)).filter(|&divisor| limit.is_multiple_of(divisor));
         let mut divisors: Vec<usize> = small.flat_map(|divisor| [divisor, limit / divisor]).collect();
@@ -210,27 +244,54 @@ impl Group<'_> {
         divisors.into_iter().find(|&blocks| shares_evenly(blocks) && suits(blocks))
     }
 
+    /// Less work is worth sharing if one thread would have to fetch its operands from the caches of the others.
+    fn is_threaded(&self, members: &[Member], cycles: usize) -> bool {
+        let mut accesses = members.iter().flat_map(|member| member.accesses(self.buffers));
+        let is_spread = |storage: BufferId| {
+            self.shared.contains(&storage) && self.buffers[storage.index()].shape.bytes() >= STREAMED_BYTES
+        };
+        cycles >= PARALLEL_CYCLES
+            || cycles >= PARALLEL_CYCLES / 4 && accesses.any(|(_, storage, ..)| is_spread(storage))
+    }
+
+    fn note_writes(&mut self, member: &Member) {
+        let writes = member.accesses(self.buffers).filter(|&(.., writes)| writes);
+        self.shared.extend(writes.map(|(_, storage, ..)| storage));
+    }
+
     /// Ends the group after its last linked member, and gives back those that follow.
     fn close(&mut self) -> Vec<Member> {
         let length = self.members.iter().rposition(|member| member.is_linked).map_or(1, |last| last + 1);
         let rest = self.members.split_off(length.min(self.members.len()));
-        let cycles = self.members.iter().map(|member| member.cycles).fold(0, usize::saturating_add);
-        let blocks = (self.members.len() > 1 && cycles >= PARALLEL_CYCLES).then(|| self.blocks()).flatten();
-        let members = self.members.drain(..);
-        match blocks {
-            Some(blocks) => {
-                let block = |member: Member| Work {
-                    action: Action::Nest(member.nest.blocked(&member.leading, blocks)),
-                    ..member.work
-                };
-                self.units.push(Flow::Do(Unit::Blocks(members.map(block).collect(), blocks)));
-            }
-            None => self.units.extend(members.map(|Member { work, nest, cycles, .. }| {
-                let work = Work { action: Action::Nest(nest), ..work };
-                Flow::Do(if cycles < PARALLEL_CYCLES { Unit::Serial(work) } else { Unit::Alone(work) })
-            })),
+        let packings = self.take_packings();
+        if !packings.is_empty() {
+            packings.into_iter().for_each(|member| self.push_alone(member));
+            return self.members.drain(..).chain(rest).collect();
         }
+        let cycles = self.members.iter().map(|member| member.cycles).fold(0, usize::saturating_add);
+        let is_threaded = self.is_threaded(&self.members, cycles);
+        let blocks = (self.members.len() > 1 && is_threaded).then(|| self.blocks()).flatten();
+        let members = std::mem::take(&mut self.members);
+        if let Some(blocks) = blocks {
+            members.iter().for_each(|member| self.note_writes(member));
+            let block = |member: Member| Work {
+                action: Action::Nest(member.nest.blocked(&member.leading, blocks)),
+                ..member.work
+            };
+            self.units.push(Flow::Do(Unit::Blocks(members.into_iter().map(block).collect(), blocks)));
+            return rest;
+        }
+        members.into_iter().for_each(|member| self.push_alone(member));
         rest
+    }
+
+    fn push_alone(&mut self, member: Member) {
+        let is_threaded = self.is_threaded(std::slice::from_ref(&member), member.cycles);
+        if is_threaded {
+            self.note_writes(&member);
+        }
+        let work = Work { action: Action::Nest(member.nest), ..member.work };
+        self.units.push(Flow::Do(if is_threaded { Unit::Alone(work) } else { Unit::Serial(work) }));
     }
 
     fn close_all(&mut self) {

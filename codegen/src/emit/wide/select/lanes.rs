@@ -122,7 +122,10 @@ impl Selector<'_> {
         if self.has_avx512() {
             return self.compute(WORDS, self.on(WORDS, VPERMT2PS).reg(a).vvvv(indices).rm(b));
         }
-        let [a, b] = [a, b].map(|vector| self.apply(VPERMPS, WORDS, indices, vector));
+        let [a, b] = [(a, 0), (b, 1)].map(|(vector, side)| {
+            let stays = (0..lanes).all(|lane| source(lane) / lanes != side || source(lane) % lanes == lane);
+            if stays { vector } else { self.apply(VPERMPS, WORDS, indices, vector) }
+        });
         self.compute(WORDS, self.on(WORDS, VPBLENDD).vvvv(a).rm(b).immediate(from_b as i32))
     }
 
