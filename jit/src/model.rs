@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luffer_device::Variable;
-use luffer_graph::{Dimension, Graph, Origin, TensorId, TensorType, file, onnx, tensorflow};
+use luffer_graph::{Dimension, Graph, Node, Origin, TensorId, TensorType, file, onnx, tensorflow};
 use luffer_hlo::{Computation, Region, Result, invalid, stablehlo, text};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Extensions;
+use crate::fork::Busy;
 use crate::prepare::PreparedWeights;
 
 /// A graph or an HLO program. Its clones and all its sessions share its weights and its variables.
@@ -52,6 +53,7 @@ impl Model {
     }
 
     pub(crate) fn open_with(path: &Path, extensions: &Extensions) -> Result<Self> {
+        let _busy = Busy::begin()?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let form = match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
             "onnx" => Form::Graph(Arc::new(onnx::load(path, extensions.ops())?)),
@@ -162,6 +164,17 @@ impl Port {
     fn numbered(types: impl Iterator<Item = TensorType>) -> Vec<Self> {
         types.enumerate().map(|(position, declared)| Self { name: format!("arr_{position}"), declared }).collect()
     }
+}
+
+/// The nodes of a node's subgraphs, at any depth. A subgraph is visited once, however often it is used.
+pub(crate) fn nodes_within(node: &Node) -> impl Iterator<Item = &Node> {
+    let (mut pending, mut seen) = (Vec::new(), FxHashSet::default());
+    let walk = std::iter::successors(Some(node), move |&node| {
+        let unseen = node.subgraphs().filter(|graph| seen.insert(Arc::as_ptr(graph)));
+        pending.extend(unseen.flat_map(|graph| graph.nodes().iter().rev()));
+        pending.pop()
+    });
+    walk.skip(1)
 }
 
 fn declared_type(tensor: &stablehlo::TensorType) -> TensorType {

@@ -109,7 +109,7 @@ struct Stages<'a> {
     candidates: &'a [Candidate],
     fed: &'a FxHashSet<TensorId>,
     /// For each node of the graph, its place among the candidates.
-    positions: Vec<usize>,
+    positions: Vec<Option<usize>>,
     /// Tensors that some node needs as constants.
     pinned: FxHashSet<TensorId>,
     variables: FxHashMap<TensorId, Accesses>,
@@ -118,8 +118,8 @@ struct Stages<'a> {
 
 impl<'a> Stages<'a> {
     fn new(graph: &'a Graph, candidates: &'a [Candidate], fed: &'a FxHashSet<TensorId>) -> Self {
-        let mut positions = vec![usize::MAX; graph.nodes().len()];
-        candidates.iter().enumerate().for_each(|(position, node)| positions[node.id.index()] = position);
+        let mut positions = vec![None; graph.nodes().len()];
+        candidates.iter().enumerate().for_each(|(position, node)| positions[node.id.index()] = Some(position));
         let compiled = candidates.iter().filter(|node| node.obstacle.is_none());
         let uses = compiled.flat_map(|node| graph.node(node.id).uses());
         let pinned = uses.filter(|&(_, usage)| usage == Use::Constant).map(|(id, _)| id).collect();
@@ -137,7 +137,8 @@ impl<'a> Stages<'a> {
                 self.variables.entry(input).or_default().readers_since.push(position);
             }
         }
-        edges.extend(node.control_inputs.iter().map(|id| (self.positions[id.index()], false)));
+        // When a cluster is split again, the nodes that it waited for have run, and are not candidates.
+        edges.extend(node.control_inputs.iter().filter_map(|id| Some((self.positions[id.index()]?, false))));
         if let Some(variable) = node.written_variable() {
             let written = Accesses { writer: Some(position), readers_since: Vec::new() };
             let readers = self.variables.insert(variable, written).unwrap_or_default().readers_since;
@@ -181,7 +182,7 @@ impl<'a> Stages<'a> {
         let tensor = self.graph.tensor(id);
         match &tensor.origin {
             Origin::Weight(_) if !self.fed.contains(&id) => Knowledge::Weights,
-            Origin::Node(node) if !self.fed.contains(&id) => self.placements[self.positions[node.index()]].outputs,
+            Origin::Node(_) => self.producer(id).map_or(Knowledge::Data, |producer| self.placements[producer].outputs),
             Origin::Input => {
                 let few = |dims: luffer_hlo::Dims| dims.len() <= 1 && dims.iter().all(|&size| size <= SHAPE_ELEMENTS);
                 let integers = tensor.declared.element.is_some_and(|element| element.is_integer());
@@ -198,7 +199,7 @@ impl<'a> Stages<'a> {
     /// The candidate that gives a tensor the value that it has now.
     fn producer(&self, id: TensorId) -> Option<usize> {
         match self.graph.producer(id) {
-            Some(node) => (!self.fed.contains(&id)).then(|| self.positions[node.index()]),
+            Some(node) => self.positions[node.index()].filter(|_| !self.fed.contains(&id)),
             None => self.variables.get(&id)?.writer,
         }
     }

@@ -229,11 +229,13 @@ fn a_refused_build_says_why_and_writes_nothing() {
 }
 
 #[test]
-fn shapes_that_depend_on_data_are_refused_by_node() {
-    for (op, arity) in [("Reshape", 2), ("NonZero", 1)] {
+fn shapes_that_depend_on_data_and_labelled_kernels_are_refused_by_node() {
+    for (op, arity, label) in [("Reshape", 2, None), ("NonZero", 1, None), ("Neg", 1, Some("mine"))] {
         let mut graph = GraphBuilder::new();
         let x = graph.input("x", &Shape::new(ElementType::I64, &[2])).unwrap();
-        let y = graph.add(Node::new(op, vec![x; arity]).named("culprit")).unwrap();
+        let y = graph
+            .add(label.into_iter().fold(Node::new(op, vec![x; arity]).named("culprit"), Node::with_label))
+            .unwrap();
         let error = Build::new("f").write(&graph.finish("m", [y]).unwrap(), Folder::new().path("")).unwrap_err();
         assert_contains(&error.to_string(), "'culprit'");
     }

@@ -6,7 +6,7 @@ use luffer::device::{Cpu, Device};
 use luffer::graph::{Edge, GraphBuilder, Node};
 use luffer::{Dimension, ElementType, Mode, Model, SessionOptions, Shape, Tensor, TensorType};
 
-use crate::graphs::{Sketch, floats, parts, polynomial, run, service, session};
+use crate::graphs::{Sketch, floats, kernel, parts, polynomial, run, service, session};
 
 fn two_devices() -> Vec<Arc<dyn Device>> {
     vec![Arc::new(Cpu::new("cpu:0", 1)), Arc::new(Cpu::new("cpu:1", 2))]
@@ -101,10 +101,7 @@ fn branch(op: &str) -> Model {
 fn a_conditional_compiles_unless_its_branches_differ_in_shape() {
     for (otherwise, expected, whole) in [("Abs", vec![2.0], true), ("Concat", vec![-2.0, -2.0], false)] {
         let mut g = Sketch::new();
-        let zero = g.constant(Tensor::scalar(0_f32));
-        let flag = g.op("flag", "Greater", [g.x, zero]);
-        let node = Node::new("If", [flag]).named("if").capturing([g.x]);
-        let y = g.add(node.subgraph("then_branch", &branch("Neg")).subgraph("else_branch", &branch(otherwise)));
+        let y = conditional(&mut g, [&branch("Neg"), &branch(otherwise)], |node| node);
         let session = session(Mode::Strict, &g.finish([y]));
         assert_eq!(
             (&*parts(&session), run(&session, &[3.0]), run(&session, &[-2.0])),
@@ -112,6 +109,47 @@ fn a_conditional_compiles_unless_its_branches_differ_in_shape() {
         );
         assert_eq!(session.service().stats().clusters[0].signatures[0].compiled, whole);
     }
+}
+
+/// Adds an `If` of `x > 0`, whose branches take `x`.
+fn conditional(g: &mut Sketch, [then, otherwise]: [&Model; 2], change: impl FnOnce(Node) -> Node) -> Edge {
+    let zero = g.constant(Tensor::scalar(0_f32));
+    let flag = g.op("flag", "Greater", [g.x, zero]);
+    let node = Node::new("If", [flag]).named("if").capturing([g.x]);
+    g.add(change(node.subgraph("then_branch", then).subgraph("else_branch", otherwise)))
+}
+
+#[test]
+fn a_cluster_that_waits_for_another_part_can_be_split() {
+    let mut g = Sketch::new();
+    let first = g.add(Node::new("Abs", [g.x]).uncompiled());
+    let y = conditional(&mut g, [&branch("Neg"), &branch("Concat")], |node| node.after(first));
+    assert_eq!(run(&session(Mode::Strict, &g.finish([y])), &[-2.0]), [-2.0, -2.0]);
+}
+
+#[test]
+fn nodes_in_subgraphs_keep_their_kernels_and_may_opt_out() {
+    let seven = kernel("Neg", |_| Ok(floats(&[7.0]))).with_priority(1);
+    let service = service(Mode::Strict, |config| _ = config.extensions.add_kernel(seven));
+    for change in [std::convert::identity, Node::uncompiled] {
+        let mut g = Sketch::new();
+        let y = conditional(&mut g, [&branch("Neg"), &branch("Abs")], change);
+        assert_eq!(run(&service.session(&g.finish([y])).unwrap(), &[3.0]), [7.0]);
+    }
+    let (mut g, mut inner) = (Sketch::new(), Sketch::new());
+    let magnitude = inner.add(Node::new("Abs", [inner.x]).uncompiled());
+    let y = conditional(&mut g, [&inner.finish([magnitude]), &branch("Abs")], |node| node);
+    assert_eq!(parts(&service.session(&g.finish([y])).unwrap()), "[flag] if");
+}
+
+#[test]
+fn shared_subgraphs_are_looked_into_once() {
+    let nest = |inner: Model, _| {
+        let mut g = Sketch::new();
+        let y = conditional(&mut g, [&inner, &inner], |node| node);
+        g.finish([y])
+    };
+    assert_eq!(parts(&session(Mode::Strict, &(0..32).fold(branch("Neg"), nest))), "[flag if]");
 }
 
 #[test]

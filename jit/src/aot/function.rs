@@ -10,7 +10,7 @@ use luffer_hlo::{Builder, Computation, Error, ErrorKind, Op, Region, Result, Sha
 use luffer_runtime::{Runtime, ThreadPool};
 
 use super::{Build, shapes};
-use crate::model::Form;
+use crate::model::{Form, nodes_within};
 use crate::prepare::{PreparedWeights, Weights};
 use crate::session::position;
 use crate::{Config, CpuLevel, Model, Port, Service};
@@ -117,6 +117,10 @@ impl<'a> Compiler<'a> {
         let cluster = Cluster::with_inputs(graph, &nodes, &parameters, &results);
         if let Some(obstacle) = cluster.obstacle() {
             return Err(unsupported!("the model cannot be compiled as a whole: {obstacle}"));
+        }
+        let nodes = nodes.iter().map(|&id| graph.node(id));
+        if let Some(node) = nodes.clone().chain(nodes.flat_map(nodes_within)).find(|node| node.kernel_label.is_some()) {
+            return Err(node.blame(unsupported!("it asks for a registered kernel, which an object file lacks")));
         }
         match cluster.input_uses().iter().position(|&usage| usage == Use::Constant) {
             Some(input) => Err(shape_from_data(graph, &cluster, cluster.inputs()[input])),

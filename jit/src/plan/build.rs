@@ -11,6 +11,7 @@ use super::fallback::{self, Splittable};
 use super::node::NodeKernel;
 use super::{Destination, Operand, Plan, Step, Work};
 use crate::cluster::{ClusterKernel, Source};
+use crate::model::nodes_within;
 use crate::partition::{Candidate, Part, partition};
 use crate::{Model, Service};
 
@@ -47,24 +48,17 @@ impl Request {
             Some(name) => self.service.device_number(name).map_err(|error| node.blame(error))?,
             None => self.device,
         };
-        let obstacle = match self.excluded.get(&id) {
-            Some(reason) => Some(reason.clone()),
-            None if node.opted_out => Some("it opted out".into()),
-            None => self.obstacle(node, &*devices[device]),
-        };
+        let obstacle = self.excluded.get(&id).cloned().or_else(|| self.obstacle(node, &*devices[device]));
         Ok(Candidate { id, device, obstacle })
     }
 
     fn obstacle(&self, node: &Node, device: &dyn Device) -> Option<String> {
-        if NodeKernel::is_registered(&self.service, node, device) {
-            return Some("a registered kernel runs it".into());
-        }
-        let mut inner = node.subgraphs().flat_map(|graph| graph.nodes());
-        node.obstacle().or_else(|| {
-            inner.find_map(|inner| {
-                Some(format!("it holds node '{}', and {}", inner.name, self.obstacle(inner, device)?))
-            })
-        })
+        let by_choice = |node: &Node| match node.opted_out {
+            true => Some("it opted out"),
+            false => NodeKernel::is_registered(&self.service, node, device).then_some("a registered kernel runs it"),
+        };
+        let holding = |inner: &Node| Some(format!("it holds node '{}', and {}", inner.name, by_choice(inner)?));
+        by_choice(node).map(String::from).or_else(|| node.obstacle()).or_else(|| nodes_within(node).find_map(holding))
     }
 }
 

@@ -91,7 +91,8 @@ impl NodeKernel {
     fn run_built_in(&self, context: KernelContext, inputs: &[Tensor]) -> Outcome {
         let (node, mut present) = (self.site.node(), inputs.iter());
         let inputs: Vec<_> = node.inputs.iter().map(|input| input.and_then(|_| present.next().cloned())).collect();
-        if node.op.has_kernel() && (node.obstacle().is_some() || (!self.bodies.is_empty() && !node.opted_out)) {
+        // The interpreter knows no registered kernel, so subgraphs must not go to it.
+        if node.op.has_kernel() && (node.obstacle().is_some() || !self.bodies.is_empty()) {
             return node.run_kernel(&inputs, &Bodies { kernel: self, context });
         }
         Interpreter(&self.service.library(context)).run_node(node, &inputs)
