@@ -190,6 +190,8 @@ fn a_damaged_entry_is_a_miss_and_is_replaced() {
         assert_one_warning(&run(&folder, 3, ""), "is damaged");
         assert_eq!(run(&folder, 3, ""), "");
     }
+    fs::File::options().write(true).open(&path).unwrap().set_len(1 << 32).unwrap();
+    assert_one_warning(&run(&folder, 3, ""), "larger than any entry");
     fs::write(&path, "nonsense").unwrap();
     assert_eq!(ask(&folder, "prune")["removed"], 1);
 }

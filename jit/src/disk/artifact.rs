@@ -7,19 +7,21 @@ use std::ops::Range;
 
 use luffer_codegen::{Argument, Artifact, Options};
 use luffer_hlo::text::{parse_op, parse_shape, print_op};
-use luffer_hlo::{Builder, Computation, Op, Region, Result, Shape, Tensor, Value, Values, invalid};
+use luffer_hlo::{Builder, Computation, Op, Region, Result, Shape, Tensor, Value, Values, ensure, invalid};
 use luffer_runtime::abi::LibraryCall;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::entry::{self, Entry};
 
+/// How much of an entry's constants may be left to repeating an element. It bounds what loading allocates.
+const MAX_REPEATED_BYTES: usize = 16 << 20;
+
 #[derive(Serialize, Deserialize)]
 struct Interface {
     arguments: Vec<StoredArgument>,
     /// The distinct computations of the prepared arguments.
     recipes: Vec<Recipe>,
-    donations: Vec<(usize, usize)>,
     workspace_bytes: usize,
     /// The op, then the shapes of its operands and of its results.
     library_calls: Vec<(String, Vec<String>, Vec<String>)>,
@@ -85,7 +87,7 @@ fn shapes(texts: &[String]) -> Result<Vec<Shape>> {
 
 /// Gives the interface and the constants.
 pub(super) fn encode(artifact: &Artifact, computation: &Computation) -> (Vec<u8>, Vec<u8>) {
-    let mut encoder = Encoder { originals: constants(computation), section: Vec::new() };
+    let mut encoder = Encoder { originals: constants(computation), section: Vec::new(), allowance: MAX_REPEATED_BYTES };
     let (mut numbers, mut recipes) = (FxHashMap::default(), Vec::new());
     let argument = |argument: &Argument| match argument {
         Argument::Parameter(position) => StoredArgument::Parameter(*position),
@@ -102,7 +104,6 @@ pub(super) fn encode(artifact: &Artifact, computation: &Computation) -> (Vec<u8>
     let interface = Interface {
         arguments: artifact.arguments.iter().map(argument).collect(),
         recipes,
-        donations: artifact.donations.clone(),
         workspace_bytes: artifact.workspace_bytes,
         library_calls: artifact.library_calls.iter().map(call).collect(),
         symbols: entry::symbols(&artifact.code),
@@ -113,18 +114,20 @@ pub(super) fn encode(artifact: &Artifact, computation: &Computation) -> (Vec<u8>
 struct Encoder<'a> {
     originals: Vec<&'a Tensor>,
     section: Vec<u8>,
+    /// The bytes that may still be left to repeating.
+    allowance: usize,
 }
 
 impl Encoder<'_> {
     fn tensor(&mut self, tensor: &Tensor) -> StoredTensor {
         let original = self.originals.binary_search_by_key(&tensor.bytes(), |original| original.bytes());
         let content = original.map(Content::Original).unwrap_or_else(|_| {
-            let start = self.section.len();
-            self.section.extend(if tensor.is_splat() {
-                &tensor.bytes()[..tensor.element().bytes()]
-            } else {
-                tensor.bytes()
-            });
+            let (start, mut bytes) = (self.section.len(), tensor.bytes());
+            if bytes.len() <= self.allowance && tensor.is_splat() {
+                self.allowance -= bytes.len();
+                bytes = &bytes[..tensor.element().bytes()];
+            }
+            self.section.extend(bytes);
             Content::Repeated(start..self.section.len())
         });
         StoredTensor(tensor.shape().to_string(), content)
@@ -148,13 +151,21 @@ impl Encoder<'_> {
 pub(super) fn decode(entry: &Entry, computation: &Computation, options: &Options) -> Result<Artifact> {
     let [interface, code, section, _] = entry.sections();
     let interface: Interface = serde_json::from_slice(interface).map_err(|error| invalid!("{error}"))?;
-    let decoder = Decoder { originals: constants(computation), section };
+    ensure!(!code.is_empty(), "it has no code");
+    let mut decoder =
+        Decoder { originals: constants(computation), section, allowance: section.len() + MAX_REPEATED_BYTES };
     let recipes = interface.recipes.iter().map(|recipe| decoder.recipe(recipe)).collect::<Result<Vec<_>>>()?;
+    let parameters = computation.parameter_shapes();
+    let weight_shapes: FxHashMap<_, _> = options.weights.iter().map(|&weight| (weight, &parameters[weight])).collect();
     let argument = |argument| match argument {
-        StoredArgument::Parameter(position) => Ok(Argument::Parameter(position)),
+        StoredArgument::Parameter(position) => present(parameters.get(position)).map(|_| Argument::Parameter(position)),
         StoredArgument::Constant(tensor) => decoder.tensor(&tensor).map(Argument::Constant),
         StoredArgument::Prepared { recipe, weights } => {
-            Ok(Argument::Prepared { computation: present(recipes.get(recipe))?.clone(), weights })
+            let computation = present(recipes.get(recipe))?.clone();
+            let given = weights.iter().map(|weight| weight_shapes.get(weight).copied());
+            let fits = given.eq(computation.parameter_shapes().iter().map(Some)) && computation.results().len() == 1;
+            ensure!(fits, "a recipe does not fit its weights");
+            Ok(Argument::Prepared { computation, weights })
         }
     };
     let call = |(op, operands, results): &(String, Vec<String>, Vec<String>)| {
@@ -163,10 +174,10 @@ pub(super) fn decode(entry: &Entry, computation: &Computation, options: &Options
     Ok(Artifact {
         target: options.target,
         code: present(entry::code(code, &interface.symbols))?,
-        parameters: computation.parameter_shapes().to_vec(),
+        parameters: parameters.to_vec(),
         arguments: interface.arguments.into_iter().map(argument).collect::<Result<_>>()?,
         results: computation.result_shapes().cloned().collect(),
-        donations: interface.donations,
+        donations: options.donations.clone(),
         workspace_bytes: interface.workspace_bytes,
         library_calls: interface.library_calls.iter().map(call).collect::<Result<_>>()?,
         steps: Vec::new(),
@@ -181,21 +192,25 @@ fn present<T>(found: Option<T>) -> Result<T> {
 struct Decoder<'a> {
     originals: Vec<&'a Tensor>,
     section: &'a [u8],
+    /// The bytes that may still be allocated.
+    allowance: usize,
 }
 
 impl Decoder<'_> {
-    fn tensor(&self, StoredTensor(shape, content): &StoredTensor) -> Result<Tensor> {
+    fn tensor(&mut self, StoredTensor(shape, content): &StoredTensor) -> Result<Tensor> {
         let shape = parse_shape(shape)?;
         match content {
             Content::Original(position) => present(self.originals.get(*position))?.reinterpret(shape),
             Content::Repeated(range) => {
+                ensure!(shape.bytes() <= self.allowance, "its constants are too large");
+                self.allowance -= shape.bytes();
                 let bytes = present(self.section.get(range.clone()))?.repeat(shape.bytes() / range.len().max(1));
                 Tensor::new(shape, bytes)
             }
         }
     }
 
-    fn recipe(&self, recipe: &Recipe) -> Result<Region> {
+    fn recipe(&mut self, recipe: &Recipe) -> Result<Region> {
         let (b, mut values) = Builder::new(shapes(&recipe.parameters)?)?;
         let pick = |values: &[Value], numbers: &[usize]| -> Result<Values> {
             numbers.iter().map(|&number| present(values.get(number).copied())).collect()

@@ -28,6 +28,8 @@ const FORMAT: u32 = 1;
 const HIT_DIGITS: usize = 10;
 /// The most that the four lines may take.
 const MAX_HEAD_BYTES: u64 = 1 << 20;
+/// An entry is read whole, so a file that has grown past this is not read.
+pub(super) const MAX_BYTES: u64 = 1 << 30;
 
 /// Later releases may add fields, and change none.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -60,8 +62,9 @@ pub struct Summary {
     pub last_used: u64,
 }
 
-/// What only people read.
-#[derive(Serialize, Deserialize)]
+/// What only people read. Like the [`Header`], it may gain fields, and loses none.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Details {
     /// Without the values of large constants.
     pub hlo: String,
@@ -71,7 +74,8 @@ pub struct Details {
     pub symbols: Vec<(String, Range<usize>)>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Buffer {
     pub shape: String,
     pub offset: usize,
@@ -79,7 +83,8 @@ pub struct Buffer {
     pub live: Range<usize>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Kernel {
     pub name: String,
     pub ops: Vec<String>,
@@ -163,6 +168,9 @@ impl Summary {
 impl Entry {
     pub fn read(path: &Path) -> Result<Self, Fault> {
         let ((mut file, metadata), mut bytes) = (open(path)?, Vec::new());
+        if metadata.len() > MAX_BYTES {
+            return Err(Fault::damaged("it is larger than any entry"));
+        }
         file.read_to_end(&mut bytes)?;
         let Head { format, checksum, header, header_line, .. } = Head::read(&bytes[..])?;
         if blake3::hash(&bytes[header_line.start..]) != checksum {
@@ -197,10 +205,11 @@ impl Entry {
     }
 
     pub fn disassemble(&self, details: &Details) -> Result<String, Fault> {
-        let target = Target::ALL.into_iter().find(|target| target.name() == self.header.target);
-        let target = target.ok_or_else(|| Fault::Foreign(format!("the target {:?} is unknown", self.header.target)))?;
+        let Some(target) = Target::ALL.into_iter().find(|target| target.name() == self.header.target) else {
+            return Ok(format!("; this release does not know the target {:?}\n", self.header.target));
+        };
         let code = code(self.sections()[1], &details.symbols)
-            .ok_or_else(|| Fault::damaged("a symbol lies outside the code"))?;
+            .ok_or_else(|| Fault::damaged("its symbols do not fit its code"))?;
         Ok(luffer_codegen::disassemble(&code, target))
     }
 }
@@ -209,11 +218,12 @@ pub(super) fn symbols(code: &Code) -> Vec<(String, Range<usize>)> {
     code.symbols.iter().map(|symbol| (symbol.name.clone(), symbol.range.clone())).collect()
 }
 
+/// `None` unless the symbols follow each other within the bytes.
 pub(super) fn code(bytes: &[u8], symbols: &[(String, Range<usize>)]) -> Option<Code> {
-    let symbol = |(name, range): &(String, Range<usize>)| {
-        bytes.get(range.clone()).map(|_| Symbol { name: name.clone(), range: range.clone() })
-    };
-    Some(Code { symbols: symbols.iter().map(symbol).collect::<Option<_>>()?, bytes: bytes.to_vec() })
+    let bounds = symbols.iter().flat_map(|(_, range)| [range.start, range.end]);
+    let symbol = |(name, range)| Symbol { name, range };
+    let fits = bounds.chain([bytes.len()]).is_sorted();
+    fits.then(|| Code { symbols: symbols.iter().cloned().map(symbol).collect(), bytes: bytes.to_vec() })
 }
 
 impl Details {

@@ -131,6 +131,9 @@ impl DiskCache {
         let (interface, constants) = artifact::encode(artifact, computation);
         let details = Details::of(artifact, computation);
         let bytes = entry::compose(header, [&interface, &artifact.code.bytes, &constants], &details);
+        if bytes.len() as u64 > entry::MAX_BYTES {
+            return Err(io::Error::other(format!("an entry may have at most {} bytes", entry::MAX_BYTES)));
+        }
         self.folder.insert(&header.id, &bytes, self.limit)
     }
 

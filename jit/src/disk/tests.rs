@@ -106,3 +106,40 @@ fn an_entry_gives_back_the_artifact_and_holds_no_weights() {
     }
     assert!(cache.folder.list().unwrap().iter().all(|entry| entry.bytes < 40_000));
 }
+
+/// An entry of these sections, whose checksum holds.
+fn forged(target: &str, interface: &str, details: &Details) -> Entry {
+    let (file, header) =
+        (tempfile::NamedTempFile::new().unwrap(), Header { target: target.into(), ..Header::default() });
+    std::fs::write(&file, entry::compose(&header, [interface.as_bytes(), &[0xc3; 2], &[0; 4]], details)).unwrap();
+    Entry::read(file.path()).unwrap()
+}
+
+#[test]
+fn an_interface_that_does_not_fit_is_refused() {
+    let computation = parse("hlo 1 @main(%x: f32[8], %w: f32[8]) { return %x }").unwrap();
+    let options = Options { weights: vec![1], ..Options::new(Target::Avx2) };
+    let load = |arguments: &str, symbols: &str| {
+        let interface = format!(
+            r#"{{"arguments": [{arguments}], "symbols": [{symbols}], "workspace_bytes": 0, "library_calls": [],
+                 "recipes": [{{"parameters": ["f32[8]"], "instructions": [], "results": [0]}}]}}"#
+        );
+        forged("avx2", &interface, &Details::default()).artifact(&computation, &options).is_ok()
+    };
+    let zeros = |count: usize| format!(r#"{{"Constant": ["f32[{count}]", {{"Repeated": {{"start": 0, "end": 4}}}}]}}"#);
+    let prepared = |weights| format!(r#"{{"Prepared": {{"recipe": 0, "weights": {weights}}}}}"#);
+    let symbol = r#"["f", {"start": 0, "end": 2}]"#;
+    assert!(load(&format!(r#"{{"Parameter": 1}}, {}, {}"#, zeros(3 << 20), prepared("[1]")), symbol));
+    let too_many = format!("{0}, {0}", zeros(3 << 20));
+    for arguments in [r#"{"Parameter": 2}"#.into(), zeros(1 << 38), too_many, prepared("[0]"), prepared("[]")] {
+        assert!(!load(&arguments, ""), "{arguments}");
+    }
+    assert!(!load("", &format!("{symbol}, {symbol}")));
+}
+
+#[test]
+fn a_later_builds_entry_can_be_shown() {
+    let details: Details = serde_json::from_str(r#"{"hlo": "text", "steps": [{"cycles": 1}], "news": 1}"#).unwrap();
+    let entry = forged("avx10", "unreadable", &details);
+    assert!(entry.details().unwrap().hlo == "text" && entry.disassemble(&details).unwrap().contains("avx10"));
+}
