@@ -1,8 +1,11 @@
 /* Ops and kernels for Luffer, from a shared library. docs/kernels.md is the manual.
  *
  * A plugin links against nothing. It exports `luffer_plugin_version` and `luffer_plugin_init`, and reaches Luffer
- * through the table that the latter is given. Within one version, structs only grow at their end, so set each `size`
- * and zero what you do not use. Strings are UTF-8; Luffer copies those that it keeps.
+ * through the table that the latter is given. Strings are UTF-8; Luffer copies those that it keeps.
+ *
+ * Within one version, structs only grow at their end, by fields that leave no padding and whose zero changes nothing.
+ * So set each `size` and zero what you do not use: a release refuses a plugin that sets a field it does not know. Before
+ * you call a function that a later header adds, see that the table's `size` reaches it.
  */
 #ifndef LUFFER_PLUGIN_H
 #define LUFFER_PLUGIN_H
@@ -16,7 +19,8 @@ extern "C" {
 
 #define LUFFER_PLUGIN_VERSION 1
 
-/* Everything that one call into the plugin may see and do. It lives until that call returns, or until `finish`. */
+/* Everything that one call into the plugin may see and do. It lives until that call returns, or until `finish`, and
+ * serves one thread at a time. */
 typedef struct luffer_context luffer_context;
 
 /* A dense, row-major tensor. */
@@ -69,7 +73,7 @@ typedef struct luffer_api {
     const float *(*floats)(luffer_context *context, const char *name, size_t *count);
     /* The bytes do not end in 0. */
     const char *(*string)(luffer_context *context, const char *name, size_t *length);
-    /* NULL past the last input. */
+    /* NULL past the last input. Those that the node leaves out are not counted. */
     const luffer_tensor *(*input)(luffer_context *context, size_t index);
     /* Adds the next output. In `compute`, gives its memory to fill, or NULL after making the call an error. */
     void *(*add_output)(luffer_context *context, const char *type, size_t rank, const size_t *dims);

@@ -150,3 +150,21 @@ fn a_plugin_of_another_version_is_refused() {
     assert_contains(&folder.fail("ops --plugin future.so"), "expected version 1 of the header, found 2");
     assert_contains(&folder.fail("ops --plugin future.c"), "future.c");
 }
+
+#[test]
+fn a_plugin_of_a_later_header_loads_unless_it_sets_a_new_field() {
+    let folder = Folder::new();
+    for field in [0, 1] {
+        let source = format!(
+            r#"#include "luffer_plugin.h"
+            const uint32_t luffer_plugin_version = LUFFER_PLUGIN_VERSION;
+            void luffer_plugin_init(const luffer_api *api, luffer_context *context) {{
+                struct {{ luffer_op op; size_t later; }} grown = {{{{.size = sizeof grown, .name = "Grown"}}, {field}}};
+                api->register_op(context, &grown.op);
+            }}"#
+        );
+        build_plugin(&folder, folder.write("p.c", source).path("p.c").to_str().unwrap(), &format!("{field}.so"));
+    }
+    assert_contains(&folder.succeed("ops --plugin 0.so"), "Grown");
+    assert_contains(&folder.fail("ops --plugin 1.so"), "only a later release");
+}

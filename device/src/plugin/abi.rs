@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use luffer_hlo::{ElementType, Result, invalid};
+use luffer_hlo::{ElementType, Result, ensure, invalid};
 
 use super::Context;
 
@@ -14,8 +14,8 @@ pub type Getter<T> = unsafe extern "C" fn(&mut Context, Text, Option<&mut usize>
 #[repr(C)]
 pub struct Api {
     pub size: usize,
-    pub register_op: unsafe extern "C" fn(&mut Context, &Op),
-    pub register_kernel: unsafe extern "C" fn(&mut Context, &Kernel),
+    pub register_op: unsafe extern "C" fn(&mut Context, *const Op),
+    pub register_kernel: unsafe extern "C" fn(&mut Context, *const Kernel),
     pub fail: unsafe extern "C" fn(&mut Context, Text),
     pub ints: Getter<i64>,
     pub floats: Getter<f32>,
@@ -55,6 +55,21 @@ pub struct Kernel {
     pub create: Option<unsafe extern "C" fn(*mut Context) -> *mut c_void>,
     pub compute: Option<unsafe extern "C" fn(*mut c_void, *mut Context)>,
     pub destroy: Option<unsafe extern "C" fn(*mut c_void)>,
+}
+
+/// The struct `name`, from a plugin that may have been built against a later header, in which it is longer.
+///
+/// # Safety
+/// `pointer` is null, or points to a size and is valid for that many bytes.
+pub unsafe fn sized<'a, T>(name: &str, pointer: *const T) -> Result<&'a T> {
+    ensure!(!pointer.is_null(), "expected a `{name}`, found NULL");
+    // SAFETY: the caller's promise.
+    let (size, known) = (unsafe { *pointer.cast::<usize>() }, size_of::<T>());
+    ensure!(size >= known, "expected a `{name}` whose `size` is at least {known}, found {size}");
+    // SAFETY: both lie within that size.
+    let (fields, later) = unsafe { (&*pointer, std::slice::from_raw_parts(pointer.add(1).cast::<u8>(), size - known)) };
+    ensure!(later.iter().all(|&byte| byte == 0), "a `{name}` sets fields that only a later release of Luffer knows");
+    Ok(fields)
 }
 
 /// Null, or a string that ends in 0. Only a plugin makes one, and it is read only during the call that passed it.

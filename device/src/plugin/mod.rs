@@ -14,16 +14,18 @@ use crate::KernelRegistry;
 use context::Context;
 
 impl KernelRegistry {
-    /// Loads a plugin, or each one in a folder in the order of their names. If one fails, it adds nothing.
+    /// Loads a plugin, or each one in a folder in the order of their names. If one fails, none is added.
     ///
     /// # Safety
     /// The libraries' code runs in this process, and must keep to the header.
     pub unsafe fn load_plugins(&mut self, path: &Path) -> Result<()> {
         let at_path = |path: &Path, error: luffer_hlo::Error| error.at(format_args!("plugin {}", path.display()));
+        let mut registry = self.clone();
         for file in libraries(path).map_err(|error| at_path(path, error))? {
             // SAFETY: the caller vouches for the library.
-            *self = unsafe { load(&file, self.clone()) }.map_err(|error| at_path(&file, error))?;
+            registry = unsafe { load(&file, registry) }.map_err(|error| at_path(&file, error))?;
         }
+        *self = registry;
         Ok(())
     }
 }

@@ -4,16 +4,19 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use luffer_hlo::{Result, Tensor, ensure, invalid};
+use luffer_hlo::{Result, Tensor, invalid};
 
 use super::abi::{self, Text};
 use super::context::{Context, finish};
 use crate::{AsyncKernel, Asynchronous, Completion, KernelContext, KernelDefinition, KernelRegistry};
 use crate::{NodeInfo, OpName, OpSchema};
 
-pub extern "C" fn register_op(context: &mut Context, op: &abi::Op) {
+/// # Safety
+/// `op` keeps to the header.
+pub unsafe extern "C" fn register_op(context: &mut Context, op: *const abi::Op) {
     context.attempt(|context| {
-        check_size::<abi::Op>("luffer_op", op.size)?;
+        // SAFETY: the caller's promise.
+        let op = unsafe { abi::sized("luffer_op", op) }?;
         let OpName { domain, name } = op_name(op.domain, op.name)?;
         let attributes = op.attributes.read();
         let mut schema = attributes.iter().fold(OpSchema::new(&domain, &name), |op, name| op.attribute(name, None));
@@ -29,9 +32,12 @@ pub extern "C" fn register_op(context: &mut Context, op: &abi::Op) {
     });
 }
 
-pub extern "C" fn register_kernel(context: &mut Context, kernel: &abi::Kernel) {
+/// # Safety
+/// `kernel` keeps to the header.
+pub unsafe extern "C" fn register_kernel(context: &mut Context, kernel: *const abi::Kernel) {
     context.attempt(|context| {
-        check_size::<abi::Kernel>("luffer_kernel", kernel.size)?;
+        // SAFETY: the caller's promise.
+        let kernel = unsafe { abi::sized("luffer_kernel", kernel) }?;
         let op = op_name(kernel.domain, kernel.op)?;
         let compute = kernel.compute.ok_or_else(|| invalid!("the kernel for {op} has no `compute`"))?;
         let &abi::Kernel { create, destroy, asynchronous, .. } = kernel;
@@ -54,11 +60,6 @@ pub extern "C" fn register_kernel(context: &mut Context, kernel: &abi::Kernel) {
 
 fn registry(context: &mut Context) -> Result<&mut KernelRegistry> {
     context.registry.as_mut().ok_or_else(|| invalid!("only `luffer_plugin_init` can register ops and kernels"))
-}
-
-fn check_size<T>(name: &str, found: usize) -> Result<()> {
-    ensure!(found >= size_of::<T>(), "expected a `{name}` whose `size` is at least {}, found {found}", size_of::<T>());
-    Ok(())
 }
 
 fn op_name(domain: Text, name: Text) -> Result<OpName> {

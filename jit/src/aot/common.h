@@ -1,5 +1,6 @@
 #include <stddef.h>
 
+/* The headers of all releases share this part, so it never changes. What they add has a guard of its own. */
 #ifndef LUFFER_AOT_COMMON
 #define LUFFER_AOT_COMMON
 
