@@ -64,6 +64,16 @@ fn a_stream_keeps_its_order() {
 }
 
 #[test]
+fn a_stream_may_wait_for_any_number_of_events() {
+    let (stream, (gate, open)) = (Stream::new(Arc::new(Cpu::new("cpu", 1))), Event::pending());
+    (0..100_000).for_each(|_| stream.wait_for(gate.clone()));
+    let last = stream.launch(launch(|| Ok(Vec::new())));
+    assert!(!last.is_ready());
+    open.finish(Ok(Vec::new()));
+    assert_eq!(last.wait(), Ok(Vec::new()));
+}
+
+#[test]
 fn errors_and_panics_reach_the_caller_and_leave_the_device_usable() {
     let (device, options) = (Cpu::new("cpu", 2), RunOptions::default());
     let failing = launch(|| Err(Error::new(ErrorKind::Invalid, "boom")));
