@@ -1,21 +1,26 @@
 //! Fourier transforms over the last one to three dimensions, on `rustfft`.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use luffer_hlo::{ElementType, FftKind};
 use num_complex::Complex;
 use parking_lot::Mutex;
-use realfft::RealFftPlanner;
+use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::num_traits::{Float, Zero};
-use rustfft::{FftDirection, FftNum, FftPlanner};
+use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use crate::ThreadPool;
 
 /// About how many elements one task transforms.
 const TASK_ELEMENTS: usize = 1 << 13;
+/// Plans of one kind are forgotten once there are this many…
+const KEPT_PLANS: usize = 8;
+/// …and their lengths add up to this.
+const KEPT_ELEMENTS: usize = 1 << 21;
 
-/// Plans are kept, since making one costs more than using it.
 #[derive(Default)]
 pub(crate) struct Planners {
     single: Planner<f32>,
@@ -41,15 +46,38 @@ impl Planners {
     }
 }
 
-struct Planner<T: FftNum> {
-    complex: Mutex<FftPlanner<T>>,
-    real: Mutex<RealFftPlanner<T>>,
+/// Plans by length, since making one costs more than using it.
+///
+/// Each comes from a planner of its own. One that is kept never frees a plan, and builds on those that it has, so
+/// rounding would depend on what ran before.
+struct Plans<P: ?Sized>(Mutex<BTreeMap<usize, Arc<P>>>);
+
+impl<P: ?Sized> Default for Plans<P> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
 }
 
-impl<T: FftNum> Default for Planner<T> {
-    fn default() -> Self {
-        Self { complex: Mutex::new(FftPlanner::new()), real: Mutex::new(RealFftPlanner::new()) }
+impl<P: ?Sized> Plans<P> {
+    fn get(&self, length: usize, make: impl FnOnce() -> Arc<P>) -> Arc<P> {
+        if let Some(plan) = self.0.lock().get(&length) {
+            return plan.clone();
+        }
+        let plan = make();
+        let mut plans = self.0.lock();
+        if plans.len() >= KEPT_PLANS && plans.keys().sum::<usize>() >= KEPT_ELEMENTS {
+            plans.clear();
+        }
+        plans.entry(length).or_insert(plan).clone()
     }
+}
+
+#[derive(Default)]
+struct Planner<T: FftNum> {
+    forward: Plans<dyn Fft<T>>,
+    inverse: Plans<dyn Fft<T>>,
+    real_forward: Plans<dyn RealToComplex<T>>,
+    real_inverse: Plans<dyn ComplexToReal<T>>,
 }
 
 impl<T: FftNum + Float + Pod> Planner<T> {
@@ -94,9 +122,9 @@ impl<T: FftNum + Float + Pod> Planner<T> {
 
     /// Transforms in place along dimensions of `lengths`, the last of which has its elements `stride` apart.
     fn along(&self, pool: &ThreadPool, way: FftDirection, lengths: &[usize], stride: usize, data: &mut [Complex<T>]) {
-        let mut stride = stride;
+        let (plans, mut stride) = (if way == FftDirection::Forward { &self.forward } else { &self.inverse }, stride);
         for &length in lengths.iter().rev() {
-            let plan = self.complex.lock().plan_fft(length, way);
+            let plan = plans.get(length, || FftPlanner::new().plan_fft(length, way));
             let block = length * stride;
             pool.for_each_item(data.chunks_mut(rows_per_task(block) * block), |blocks| {
                 if stride == 1 {
@@ -114,7 +142,7 @@ impl<T: FftNum + Float + Pod> Planner<T> {
     }
 
     fn real_forward(&self, pool: &ThreadPool, length: usize, signal: &[T], spectrum: &mut [Complex<T>]) {
-        let plan = self.real.lock().plan_fft_forward(length);
+        let plan = self.real_forward.get(length, || RealFftPlanner::new().plan_fft_forward(length));
         let (rows, half) = (rows_per_task(length), length / 2 + 1);
         pool.for_each_item(signal.chunks(rows * length).zip(spectrum.chunks_mut(rows * half)), |(signal, spectrum)| {
             let (mut row, mut scratch) = (plan.make_input_vec(), plan.make_scratch_vec());
@@ -126,7 +154,7 @@ impl<T: FftNum + Float + Pod> Planner<T> {
     }
 
     fn real_inverse(&self, pool: &ThreadPool, length: usize, spectrum: &mut [Complex<T>], signal: &mut [T]) {
-        let plan = self.real.lock().plan_fft_inverse(length);
+        let plan = self.real_inverse.get(length, || RealFftPlanner::new().plan_fft_inverse(length));
         let (rows, half) = (rows_per_task(length), length / 2 + 1);
         let tasks = spectrum.chunks_mut(rows * half).zip(signal.chunks_mut(rows * length));
         pool.for_each_item(tasks, |(spectrum, signal)| {
@@ -167,6 +195,28 @@ mod tests {
     fn assert_close(found: &Tensor, expected: &Tensor) {
         assert_eq!(found.shape(), expected.shape());
         assert!(found.view::<f64>().iter().zip(&*expected.view::<f64>()).all(|(x, y)| (x - y).abs() < 1e-9));
+    }
+
+    #[test]
+    fn plans_are_kept_within_a_bound() {
+        let plans = Plans::default();
+        for length in (1..100).map(|step| step << 16) {
+            plans.get(length, || Arc::new(length));
+            assert_eq!(*plans.get(length, || unreachable!()), length);
+            assert!(plans.0.lock().len() <= KEPT_PLANS);
+        }
+    }
+
+    #[test]
+    fn rounding_does_not_depend_on_earlier_transforms() {
+        let fft = |runtime: &Runtime, length: usize| {
+            let signal = (0..length).map(|at| Complex64::new((at as f64).sin(), 0.0));
+            runtime.context().fft(FftKind::Forward, &[length], &Tensor::vector(signal.collect())).unwrap()
+        };
+        let used = Runtime::new(1);
+        for length in (1..200).chain((200..3000).step_by(40)) {
+            assert!(fft(&used, length) == fft(&Runtime::new(1), length), "{length}");
+        }
     }
 
     #[test]
