@@ -75,10 +75,6 @@ impl CustomCalls {
     pub fn is_built_in(call: &CustomCall) -> bool {
         call.target.strip_prefix("lapack_").is_some_and(|name| lapack::routine(name, &call.config).is_ok())
     }
-
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
-    }
 }
 
 /// The surroundings of one run.

@@ -123,7 +123,7 @@ impl Program {
                 Input::Parameter(index) => &arguments[*index],
                 Input::Bound(tensor) => tensor,
             };
-            *address = tensor.bytes().as_ptr().expose_provenance();
+            *address = readable(tensor);
         }
         let call = Call { context, library_calls, timeline: RefCell::new(timeline), failure: Mutex::new(None) };
         let (inputs, outputs) = (input_table.as_ptr().cast(), output_table.as_ptr().cast());
@@ -147,8 +147,17 @@ impl Program {
     }
 }
 
+/// Safe code can implement `Storage`, so the length that it gave before is not relied on.
+fn readable(tensor: &Tensor) -> usize {
+    let bytes = tensor.bytes();
+    assert!(bytes.len() == tensor.shape().bytes(), "a tensor's storage has changed its length");
+    bytes.as_ptr().expose_provenance()
+}
+
+/// As [`readable`], unless the bytes are shared or read-only.
 fn writable(tensor: &mut Tensor) -> Option<usize> {
-    Some(tensor.bytes_mut()?.as_mut_ptr().expose_provenance())
+    let length = tensor.shape().bytes();
+    Some(tensor.bytes_mut().filter(|bytes| bytes.len() == length)?.as_mut_ptr().expose_provenance())
 }
 
 /// The host's side of one run.
@@ -240,7 +249,7 @@ mod tests {
     use std::sync::Arc;
     use std::time::Duration;
 
-    use luffer_hlo::{CustomCall, ElementType};
+    use luffer_hlo::{CustomCall, ElementType, Storage};
 
     use super::*;
     use crate::{CustomCalls, Runtime};
@@ -290,6 +299,24 @@ mod tests {
         let mut given = [kept];
         let results = run("copy", &mut given, None).unwrap();
         assert_eq!((&results[0], results[0].bytes().as_ptr()), (&Tensor::scalar(11), given[0].bytes().as_ptr()));
+    }
+
+    #[test]
+    fn storage_that_changes_its_length_is_never_overrun() {
+        /// Gives all its bytes to the first few readers, and none to anyone else.
+        struct Fickle(Vec<i32>, Mutex<std::ops::Range<usize>>);
+        impl Storage for Fickle {
+            fn bytes(&self) -> &[u8] {
+                self.1.lock().next().map_or(&[], |_| self.0.bytes())
+            }
+
+            fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+                Some(&mut [])
+            }
+        }
+        let fickle = |readers| Tensor::new(Shape::scalar(ElementType::I32), Fickle(vec![1], Mutex::new(0..readers)));
+        assert_eq!(run("copy", &mut [fickle(9).unwrap()], None).unwrap(), [Tensor::scalar(11)]);
+        assert!(catch_panic(|| run("copy", &mut [fickle(1)?], None)).unwrap_err().message.ends_with("its length"));
     }
 
     #[test]
