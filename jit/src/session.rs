@@ -130,13 +130,14 @@ impl Session {
 
     /// As [`run_with`](Self::run_with), on a thread of the session's device.
     pub fn run_async(&self, inputs: Vec<Tensor>, options: &RunOptions) -> Event {
-        let _busy = match Busy::begin() {
+        let busy = match Busy::begin() {
             Ok(busy) => busy,
             Err(error) => return Event::ready(Err(error)),
         };
         let mut launch = Launch::new(self.kernel(), inputs);
         launch.options = options.clone();
-        self.0.device.compute_async(launch, Box::new(|_| {}))
+        // A run that is still queued is as lost to a forked child as one that has begun.
+        self.0.device.compute_async(launch, Box::new(move |_| drop(busy)))
     }
 
     /// The whole session as a kernel, for a [`Stream`](luffer_device::Stream).

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use luffer_hlo::{Error, ErrorKind, Result};
 
+use crate::forks;
+
 const CANCELLED: u32 = 1;
 const TIMED_OUT: u32 = 2;
 
@@ -17,8 +19,15 @@ pub struct CancelToken(Arc<State>);
 #[derive(Debug, Default)]
 struct State {
     flag: AtomicU32,
+    timer: Option<Timer>,
+}
+
+#[derive(Debug)]
+struct Timer {
     /// Dropping it ends the timer's thread.
-    _timer: Option<Sender<()>>,
+    _alive: Sender<()>,
+    /// The process that has that thread, by its number of forks.
+    process: usize,
 }
 
 impl CancelToken {
@@ -27,10 +36,11 @@ impl CancelToken {
         Self::default()
     }
 
-    /// A token that also triggers by itself after `timeout`.
+    /// A token that also triggers by itself after `timeout`. In a forked child, it counts as triggered.
     pub fn with_timeout(timeout: Duration) -> Result<Self> {
-        let (timer, dropped) = mpsc::channel();
-        let state = Arc::new(State { flag: AtomicU32::new(0), _timer: Some(timer) });
+        let (alive, dropped) = mpsc::channel();
+        let timer = Some(Timer { _alive: alive, process: forks() });
+        let state = Arc::new(State { flag: AtomicU32::new(0), timer });
         let watched: Weak<State> = Arc::downgrade(&state);
         let wait = move || {
             if let (Err(RecvTimeoutError::Timeout), Some(state)) = (dropped.recv_timeout(timeout), watched.upgrade()) {
@@ -49,11 +59,13 @@ impl CancelToken {
 
     /// An error, once the token has been triggered.
     pub fn check(&self) -> Result<()> {
-        match self.0.flag.load(Relaxed) {
-            0 => Ok(()),
-            TIMED_OUT => Err(Error::new(ErrorKind::Cancelled, "the run passed its deadline")),
-            _ => Err(Error::new(ErrorKind::Cancelled, "the run was cancelled")),
-        }
+        let reason = match self.0.flag.load(Relaxed) {
+            0 if self.0.timer.as_ref().is_none_or(|timer| timer.process == forks()) => return Ok(()),
+            0 => "the deadline was set before this process was forked, so its timer has stopped",
+            TIMED_OUT => "the run passed its deadline",
+            _ => "the run was cancelled",
+        };
+        Err(Error::new(ErrorKind::Cancelled, reason))
     }
 
     pub(crate) fn flag(&self) -> &AtomicU32 {

@@ -3,7 +3,7 @@
 //! A call's configuration lists its options as `name=number`, with spaces between.
 
 use luffer_hlo::eval::Library;
-use luffer_hlo::{CustomCall, ElementType, Result, Shape, Tensor, ensure, invalid, unsupported};
+use luffer_hlo::{CustomCall, ElementType, Error, ErrorKind, Result, Shape, Tensor, ensure, invalid, unsupported};
 use luffer_linalg::{Matrix, Results, Routine, SingularVectors};
 
 use crate::Context;
@@ -55,27 +55,41 @@ pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &
     let sizes = sizes.collect::<Option<Vec<_>>>().filter(|sizes| routine.accepts(sizes)).ok_or_else(misfit)?;
     let count: usize = batch.iter().product();
     if call.results.iter().all(|shape| shape.count() == 0) {
-        return gather(&call.results, &[]);
+        return call.results.iter().map(|shape| Tensor::new(shape.clone(), Vec::<u8>::new())).collect();
     }
+    // A model may declare any results, and empty operands may have any batch.
+    let mut joined = Vec::new();
+    for (position, shape) in call.results.iter().enumerate() {
+        ensure!(shape.count().is_multiple_of(count), "result {position} cannot be {shape}");
+        joined.push(reserved(part_count(shape))?);
+    }
+    let mut outcomes = reserved(count)?;
+    outcomes.resize(count, None);
 
     let parts = operands.iter().map(parts_of).collect::<Result<Vec<_>>>()?;
     let solve = |(number, outcome): &mut (usize, &mut Option<Results>)| {
         let matrices = sizes.iter().zip(&parts).map(|(&(rows, columns), all)| {
-            let length = all.len() / count.max(1);
+            let length = all.len() / count;
             Matrix { rows, columns, parts: &all[*number * length..][..length] }
         });
         if context.check_cancelled().is_ok() {
             **outcome = routine.run(&Vec::from_iter(matrices), widest.element().is_complex());
         }
     };
-    let mut outcomes = vec![None; count];
     if widest.shape().count() < PARALLEL_ELEMENTS {
         outcomes.iter_mut().enumerate().for_each(|mut item| solve(&mut item));
     } else {
         context.runtime.pool().for_each_item(outcomes.iter_mut().enumerate(), solve);
     }
     context.check_cancelled()?;
-    gather(&call.results, &outcomes)
+    gather(&call.results, joined, &outcomes)
+}
+
+fn reserved<T>(count: usize) -> Result<Vec<T>> {
+    let (mut values, bytes) = (Vec::new(), count.saturating_mul(size_of::<T>()));
+    let lacking = |_| Error::new(ErrorKind::Limit, format_args!("cannot allocate {bytes} bytes"));
+    values.try_reserve_exact(count).map_err(lacking)?;
+    Ok(values)
 }
 
 fn part_count(shape: &Shape) -> usize {
@@ -86,10 +100,10 @@ fn parts_of(tensor: &Tensor) -> Result<Vec<f64>> {
     Ok(tensor.reinterpret(Shape::new(tensor.element().real(), &[part_count(tensor.shape())]))?.to_f64s())
 }
 
-/// Joins each matrix's results. One that failed gets NaN, and an `info` of 1.
-fn gather(shapes: &[Shape], outcomes: &[Option<Results>]) -> Result<Vec<Tensor>> {
-    let join = |(position, shape): (usize, &Shape)| {
-        let (length, mut all) = (part_count(shape) / outcomes.len().max(1), Vec::new());
+/// Joins each matrix's results in `joined`, which has room for them. One that failed gets NaN, and an `info` of 1.
+fn gather(shapes: &[Shape], joined: Vec<Vec<f64>>, outcomes: &[Option<Results>]) -> Result<Vec<Tensor>> {
+    let join = |(position, (shape, mut all)): (usize, (&Shape, Vec<f64>))| {
+        let length = part_count(shape) / outcomes.len();
         for outcome in outcomes {
             let filler = match outcome.as_ref().map(|results| results.get(position)) {
                 None if shape.element.is_integer() => 1.0,
@@ -105,7 +119,7 @@ fn gather(shapes: &[Shape], outcomes: &[Option<Results>]) -> Result<Vec<Tensor>>
         }
         Tensor::vector(all).convert(shape.element.real())?.reinterpret(shape.clone())
     };
-    shapes.iter().enumerate().map(join).collect()
+    shapes.iter().zip(joined).enumerate().map(join).collect()
 }
 
 #[cfg(test)]
@@ -163,5 +177,9 @@ mod tests {
         let error = |target| run(target, "uplo = 76 : ui8", &a, &["f32"]).unwrap_err().message;
         assert!(error("lapack_ssyevd_ffi").ends_with("cannot take f32[1,2]"));
         assert!(error("lapack_sgglse_ffi").ends_with("`lapack_sgglse_ffi`: this routine is not supported"));
+
+        let batch = Tensor::from_vec(&[1 << 39, 0, 0], Vec::<f32>::new()).unwrap();
+        let error = run("lapack_sgehrd_ffi", "low = 1 : i32", &batch, &["i32"]).unwrap_err();
+        assert!(error.message.ends_with("result 0 cannot be i32[]"), "{error}");
     }
 }

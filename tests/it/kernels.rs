@@ -163,7 +163,7 @@ fn a_plugin_of_a_later_header_loads_unless_it_sets_a_new_field() {
                 api->register_op(context, &grown.op);
             }}"#
         );
-        build_plugin(&folder, folder.write("p.c", source).path("p.c").to_str().unwrap(), &format!("{field}.so"));
+        folder.build_plugin(folder.write("p.c", source).path("p.c").to_str().unwrap(), &format!("{field}.so"));
     }
     assert_contains(&folder.succeed("ops --plugin 0.so"), "Grown");
     assert_contains(&folder.fail("ops --plugin 1.so"), "only a later release");

@@ -65,6 +65,25 @@ fn ctrl_c_ends_the_command_and_leaves_no_output() {
     assert_eq!((child.wait().unwrap().signal(), folder.path("out.npz").exists()), (Some(libc::SIGINT), false));
 }
 
+/// The message of a command that must fail within 4 GiB of addresses, and must not hang.
+#[cfg(target_os = "linux")]
+#[track_caller]
+fn refusal(folder: &Folder, arguments: &str) -> String {
+    let restrict = || {
+        for (resource, most) in [(libc::RLIMIT_AS, 4 << 30), (libc::RLIMIT_CPU, 60)] {
+            // SAFETY: the pointer is to a whole `rlimit`.
+            unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most }) };
+        }
+        Ok(())
+    };
+    let mut command = folder.command(arguments);
+    // SAFETY: that call is allowed between a fork and an exec.
+    let output = unsafe { command.pre_exec(restrict) }.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(1), "{arguments}: {message}");
+    message
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 fn asking_for_too_much_memory_is_an_error() {
@@ -74,18 +93,37 @@ fn asking_for_too_much_memory_is_an_error() {
         format!("func.func @main() -> {huge} {{ %0 = stablehlo.iota dim = 0 : {huge} return %0 : {huge} }}"),
     );
     folder.write("in.mlir", format!("func.func @main(%x: {huge}) -> {huge} {{ return %x : {huge} }}"));
-    for arguments in ["run out.mlir --mode off", "run out.mlir --mode strict", "run in.mlir --random-inputs"] {
-        let limit = libc::rlimit { rlim_cur: 4 << 30, rlim_max: 4 << 30 };
-        let restrict = move || {
-            // SAFETY: the pointer is to a whole `rlimit`.
-            unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) };
-            Ok(())
-        };
-        let mut command = folder.command(arguments);
-        // SAFETY: that call is allowed between a fork and an exec.
-        let output = unsafe { command.pre_exec(restrict) }.output().unwrap();
-        assert_contains(&String::from_utf8_lossy(&output.stderr), "cannot allocate");
-        assert_eq!(output.status.code(), Some(1));
+    let vectors = "tensor<250000x1000000xf32>";
+    folder.write(
+        "svd.mlir",
+        format!(
+            "func.func @main(%x: tensor<2x2xf32>) -> {vectors} {{
+               %0 = stablehlo.custom_call @lapack_sgesdd_ffi(%x) {{mhlo.backend_config = {{mode = 78 : ui8}}}}
+                 : (tensor<2x2xf32>) -> {vectors}
+               return %0 : {vectors}
+             }}"
+        ),
+    );
+    for (model, mode) in ["out", "in", "svd"].into_iter().flat_map(|model| [(model, "off"), (model, "strict")]) {
+        let message = refusal(&folder, &format!("run {model}.mlir --random-inputs --mode {mode}"));
+        assert_contains(&message, "cannot allocate");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn deep_cyclic_and_recursive_models_are_refused() {
+    let main =
+        |body: &str| format!("func.func @main(%x: tensor<i32>) -> tensor<i32> {{ {body} return %0 : tensor<i32> }}");
+    let open = "%0 = \"stablehlo.case\"(%x) ({ ".repeat(100_000);
+    let close = " }) : (tensor<i32>) -> tensor<i32> stablehlo.return %0 : tensor<i32>".repeat(100_000);
+    let node = |name, input| format!("node {{ name: '{name}' op: 'Neg' input: '{input}' }}");
+    for (name, model, cause) in [
+        ("deep.mlir", main(&(open + &close)), "levels of nesting"),
+        ("recursive.mlir", main("%0 = call @main(%x) : (tensor<i32>) -> tensor<i32>"), "calls itself"),
+        ("cyclic.pbtxt", node("a", "b") + &node("b", "a") + &node("c", "b"), "depends on itself"),
+    ] {
+        assert_contains(&refusal(Folder::new().write(name, model), &format!("run {name} --random-inputs")), cause);
     }
 }
 
@@ -127,6 +165,9 @@ fn a_forked_child_works_or_gets_an_error() {
     };
     assert!(work(100_000));
     assert!(holds_in_a_child(|| work(200_000) && service.stats().total.compiles == 2));
+    let deadline = RunOptions::default().with_cancel(CancelToken::with_timeout(Duration::MAX).unwrap());
+    let has_no_timer = || session.run_with(vec![floats(&[])], &deadline).is_err_and(|e| e.message.contains("forked"));
+    assert!(holds_in_a_child(has_no_timer));
 
     let mut g = Sketch::with_extensions(service.extensions());
     let y = g.op("y", "Pause", [g.x]);
