@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use luffer_hlo::{Error, ErrorKind, Result, Tensor, ensure};
+use rustc_hash::FxHashSet;
 
 use crate::{Attributes, Graph, Node, NodeId, Origin, TensorId, TensorInfo, TensorType};
 
@@ -48,9 +49,7 @@ impl GraphBuilder {
     /// Adds a node whose outputs have the given names. A name may be empty.
     pub fn add(&mut self, mut node: Node, outputs: &[impl AsRef<str>]) -> Result<NodeId> {
         self.check(&node).map_err(|error| node.blame(error))?;
-        for name in outputs {
-            self.check_unused(name.as_ref()).map_err(|error| node.blame(error))?;
-        }
+        self.check_new_names(outputs).map_err(|error| node.blame(error))?;
         let id = NodeId::from_index(self.graph.nodes.len());
         let define = |name: &str| self.define(name, Origin::Node(id), TensorType::default());
         node.outputs = outputs.iter().map(AsRef::as_ref).map(define).collect::<Result<_>>()?;
@@ -99,6 +98,16 @@ impl GraphBuilder {
 
     fn check_unused(&self, name: &str) -> Result<()> {
         ensure!(self.find(name).is_none(), "two tensors are named '{name}'");
+        Ok(())
+    }
+
+    /// Comes before any is defined, so that a node that is refused leaves no output behind.
+    fn check_new_names(&self, names: &[impl AsRef<str>]) -> Result<()> {
+        let mut seen = FxHashSet::default();
+        for name in names.iter().map(AsRef::as_ref).filter(|name| !name.is_empty()) {
+            self.check_unused(name)?;
+            ensure!(names.len() == 1 || seen.insert(name), "two tensors are named '{name}'");
+        }
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use luffer_hlo::eval::Library;
+use luffer_hlo::eval::{Library, Plain};
 use luffer_hlo::{ErrorKind, Result, Tensor, ensure, invalid, unsupported};
 
 use crate::{Attributes, Graph, Node, Origin, lower};
@@ -64,7 +64,7 @@ impl Interpreter<'_> {
         if node.obstacle().is_some() {
             return node.run_kernel(inputs, self);
         }
-        match lower::evaluate_node(node, inputs, self.0) {
+        match lower::evaluate_node(node, inputs, self.0, None) {
             Err(error) if error.kind == ErrorKind::Unsupported && node.op.has_kernel() => node.run_kernel(inputs, self),
             results => results,
         }
@@ -74,18 +74,35 @@ impl Interpreter<'_> {
 impl Runner for Interpreter<'_> {
     fn run(&self, graph: &Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.0.check_cancelled()?;
-        ensure!(inputs.len() == graph.inputs.len(), "expected {} inputs, found {}", graph.inputs.len(), inputs.len());
-        let stored = |origin: &Origin| match origin {
-            Origin::Weight(tensor) | Origin::Variable(tensor) => Some(tensor.clone()),
-            Origin::Input | Origin::Node(_) => None,
-        };
-        let mut values: Vec<_> = graph.tensors.iter().map(|info| stored(&info.origin)).collect();
-        graph.inputs.iter().zip(inputs).for_each(|(id, tensor)| values[id.index()] = Some(tensor.clone()));
-        for node in graph.as_cluster().nodes().map(|id| graph.node(id)) {
-            let inputs: Vec<_> = node.inputs.iter().map(|id| values[(*id)?.index()].clone()).collect();
-            let results = node.written_variable().into_iter().chain(node.outputs.iter().copied());
-            results.zip(self.run_node(node, &inputs)?).for_each(|(id, tensor)| values[id.index()] = Some(tensor));
-        }
-        Ok(graph.outputs.iter().filter_map(|id| values[id.index()].clone()).collect())
+        interpret(graph, inputs, |node, inputs| self.run_node(node, inputs))
     }
+}
+
+/// Runs a graph without inputs or subgraphs while a model is read. Nobody can cancel that, so its work is bounded.
+pub(crate) fn run_initializers(graph: &Graph) -> Result<Vec<Tensor>> {
+    const MAX_WORK: usize = 1 << 28;
+    interpret(graph, &[], |node, inputs| match node.obstacle() {
+        Some(_) => node.run_kernel(inputs, &Interpreter(&Plain)),
+        None => lower::evaluate_node(node, inputs, &Plain, Some(MAX_WORK)),
+    })
+}
+
+fn interpret(
+    graph: &Graph,
+    inputs: &[Tensor],
+    run_node: impl Fn(&Node, &[Option<Tensor>]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    ensure!(inputs.len() == graph.inputs.len(), "expected {} inputs, found {}", graph.inputs.len(), inputs.len());
+    let stored = |origin: &Origin| match origin {
+        Origin::Weight(tensor) | Origin::Variable(tensor) => Some(tensor.clone()),
+        Origin::Input | Origin::Node(_) => None,
+    };
+    let mut values: Vec<_> = graph.tensors.iter().map(|info| stored(&info.origin)).collect();
+    graph.inputs.iter().zip(inputs).for_each(|(id, tensor)| values[id.index()] = Some(tensor.clone()));
+    for node in graph.as_cluster().nodes().map(|id| graph.node(id)) {
+        let inputs: Vec<_> = node.inputs.iter().map(|id| values[(*id)?.index()].clone()).collect();
+        let results = node.written_variable().into_iter().chain(node.outputs.iter().copied());
+        results.zip(run_node(node, &inputs)?).for_each(|(id, tensor)| values[id.index()] = Some(tensor));
+    }
+    Ok(graph.outputs.iter().filter_map(|id| values[id.index()].clone()).collect())
 }

@@ -5,12 +5,13 @@
 //! computation once its arguments' shapes are known.
 
 mod attribute;
+mod budget;
 mod builder;
 pub mod file;
 mod graph;
-pub mod helpers;
+mod helpers;
 mod host;
-pub mod lower;
+mod lower;
 mod node;
 pub mod onnx;
 mod registry;

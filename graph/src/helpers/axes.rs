@@ -74,13 +74,14 @@ pub fn dims_tensor(dims: &[usize]) -> Tensor {
     Tensor::vector(dims.iter().map(|&size| size as i64).collect())
 }
 
-/// The target of a reshape of `from`, in which one size may be -1.
+/// The target of a reshape of `from`, in which one size may be -1. Beside a size of 0, it takes what the others leave.
 pub fn reshaped_dims(from: &Shape, target: &[i64]) -> Result<Dims> {
     let free = target.iter().position(|&entry| entry == -1);
     let given = |(position, &entry)| if Some(position) == free { Ok(1) } else { size(entry) };
     let mut dims = target.iter().enumerate().map(given).collect::<Result<Dims>>()?;
     if let Some(free) = free {
-        dims[free] = from.count().checked_div(product(&dims)).unwrap_or(0);
+        let span = |dims: &[usize]| product(&dims.iter().map(|&size| size.max(1)).collect::<Dims>());
+        dims[free] = if dims.contains(&0) { span(&from.dims) / span(&dims) } else { from.count() / product(&dims) };
     }
     ensure!(product(&dims) == from.count(), "cannot reshape {from} to {target:?}");
     Ok(dims)

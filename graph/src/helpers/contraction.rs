@@ -1,8 +1,12 @@
 //! Matrix products and Einstein sums.
 
-use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Op, Result, Value, ensure, invalid};
+use std::collections::BTreeMap;
 
-use super::{broadcast_dims, broadcast_to, check_count, dims_from_rank, keep_where, positions, spliced, sum};
+use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Op, Result, Shape, Value, ensure, invalid};
+
+use super::{
+    broadcast_dims, broadcast_to, check_count, check_limit, dims_from_rank, keep_where, positions, spliced, sum,
+};
 
 /// NumPy's `matmul`.
 pub fn matmul(b: &Builder, lhs: Value, rhs: Value) -> Result<Value> {
@@ -77,9 +81,11 @@ fn contract(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> {
     let implicit: Vec<Label> = all.chunk_by(Label::eq).filter(kept_implicitly).map(|group| group[0]).collect();
     let ellipsis = implicit.iter().filter(|label| matches!(label, Label::Ellipsis(_))).count();
     let output = output.map_or(Ok(implicit), |text| parse(text, ellipsis))?;
+    check_limit("a rank", output.len(), Shape::MAX_RANK)?;
 
-    let last_use = |label: &Label| terms.iter().rposition(|term| term.labels.contains(label));
-    let needed_after = |step: usize, label: &Label| output.contains(label) || last_use(label) > Some(step);
+    let uses = terms.iter().enumerate().flat_map(|(step, term)| term.labels.iter().map(move |&label| (label, step)));
+    let last_uses: BTreeMap<Label, usize> = uses.collect();
+    let needed_after = |step: usize, label: &Label| output.contains(label) || last_uses[label] > step;
     let mut result = terms[0].diagonal(b)?;
     for (step, term) in terms.iter().enumerate().skip(1) {
         result = result.multiply(b, term.diagonal(b)?, |label| needed_after(step, label))?;

@@ -79,6 +79,9 @@ pub fn gather_nd(b: &Builder, x: Value, indices: Value, batch: usize) -> Result<
 /// The inverse of [`gather_nd`]. Updates replace what is there, or are combined with it.
 pub fn scatter_nd(b: &Builder, x: Value, indices: Value, updates: Value, combine: Option<BinaryOp>) -> Result<Value> {
     let dimensions = Box::new(coordinate_dimensions(b, x, indices, 0)?);
+    // HLO would also update a part of each slice.
+    let slice = &b.dims(x)[dimensions.collapsed.len()..];
+    ensure!(b.dims(updates).ends_with(slice), "expected updates to slices of {slice:?}, found {}", b.shape(updates));
     let combiner = match combine {
         Some(op) => Builder::reducer(op, b.element(x))?,
         None => Builder::region(vec![Shape::scalar(b.element(x)); 2], |_, x| Ok([x[1]]))?,

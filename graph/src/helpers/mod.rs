@@ -5,6 +5,7 @@
 mod activation;
 mod axes;
 mod contraction;
+mod determinant;
 mod elementwise;
 mod indexing;
 mod movement;
@@ -19,6 +20,7 @@ mod window;
 pub use activation::*;
 pub use axes::*;
 pub use contraction::*;
+pub use determinant::*;
 pub use elementwise::*;
 pub use indexing::*;
 pub use movement::*;

@@ -38,7 +38,8 @@ pub fn pick(b: &Builder, x: Value, axis: usize, position: usize) -> Result<Value
 /// Consecutive parts of the given sizes, which must cover the axis.
 pub fn split(b: &Builder, x: Value, axis: usize, sizes: &[usize]) -> Result<Vec<Value>> {
     let (total, mut end) = (dims_from_rank(b, x, axis + 1)?[axis], 0);
-    ensure!(sizes.iter().sum::<usize>() == total, "parts of {sizes:?} do not add up to {total}");
+    let covered = sizes.iter().copied().fold(0, usize::saturating_add);
+    ensure!(covered == total, "parts of {sizes:?} do not add up to {total}");
     let part = |size: &usize| {
         end += size;
         b.slice_along(x, axis, end - size..end)

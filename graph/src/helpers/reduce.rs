@@ -4,7 +4,7 @@ use luffer_hlo::{
     BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Region, Result, Shape, Value, ensure,
 };
 
-use super::{highest, keep_where, lowest, move_axis, number, pad_along, positions, widened};
+use super::{highest, keep_where, lowest, move_axis, number, pad_along, plus, positions, take_along, widened};
 
 /// The scalar that `op` leaves any value unchanged with.
 pub fn identity(b: &Builder, op: BinaryOp, element: ElementType) -> Result<Value> {
@@ -31,12 +31,17 @@ pub fn sum(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
     reduce(b, BinaryOp::Add, x, axes)
 }
 
+/// The sum is taken in a wide type, since it may overflow where the mean does not.
 pub fn mean(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    let average = |x| {
-        let total = sum(b, x, axes)?;
-        b.div(total, number(b, x, super::product(&b.shape(x).sizes(axes)) as f64)?)
+    let element = b.element(x);
+    let wide = match element {
+        _ if element.is_signed() => ElementType::I64,
+        _ if element.is_unsigned() => ElementType::U64,
+        _ => super::working_type(element),
     };
-    if b.element(x).is_narrow_float() { widened(b, x, average) } else { average(x) }
+    let total = sum(b, b.convert(x, wide)?, axes)?;
+    let count = number(b, total, super::product(&b.shape(x).sizes(axes)) as f64)?;
+    b.convert(b.div(total, count)?, element)
 }
 
 /// The `p`-norm of whatever groups of elements `add_up` sums.
@@ -108,26 +113,53 @@ pub fn arg_extreme(b: &Builder, x: Value, axis: usize, greatest: bool) -> Result
     Ok(b.push(Op::Reduce { dimensions: Dims::from_slice(&[axis]), reducer }, &operands)?[1])
 }
 
-/// The `k` greatest or least along an axis, in order, and their i32 positions.
+/// The `k` greatest or least along an axis, in order, and their i32 positions. Of equals, the first comes first.
 pub fn top_k(b: &Builder, x: Value, k: usize, axis: usize, greatest: bool) -> Result<[Value; 2]> {
     let last = b.rank(x).saturating_sub(1);
-    let oriented = |x| match greatest {
-        true => Ok(x),
-        false if b.element(x).is_float() => b.neg(x),
-        false => b.not(x),
+    let rows = move_axis(b, x, axis, last)?;
+    let keys = match (b.element(x).is_float(), greatest) {
+        // HLO ranks -0 below +0. Adding zero gives both one sign, so that they tie.
+        (true, true) => plus(b, rows, 0)?,
+        (true, false) => plus(b, b.neg(rows)?, 0)?,
+        (false, true) => rows,
+        (false, false) => b.not(rows)?,
     };
-    let results = b.push(Op::TopK(k), &[oriented(move_axis(b, x, axis, last)?)?])?;
-    Ok([move_axis(b, oriented(results[0])?, last, axis)?, move_axis(b, results[1], last, axis)?])
+    let positions = b.push(Op::TopK(k), &[keys])?[1];
+    Ok([move_axis(b, take_along(b, rows, positions, last)?, last, axis)?, move_axis(b, positions, last, axis)?])
 }
 
-/// A running reduction along an axis. An `exclusive` one leaves each element out of its own result.
-pub fn cumulative(b: &Builder, op: BinaryOp, x: Value, axis: usize, exclusive: bool, reverse: bool) -> Result<Value> {
-    let element = b.element(x);
-    let scanned =
-        b.apply(Op::Cumulative { dimension: axis, reverse, reducer: Builder::reducer(op, element)? }, &[x])?;
-    if !exclusive || b.shape(x).count() == 0 {
-        return Ok(scanned);
+/// Which way a running reduction goes.
+#[derive(Clone, Copy)]
+pub struct Running {
+    pub axis: usize,
+    /// Each element is left out of its own result.
+    pub exclusive: bool,
+    pub reverse: bool,
+}
+
+impl Running {
+    pub fn reduce(self, b: &Builder, op: BinaryOp, x: Value) -> Result<Value> {
+        self.fold(b, x, Builder::reducer(op, b.element(x))?, op)
     }
-    let low = if reverse { -1 } else { 1 };
-    pad_along(b, scanned, identity(b, op, element)?, axis, PadDimension { low, high: -low, interior: 0 })
+
+    pub fn log_sum_exp(self, b: &Builder, x: Value) -> Result<Value> {
+        widened(b, x, |x| {
+            let reducer = Builder::region(vec![Shape::scalar(b.element(x)); 2], |b, pair| {
+                let (low, high) = (b.term(pair[0]).min(pair[1]), b.term(pair[0]).max(pair[1]));
+                Ok([high.is_finite().select(high + (low - high).exp().log1p(), high).value()?])
+            })?;
+            self.fold(b, x, reducer, BinaryOp::Max)
+        })
+    }
+
+    /// `reducer` has the same [`identity`] as `op`.
+    fn fold(self, b: &Builder, x: Value, reducer: Region, op: BinaryOp) -> Result<Value> {
+        let Self { axis, exclusive, reverse } = self;
+        let scanned = b.apply(Op::Cumulative { dimension: axis, reverse, reducer }, &[x])?;
+        if !exclusive || b.shape(x).count() == 0 {
+            return Ok(scanned);
+        }
+        let low = if reverse { -1 } else { 1 };
+        pad_along(b, scanned, identity(b, op, b.element(x))?, axis, PadDimension { low, high: -low, interior: 0 })
+    }
 }

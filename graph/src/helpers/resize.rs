@@ -5,7 +5,7 @@ use luffer_hlo::{Builder, Result, Tensor, Value, ensure};
 use super::{along, check_limit, dims_from_rank, pick, repeat, sum, take};
 
 /// Bounds the tables of positions and weights.
-const MAX_TABLE: usize = 1 << 26;
+const MAX_TABLE: usize = 1 << 24;
 
 /// Takes output `i` from the input at `source(i)`, clamped.
 pub fn resize_nearest(

@@ -4,7 +4,11 @@ use std::ops::Deref;
 
 use luffer_hlo::{Builder, Result, Shape, Tensor, Value, ensure, invalid};
 
+use crate::helpers::check_limit;
 use crate::{Attributes, Node, Operand};
+
+/// The longest list of sizes, axes or scales. A few bytes of a model can stand for a constant of any length.
+const MAX_LIST: usize = 1 << 16;
 
 /// A node's inputs and attributes. It is also the HLO builder, through `Deref`.
 pub struct Context<'a> {
@@ -95,7 +99,12 @@ impl<'a> Context<'a> {
 
     /// The elements of a constant input of integers or booleans.
     pub fn ints(&self, index: usize) -> Result<Vec<i64>> {
-        let tensor = self.constant_input(index)?;
+        self.ints_up_to(index, MAX_LIST)
+    }
+
+    /// As [`ints`](Self::ints), for a list that may rightly be longer than one of sizes.
+    pub fn ints_up_to(&self, index: usize, limit: usize) -> Result<Vec<i64>> {
+        let tensor = self.list(index, limit)?;
         let integral = tensor.element().integer_range().is_some();
         ensure!(integral, "expected integers as input {index}, found {}", tensor.shape());
         Ok(tensor.to_i64s())
@@ -111,11 +120,18 @@ impl<'a> Context<'a> {
     }
 
     pub fn floats(&self, index: usize) -> Result<Vec<f64>> {
-        Ok(self.constant_input(index)?.to_f64s())
+        Ok(self.list(index, MAX_LIST)?.to_f64s())
     }
 
     pub fn float(&self, index: usize) -> Result<f64> {
         only(self.floats(index)?, index)
+    }
+
+    fn list(&self, index: usize, limit: usize) -> Result<&'a Tensor> {
+        let tensor = self.constant_input(index)?;
+        check_limit("a length", tensor.shape().count(), limit)
+            .map_err(|error| error.at(format_args!("input {index}")))?;
+        Ok(tensor)
     }
 }
 

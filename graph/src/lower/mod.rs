@@ -17,8 +17,9 @@ use luffer_hlo::{Builder, Computation, Op, Result, Shape, Source, Tensor, ensure
 pub use operand::{IntoOperands, Operand, Operands};
 use smallvec::SmallVec;
 
-use self::bounded::Bounded;
+use self::bounded::{Bounded, work};
 use crate::Node;
+use crate::helpers::check_limit;
 
 /// Whether a tensor is so small that it becomes a constant, which passes can see, rather than a parameter.
 pub(crate) fn is_small(shape: &Shape) -> bool {
@@ -60,8 +61,11 @@ impl Detached {
     /// Whether evaluating it costs next to nothing.
     fn is_cheap(&self) -> bool {
         let computation = &self.computation;
-        let opaque =
-            |op: &Op| matches!(op, Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Fft { .. } | Op::CustomCall(_));
+        let opaque = |op: &Op| match op {
+            // Padding lets a window of any size fit a small tensor.
+            Op::ReduceWindow { .. } | Op::SelectAndScatter { .. } => work(computation) > 1 << 10,
+            _ => matches!(op, Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Fft { .. } | Op::CustomCall(_)),
+        };
         computation.values().all(|value| is_small(computation.shape(value)))
             && !computation.instructions().iter().any(|instruction| opaque(&instruction.op))
     }
@@ -85,16 +89,30 @@ fn fold_or_lower(b: &Builder, node: &Node, inputs: Inputs, demanded: bool) -> Re
         return lower_node(b, node, &inputs);
     }
     let detached = Detached::lower(node, inputs)?;
-    if demanded || detached.is_cheap() {
-        Ok(detached.evaluate(&Bounded::default())?.map(Operand::from).collect())
+    let results = if detached.is_cheap() {
+        detached.evaluate(&eval::Plain)?
+    } else if demanded {
+        let library = Bounded::for_computation(&detached.computation)?;
+        detached.evaluate(&library)?
     } else {
-        detached.attach(b)
-    }
+        return detached.attach(b);
+    };
+    Ok(results.map(Operand::from).collect())
 }
 
-/// Runs one node through its lowering and the evaluator.
-pub(crate) fn evaluate_node(node: &Node, inputs: &[Option<Tensor>], library: &dyn Library) -> Result<Vec<Tensor>> {
-    let inputs = inputs.iter().map(|input| input.clone().map(Operand::from)).collect();
-    let results = Detached::lower(node, inputs).and_then(|detached| detached.evaluate(library));
-    results.map(Iterator::collect).map_err(|error| node.blame(error))
+/// Runs one node through its lowering and the evaluator. `max_work` bounds the operations of each instruction.
+pub(crate) fn evaluate_node(
+    node: &Node,
+    inputs: &[Option<Tensor>],
+    library: &dyn Library,
+    max_work: Option<usize>,
+) -> Result<Vec<Tensor>> {
+    let run = || {
+        let detached = Detached::lower(node, inputs.iter().map(|input| input.clone().map(Operand::from)).collect())?;
+        if let Some(limit) = max_work {
+            check_limit("a number of operations", work(&detached.computation), limit)?;
+        }
+        Ok(detached.evaluate(library)?.collect())
+    };
+    run().map_err(|error| node.blame(error))
 }

@@ -17,10 +17,11 @@ pub(crate) use ops::all as ops;
 use prost::Message;
 
 use self::external::ExternalFiles;
+use crate::budget::Budget;
 use crate::{Graph, Registry, file};
 
 /// The newest version of the default domain whose semantics are known.
-pub const NEWEST_OPSET: u32 = 29;
+const NEWEST_OPSET: u32 = 29;
 
 /// Reads a model file. Its weights stay in the mapped file, or in the files beside it that it names.
 pub fn load(path: &Path, registry: &Registry) -> Result<Graph> {
@@ -45,6 +46,7 @@ pub fn read_tensor(bytes: Bytes) -> Result<(String, Tensor)> {
 
 fn read_model(bytes: Bytes, files: ExternalFiles, registry: &Registry) -> Result<Graph> {
     file::check_not_pointer(&bytes)?;
+    let budget = Budget::for_file(bytes.len());
     let model = proto::Model::decode(bytes).map_err(|error| invalid!("truncated, or not an ONNX model: {error}"))?;
-    reader::read(&model, files, registry)
+    reader::read(&model, files, budget, registry)
 }

@@ -23,8 +23,8 @@ pub fn sorted(nodes: &[Node]) -> Vec<&Node> {
             Visit::Enter(position) => {
                 entered[position] = true;
                 pending.push(Visit::Leave(position));
-                pending
-                    .extend(reads(&nodes[position]).filter_map(|name| producers.get(name).copied()).map(Visit::Enter));
+                let sources = reads(&nodes[position]).filter_map(|name| producers.get(name).copied());
+                pending.extend(sources.map(Visit::Enter));
             }
         }
     }
@@ -37,10 +37,9 @@ fn reads(node: &Node) -> impl Iterator<Item = &str> {
 
 /// The names that a subgraph takes from the graphs around it.
 fn free_names(graph: &Graph) -> Vec<&str> {
-    let weights = graph.initializer.iter().chain(graph.sparse_initializer.iter().map(|sparse| &sparse.values));
-    let given = graph.input.iter().map(|input| &input.name).chain(weights.map(|weight| &weight.name));
-    let own: FxHashSet<&str> =
-        given.chain(graph.node.iter().flat_map(|node| &node.output)).map(String::as_str).collect();
+    let computed = graph.node.iter().flat_map(|node| &node.output);
+    let named = graph.input.iter().map(|input| &input.name).chain(computed).map(String::as_str);
+    let own: FxHashSet<&str> = named.chain(graph.weight_names()).collect();
     let read = graph.node.iter().flat_map(reads).chain(graph.output.iter().map(|output| output.name.as_str()));
     read.filter(|name| !own.contains(name)).collect()
 }

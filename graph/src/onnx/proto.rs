@@ -76,6 +76,14 @@ pub struct Node {
     pub overload: String,
 }
 
+impl Graph {
+    /// The names of its dense and sparse initializers.
+    pub fn weight_names(&self) -> impl Iterator<Item = &str> {
+        let sparse = self.sparse_initializer.iter().map(|sparse| &sparse.values);
+        self.initializer.iter().chain(sparse).map(|weight| weight.name.as_str())
+    }
+}
+
 impl Node {
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attribute.iter().filter_map(|attribute| attribute.graph.as_deref())

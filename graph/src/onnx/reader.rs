@@ -11,31 +11,32 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::external::ExternalFiles;
 use super::ops::{MICROSOFT, constant_value, draws_random_numbers, seed};
 use super::{NEWEST_OPSET, order, proto, tensor};
+use crate::budget::Budget;
 use crate::helpers::{check_limit, product, random_key_op, sizes};
 use crate::lower::is_small;
-use crate::{Attribute, Graph, GraphBuilder, Node, Origin, Registry, TensorId, TensorType};
+use crate::{Attribute, Attributes, Graph, GraphBuilder, Node, Origin, Registry, TensorId, TensorType};
 
 /// Calls within calls multiply, so a small file could otherwise stand for any number of nodes.
 const MAX_INLINED_NODES: usize = 1_000_000;
 
-/// Inlined calls and sparse tensors take more memory than they do in the file; this bounds all of them together.
-const MAX_EXPANDED_BYTES: usize = 1 << 31;
+/// What each input, output and attribute takes from the budget when it is inlined.
+const ENTRY_BYTES: usize = 128;
 
 /// How deep subgraphs and calls may nest together.
 const MAX_NESTING: usize = 64;
 
-pub fn read(model: &proto::Model, files: ExternalFiles, registry: &Registry) -> Result<Graph> {
+pub fn read(model: &proto::Model, files: ExternalFiles, budget: Budget, registry: &Registry) -> Result<Graph> {
     let graph = model.graph.as_ref().ok_or_else(|| invalid!("truncated, or not an ONNX model: it holds no graph"))?;
     let functions = model.functions.iter().map(|f| ((domain(&f.domain), &*f.name, &*f.overload), f)).collect();
     let mut reader = Reader {
-        model,
+        opsets: opsets(&model.opset_import),
         registry,
         files,
+        budget,
         functions,
         levels: Vec::new(),
         scopes: Vec::new(),
         calls: Vec::new(),
-        expanded_bytes: 0,
     };
     reader.check_supported(graph)?;
     let (level, outputs) = reader.graph(graph, Level::default())?;
@@ -46,6 +47,14 @@ fn domain(name: &str) -> &str {
     if name == "ai.onnx" { "" } else { name }
 }
 
+/// Each domain's version.
+type Opsets<'a> = FxHashMap<&'a str, i64>;
+
+/// Of two imports of one domain, the first counts.
+fn opsets(imports: &[proto::Opset]) -> Opsets<'_> {
+    imports.iter().rev().map(|opset| (domain(&opset.domain), opset.version)).collect()
+}
+
 /// A graph that is being built.
 #[derive(Default)]
 struct Level {
@@ -54,6 +63,15 @@ struct Level {
     captures: Vec<TensorId>,
     /// What stands here for a tensor of the enclosing graph.
     local: FxHashMap<TensorId, TensorId>,
+    /// The weights that are also inputs, and so only hold a default.
+    defaults: FxHashSet<TensorId>,
+}
+
+impl Level {
+    /// A weight whose value the reader may rely on.
+    fn fixed_weight(&self, id: TensorId) -> Option<&Tensor> {
+        self.builder.so_far().weight(id).filter(|_| !self.defaults.contains(&id))
+    }
 }
 
 /// A tensor, and the position in `levels` of its graph.
@@ -71,40 +89,29 @@ struct Scope<'a> {
 /// A call that is being inlined.
 struct Call<'a> {
     name: Arc<str>,
-    function: &'a proto::Function,
-    attributes: Vec<(&'a str, &'a proto::Attribute)>,
+    opsets: Opsets<'a>,
+    attributes: Named<'a>,
 }
 
+/// Attributes by name. Within a function, a value may be the call's, which has a name of its own.
+type Named<'a> = Vec<(&'a str, &'a proto::Attribute)>;
+
 struct Reader<'a> {
-    model: &'a proto::Model,
+    opsets: Opsets<'a>,
     registry: &'a Registry,
     files: ExternalFiles,
+    budget: Budget,
     functions: FxHashMap<(&'a str, &'a str, &'a str), &'a proto::Function>,
     /// Each of these stacks has its innermost entry last.
     levels: Vec<Level>,
     scopes: Vec<Scope<'a>>,
     calls: Vec<Call<'a>>,
-    expanded_bytes: usize,
 }
 
 /// What is checked before anything is built.
 impl<'a> Reader<'a> {
     fn callee(&self, node: &'a proto::Node) -> Option<&'a proto::Function> {
         self.functions.get(&(domain(&node.domain), &*node.op_type, &*node.overload)).copied()
-    }
-
-    fn expand(&mut self, bytes: usize) -> Result<()> {
-        self.expanded_bytes = self.expanded_bytes.saturating_add(bytes);
-        check_limit("a size in bytes of inlined calls and sparse tensors", self.expanded_bytes, MAX_EXPANDED_BYTES)
-            .map(drop)
-    }
-
-    fn sparse(&mut self, sparse: &proto::SparseTensor) -> Result<Tensor> {
-        self.expand(
-            product(&sizes(&sparse.dims)?)
-                .saturating_mul(tensor::element_type(sparse.values.data_type.into())?.bytes()),
-        )?;
-        tensor::sparse(sparse, &mut self.files)
     }
 
     /// Visits every node as inlining will, and refuses the model with all the ops that it lacks.
@@ -117,6 +124,8 @@ impl<'a> Reader<'a> {
                 return Err(Error::new(ErrorKind::Limit, format_args!("the model's functions and subgraphs {limits}")));
             }
             for node in nodes {
+                check_limit("a number of attributes", node.attribute.len(), Attributes::MAX_COUNT)
+                    .map_err(|error| blame(node, own_name(node), error))?;
                 pending.extend(node.subgraphs().map(|graph| (&graph.node, depth + 1, in_function)));
                 match self.callee(node) {
                     Some(function) => pending.push((&function.node, depth + 1, true)),
@@ -143,8 +152,12 @@ impl<'a> Reader<'a> {
 
 /// Names.
 impl<'a> Reader<'a> {
+    fn level(&mut self) -> &mut Level {
+        self.levels.last_mut().expect("a graph is being read")
+    }
+
     fn builder(&mut self) -> &mut GraphBuilder {
-        &mut self.levels.last_mut().expect("a graph is being read").builder
+        &mut self.level().builder
     }
 
     /// The name that a tensor gets in the graph.
@@ -179,7 +192,7 @@ impl<'a> Reader<'a> {
 
     /// Passes a tensor down to the innermost graph. Small weights are copied instead, which keeps them known.
     fn capture(&mut self, (home, mut id): Binding) -> Result<TensorId> {
-        let weight = self.levels[home].builder.so_far().weight(id).filter(|weight| is_small(weight.shape())).cloned();
+        let weight = self.levels[home].fixed_weight(id).filter(|weight| is_small(weight.shape())).cloned();
         for level in &mut self.levels[home + 1..] {
             let inner = match (level.local.get(&id), &weight) {
                 (Some(&inner), _) => inner,
@@ -212,28 +225,34 @@ impl<'a> Reader<'a> {
 impl<'a> Reader<'a> {
     /// Reads a graph into a level that already has its list of `captures`, and gives its outputs.
     fn graph(&mut self, graph: &'a proto::Graph, level: Level) -> Result<(Level, Vec<TensorId>)> {
+        let ports = graph.input.len() + graph.output.len();
+        self.spend_if_inlined(|| ENTRY_BYTES * (ports + graph.weight_names().count()))?;
         self.levels.push(level);
         self.scopes.push(Scope::default());
-        let weights = graph.initializer.iter().chain(graph.sparse_initializer.iter().map(|sparse| &sparse.values));
         // An input with an initializer is a weight, which a caller may still feed by its name.
-        let given: FxHashSet<_> = weights.map(|weight| &weight.name).collect();
-        for input in graph.input.iter().filter(|input| !given.contains(&input.name)) {
+        let given: FxHashSet<_> = graph.weight_names().collect();
+        let (defaults, inputs): (Vec<_>, Vec<_>) = graph.input.iter().partition(|input| given.contains(&*input.name));
+        for input in inputs {
             let declared = declared_type("input", input)?;
             let id = self.builder().input(&input.name, declared)?;
             self.bind(&input.name, id)?;
         }
-        let level = self.levels.last_mut().expect("it was just pushed");
+        let level = self.level();
         for &outer in &level.captures {
             level.local.insert(outer, level.builder.input("", TensorType::default())?);
         }
-        let blame = |name: &str, error: Error| error.at(format_args!("weight '{name}'"));
+        let at_weight = |name: &str, error: Error| error.at(format_args!("weight '{name}'"));
         for weight in &graph.initializer {
-            let value = tensor::dense(weight, &mut self.files).map_err(|error| blame(&weight.name, error))?;
+            let value = tensor::dense(weight, &mut self.files).map_err(|error| at_weight(&weight.name, error))?;
             self.weight(&weight.name, value)?;
         }
         for weight in &graph.sparse_initializer {
-            let value = self.sparse(weight).map_err(|error| blame(&weight.values.name, error))?;
+            let value = self.sparse(weight).map_err(|error| at_weight(&weight.values.name, error))?;
             self.weight(&weight.values.name, value)?;
+        }
+        for input in defaults {
+            let id = self.resolve(&input.name)?;
+            self.level().defaults.extend(id);
         }
         self.nodes(&graph.node)?;
         let mut outputs = Vec::new();
@@ -250,18 +269,16 @@ impl<'a> Reader<'a> {
 
     fn nodes(&mut self, nodes: &'a [proto::Node]) -> Result<()> {
         for node in order::sorted(nodes) {
-            let own = std::iter::once(&node.name).chain(&node.output).find(|name| !name.is_empty());
-            let own = own.unwrap_or(&node.op_type).as_str();
+            let own = own_name(node);
             let name: Arc<str> =
                 self.calls.last().map_or_else(|| own.into(), |call| format!("{}/{own}", call.name).into());
-            if !self.calls.is_empty() {
-                self.expand(name.len() + node.encoded_len())?;
-            }
+            let entries = node.input.len() + node.output.len() + node.attribute.len();
+            self.spend_if_inlined(|| name.len() + node.encoded_len() + ENTRY_BYTES * entries)?;
             let added = match self.callee(node) {
                 Some(function) => self.inline(node, name.clone(), function),
                 None => self.node(node, name.clone()),
             };
-            added.map_err(|error| error.at(format_args!("node '{name}' ({})", node.op_type)))?;
+            added.map_err(|error| blame(node, &name, error))?;
         }
         Ok(())
     }
@@ -291,13 +308,15 @@ impl<'a> Reader<'a> {
             attrs.check_all_read()?;
             return self.weight(output, value);
         }
-        if draws_random_numbers(&node, self.builder().so_far()) {
+        if draws_random_numbers(&node, |id| self.level().fixed_weight(id).cloned()) {
             let source = Node::new(random_key_op(seed(&node.attrs())?), format!("{}/key", node.name), []);
             let source = self.builder().add(source, &[""])?;
             node.inputs.push(Some(self.builder().so_far().node(source).outputs[0]));
             node.captures += 1;
         }
-        let used = proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        // Last outputs without a name are left out, but `Split` gives a part to each.
+        let is_used = |name: &String| !name.is_empty() || node.op.name == "Split";
+        let used = proto.output.iter().rposition(is_used).map_or(0, |last| last + 1);
         self.add(node, &proto.output[..used])
     }
 
@@ -333,23 +352,14 @@ impl<'a> Reader<'a> {
         {
             ensure!(given.len() <= most.len(), "expected at most {} {what}, found {}", most.len(), given.len());
         }
-        let mut attributes = self.attributes(node);
-        let defaults = function.defaults.iter().map(|default| (default.name.as_str(), default));
-        for (name, attribute) in &attributes {
-            let declared = function.attribute.iter().any(|other| other == name)
-                || defaults.clone().any(|(other, _)| other == *name);
-            ensure!(declared, "the function has no attribute '{name}'");
-            if attribute.graph.is_some() {
-                return Err(unsupported!("attribute '{name}' passes a graph to a function, which is not supported"));
-            }
-        }
-        attributes.extend(defaults);
+        self.budget.spend(signature_bytes(function))?;
+        let attributes = self.call_attributes(node, function)?;
         let mut scope = Scope { is_function: true, ..Scope::default() };
         for (position, parameter) in function.input.iter().enumerate() {
             scope.names.insert(parameter, self.find(node.input.get(position).map_or("", String::as_str))?);
         }
         self.scopes.push(scope);
-        self.calls.push(Call { name: name.clone(), function, attributes });
+        self.calls.push(Call { name: name.clone(), opsets: opsets(&function.opset_import), attributes });
         self.nodes(&function.node)?;
         let wanted = function.output.iter().zip(&node.output).filter(|(_, outer)| !outer.is_empty());
         let results = wanted.map(|(inner, outer)| Ok((self.require(inner)?, outer))).collect::<Result<Vec<_>>>()?;
@@ -361,14 +371,35 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn version(&self, name: &str) -> Result<u32> {
-        let imports = self.calls.last().into_iter().flat_map(|call| &call.function.opset_import);
-        match imports.chain(&self.model.opset_import).find(|opset| domain(&opset.domain) == name) {
-            Some(opset) if name.is_empty() && opset.version > NEWEST_OPSET.into() => {
-                Err(unsupported!("expected opset {NEWEST_OPSET} or older, found {}", opset.version))
+    /// The attributes that a call gives, and then the function's defaults.
+    fn call_attributes(&self, node: &'a proto::Node, function: &'a proto::Function) -> Result<Named<'a>> {
+        check_limit(
+            "a number of attributes",
+            function.attribute.len() + function.defaults.len(),
+            Attributes::MAX_COUNT,
+        )?;
+        let defaults = function.defaults.iter().map(|default| (default.name.as_str(), default));
+        let declared = function.attribute.iter().map(String::as_str).chain(defaults.clone().map(|(name, _)| name));
+        let mut attributes = self.attributes(node);
+        for (name, _) in &attributes {
+            ensure!(declared.clone().any(|other| other == *name), "the function has no attribute '{name}'");
+        }
+        attributes.extend(defaults);
+        // Such a graph could name itself, and `check_supported` does not see it.
+        if let Some((name, _)) = attributes.iter().find(|(_, attribute)| attribute.graph.is_some()) {
+            return Err(unsupported!("attribute '{name}' passes a graph to a function, which is not supported"));
+        }
+        Ok(attributes)
+    }
+
+    fn version(&self, domain: &str) -> Result<u32> {
+        let own = self.calls.last().and_then(|call| call.opsets.get(domain));
+        match own.or_else(|| self.opsets.get(domain)) {
+            Some(&version) if domain.is_empty() && version > NEWEST_OPSET.into() => {
+                Err(unsupported!("expected opset {NEWEST_OPSET} or older, found {version}"))
             }
-            Some(opset) => u32::try_from(opset.version).map_err(|_| invalid!("{} is not an opset", opset.version)),
-            None if name.is_empty() => {
+            Some(&version) => u32::try_from(version).map_err(|_| invalid!("{version} is not an opset")),
+            None if domain.is_empty() => {
                 Err(invalid!("the model is truncated, or imports no opset of the default domain"))
             }
             None => Ok(Node::LATEST_VERSION),
@@ -376,7 +407,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A node's attributes, with references to those of the call resolved. One that the call lacks is left out.
-    fn attributes(&self, node: &'a proto::Node) -> Vec<(&'a str, &'a proto::Attribute)> {
+    fn attributes(&self, node: &'a proto::Node) -> Named<'a> {
         let given = self.calls.last().map_or(&[][..], |call| &call.attributes);
         let resolved = |attribute: &'a proto::Attribute| match attribute.reference.as_str() {
             "" => Some(attribute),
@@ -387,6 +418,9 @@ impl<'a> Reader<'a> {
 
     fn attribute(&mut self, attribute: &proto::Attribute) -> Result<Attribute> {
         use proto::Attribute as Proto;
+        // Raw bytes are shared, and a packed integer grows to eight bytes.
+        let is_raw = attribute.tensor.as_ref().is_some_and(|tensor| tensor.raw_data.is_some());
+        self.spend_if_inlined(|| attribute.encoded_len() * if is_raw { 1 } else { 8 })?;
         let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
         Ok(match attribute {
             Proto { tensor: Some(dense), .. } => tensor::dense(dense, &mut self.files)?.into(),
@@ -403,6 +437,34 @@ impl<'a> Reader<'a> {
             Proto { kind, .. } => return Err(unsupported!("attributes of type {kind} are not supported")),
         })
     }
+
+    fn sparse(&mut self, sparse: &proto::SparseTensor) -> Result<Tensor> {
+        let element = tensor::element_type(sparse.values.data_type.into())?;
+        self.budget.spend(product(&sizes(&sparse.dims)?).saturating_mul(element.bytes()))?;
+        tensor::sparse(sparse, &mut self.files)
+    }
+
+    /// What lies outside all functions is read once, so the file's size bounds it.
+    fn spend_if_inlined(&mut self, bytes: impl FnOnce() -> usize) -> Result<()> {
+        if self.calls.is_empty() { Ok(()) } else { self.budget.spend(bytes()) }
+    }
+}
+
+/// A node without a name goes by its first output's.
+fn own_name(node: &proto::Node) -> &str {
+    std::iter::once(&node.name).chain(&node.output).find(|name| !name.is_empty()).unwrap_or(&node.op_type)
+}
+
+fn blame(node: &proto::Node, name: &str, error: Error) -> Error {
+    error.at(format_args!("node '{name}' ({})", node.op_type))
+}
+
+/// What a call takes from the budget, apart from the function's nodes.
+fn signature_bytes(function: &proto::Function) -> usize {
+    let names = function.input.iter().chain(&function.output).chain(&function.attribute);
+    let defaults = function.defaults.iter().map(|default| &default.name);
+    let domains = function.opset_import.iter().map(|opset| &opset.domain);
+    names.chain(defaults).chain(domains).map(|name| ENTRY_BYTES + name.len()).sum()
 }
 
 fn declared_type(role: &str, info: &proto::ValueInfo) -> Result<TensorType> {

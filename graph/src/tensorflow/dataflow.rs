@@ -4,8 +4,10 @@
 //! the branch, in which it exists. Regions whose values meet in one node are the same region.
 
 use luffer_hlo::{Result, Tensor, ensure, invalid, unsupported};
+use rustc_hash::FxHashMap;
 
 use super::program::{Body, Edge, Id, Node, PARAMETER, Program};
+use crate::Graph;
 use crate::helpers::check_count;
 
 pub fn rebuild_control_flow(program: &mut Program) -> Result<()> {
@@ -198,11 +200,15 @@ impl Analysis<'_, '_> {
             .flat_map(|node| node.inputs.iter().chain(node.bodies.iter().flat_map(|body| &body.results)));
         edges.filter(|edge| edge.port == 1).for_each(|edge| is_position_read[edge.node] = true);
 
-        let mut exits = Vec::new();
+        let (mut exits, mut state_edges) = (Vec::new(), FxHashMap::default());
         for (id, &with_position) in is_position_read[..self.places.len()].iter().enumerate() {
             let joined = match self.places[id].role {
                 Role::Merge(region) => self.merge(id, owners[region], with_position),
-                Role::State(region) => self.state(id, owners[region]),
+                Role::State(region) => {
+                    let owner = owners[region];
+                    state_edges.insert(id, Edge { node: owner, port: self.program[owner].outputs });
+                    self.state(id, owner)
+                }
                 Role::Condition(region) => {
                     self.program[owners[region]].bodies[0].results.push(Edge::first(id));
                     Ok(())
@@ -217,9 +223,9 @@ impl Analysis<'_, '_> {
         }
         for (id, owner) in exits {
             let state = self.program.origin(self.program[id].inputs[0]).node;
-            let port = self.program[owner].bodies[1].parameters.iter().position(|&parameter| parameter == state);
-            let port = port.ok_or_else(|| self.program[id].blame(unsupported!("it takes no variable of its loop")))?;
-            self.program[id].forward(vec![Edge { node: owner, port }]);
+            let last = state_edges.get(&state).copied().filter(|edge| edge.node == owner);
+            let last = last.ok_or_else(|| self.program[id].blame(unsupported!("it takes no variable of its loop")))?;
+            self.program[id].forward(vec![last]);
             self.program[id].controls.clear();
         }
         for (node, place) in self.program.nodes.iter_mut().zip(&self.places) {
@@ -286,6 +292,7 @@ impl Analysis<'_, '_> {
         let Program { nodes, roots, unread } = &mut *self.program;
         roots.retain(|&id| nodes[id].is_public);
         unread.retain(|&id| nodes[id].is_public);
-        self.program.ids().try_for_each(|id| Program::check_depth(self.program.owners(id).take(100).count()))
+        let depth = |id| self.program.owners(id).take(Graph::MAX_DEPTH + 1).count();
+        self.program.ids().map(depth).try_for_each(Program::check_depth)
     }
 }

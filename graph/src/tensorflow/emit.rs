@@ -21,6 +21,9 @@ const MAX_LOOP_DEPTH: usize = 12;
 /// How often each node may be visited, on average. Each body around it visits it, and bodies may share nodes.
 const VISITS_PER_NODE: usize = 256;
 
+/// Every node that waits for another copies its finishers, so more than these are joined into one.
+const MAX_FINISHERS: usize = 64;
+
 pub fn emit(program: &Program, variables: &Variables, registry: &Registry) -> Result<Graph> {
     let mut emitter = Emitter::new(program, variables, registry);
     let mut level = Level::default();
@@ -81,7 +84,8 @@ impl<'p, 'a> Emitter<'p, 'a> {
         let is_effect =
             |node: &Node| ops::writes_variable(node.op) || !ops::is_built_in(node.op) && node.op != PARAMETER;
         let has_effects = program.nodes.iter().any(is_effect);
-        Self { program, variables, registry, has_effects, visits_left: VISITS_PER_NODE * program.nodes.len() }
+        let size: usize = program.nodes.iter().map(|node| node.outputs.max(1)).sum();
+        Self { program, variables, registry, has_effects, visits_left: VISITS_PER_NODE * size }
     }
 
     fn tensors(&self, level: &Level, edges: impl IntoIterator<Item = Edge>) -> Result<Vec<TensorId>> {
@@ -108,22 +112,40 @@ impl<'p, 'a> Emitter<'p, 'a> {
             }
             level.after.clear();
             self.wait_for(level, &node.controls);
-            let is_placed = |error: &Error| error.message.starts_with("node '");
-            let outputs =
-                self.node(level, id).map_err(|error| if is_placed(&error) { error } else { node.blame(error) })?;
+            let outputs = self.node(level, id).map_err(|error| node.blame_if_innermost(error))?;
             level.tensors.extend(outputs.iter().enumerate().map(|(port, &tensor)| (Edge { node: id, port }, tensor)));
             if node.is_public && node.op != "VarHandleOp" && !outputs.is_empty() {
                 level.builder.alias(&format!("{}:0", node.name), outputs[0])?;
             }
-            let producers = outputs.iter().filter_map(|&tensor| level.builder.so_far().producer(tensor));
-            level.finishers.insert(id, producers.chain(level.after.drain(..)).collect());
+            if self.keeps_order(level) {
+                self.record_finishers(level, id, &outputs)?;
+            }
         }
         Ok(())
     }
 
     /// In a subgraph variables are plain values, so only the outermost graph has control inputs.
+    fn keeps_order(&self, level: &Level) -> bool {
+        self.has_effects && level.owner.is_none()
+    }
+
+    fn record_finishers(&self, level: &mut Level, id: Id, outputs: &[TensorId]) -> Result<()> {
+        level.after.extend(outputs.iter().filter_map(|&tensor| level.builder.so_far().producer(tensor)));
+        level.after.dedup();
+        if level.after.len() > MAX_FINISHERS {
+            self.join(level, &self.program[id])?;
+        }
+        level.finishers.insert(id, std::mem::take(&mut level.after));
+        Ok(())
+    }
+
+    /// Puts one node in the place of all those in `after`.
+    fn join(&self, level: &mut Level, node: &Node) -> Result<()> {
+        level.add(crate::Node::new(self.registry.find(DOMAIN, "NoOp")?, node.name.clone(), []), &[""; 0]).map(drop)
+    }
+
     fn wait_for(&self, level: &mut Level, controls: &[Id]) {
-        if self.has_effects && level.owner.is_none() {
+        if self.keeps_order(level) {
             level.after.extend(controls.iter().filter_map(|id| level.finishers.get(id)).flatten());
             level.after.sort_unstable();
             level.after.dedup();
@@ -180,7 +202,7 @@ impl<'p, 'a> Emitter<'p, 'a> {
     /// Passes values on, each by a node of its own if it needs one, so that what is asked of one is not asked of all.
     fn forward(&self, level: &mut Level, node: &Node, values: &[TensorId], names: &[String]) -> Result<Vec<TensorId>> {
         if level.after.len() > 1 && names.len() > 1 || names.is_empty() && !level.after.is_empty() {
-            level.add(crate::Node::new(self.registry.find(DOMAIN, "NoOp")?, node.name.clone(), []), &[""; 0])?;
+            self.join(level, node)?;
         }
         let (after, mut outputs) = (level.after.clone(), Vec::new());
         for (&value, name) in values.iter().zip(names) {
@@ -222,8 +244,8 @@ impl Emitter<'_, '_> {
         if level.owner.is_some() {
             return Ok(held);
         }
-        Ok(level
-            .add(crate::Node::new(self.registry.find("luffer", "ReadVariable")?, node.name.clone(), [held]), &[""])?[0])
+        let read = crate::Node::new(self.registry.find("luffer", "ReadVariable")?, node.name.clone(), [held]);
+        Ok(level.add(read, &[""])?[0])
     }
 
     fn write(&self, level: &mut Level, node: &Node, variable: usize, value: TensorId) -> Result<()> {
@@ -287,28 +309,23 @@ impl Emitter<'_, '_> {
         let (after, mut computed, mut outputs) = (level.after.clone(), computed.into_iter(), Vec::new());
         for port in 0..node.outputs {
             let value = is_carried(&port).then(|| computed.next()).flatten();
-            level.after.clone_from(&after);
-            level.after.retain(|_| self.has_effects && level.owner.is_none());
-            match value {
-                Some(value) if is_direct => outputs.push(value),
-                _ => outputs.extend(self.forward(
-                    level,
-                    node,
-                    &[value.unwrap_or_else(|| given[port])],
-                    &names[port..=port],
-                )?),
+            if let Some(value) = value.filter(|_| is_direct) {
+                outputs.push(value);
+                continue;
             }
+            level.after = if self.keeps_order(level) { after.clone() } else { Vec::new() };
+            let value = value.unwrap_or_else(|| given[port]);
+            outputs.extend(self.forward(level, node, &[value], &names[port..=port])?);
         }
         level.after = after;
         Ok(outputs)
     }
 
     fn surroundings(&mut self, id: Id, orders: &[Vec<Id>]) -> Result<Surroundings> {
+        self.visit(orders.iter().map(Vec::len).sum())?;
         let (program, mut around, mut seen) = (self.program, Surroundings::default(), FxHashSet::default());
         for inner in orders.iter().flatten().copied().chain([id]) {
             let node = &program[inner];
-            let too_many = || Error::new(ErrorKind::Limit, "its bodies share too many nodes");
-            self.visits_left = self.visits_left.checked_sub(1).ok_or_else(too_many)?;
             let inputs =
                 node.inputs.iter().filter(|_| inner != id).chain(node.bodies.iter().flat_map(|body| &body.results));
             around.captures.extend(inputs.filter(|edge| !program.is_within(edge.node, id) && seen.insert(**edge)));
@@ -318,9 +335,17 @@ impl Emitter<'_, '_> {
             }
         }
         around.read = &around.read - &around.written;
+        // Each body takes all that any of them does.
+        self.visit(orders.len() * (around.captures.len() + around.read.len() + around.written.len()))?;
         // The handles come with what their users must wait for.
         around.controls.extend(around.captures.iter().map(|edge| edge.node));
         Ok(around)
+    }
+
+    fn visit(&mut self, count: usize) -> Result<()> {
+        let too_many = || Error::new(ErrorKind::Limit, "its bodies share too many nodes");
+        self.visits_left = self.visits_left.checked_sub(count).ok_or_else(too_many)?;
+        Ok(())
     }
 
     fn subgraph(

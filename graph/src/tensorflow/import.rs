@@ -5,17 +5,15 @@ use std::sync::Arc;
 use luffer_hlo::{Error, ErrorKind, Result, ensure, invalid, unsupported};
 use rustc_hash::FxHashMap;
 
-use super::ops::{self, Outputs};
+use super::ops::{self, MAX_OUTPUTS, Outputs};
 use super::program::{Body, Edge, FORWARD, Id, Node, PARAMETER, Program};
-use super::values::{self, Budget};
-use super::{DOMAIN, proto};
+use super::{DOMAIN, proto, values};
+use crate::budget::Budget;
 use crate::helpers::{check_count, check_limit};
 use crate::{Attribute, Registry};
 
 /// How deep calls and bodies may nest together. It also stops recursive functions.
 const MAX_NESTING: usize = 64;
-
-const MAX_OUTPUTS: usize = 1 << 16;
 
 /// What a node takes from the budget, and what each of its inputs, outputs and attributes does.
 const NODE_BYTES: usize = 2048;
@@ -26,9 +24,10 @@ const LAST_LEGACY_VERSION: i32 = 21;
 
 pub fn import<'a>(graph: &'a proto::Graph, file_size: usize, registry: &'a Registry) -> Result<Program<'a>> {
     ensure!(!graph.node.is_empty(), "truncated, or not a GraphDef: it holds no nodes");
+    let functions = graph.library.function.iter().map(|proto| (&*proto.signature.name, Function::new(proto)));
     let mut importer = Importer {
         program: Program::default(),
-        functions: graph.library.function.iter().map(|function| (&*function.signature.name, function)).collect(),
+        functions: functions.collect(),
         registry,
         budget: Budget::for_file(file_size),
         is_legacy: graph.versions.producer <= LAST_LEGACY_VERSION,
@@ -51,10 +50,22 @@ pub fn import<'a>(graph: &'a proto::Graph, file_size: usize, registry: &'a Regis
 
 struct Importer<'a> {
     program: Program<'a>,
-    functions: FxHashMap<&'a str, &'a proto::Function>,
+    functions: FxHashMap<&'a str, Function<'a>>,
     registry: &'a Registry,
     budget: Budget,
     is_legacy: bool,
+}
+
+struct Function<'a> {
+    proto: &'a proto::Function,
+    /// The position of each output, by its name.
+    ports: FxHashMap<&'a str, usize>,
+}
+
+impl<'a> Function<'a> {
+    fn new(proto: &'a proto::Function) -> Self {
+        Self { proto, ports: proto.signature.output_arg.iter().map(|output| &*output.name).zip(0..).collect() }
+    }
 }
 
 /// The top level, or one instance of a function.
@@ -107,6 +118,11 @@ fn canonical(op: &str) -> &str {
 
 /// Nodes and edges.
 impl<'a> Importer<'a> {
+    /// The function that a node calls by having its name as an op. An op of that name comes first.
+    fn called(&self, op: &str) -> Option<&Function<'a>> {
+        self.functions.get(op).filter(|_| !ops::is_built_in(op) && self.registry.get(DOMAIN, op).is_none())
+    }
+
     fn add(&mut self, protos: &'a [proto::Node], scope: &mut Scope<'a>) -> Result<()> {
         let first = self.program.nodes.len();
         for proto in protos {
@@ -145,15 +161,15 @@ impl<'a> Importer<'a> {
                 count.map_err(|error| node.blame(error))?
             }
         };
-        let (entries, text) =
-            (inputs + proto.attr.len() + node.outputs, proto.input.iter().map(String::len).sum::<usize>());
-        let keys: usize = proto.attr.iter().map(|attribute| attribute.key.len()).sum();
-        self.budget.spend(NODE_BYTES + entries * ENTRY_BYTES + text + keys + node.name.len() * (1 + node.outputs))?;
+        let entries = proto.input.len() + proto.attr.len() + node.outputs;
+        let texts = proto.input.iter().chain(proto.attr.iter().map(|attribute| &attribute.key)).chain([&proto.op]);
+        let text = texts.map(String::len).sum::<usize>() + node.name.len() * (1 + node.outputs);
+        self.budget.spend(NODE_BYTES + entries * ENTRY_BYTES + text)?;
         Ok(node)
     }
 
     fn read_attributes(&mut self, node: &mut Node<'a>, proto: &'a proto::Node, scope: &Scope<'a>) -> Result<()> {
-        if node.op == "PartitionedCall" || self.functions.contains_key(node.op) {
+        if node.op == "PartitionedCall" || self.called(node.op).is_some() {
             return Ok(());
         }
         let is_built_in = ops::is_built_in(node.op);
@@ -193,8 +209,8 @@ impl<'a> Importer<'a> {
         }
         let (id, proto) = scope.node(parts[0])?;
         let op = self.program[id].op;
-        let named = |name: &str| match (self.functions.get(op), ops::outputs(op)) {
-            (Some(function), _) => function.signature.output_arg.iter().position(|output| output.name == name),
+        let named = |name: &str| match (self.called(op), ops::outputs(op)) {
+            (Some(function), _) => function.ports.get(name).copied(),
             (None, Outputs::Named(names @ [_, _, ..])) => names.iter().position(|other| *other == name),
             _ => Some(0),
         };
@@ -220,10 +236,10 @@ impl<'a> Importer<'a> {
     fn expand(&mut self, protos: &'a [proto::Node], scope: &Scope<'a>) -> Result<()> {
         for proto in protos {
             let (id, _) = scope.node(&proto.name)?;
-            // The innermost node's name holds those of its callers.
-            let is_placed = |error: &Error| error.kind == ErrorKind::Limit || error.message.starts_with("node '");
-            self.expand_node(id, proto, scope)
-                .map_err(|error| if is_placed(&error) { error } else { self.program[id].blame(error) })?;
+            self.expand_node(id, proto, scope).map_err(|error| match error.kind {
+                ErrorKind::Limit => error,
+                _ => self.program[id].blame_if_innermost(error),
+            })?;
         }
         Ok(())
     }
@@ -260,7 +276,7 @@ impl<'a> Importer<'a> {
                 let value = self.program[id].inputs.iter().copied().take(1).collect();
                 self.program[id].forward(value);
             }
-            _ if self.functions.contains_key(op) && self.registry.get(DOMAIN, op).is_none() => {
+            _ if self.called(op).is_some() => {
                 self.inline(id, op, &proto.attr, scope)?;
             }
             _ => {
@@ -327,7 +343,7 @@ impl<'a> Importer<'a> {
         owner: Option<Id>,
         outer: &Scope<'a>,
     ) -> Result<Body> {
-        let function = *self.functions.get(name).ok_or_else(|| invalid!("the library has no function '{name}'"))?;
+        let function = self.functions.get(name).ok_or_else(|| invalid!("the library has no function '{name}'"))?.proto;
         let proto::Signature { input_arg, output_arg, .. } = &function.signature;
         if outer.nesting == MAX_NESTING {
             let message = format_args!("function '{name}' is recursive, or calls nest deeper than {MAX_NESTING}");

@@ -6,7 +6,7 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use luffer_hlo::{Error, ErrorKind, Result, Tensor, invalid};
+use luffer_hlo::{Error, ErrorKind, Result, Shape, Tensor, invalid};
 use rustc_hash::FxHashMap;
 
 use crate::{Attribute, Attributes, Graph};
@@ -93,6 +93,11 @@ impl<'a> Node<'a> {
     pub fn blame(&self, error: Error) -> Error {
         error.at(format_args!("node '{}' ({})", self.name, self.op))
     }
+
+    /// Leaves alone an error that names a node already, whose name holds those of its callers.
+    pub fn blame_if_innermost(&self, error: Error) -> Error {
+        if error.message.starts_with("node '") { error } else { self.blame(error) }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -141,6 +146,11 @@ impl<'a> Program<'a> {
     pub fn constant(&self, edge: Edge) -> Option<&Tensor> {
         let node = self.producer(edge);
         node.attrs().get("value").ok().flatten().filter(|_| node.op == "Const")
+    }
+
+    /// The integers of a constant that is no longer than a list of sizes.
+    pub fn short_list(&self, edge: Edge) -> Option<Vec<i64>> {
+        self.constant(edge).filter(|list| list.shape().count() <= Shape::MAX_RANK).map(Tensor::to_i64s)
     }
 
     /// What is wrong with a value that comes from a constant or a placeholder, as it is if that holds strings.

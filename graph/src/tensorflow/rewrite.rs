@@ -1,7 +1,8 @@
 //! Rewrites that let more of a program compile, or compile better. Each changes nodes in place.
 
-use super::ops::{DYNAMIC_INDICES, SIZE_IS_GIVEN};
+use super::ops::{DYNAMIC_INDICES, MAX_SLICE_ENTRIES, SIZE_IS_GIVEN};
 use super::program::{Edge, Id, Node, Program};
+use crate::Attribute;
 use crate::lower::is_small;
 
 /// In the outermost graph a weight is a parameter, where in a body it would be part of the code.
@@ -55,8 +56,9 @@ struct Atrous<'a> {
 fn recognize_atrous<'a>(program: &Program<'a>, id: Id) -> Option<Atrous<'a>> {
     let before = |node: &Node, ops: &[&str], inputs: usize| {
         let source = program.producer(*node.inputs.first()?);
-        let is_plain = source.controls.is_empty() && source.fault.is_none() && source.owner == program[id].owner;
-        (ops.contains(&source.op) && source.inputs.len() == inputs && is_plain).then_some(source)
+        let is_plain = source.controls.is_empty() && source.owner == program[id].owner;
+        (ops.contains(&source.op) && source.inputs.len() == inputs && is_plain && is_cheap_to_copy(source))
+            .then_some(source)
     };
     let to_space = Some(&program[id]).filter(|node| node.op == "BatchToSpaceND" && node.inputs.len() == 3)?;
     let squeeze = before(to_space, &["Squeeze"], 1);
@@ -64,11 +66,11 @@ fn recognize_atrous<'a>(program: &Program<'a>, id: Id) -> Option<Atrous<'a>> {
     let expansion = before(convolution, &["ExpandDims"], 2);
     let to_batch = before(expansion.unwrap_or(convolution), &["SpaceToBatchND"], 3)?;
 
-    let block = program.constant(to_batch.inputs[1])?.to_i64s();
+    let block = program.short_list(to_batch.inputs[1])?;
     let spatial = match (expansion, squeeze) {
         (None, None) => 2 + usize::from(convolution.op == "Conv3D"),
         (Some(expansion), Some(squeeze)) if convolution.op != "Conv3D" => {
-            let added = program.constant(expansion.inputs[1])?.to_i64s();
+            let added = program.short_list(expansion.inputs[1])?;
             let axes = [&added[..], squeeze.attrs().require("squeeze_dims").ok()?];
             axes.iter().all(|axes| matches!(axes, [1 | -3])).then_some(1)?
         }
@@ -77,7 +79,7 @@ fn recognize_atrous<'a>(program: &Program<'a>, id: Id) -> Option<Atrous<'a>> {
     let attrs = convolution.attrs();
     let all_ones = |name| attrs.or::<&[i64]>(name, &[]).is_ok_and(|steps| steps.iter().all(|&step| step == 1));
     let fits = block.len() == spatial
-        && block == program.constant(to_space.inputs[1])?.to_i64s()
+        && block == program.short_list(to_space.inputs[1])?
         && all_ones("strides")
         && all_ones("dilations")
         && attrs.require("padding") == Ok("VALID")
@@ -85,6 +87,22 @@ fn recognize_atrous<'a>(program: &Program<'a>, id: Id) -> Option<Atrous<'a>> {
     let mut convolution = fits.then(|| convolution.clone())?;
     convolution.inputs.extend([to_batch.inputs[1], to_batch.inputs[2], to_space.inputs[2]]);
     Some(Atrous { input: to_batch.inputs[0], expansion: expansion.cloned(), convolution, squeeze: squeeze.cloned() })
+}
+
+/// A rewrite copies a node for each of its readers, so a large one could take quadratic memory.
+fn is_cheap_to_copy(node: &Node) -> bool {
+    const SHORT: usize = 128;
+    let is_short = |(name, value): &(String, Attribute)| match value {
+        _ if name.len() > SHORT => false,
+        Attribute::Int(_) => true,
+        Attribute::String(text) => text.len() <= SHORT,
+        Attribute::Ints(list) => list.len() <= SHORT,
+        _ => false,
+    };
+    node.controls.len() <= SHORT
+        && node.attributes.len() <= 8
+        && node.fault.is_none()
+        && node.attributes.iter().all(is_short)
 }
 
 /// Marks where a slice starts as data, if that cannot change its shape. A loop over `x[i]` then compiles.
@@ -104,17 +122,19 @@ pub fn free_slice_starts(program: &mut Program) {
 
 /// Whether no size is -1, which stands for all that is left.
 fn gives_all_sizes(program: &Program, sizes: Edge) -> bool {
-    program.constant(sizes).is_some_and(|sizes| sizes.to_i64s().iter().all(|&size| size >= 0))
+    program.short_list(sizes).is_some_and(|sizes| sizes.iter().all(|&size| size >= 0))
 }
 
 /// Moves the computed indices of a `StridedSlice` out of its packed bounds, and makes them its last inputs.
 fn free_indices(program: &mut Program, id: Id) -> Option<()> {
     let shrunk: i64 = program[id].attrs().require("shrink_axis_mask").ok()?;
-    let pack =
-        |input: usize| Some(program.producer(program[id].inputs[input])).filter(|node| node.op == "Pack").cloned();
+    let pack = |input: usize| {
+        let node = program.producer(program[id].inputs[input]);
+        (node.op == "Pack" && node.inputs.len() <= MAX_SLICE_ENTRIES && is_cheap_to_copy(node)).then(|| node.clone())
+    };
     let (begin, end) = (pack(1)?, pack(2)?);
     let is_computed = |entry: &usize| shrunk >> entry & 1 == 1 && program.constant(begin.inputs[*entry]).is_none();
-    let entries: Vec<usize> = (0..begin.inputs.len().min(end.inputs.len()).min(63)).filter(is_computed).collect();
+    let entries: Vec<usize> = (0..begin.inputs.len().min(end.inputs.len())).filter(is_computed).collect();
     let indices: Vec<Edge> = entries.iter().map(|&entry| begin.inputs[entry]).collect();
     // The bounds' type is not known yet, and this op needs only the shape and type of its input.
     let like = *indices.first()?;

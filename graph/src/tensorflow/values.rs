@@ -4,7 +4,8 @@ use bytes::Bytes;
 use luffer_hlo::{ElementType, Error, ErrorKind, Result, Shape, Tensor, ensure, invalid, unsupported};
 
 use super::proto;
-use crate::helpers::size;
+use crate::budget::Budget;
+use crate::helpers::{check_limit, size};
 use crate::{Attribute, Dimension, TensorType, file};
 
 /// The `DataType` enum, from 1.
@@ -43,26 +44,12 @@ fn element_type(code: i32) -> Result<ElementType> {
     }
 }
 
-/// The memory that reading a graph may still take. Short constants and repeated calls make much out of few bytes.
-pub struct Budget(usize);
-
-impl Budget {
-    pub fn for_file(size: usize) -> Self {
-        Self((1 << 30) + 32 * size)
-    }
-
-    pub fn spend(&mut self, bytes: usize) -> Result<()> {
-        let message = "the graph's constants and calls expand to more than the limit of 1 GiB plus 32 times its size";
-        self.0 = self.0.checked_sub(bytes).ok_or_else(|| Error::new(ErrorKind::Limit, message))?;
-        Ok(())
-    }
-}
-
 pub fn attribute(value: &proto::Value, budget: &mut Budget) -> Result<Attribute> {
     use proto::Value;
-    if value.tensor.is_none() {
-        budget.spend(32 * prost::Message::encoded_len(value))?;
+    if let Some(proto) = &value.tensor {
+        return Ok(tensor(proto, budget)?.into());
     }
+    budget.spend(32 * prost::Message::encoded_len(value))?;
     Ok(match value {
         Value { list: Some(entries), .. } => list(entries)?,
         Value { s: Some(bytes), .. } => text(bytes).into(),
@@ -71,7 +58,6 @@ pub fn attribute(value: &proto::Value, budget: &mut Budget) -> Result<Attribute>
         Value { b: Some(flag), .. } => (*flag).into(),
         Value { r#type: Some(code), .. } => element_type(*code)?.into(),
         Value { shape: Some(shape), .. } => declared_shape(shape).into(),
-        Value { tensor: Some(proto), .. } => tensor(proto, budget)?.into(),
         Value { func: Some(_), .. } => return Err(unsupported!("a function cannot be an attribute of this op")),
         _ => Attribute::Ints(Vec::new()),
     })
@@ -102,6 +88,7 @@ fn declared_shape(shape: &proto::Shape) -> TensorType {
 
 fn tensor(proto: &proto::Tensor, budget: &mut Budget) -> Result<Tensor> {
     ensure!(!proto.tensor_shape.unknown_rank, "expected a shape, found one of unknown rank");
+    check_limit("a rank", proto.tensor_shape.dim.len(), Shape::MAX_RANK)?;
     let dims = proto.tensor_shape.dim.iter().map(|dim| size(dim.size)).collect::<Result<_>>()?;
     let shape = Shape { element: element_type(proto.dtype)?, dims };
     shape.check_limits()?;

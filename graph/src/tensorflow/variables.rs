@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
-use luffer_hlo::{Result, Shape, Tensor, eval, invalid, unsupported};
+use luffer_hlo::{Result, Shape, Tensor, invalid, unsupported};
 use rustc_hash::FxHashMap;
 
 use super::program::{Edge, Id, Node, Program};
 use super::{emit, ops};
 use crate::helpers::check_limit;
-use crate::{Interpreter, Registry, Runner, TensorType};
+use crate::host::run_initializers;
+use crate::{Registry, TensorType};
 
 /// Bounds the zeros that stand in for variables which every run assigns first.
 const MAX_UNINITIALIZED_BYTES: usize = 1 << 30;
+
+/// What each of them counts as at least, because each takes a pass over the program.
+const MIN_UNINITIALIZED_BYTES: usize = 1 << 18;
 
 #[derive(Default)]
 pub struct Variables {
@@ -40,9 +44,8 @@ pub fn find(program: &Program, registry: &Registry) -> Result<Variables> {
     }
 
     let initializers = initializers(program, &order, &used_by, handles.len());
-    let graph =
-        Arc::new(emit::emit_values(program, &initializers.iter().flatten().copied().collect::<Vec<_>>(), registry)?);
-    let mut values = Interpreter(&eval::Plain).run(&graph, &[])?.into_iter();
+    let edges: Vec<Edge> = initializers.iter().flatten().copied().collect();
+    let mut values = run_initializers(&emit::emit_values(program, &edges, registry)?)?.into_iter();
     let (mut list, mut zeros) = (Vec::new(), 0);
     for (number, handle) in handles.into_iter().enumerate() {
         let value = match initializers[number].and_then(|_| values.next()) {
@@ -50,11 +53,8 @@ pub fn find(program: &Program, registry: &Registry) -> Result<Variables> {
             None => {
                 check_assigned_first(program, &order, |id| used_by.get(&id) == Some(&number))?;
                 let shape = declared_shape(handle).map_err(|error| handle.blame(error))?;
-                zeros = check_limit(
-                    "a size of unset variables",
-                    zeros + shape.bytes().max(1 << 18),
-                    MAX_UNINITIALIZED_BYTES,
-                )?;
+                zeros += shape.bytes().max(MIN_UNINITIALIZED_BYTES);
+                check_limit("a size of unset variables", zeros, MAX_UNINITIALIZED_BYTES)?;
                 Tensor::new(shape.clone(), vec![0_u8; shape.bytes()])?
             }
         };

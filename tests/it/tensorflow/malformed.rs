@@ -31,6 +31,7 @@ fn wrong_graphs_are_refused_by_name() {
             "v = VarHandleOp() dtype{type:DT_FLOAT} shape{shape{}} \n y = ReadVariableOp(v)",
             "gives its variable no value",
         ),
+        ("n = i32[2] 65536 65536 \n a = Fill(n, z) \n z = i32[] 0 \n b = Size(a)", "that holds 4294967296, found i32"),
         ("a = f32[] 1 \n b = Neg(a) alpha{f:}", "line 2: expected a number, found `}`"),
         ("a = f32[] 1 \n b = Neg(a) alpha{float:1}", "line 2: expected the name of a field"),
     ] {
@@ -59,6 +60,11 @@ fn small_files_that_stand_for_much_are_refused() {
     refuse(terabyte, ErrorKind::Limit, "expand to more than");
     refuse("function f(x) -> y:result0:0 \n y = f(x) \n end \n a = f32[] 1 \n b = f(a)", ErrorKind::Limit, "recursive");
     refuse(&format!("a = Neg() b{}", "{func{attr{value".repeat(100_000)), ErrorKind::Limit, "nest deeper");
+    let initializer = "v = VarHandleOp() \n n = i32[2] 65536 65536 \n z = i32[] 0 \n big = Fill(n, z)";
+    refuse(&format!("{initializer} \n set = AssignVariableOp(v, big)"), ErrorKind::Limit, "number of operations");
+    let twice = "x = f32[0] \n z = i32[] 0 \n y = Split(z, x) num_split{i:4611686018427387904} num_split{i:1}";
+    refuse(twice, ErrorKind::Limit, "an output count");
+    refuse("x = f32[1] \n n = i32[63] \n y = StridedSlice(x, n, n, n)", ErrorKind::Limit, "a slice's length");
 
     let (mut doubling, mut nested) = (String::new(), "s0 = f32[] 1\n".to_owned());
     for level in 0..40 {

@@ -1,9 +1,10 @@
 //! Elementwise arithmetic, comparisons and logic.
 
-use luffer_hlo::{BinaryOp, Builder, Direction, ElementType, Result, Value, compose};
+use luffer_hlo::{BinaryOp, Builder, Direction, ElementType, Result, Tensor, Value, compose, ensure};
 
 use super::op;
 use crate::helpers::*;
+use crate::lower::is_small;
 use crate::{Context, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
@@ -60,7 +61,7 @@ pub fn ops() -> Vec<OpDefinition> {
         op("Max", |cx| combine(cx, BinaryOp::Max)),
         op("Min", |cx| combine(cx, BinaryOp::Min)),
         op("Sum", |cx| combine(cx, BinaryOp::Add)),
-        op("Mean", |cx| combine(cx, BinaryOp::Add).and_then(|total| over(cx, total, cx.input_count() as f64))),
+        op("Mean", average),
         op("Clip", clip),
         op("Where", |cx| select(cx, cx.input(0)?, cx.input(1)?, cx.input(2)?)),
     ]
@@ -82,6 +83,13 @@ fn pair(cx: &Context) -> Result<[Value; 2]> {
 
 fn combine(cx: &Context, kind: BinaryOp) -> Result<Value> {
     (1..cx.input_count()).try_fold(cx.input(0)?, |result, index| binary(cx, kind, result, cx.input(index)?))
+}
+
+fn average(cx: &Context) -> Result<Value> {
+    widened(cx, cx.input(0)?, |first| {
+        let add = |total, index| binary(cx, BinaryOp::Add, total, widen(cx, cx.input(index)?)?);
+        over(cx, (1..cx.input_count()).try_fold(first, add)?, cx.input_count() as f64)
+    })
 }
 
 fn is_inf(cx: &Context) -> Result<Value> {
@@ -115,16 +123,19 @@ fn modulo(cx: &Context) -> Result<Value> {
 fn pow(cx: &Context) -> Result<Value> {
     let [base, exponent] = pair(cx)?;
     let (element, other) = (cx.element(base), cx.element(exponent));
+    // Beyond 2^24 an f32 is even, and the power of a negative base would lose its sign.
+    let fits_f32 = |known: &Tensor| is_small(known.shape()) && known.to_f64s().iter().all(|n| n.abs() <= 16_777_216.0);
     let working = match () {
         _ if element == other => element,
         _ if element.is_integer() && other.is_integer() => ElementType::I64,
-        _ if other.is_integer() => working_type(element),
+        _ if other.is_integer() && (other.bits() < 32 || cx.known(1).is_some_and(fits_f32)) => working_type(element),
         _ => working_type(element).max(working_type(other)),
     };
     cx.convert(cx.pow(cx.convert(base, working)?, cx.convert(exponent, working)?)?, element)
 }
 
 fn clip(cx: &Context) -> Result<Value> {
+    ensure!(cx.version() >= 11 || cx.input_count() <= 1, "the bounds are inputs only from opset 11 on");
     let mut x = cx.input(0)?;
     for (index, name, default, kind) in [(1, "min", f32::MIN, BinaryOp::Max), (2, "max", f32::MAX, BinaryOp::Min)] {
         let bound =

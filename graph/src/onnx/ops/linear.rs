@@ -1,6 +1,6 @@
 //! Matrix products and determinants.
 
-use luffer_hlo::{BinaryOp, Builder, Dims, DotDimensions, Result, Value, compose};
+use luffer_hlo::{Dims, DotDimensions, ElementType, Op, Result, Value};
 
 use super::op;
 use crate::helpers::*;
@@ -25,14 +25,17 @@ fn gemm(cx: &Context) -> Result<Value> {
         rhs_contracting: Dims::from_slice(&[usize::from(cx.attrs.or("transB", false)?)]),
         ..DotDimensions::default()
     };
-    let finish = |product| {
-        let scaled = times(cx, product, alpha)?;
-        let Some(addend) = cx.optional(2)?.filter(|_| beta != 0.0) else { return Ok(scaled) };
-        let addend = times(cx, cx.convert(addend, cx.element(scaled))?, beta)?;
-        cx.add(scaled, broadcast_to(cx, addend, &cx.dims(scaled))?)
-    };
-    let product = cx.dot(lhs, rhs, dimensions)?;
-    if alpha.fract() == 0.0 && beta.fract() == 0.0 { finish(product) } else { widened(cx, product, finish) }
+    let element = cx.element(lhs);
+    // A product of narrow floats may be out of their range until it is scaled.
+    let accumulated = if element.is_narrow_float() && alpha != 1.0 { ElementType::F32 } else { element };
+    let product = cx.apply(Op::Dot { dimensions: Box::new(dimensions), element: accumulated }, &[lhs, rhs])?;
+    let is_whole = alpha.fract() == 0.0 && beta.fract() == 0.0;
+    let mut y = times(cx, if is_whole { product } else { widen(cx, product)? }, alpha)?;
+    if let Some(addend) = cx.optional(2)?.filter(|_| beta != 0.0) {
+        let addend = times(cx, cx.convert(addend, cx.element(y))?, beta)?;
+        y = cx.add(y, broadcast_to(cx, addend, &cx.dims(y))?)?;
+    }
+    cx.convert(y, element)
 }
 
 fn grouped_matmul(cx: &Context) -> Result<Value> {
@@ -41,15 +44,4 @@ fn grouped_matmul(cx: &Context) -> Result<Value> {
     let equation = if cx.attrs.or("transB", false)? { "mk,msnk->msn" } else { "mk,mskn->msn" };
     let product = einsum(cx, equation, &[x, take(cx, weights, groups, 0, 0)?])?;
     cx.optional(3)?.map_or(Ok(product), |bias| cx.add(product, take(cx, bias, groups, 0, 0)?))
-}
-
-/// The product of the diagonal of an LU factorisation, negated for each swap of rows.
-fn determinant(b: &Builder, x: Value) -> Result<Value> {
-    let dims = dims_from_rank(b, x, 2)?;
-    let rows = dims.len() - 2;
-    check_count("columns", dims[rows], dims[rows + 1])?;
-    let (factors, pivots) = compose::lu(b, x)?;
-    let diagonal = einsum(b, "...ii->...i", &[factors])?;
-    let in_place = b.eq(pivots, b.iota(b.shape(pivots), rows)?)?;
-    reduce(b, BinaryOp::Mul, b.select(in_place, diagonal, b.neg(diagonal)?)?, &[rows])
 }

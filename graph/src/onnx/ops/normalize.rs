@@ -43,14 +43,19 @@ pub fn scale_and_shift(
 }
 
 fn batch(cx: &Context) -> Result<Vec<Value>> {
-    cx.attrs.ignore(&["is_test"]);
-    let ([x, scale, bias, average, variance], momentum) = (cx.inputs()?, cx.attrs.or("momentum", 0.9_f32)?);
-    if cx.rank(x) == 1 {
-        let column = cx.reshape(x, &[cx.shape(x).count(), 1])?;
-        return Ok(vec![flatten(cx, batch_norm(cx, column, [scale, bias, average, variance], &[1], epsilon(cx)?)?)?]);
-    }
-    // Before opset 9, the parameters could differ from place to place.
-    cx.attrs.ignore(&["spatial"]);
+    let x = cx.input(0)?;
+    // A vector is a batch with one channel.
+    let column = if cx.rank(x) == 1 { cx.reshape(x, &[cx.shape(x).count(), 1])? } else { x };
+    let mut results = batch_of_channels(cx, column)?;
+    results[0] = cx.reshape(results[0], &cx.dims(x))?;
+    Ok(results)
+}
+
+fn batch_of_channels(cx: &Context, x: Value) -> Result<Vec<Value>> {
+    // The outputs tell training from testing, and the parameters' rank whether they differ from place to place.
+    cx.attrs.ignore(&["is_test", "spatial"]);
+    let [_, scale, bias, average, variance] = cx.inputs()?;
+    let momentum = cx.attrs.or("momentum", 0.9_f32)?;
     let kept: Dims = (1..=cx.rank(scale)).collect();
     if !cx.attrs.or("training_mode", false)? && cx.output_count() == 1 {
         return Ok(vec![batch_norm(cx, x, [scale, bias, average, variance], &kept, epsilon(cx)?)?]);

@@ -1,6 +1,6 @@
 //! Small codes packed into words, least significant first.
 
-use luffer_hlo::{Builder, ElementType, PadDimension, Result, Tensor, Value, ensure, invalid};
+use luffer_hlo::{Builder, ElementType, Result, Tensor, Value, ensure, invalid};
 
 use super::{element_attribute, op};
 use crate::helpers::*;
@@ -46,9 +46,7 @@ fn to_digits(b: &Builder, x: Value, radix: u64, digits: usize) -> Result<Value> 
 /// Joins the digits along the last axis into `count` u64. Missing digits are zeros, and spare ones are dropped.
 fn from_digits(b: &Builder, x: Value, radix: u64, digits: usize, count: usize) -> Result<Value> {
     let (dims, last) = (b.dims(x), b.rank(x) - 1);
-    let high = (count * digits) as i64 - dims[last] as i64;
-    let padded = pad_along(b, x, number(b, x, 0)?, last, PadDimension { low: 0, high, interior: 0 })?;
-    let grouped = b.reshape(padded, &spliced(&dims, last, &[count, digits]))?;
+    let grouped = b.reshape(with_size(b, x, last, count * digits)?, &spliced(&dims, last, &[count, digits]))?;
     sum(b, b.mul(grouped, along(b, places(b, radix, digits)?, grouped, last + 1)?)?, &[last + 1])
 }
 

@@ -43,17 +43,19 @@ fn max(cx: &Context) -> Result<Vec<Value>> {
     if cx.output_count() < 2 {
         return Ok(vec![max_pool(cx, x, window)?]);
     }
-    Ok(max_pool_with_labels(cx, x, flat_positions(cx, &cx.dims(x), column_major)?, window)?.into())
+    // Of equal elements the first in row-major order wins, whichever order the result counts in.
+    let dims = cx.dims(x);
+    let labels = cx.reshape(positions(cx, &[product(&dims)], 0)?, &dims)?;
+    let [maxima, places] = max_pool_with_labels(cx, x, labels, window)?;
+    Ok(vec![maxima, if column_major { take(cx, column_major_positions(cx, &dims)?, places, 0, 0)? } else { places }])
 }
 
-/// Numbers the elements. With `column_major`, the first spatial dimension runs fastest within each channel.
-fn flat_positions(b: &Builder, dims: &[usize], column_major: bool) -> Result<Value> {
+/// For each element in row-major order, its position if the first spatial dimension runs fastest within each channel.
+fn column_major_positions(b: &Builder, dims: &[usize]) -> Result<Value> {
     let mut order: Dims = (0..dims.len()).collect();
-    if column_major {
-        order[2..].reverse();
-    }
+    order[2..].reverse();
     let stored: Dims = order.iter().map(|&axis| dims[axis]).collect();
-    b.transpose(b.reshape(positions(b, &[product(dims)], 0)?, &stored)?, &order)
+    regroup(b, positions(b, &[product(dims)], 0)?, &stored, &order, &[product(dims)])
 }
 
 fn average(cx: &Context) -> Result<Value> {

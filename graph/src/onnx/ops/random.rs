@@ -1,11 +1,11 @@
 //! Ops that draw random numbers. The reader gives each such node a key as a last, captured input.
 
-use luffer_hlo::{BinaryOp, ElementType, Result, Shape, Value, compose, ensure, invalid};
+use luffer_hlo::{BinaryOp, ElementType, Result, Shape, Tensor, Value, compose, ensure, invalid};
 
 use super::{element_attribute, op};
 use crate::helpers::*;
 use crate::lower::Operands;
-use crate::{Attribute, Attributes, Context, Graph, Node, OpDefinition, Operand};
+use crate::{Attribute, Attributes, Context, Node, OpDefinition, Operand, TensorId};
 
 pub fn ops() -> Vec<OpDefinition> {
     let given = |cx: &Context| Ok(Shape { element: ElementType::F32, dims: sizes(cx.attrs.require("shape")?)? });
@@ -21,12 +21,13 @@ pub fn ops() -> Vec<OpDefinition> {
 }
 
 /// Whether the node needs a key. Dropout does only if it may be training.
-pub fn draws_random_numbers(node: &Node, graph: &Graph) -> bool {
-    let may_hold = |flag| graph.weight(flag).is_none_or(|flag| flag.bytes() != [0]);
+pub fn draws_random_numbers(node: &Node, fixed_weight: impl FnOnce(TensorId) -> Option<Tensor>) -> bool {
+    let may_hold = |flag| fixed_weight(flag).is_none_or(|flag| flag.bytes() != [0]);
     node.op.domain.is_empty()
         && match &*node.op.name {
             "Dropout" => node.inputs.get(2).copied().flatten().is_some_and(may_hold),
-            name => name.starts_with("Random") || name == "Bernoulli" || name == "Multinomial",
+            "RandomUniform" | "RandomUniformLike" | "RandomNormal" | "RandomNormalLike" => true,
+            name => name == "Bernoulli" || name == "Multinomial",
         }
 }
 
@@ -73,7 +74,8 @@ fn multinomial(cx: &Context) -> Result<Value> {
     let (logits, samples) = (widen(cx, cx.input(0)?)?, size(cx.attrs.or("sample_size", 1)?)?);
     let [batch, classes] = dims_of(cx, logits)?;
     ensure!(classes > 0, "expected at least one class, found {}", cx.shape(logits));
-    let bounds = cumulative(cx, BinaryOp::Add, softmax(cx, logits, &[1])?, 1, false, false)?;
+    let running = Running { axis: 1, exclusive: false, reverse: false };
+    let bounds = running.reduce(cx, BinaryOp::Add, softmax(cx, logits, &[1])?)?;
     let (drawn, dims) = (chances(cx, &cx.shape(logits).with_dims(&[batch, samples]))?, [batch, samples, classes - 1]);
     let bounds = cx.broadcast(cx.slice_along(bounds, 1, 0..classes - 1)?, &dims, &[0, 2])?;
     let reached = cx.ge(cx.broadcast(drawn, &dims, &[0, 1])?, bounds)?;

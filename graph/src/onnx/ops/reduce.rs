@@ -1,6 +1,6 @@
 //! Reductions, running totals and ranking.
 
-use luffer_hlo::{BinaryOp, Builder, ElementType, Op, Result, Shape, Value};
+use luffer_hlo::{BinaryOp, Builder, ElementType, Result, Value};
 
 use super::{axes_or_all, list, op};
 use crate::helpers::*;
@@ -25,7 +25,7 @@ pub fn ops() -> Vec<OpDefinition> {
         op("ArgMin", |cx| position_of_extreme(cx, false)),
         op("CumSum", |cx| running(cx, BinaryOp::Add)).constants(&[1]),
         op("CumProd", |cx| running(cx, BinaryOp::Mul)).constants(&[1]),
-        op("LogCumSumExp", log_cum_sum_exp),
+        op("LogCumSumExp", running_log_sum_exp),
         op("TopK", best).constants(&[1]),
     ]
 }
@@ -53,19 +53,14 @@ fn position_of_extreme(cx: &Context, greatest: bool) -> Result<Value> {
 }
 
 fn running(cx: &Context, kind: BinaryOp) -> Result<Value> {
-    let (x, exclusive, reverse) = (cx.input(0)?, cx.attrs.or("exclusive", false)?, cx.attrs.or("reverse", false)?);
-    cumulative(cx, kind, x, axis(cx.int(1)?, cx.rank(x))?, exclusive, reverse)
+    let x = cx.input(0)?;
+    let (exclusive, reverse) = (cx.attrs.or("exclusive", false)?, cx.attrs.or("reverse", false)?);
+    Running { axis: axis(cx.int(1)?, cx.rank(x))?, exclusive, reverse }.reduce(cx, kind, x)
 }
 
-fn log_cum_sum_exp(cx: &Context) -> Result<Value> {
-    widened(cx, cx.input(0)?, |x| {
-        let reducer = Builder::region(vec![Shape::scalar(cx.element(x)); 2], |b, pair| {
-            let (high, low) = (b.max(pair[0], pair[1])?, b.min(pair[0], pair[1])?);
-            Ok([b.select(b.is_finite(high)?, b.add(high, b.log1p(b.exp(b.sub(low, high)?)?)?)?, high)?])
-        })?;
-        let dimension = axis(cx.attrs.or("axis", 0)?, cx.rank(x))?;
-        cx.apply(Op::Cumulative { dimension, reverse: false, reducer }, &[x])
-    })
+fn running_log_sum_exp(cx: &Context) -> Result<Value> {
+    let x = cx.input(0)?;
+    Running { axis: axis(cx.attrs.or("axis", 0)?, cx.rank(x))?, exclusive: false, reverse: false }.log_sum_exp(cx, x)
 }
 
 fn best(cx: &Context) -> Result<[Value; 2]> {

@@ -1,6 +1,6 @@
 //! Fourier transforms. A signal's last dimension holds a real part, or a real and an imaginary one.
 
-use luffer_hlo::{Builder, Dims, ElementType, FftKind, Op, PadDimension, Result, Tensor, Value, ensure};
+use luffer_hlo::{Builder, Dims, ElementType, FftKind, Op, Result, Tensor, Value, ensure};
 
 use super::{element_attribute, op};
 use crate::helpers::*;
@@ -53,9 +53,8 @@ fn transform(b: &Builder, x: Value, axis: usize, length: usize, inverse: bool, o
         (true, true) => (FftKind::RealInverse, half),
         (true, false) => (FftKind::Inverse, length),
     };
-    let (zero, high) = (number(b, x, 0)?, taken as i64 - dims[axis] as i64);
-    let x = move_axis(b, pad_along(b, x, zero, axis, PadDimension { low: 0, high, interior: 0 })?, axis, last - 1)?;
-    let (real, imaginary) = (pick(b, x, last, 0)?, if is_real { zero } else { pick(b, x, last, 1)? });
+    let x = move_axis(b, with_size(b, x, axis, taken)?, axis, last - 1)?;
+    let (real, imaginary) = (pick(b, x, last, 0)?, if is_real { number(b, x, 0)? } else { pick(b, x, last, 1)? });
     let signal = if kind == FftKind::RealForward { real } else { b.complex(real, imaginary)? };
     let y = b.apply(Op::Fft { kind, lengths: Dims::from_slice(&[length]) }, &[signal])?;
     let y = if kind == FftKind::Forward && one_sided { b.slice_along(y, last - 1, 0..half)? } else { y };

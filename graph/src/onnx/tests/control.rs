@@ -4,7 +4,7 @@ use luffer_hlo::eval::evaluate;
 use luffer_hlo::{ErrorKind, Op};
 
 use super::*;
-use crate::{Argument, Use};
+use crate::{Argument, Cluster, Use};
 
 /// Lowers the whole graph to one computation, and evaluates that.
 fn run_whole(model: &proto::Model, inputs: &[&str]) -> Result<Vec<Tensor>> {
@@ -157,4 +157,27 @@ fn a_long_loop_that_decides_a_shape_is_not_run_during_lowering() {
     lines.node.push(node("y = ConstantOfShape(size)"));
     let error = run_whole(&lines.model(17), &[]).unwrap_err();
     assert_eq!(error.kind, ErrorKind::Unsupported, "{error}");
+}
+
+#[test]
+fn heavy_work_is_not_done_during_lowering() {
+    let lines = ["n := i64[1] {1000000000}", "big = ConstantOfShape(n) value=i64[1]{1}", "size = ReduceMax(big)"];
+    let model = graph("", &[&lines[..], &["y = ConstantOfShape(size)"]].concat(), "y").model(17);
+    assert_fails(run_whole(&model, &[]), "a shape depends on 1000000000 operations");
+
+    let pool = "y = MaxPool(x) kernel_shape=[1000001,1000001] pads=[500000,500000,500000,500000]";
+    let graph = graph("", &["x := f32[1,1,1,1]", pool], "y").model(17).read().unwrap();
+    let computation = graph.as_cluster().lower(&graph, &[]).unwrap();
+    assert!(computation.instructions().iter().any(|instruction| matches!(instruction.op, Op::ReduceWindow { .. })));
+}
+
+#[test]
+fn a_subgraph_sees_what_is_fed_in_place_of_a_default() {
+    let branch = || graph("", &["z = Neg(w)"], "z");
+    let outer = graph("w", &["w := f32[] {1}", "c := bool[] {true}", "y = If(c)"], "y");
+    let graph = outer.with("then_branch", branch()).with("else_branch", branch()).model(17).read().unwrap();
+    let (nodes, fed) = (Vec::from_iter(graph.node_ids()), tensor("f32[] {5}"));
+    let cluster = Cluster::with_inputs(&graph, &nodes, &[graph.find("w").unwrap()], graph.outputs());
+    let computation = cluster.lower(&graph, &[Argument::Shape(fed.shape().clone())]).unwrap();
+    assert_gives(evaluate(&computation, &[fed], &RUNTIME.context()), &["f32[] {-5}"]);
 }

@@ -48,6 +48,21 @@ fn recursive_and_exploding_functions_are_refused() {
 }
 
 #[test]
+fn a_default_graph_that_names_itself_is_refused() {
+    let choice = "b = If(a) then_branch=@g else_branch=@g";
+    let mut model = graph("x", &["y = local.F(x)"], "y").model(17);
+    let default =
+        proto::Attribute { name: "g".into(), graph: Some(graph("", &[choice], "b").into()), ..Default::default() };
+    model.functions = vec![proto::Function { defaults: vec![default], ..function("F", &[choice], &[]) }];
+    assert_fails(model.read(), "passes a graph to a function");
+}
+
+#[test]
+fn an_unnamed_part_of_a_split_still_counts() {
+    assert_gives(graph("x", &["y, = Split(x)"], "y").model(13).run(&["i32[2] {1, 2}"]), &["i32[1] {1}"]);
+}
+
+#[test]
 fn deep_subgraphs_are_refused() {
     let nest =
         |inner, _| graph("", &["y = If(c)"], "y").with("then_branch", inner).with("else_branch", graph("", &[], "c"));
@@ -123,7 +138,7 @@ fn a_few_bytes_cannot_ask_for_a_terabyte() {
     assert_fails(with_weight(empty).read(), "expected 1099511627776 bytes");
     let (values, indices) = (stored("w", &tensor("f32[0]")), stored("", &tensor("i64[0]")));
     let sparse_initializer = vec![proto::SparseTensor { values, indices, dims: vec![1 << 38] }];
-    assert_fails(proto::Graph { sparse_initializer, ..graph("", &[], "w") }.model(17).read(), "above the limit");
+    assert_fails(proto::Graph { sparse_initializer, ..graph("", &[], "w") }.model(17).read(), "expand to more than");
     let filled = graph("", &["size := i64[2] {4000000, 4000000}", "y = ConstantOfShape(size)"], "y").model(17);
     assert_eq!(filled.run(&[]).unwrap_err().kind, ErrorKind::Limit);
 }

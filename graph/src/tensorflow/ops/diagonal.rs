@@ -26,7 +26,7 @@ pub fn identity_like(b: &Builder, shape: &Shape) -> Result<Value> {
     b.term(diagonal_offsets(b, &shape.dims)?).eq(0).convert(shape.element).value()
 }
 
-pub fn main_diagonal(b: &Builder, x: Value) -> Result<Value> {
+fn main_diagonal(b: &Builder, x: Value) -> Result<Value> {
     Band { low: 0, high: 0, right_aligned: [false; 2] }.take(b, x, number(b, x, 0)?)
 }
 

@@ -2,7 +2,7 @@
 
 use luffer_hlo::{BinaryOp, Builder, ElementType, Result, Shape, Value, ensure};
 
-use super::{Op, op};
+use super::{Op, op, row_numbers};
 use crate::helpers::*;
 use crate::{Context, Node, Use};
 
@@ -23,8 +23,7 @@ pub fn ops() -> Vec<Op> {
         op("DenseBincount", count_bins).constants(&[1]),
         op("SparseToDense", densify).constants(&[1]),
         op("HistogramFixedWidth", histogram).constants(&[2]),
-        op("SegmentMean", |cx| scaled_segments(cx, cx.input(0)?, cx.input(1)?, row_count(cx, 1..2)?, 1.0))
-            .constants(&[1]),
+        op("SegmentMean", |cx| scaled_segments(cx, cx.input(0)?, cx.input(1)?, row_count(cx, 1)?, 1.0)).constants(&[1]),
     ];
     for (name, combine) in [
         ("TensorScatterUpdate", None),
@@ -52,7 +51,7 @@ pub fn ops() -> Vec<Op> {
         ("SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments", 0.5),
         ("SparseSegmentMean", "SparseSegmentMeanWithNumSegments", 1.0),
     ] {
-        ops.push(op(name, move |cx| sparse_segments(cx, power, row_count(cx, 2..3)?)).constants(&[2]));
+        ops.push(op(name, move |cx| sparse_segments(cx, power, row_count(cx, 2)?)).constants(&[2]));
         ops.push(op(with_count, move |cx| sparse_segments(cx, power, size(cx.int(3)?)?)).constants(&[3]));
     }
     ops
@@ -127,16 +126,15 @@ fn unravel_index(cx: &Context) -> Result<Value> {
     stack(cx, &(0..shape.rank()).map(coordinate).collect::<Result<Vec<_>>>()?, 0)
 }
 
-/// One more than the greatest of some constant inputs' elements.
-fn row_count(cx: &Context, mut inputs: std::ops::Range<usize>) -> Result<usize> {
-    inputs
-        .try_fold(0, |count, index| Ok(sizes(&cx.ints(index)?)?.into_iter().map(|row| row + 1).fold(count, usize::max)))
+/// One more than the greatest element of a constant input.
+fn row_count(cx: &Context, index: usize) -> Result<usize> {
+    Ok(row_numbers(cx, index)?.into_iter().max().map_or(0, |last| last + 1))
 }
 
 fn stitch(cx: &Context) -> Result<Value> {
     let count = cx.input_count() / 2;
-    let mut merged =
-        rows_like(cx, cx.input(count)?, cx.input(0)?, row_count(cx, 0..count)?).and_then(|shape| cx.full(&shape, 0))?;
+    let rows = (0..count).try_fold(0, |rows, part| row_count(cx, part).map(|own| own.max(rows)))?;
+    let mut merged = cx.full(&rows_like(cx, cx.input(count)?, cx.input(0)?, rows)?, 0)?;
     for part in 0..count {
         merged = scatter_rows(cx, merged, cx.input(part)?, cx.input(count + part)?, None)?;
     }
@@ -161,7 +159,7 @@ pub fn segments(b: &Builder, combine: BinaryOp, data: Value, ids: Value, count: 
 
 /// Here the greatest and the least of an empty segment are zero.
 fn sorted_segments(cx: &Context, combine: BinaryOp) -> Result<Value> {
-    let ([data, ids], count) = (cx.inputs()?, row_count(cx, 1..2)?);
+    let ([data, ids], count) = (cx.inputs()?, row_count(cx, 1)?);
     let shape = rows_like(cx, data, ids, count)?;
     let mut initial = cx.full(&shape, u8::from(combine == BinaryOp::Mul))?;
     if matches!(combine, BinaryOp::Max | BinaryOp::Min) {

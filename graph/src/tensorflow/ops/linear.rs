@@ -3,7 +3,7 @@
 use luffer_hlo::{BinaryOp, Builder, MatrixForm, Result, TriangularSolve, Value};
 use luffer_hlo::{CustomCall, ElementType, Shape, Values, compose, ensure, unsupported};
 
-use super::diagonal::{identity_like, main_diagonal};
+use super::diagonal::identity_like;
 use super::{Op, op};
 use crate::Context;
 use crate::helpers::*;
@@ -20,7 +20,7 @@ pub fn ops() -> Vec<Op> {
         op("MatrixTriangularSolve", solve_triangular),
         op("MatrixSolve", |cx| solve(cx, matrices(cx, 0, "adjoint")?, cx.input(1)?)),
         op("MatrixInverse", |cx| solve(cx, matrices(cx, 0, "adjoint")?, identity_like(cx, cx.input_shape(0)?)?)),
-        op("MatrixDeterminant", determinant),
+        op("MatrixDeterminant", |cx| determinant(cx, cx.input(0)?)),
         op("LogMatrixDeterminant", log_determinant).outputs(&["sign", "log_abs_determinant"]),
         op("MatrixSolveLs", least_squares),
         op("Lu", lu).outputs(&["lu", "p"]),
@@ -84,14 +84,6 @@ fn solve_triangular(cx: &Context) -> Result<Value> {
     );
     let form = if cx.attrs.or("adjoint", false)? { MatrixForm::Adjoint } else { MatrixForm::Plain };
     triangular_solve(cx, matrix, rhs, cx.attrs.or("lower", true)?, form)
-}
-
-/// The last axis of square matrices, and their size.
-fn square(b: &Builder, x: Value) -> Result<(usize, usize)> {
-    let dims = dims_from_rank(b, x, 2)?;
-    let last = dims.len() - 1;
-    ensure!(dims[last - 1] == dims[last], "expected square matrices, found {}", b.shape(x));
-    Ok((last, dims[last]))
 }
 
 /// Eliminating in the matrix and the right-hand side together leaves a triangular system.
@@ -179,21 +171,8 @@ fn singular_values(cx: &Context) -> Result<[Value; 3]> {
     Ok([cx.convert(values, cx.element(left))?, left, right])
 }
 
-/// The numbers whose product is the determinant, and their axis.
-fn determinant_factors(cx: &Context) -> Result<(Value, usize)> {
-    let (last, _) = square(cx, cx.input(0)?)?;
-    let (factors, pivots) = compose::lu(cx, cx.input(0)?)?;
-    let (diagonal, is_swapped) = (main_diagonal(cx, factors)?, cx.ne(pivots, cx.iota(cx.shape(pivots), last - 1)?)?);
-    Ok((cx.select(is_swapped, cx.neg(diagonal)?, diagonal)?, last - 1))
-}
-
-fn determinant(cx: &Context) -> Result<Value> {
-    let (factors, along) = determinant_factors(cx)?;
-    reduce(cx, BinaryOp::Mul, factors, &[along])
-}
-
 fn log_determinant(cx: &Context) -> Result<[Value; 2]> {
-    let (factors, along) = determinant_factors(cx)?;
+    let (factors, along) = determinant_factors(cx, cx.input(0)?)?;
     let logarithm = sum(cx, cx.log(cx.abs(factors)?)?, &[along])?;
     Ok([reduce(cx, BinaryOp::Mul, cx.sign(factors)?, &[along])?, cx.convert(logarithm, cx.element(factors))?])
 }

@@ -6,7 +6,7 @@
 use luffer_hlo::{Builder, Dims, ElementType, Result, Shape, Tensor, Value, ensure, invalid, unsupported};
 
 use super::indexing::scatter_rows;
-use super::{Op, op, scalar};
+use super::{Op, op, row_numbers, scalar};
 use crate::helpers::*;
 use crate::{Context, Node, TensorType, Use};
 
@@ -110,7 +110,7 @@ fn holding(b: &Builder, list: Value, item: &Shape) -> Result<Value> {
 
 fn length(cx: &Context, index: usize) -> Result<Tensor> {
     let length = cx.input_shape(index)?.dims.first().ok_or_else(|| invalid!("expected a list, found a scalar"))?;
-    Ok(Tensor::scalar(*length as i32))
+    Ok(Tensor::scalar(check_limit("a list's length", *length, i32::MAX as usize)? as i32))
 }
 
 fn element_shape(cx: &Context) -> Result<Tensor> {
@@ -149,7 +149,7 @@ fn set_item(cx: &Context, list: Value) -> Result<Value> {
 /// The list grows to hold all the indices, which are the given constant input.
 fn scatter(cx: &Context, list: Value, indices: Value, items: Value, input: usize) -> Result<Value> {
     typed(cx)?;
-    let rows = sizes(&cx.ints(input)?)?;
+    let rows = row_numbers(cx, input)?;
     let item = cx.shape(items).with_dims(&dims_from_rank(cx, items, 1)?[1..]);
     let list = holding(cx, grown(cx, list, rows.iter().max().map_or(0, |last| last + 1))?, &item)?;
     let is_whole = cx.shape(list) == cx.shape(items) && rows.into_iter().eq(0..cx.dims(list)[0]);

@@ -27,13 +27,13 @@ mod xla;
 use std::sync::LazyLock;
 
 pub use control::BODIES;
-use luffer_hlo::{ElementType, Result, Tensor, Value};
+use luffer_hlo::{Dims, ElementType, Result, Tensor, Value, ensure};
 pub use random::seed;
 use rustc_hash::FxHashMap;
-pub use slice::{DYNAMIC_INDICES, SIZE_IS_GIVEN};
+pub use slice::{DYNAMIC_INDICES, MAX_ENTRIES as MAX_SLICE_ENTRIES, SIZE_IS_GIVEN};
 
 use super::DOMAIN;
-use crate::helpers::dims_tensor;
+use crate::helpers::{check_limit, dims_tensor, sizes};
 use crate::lower::IntoOperands;
 use crate::{Attributes, Call, Context, Node, OpDefinition, Use};
 
@@ -44,6 +44,9 @@ pub const STRUCTURAL: &[&str] = &[
     "NextIteration", "PartitionedCall", "Placeholder", "Print", "PrintV2", "Switch", "VarHandleOp", "_Parameter",
     "_SwitchN",
 ];
+
+/// The most outputs that a node may have. A file states their number, rather than listing them.
+pub const MAX_OUTPUTS: usize = 1 << 16;
 
 pub fn definitions() -> impl Iterator<Item = OpDefinition> {
     all().map(|op| op.definition)
@@ -213,5 +216,19 @@ fn scalar(cx: &Context, index: usize) -> Result<Value> {
 
 /// Sizes or positions, of the integer type that an attribute names; by default, i32.
 fn index_vector(attrs: &Attributes, attribute: &str, values: &[usize]) -> Result<Tensor> {
-    dims_tensor(values).convert(attrs.or(attribute, ElementType::I32)?)
+    let element = attrs.or(attribute, ElementType::I32)?;
+    let greatest = values.iter().copied().max().unwrap_or(0);
+    let fits = element.integer_range().is_some_and(|(_, limit)| greatest as i128 <= limit);
+    ensure!(fits, "expected attribute '{attribute}' to be an integer type that holds {greatest}, found {element}");
+    dims_tensor(values).convert(element)
+}
+
+/// The length of an op's list of outputs.
+fn output_count(attrs: &Attributes, attribute: &str) -> Result<usize> {
+    check_limit("an output count", attrs.require(attribute)?, MAX_OUTPUTS)
+}
+
+/// A constant input that numbers rows, and so may be far longer than a list of sizes.
+fn row_numbers(cx: &Context, index: usize) -> Result<Dims> {
+    sizes(&cx.ints_up_to(index, 1 << 26)?)
 }

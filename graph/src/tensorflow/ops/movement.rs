@@ -4,7 +4,7 @@ use luffer_hlo::{BinaryOp, Dims, PadDimension, Result, Value, compose, ensure};
 
 use super::indexing::segments;
 use super::window::layout;
-use super::{Op, op, scalar};
+use super::{Op, op, output_count, scalar};
 use crate::helpers::*;
 use crate::{Context, Node, Use};
 
@@ -55,7 +55,7 @@ fn unpack(cx: &Context) -> Result<Vec<Value>> {
 }
 
 fn split_evenly(cx: &Context) -> Result<Vec<Value>> {
-    let (x, count) = (cx.input(1)?, cx.attrs.require("num_split")?);
+    let (x, count) = (cx.input(1)?, output_count(&cx.attrs, "num_split")?);
     let along = axis(cx.int(0)?, cx.rank(x))?;
     split(cx, x, along, &vec![divide("elements", cx.dims(x)[along], count)?; count])
 }
@@ -114,10 +114,16 @@ fn reverse_prefixes(cx: &Context) -> Result<Value> {
 fn roll(cx: &Context) -> Result<Value> {
     let (shifts, axes) = (cx.ints(1)?, cx.ints(2)?);
     check_count("shifts", axes.len(), shifts.len())?;
-    shifts.into_iter().zip(axes).try_fold(cx.input(0)?, |x, (shift, along)| {
-        let along = axis(along, cx.rank(x))?;
-        let size = cx.dims(x)[along];
-        let cut = size - shift.rem_euclid(size.max(1) as i64) as usize;
+    let dims = &cx.input_shape(0)?.dims;
+    // An axis may come many times, and its shifts add up.
+    let mut totals = vec![0; dims.len()];
+    for (shift, along) in shifts.into_iter().zip(axes) {
+        let along = axis(along, dims.len())?;
+        let size = dims[along].max(1);
+        totals[along] = (totals[along] + shift.rem_euclid(size as i64) as usize) % size;
+    }
+    totals.into_iter().enumerate().filter(|&(_, shift)| shift > 0).try_fold(cx.input(0)?, |x, (along, shift)| {
+        let (cut, size) = (dims[along] - shift, dims[along]);
         cx.concatenate(&[cx.slice_along(x, along, cut..size)?, cx.slice_along(x, along, 0..cut)?], along)
     })
 }

@@ -1,8 +1,6 @@
 //! Reductions, scans, ranking and searching.
 
-use luffer_hlo::{
-    BinaryOp, Builder, Dims, Direction, ElementType, PadDimension, Result, Shape, Tensor, Value, compose,
-};
+use luffer_hlo::{BinaryOp, Builder, Dims, Direction, ElementType, Result, Tensor, Value, compose};
 
 use super::{Op, op};
 use crate::Context;
@@ -11,13 +9,13 @@ use crate::helpers::*;
 pub fn ops() -> Vec<Op> {
     use BinaryOp::*;
     let mut ops = vec![
-        reduction("Mean", average),
+        reduction("Mean", mean),
         reduction("EuclideanNorm", euclidean_norm),
         op("ArgMax", |cx| position_of_extreme(cx, true)).constants(&[1]),
         op("ArgMin", |cx| position_of_extreme(cx, false)).constants(&[1]),
-        op("Cumsum", |cx| scan(cx, Add)).constants(&[1]),
-        op("Cumprod", |cx| scan(cx, Mul)).constants(&[1]),
-        op("CumulativeLogsumexp", scan_log_sum_exp).constants(&[1]),
+        op("Cumsum", |cx| running(cx)?.reduce(cx, Add, cx.input(0)?)).constants(&[1]),
+        op("Cumprod", |cx| running(cx)?.reduce(cx, Mul, cx.input(0)?)).constants(&[1]),
+        op("CumulativeLogsumexp", |cx| running(cx)?.log_sum_exp(cx, cx.input(0)?)).constants(&[1]),
         op("TopK", |cx| greatest(cx, cx.attrs.require("k")?)).outputs(&["values", "indices"]),
         op("TopKV2", |cx| greatest(cx, cx.int(1)?)).constants(&[1]).outputs(&["values", "indices"]),
         op("InTopKV2", is_among_greatest),
@@ -45,13 +43,6 @@ fn reduction(
     op(name, lower).constants(&[1])
 }
 
-/// Integers are summed in 64 bits.
-fn average(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    let element = b.element(x);
-    let wide = ElementType::integer(element.is_signed(), 64).filter(|_| element.is_integer());
-    b.convert(mean(b, b.convert(x, wide.unwrap_or(element))?, axes)?, element)
-}
-
 fn euclidean_norm(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
     widened(b, x, |x| b.sqrt(sum(b, b.mul(x, compose::conjugate(b, x)?)?, axes)?))
 }
@@ -64,40 +55,18 @@ fn position_of_extreme(cx: &Context, greatest: bool) -> Result<Value> {
     )
 }
 
-/// The axis of a scan, whether it is exclusive, and whether it runs backward.
-fn scan_order(cx: &Context) -> Result<(usize, bool, bool)> {
-    Ok((axis(cx.int(1)?, cx.input_shape(0)?.rank())?, cx.attrs.or("exclusive", false)?, cx.attrs.or("reverse", false)?))
-}
-
-fn scan(cx: &Context, combine: BinaryOp) -> Result<Value> {
-    let (along, exclusive, reverse) = scan_order(cx)?;
-    cumulative(cx, combine, cx.input(0)?, along, exclusive, reverse)
-}
-
-fn scan_log_sum_exp(cx: &Context) -> Result<Value> {
-    let (x, (dimension, exclusive, reverse)) = (cx.input(0)?, scan_order(cx)?);
-    let reducer = Builder::region(vec![Shape::scalar(cx.element(x)); 2], |b, x| {
-        let (low, high) = (b.term(x[0]).min(x[1]), b.term(x[0]).max(x[1]));
-        Ok([high.is_finite().select(high + (low - high).exp().log1p(), high).value()?])
-    })?;
-    let scanned = cx.apply(luffer_hlo::Op::Cumulative { dimension, reverse, reducer }, &[x])?;
-    let shift = i64::from(exclusive && cx.shape(x).count() > 0) * if reverse { -1 } else { 1 };
-    pad_along(
-        cx,
-        scanned,
-        lowest(cx, cx.element(x))?,
-        dimension,
-        PadDimension { low: shift, high: -shift, interior: 0 },
-    )
+fn running(cx: &Context) -> Result<Running> {
+    Ok(Running {
+        axis: axis(cx.int(1)?, cx.input_shape(0)?.rank())?,
+        exclusive: cx.attrs.or("exclusive", false)?,
+        reverse: cx.attrs.or("reverse", false)?,
+    })
 }
 
 fn greatest(cx: &Context, count: i64) -> Result<[Value; 2]> {
     cx.attrs.ignore(&["sorted"]);
     let x = cx.input(0)?;
-    // Adding zero gives both zeros one sign, so that they tie.
-    let along = axis(-1, cx.rank(x))?;
-    let [values, positions] =
-        top_k(cx, if cx.element(x).is_float() { plus(cx, x, 0)? } else { x }, size(count)?, along, true)?;
+    let [values, positions] = top_k(cx, x, size(count)?, axis(-1, cx.rank(x))?, true)?;
     Ok([values, cx.convert(positions, cx.attrs.or("index_type", ElementType::I32)?)?])
 }
 

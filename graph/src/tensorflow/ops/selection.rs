@@ -3,7 +3,7 @@
 use luffer_hlo::{ElementType, Result, Tensor, ensure};
 use rustc_hash::FxHashSet;
 
-use super::{Op, host, index_vector};
+use super::{Op, host, index_vector, output_count};
 use crate::Call;
 use crate::helpers::*;
 
@@ -58,7 +58,7 @@ fn partition(call: &Call) -> Result<Vec<Tensor>> {
     let (data, labels) = (call.input(0)?, call.input(1)?);
     ensure!(data.dims().starts_with(labels.dims()), "{} does not label the rows of {}", labels.shape(), data.shape());
     let rows = data.reshape(&[&[labels.shape().count()], &data.dims()[labels.dims().len()..]].concat())?;
-    let mut parts = vec![Vec::new(); call.attrs.require("num_partitions")?];
+    let mut parts = vec![Vec::new(); output_count(&call.attrs, "num_partitions")?];
     for (row, label) in labels.to_i64s().into_iter().enumerate() {
         ensure!((0..parts.len() as i64).contains(&label), "expected partitions below {}, found {label}", parts.len());
         parts[label as usize].push(row);

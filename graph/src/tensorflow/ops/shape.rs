@@ -57,9 +57,10 @@ fn like_input(cx: &Context, index: usize, sizes: &[usize]) -> Result<Tensor> {
 fn broadcast_axes(cx: &Context) -> Result<Vec<Tensor>> {
     let shapes = [sizes(&cx.ints(0)?)?, sizes(&cx.ints(1)?)?];
     let rank = broadcast_dims(&shapes[0], &shapes[1])?.len();
+    let differ = shapes[0] != shapes[1];
     let summed = |dims: &Dims| {
         let is_spread = |axis: &usize| (axis + dims.len()).checked_sub(rank).is_none_or(|own| dims[own] == 1);
-        like_input(cx, 0, &(0..rank).filter(|axis| shapes[0] != shapes[1] && is_spread(axis)).collect::<Dims>())
+        like_input(cx, 0, &(0..rank).filter(|axis| differ && is_spread(axis)).collect::<Dims>())
     };
     shapes.iter().map(summed).collect()
 }

@@ -12,6 +12,9 @@ pub const SIZE_IS_GIVEN: &str = "_size_is_given";
 /// Set by the reader on a `StridedSlice`: the entries whose indices are the node's last inputs.
 pub const DYNAMIC_INDICES: &str = "_dynamic_indices";
 
+/// The most entries that a strided slice may have: one for each bit of its masks.
+pub const MAX_ENTRIES: usize = 32;
+
 pub fn ops() -> Vec<Op> {
     vec![
         op("Slice", slice).uses(slice_use),
@@ -55,7 +58,7 @@ struct Selection {
 impl Selection {
     fn of(cx: &Context, input: &[usize]) -> Result<Self> {
         let (begin, end, strides) = (cx.ints(1)?, cx.ints(2)?, cx.ints(3)?);
-        check_count("ends", check_limit("a slice's length", begin.len(), 63)?, end.len())?;
+        check_count("ends", check_limit("a slice's length", begin.len(), MAX_ENTRIES)?, end.len())?;
         check_count("strides", begin.len(), strides.len())?;
         let mask = |name| cx.attrs.or(name, 0_i64).map(|mask| mask & ((1 << begin.len()) - 1));
         let (from_start, to_end, ellipsis, shrunk) =
