@@ -29,7 +29,8 @@ pub fn matmul_as(b: &Builder, lhs: Value, rhs: Value, element: ElementType) -> R
     if left.len() == 1 || right.len() <= 2 {
         return dot(lhs, rhs, 0, right.len().saturating_sub(2));
     }
-    let ((left_batch, left), (right_batch, right)) = (left.split_at(left.len() - 2), right.split_at(right.len() - 2));
+    let (left_batch, left) = left.split_at(left.len() - 2);
+    let (right_batch, right) = right.split_at(right.len() - 2);
     let batch = broadcast_dims(left_batch, right_batch)?;
     let lhs = broadcast_to(b, lhs, &[&batch, left].concat())?;
     if right_batch.iter().all(|&size| size == 1) {

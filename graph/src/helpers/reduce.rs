@@ -91,7 +91,7 @@ fn less_greatest(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
     b.sub(x, spread(b, reduce(b, BinaryOp::Max, x, axes)?, x, axes)?)
 }
 
-/// The reducer of (value, i64 position) pairs that keeps the value that `wins`, a NaN above all, and the first of equals.
+/// Of two (value, i64 position) pairs, keeps the value that `wins`, a NaN above all, and the first of equals.
 pub(super) fn extreme_reducer(element: ElementType, wins: Direction) -> Result<Region> {
     let pair = [Shape::scalar(element), Shape::scalar(ElementType::I64)];
     Builder::region([pair.clone(), pair].concat(), |b, x| {

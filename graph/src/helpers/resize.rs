@@ -80,7 +80,9 @@ pub fn resize_filtered(
     })
 }
 
-/// Makes each output a weighted mean of `taps` inputs. `entry(output, tap)` gives a position, which is clamped, and a weight.
+/// Makes each output a weighted mean of `taps` inputs.
+///
+/// `entry(output, tap)` gives a position, which is clamped, and a weight.
 pub fn resize_weighted(
     b: &Builder,
     x: Value,

@@ -30,10 +30,8 @@ pub fn slices(x: &Tensor, axis: usize, positions: &[usize]) -> Result<Tensor> {
     let dims = x.dims();
     let within = dims.get(axis).is_some_and(|size| positions.iter().all(|position| position < size));
     ensure!(within, "a position is out of range along axis {axis} of {}", x.shape());
-    let (shape, run) = (
-        x.shape().with_dims(&spliced(dims, axis, &[positions.len()])),
-        product(&dims[axis + 1..]) * x.element().bytes(),
-    );
+    let shape = x.shape().with_dims(&spliced(dims, axis, &[positions.len()]));
+    let run = product(&dims[axis + 1..]) * x.element().bytes();
     let mut bytes = Vec::with_capacity(shape.bytes());
     for block in x.bytes().chunks((dims[axis] * run).max(1)) {
         positions.iter().for_each(|position| bytes.extend_from_slice(&block[position * run..][..run]));
@@ -48,7 +46,8 @@ pub fn stack_tensors(parts: &[Tensor], axis: usize) -> Result<Tensor> {
         ensure!(part.shape() == shape, "cannot stack {shape} with {}", part.shape());
     }
     let stacked = shape.with_dims(&spliced(&unsqueezed_dims(&shape.dims, &[axis as i64])?, axis, &[parts.len()]));
-    let (run, mut bytes) = (product(&shape.dims[axis..]) * shape.element.bytes(), Vec::with_capacity(stacked.bytes()));
+    let run = product(&shape.dims[axis..]) * shape.element.bytes();
+    let mut bytes = Vec::with_capacity(stacked.bytes());
     for start in (0..shape.bytes()).step_by(run.max(1)) {
         parts.iter().for_each(|part| bytes.extend_from_slice(&part.bytes()[start..][..run]));
     }

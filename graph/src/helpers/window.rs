@@ -77,7 +77,8 @@ pub fn pool_counts(
 ) -> Result<Value> {
     let shape = b.shape(x);
     check_count("window dimensions", shape.rank(), window.len())?;
-    let (mut uncounted, mut padding) = (Window::from_slice(window), vec![PadDimension::default(); window.len()]);
+    let mut uncounted = Window::from_slice(window);
+    let mut padding = vec![PadDimension::default(); window.len()];
     for ((rest, padding), counted) in uncounted.iter_mut().zip(&mut padding).zip(counted.unwrap_or_default()) {
         (padding.low, padding.high) = (counted.low, counted.high);
         (rest.low, rest.high) = (rest.low - counted.low, rest.high - counted.high);

@@ -61,7 +61,7 @@ impl Cluster {
         Self::with_inputs(graph, nodes, &[], outputs)
     }
 
-    /// As [`new`](Self::new), with `first_inputs` leading the inputs. They may be weights or nodes' outputs that are fed.
+    /// As [`new`](Self::new), with `first_inputs` leading the inputs. They may be fed weights or nodes' outputs.
     pub fn with_inputs(graph: &Graph, nodes: &[NodeId], first_inputs: &[TensorId], outputs: &[TensorId]) -> Self {
         let mut numbering =
             Numbering { graph, cluster: Self::default(), slots: FxHashMap::default(), weights: Vec::new() };
@@ -93,7 +93,8 @@ impl Cluster {
 
     /// Finds, from the last node back, the most that is needed of each slot, and whether instructions read it.
     fn analyse(&mut self, graph: &Graph) -> (Vec<Use>, Vec<bool>) {
-        let (mut uses, mut computed_with) = (vec![Use::Shape; self.slot_count], vec![false; self.slot_count]);
+        let mut uses = vec![Use::Shape; self.slot_count];
+        let mut computed_with = vec![false; self.slot_count];
         for &slot in &self.output_slots {
             (uses[slot], computed_with[slot]) = (Use::Data, true);
         }

@@ -253,7 +253,8 @@ impl Emitter<'_, '_> {
             level.variables.insert(variable, value);
             return Ok(());
         }
-        let (op, inputs) = (self.registry.find("luffer", "AssignVariable")?, [level.variables[&variable], value]);
+        let op = self.registry.find("luffer", "AssignVariable")?;
+        let inputs = [level.variables[&variable], value];
         level.add(crate::Node::new(op, node.name.clone(), inputs), &[""; 0]).map(drop)
     }
 }
@@ -306,7 +307,9 @@ impl Emitter<'_, '_> {
         for (&variable, value) in around.written.iter().zip(computed.split_off(carried.len())) {
             self.write(level, node, variable, value)?;
         }
-        let (after, mut computed, mut outputs) = (level.after.clone(), computed.into_iter(), Vec::new());
+        let after = level.after.clone();
+        let mut computed = computed.into_iter();
+        let mut outputs = Vec::new();
         for port in 0..node.outputs {
             let value = is_carried(&port).then(|| computed.next()).flatten();
             if let Some(value) = value.filter(|_| is_direct) {
@@ -323,7 +326,9 @@ impl Emitter<'_, '_> {
 
     fn surroundings(&mut self, id: Id, orders: &[Vec<Id>]) -> Result<Surroundings> {
         self.visit(orders.iter().map(Vec::len).sum())?;
-        let (program, mut around, mut seen) = (self.program, Surroundings::default(), FxHashSet::default());
+        let program = self.program;
+        let mut around = Surroundings::default();
+        let mut seen = FxHashSet::default();
         for inner in orders.iter().flatten().copied().chain([id]) {
             let node = &program[inner];
             let inputs =

@@ -29,7 +29,9 @@ pub struct Variables {
 /// One without such a value must be assigned before it is read.
 pub fn find(program: &Program, registry: &Registry) -> Result<Variables> {
     let order = program.sorted(program.roots.iter().copied(), |_| true)?;
-    let (mut handles, mut numbers, mut used_by) = (Vec::new(), FxHashMap::default(), FxHashMap::default());
+    let mut handles = Vec::new();
+    let mut numbers = FxHashMap::default();
+    let mut used_by = FxHashMap::default();
     for &id in order.iter().filter(|&&id| ops::uses_variable(program[id].op)) {
         let handle = program[id].inputs.first().map(|&edge| program.producer(edge));
         let handle = handle.filter(|handle| handle.op == "VarHandleOp").ok_or_else(|| {

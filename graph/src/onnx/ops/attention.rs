@@ -40,7 +40,8 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
         cx.optional(past)?.map_or(Ok(new), |past| cx.concatenate(&[past, new], 2))
     };
     let (key, value) = (with_past(1, 4)?, with_past(2, 5)?);
-    let ([batch, heads, queries, size], [_, key_heads, keys, _]) = (dims_of(cx, query)?, dims_of(cx, key)?);
+    let [batch, heads, queries, size] = dims_of(cx, query)?;
+    let [_, key_heads, keys, _] = dims_of(cx, key)?;
     // The query heads that share a key head are rows of one product with it.
     let rows = divide("query heads", heads, key_heads)? * queries;
     let product = |equation, x, y| {
@@ -62,7 +63,8 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
         let sees_any = cx.ne(reduce(cx, BinaryOp::Max, bias, &last)?, lowest(cx, cx.element(bias))?)?;
         weights = keep_where(cx, keep_dims(cx, sees_any, bias, &last)?, weights)?;
     }
-    let (stages, mode) = ([scores, capped, biased, weights], cx.attrs.or("qk_matmul_output_mode", 0_usize)?);
+    let stages = [scores, capped, biased, weights];
+    let mode = cx.attrs.or("qk_matmul_output_mode", 0_usize)?;
     let shown = stages.get(mode).ok_or_else(|| invalid!("expected qk_matmul_output_mode 0 to 3, found {mode}"))?;
     let output = like_first_input(cx, product("bhqk,bhkd->bhqd", weights, value)?)?;
     Ok([output, key, value, cx.convert(*shown, cx.element(query))?])
@@ -104,7 +106,8 @@ fn visible_keys(cx: &Context, [batch, queries, keys]: [usize; 3]) -> Result<Opti
         first_query = cx.sub(lengths, int(cx, queries as i64)?)?;
     }
     let ahead = cx.sub(key, cx.add(positions(cx, &dims, 2)?, first_query)?)?;
-    let (left, right) = (cx.attrs.or("left_window_size", -1_i64)?, cx.attrs.or("right_window_size", -1_i64)?);
+    let left = cx.attrs.or("left_window_size", -1_i64)?;
+    let right = cx.attrs.or("right_window_size", -1_i64)?;
     let right = if cx.attrs.or("is_causal", false)? { 0 } else { right };
     if left >= 0 {
         conditions.push(cx.ge(ahead, int(cx, -left)?)?);
@@ -134,7 +137,8 @@ fn linear_attention(cx: &Context) -> Result<Vec<Value>> {
         repeat(cx, x, 2, divide("heads", heads.max(own), own)?)
     };
     let mut sequences = vec![sequence(0, query_heads)?, sequence(1, key_heads)?, sequence(2, heads)?];
-    let ([steps, batch, output_heads, key_size], value_size) = (dims_of(cx, sequences[0])?, cx.dims(sequences[2])[3]);
+    let [steps, batch, output_heads, key_size] = dims_of(cx, sequences[0])?;
+    let value_size = cx.dims(sequences[2])[3];
     if gated {
         sequences.push(cx.exp(sequence(4, heads)?)?);
     }
@@ -147,7 +151,10 @@ fn linear_attention(cx: &Context) -> Result<Vec<Value>> {
     let (readers, keeps_states) = (divide("query heads", output_heads, heads)?, cx.output_count() > 2);
 
     let results = lower::scan(cx, steps, &[widen(cx, past)?], &sequences, &[], |b, step| {
-        let (mut state, query, key, mut update) = (step.state[0], step.slices[0], step.slices[1], step.slices[2]);
+        let mut state = step.state[0];
+        let query = step.slices[0];
+        let key = step.slices[1];
+        let mut update = step.slices[2];
         if gated {
             state = b.mul(state, b.broadcast(step.slices[3], &dims, &[0, 1, 2])?)?;
         }
@@ -157,14 +164,11 @@ fn linear_attention(cx: &Context) -> Result<Vec<Value>> {
         }
         state = b.add(state, b.mul(b.broadcast(key, &dims, &[0, 1, 2])?, b.broadcast(update, &dims, &[0, 1, 3])?)?)?;
         let read = einsum(b, "bhrk,bhkv->bhrv", &[b.reshape(query, &[batch, heads, readers, key_size])?, state])?;
-        Ok([state, b.reshape(read, &[batch, output_heads * value_size])?]
-            .into_iter()
-            .chain(keeps_states.then_some(state))
-            .collect())
+        let output = b.reshape(read, &[batch, output_heads * value_size])?;
+        Ok(if keeps_states { vec![state, output, state] } else { vec![state, output] })
     })?;
-    let scale = Some(cx.attrs.or("scale", 0_f32)?)
-        .filter(|&scale| scale != 0.0)
-        .map_or((key_size as f64).sqrt().recip(), f64::from);
+    let scale = cx.attrs.or("scale", 0_f32)?;
+    let scale = if scale == 0.0 { (key_size as f64).sqrt().recip() } else { scale.into() };
     let output = cx.convert(move_axis(cx, times(cx, results[1], scale)?, 0, 1)?, cx.input_shape(0)?.element)?;
     let states = results.get(2).map(|&states| move_axis(cx, states, 0, 1)).transpose()?;
     let states = [results[0]].into_iter().chain(states).map(|state| cx.convert(state, cx.element(past)));

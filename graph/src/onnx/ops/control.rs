@@ -51,8 +51,8 @@ struct LoopBody<'a> {
 
 impl<'a> LoopBody<'a> {
     fn of(node: &Node, attrs: &Attributes<'a>) -> Result<Self> {
-        let (graph, state): (&Arc<Graph>, _) =
-            (attrs.require("body")?, (node.inputs.len() - node.captures).saturating_sub(2));
+        let graph: &Arc<Graph> = attrs.require("body")?;
+        let state = (node.inputs.len() - node.captures).saturating_sub(2);
         check_count("inputs to the body", 2 + state + node.captures, graph.inputs().len())?;
         ensure!(graph.outputs().len() > state, "expected a condition and {state} more outputs of the body");
         Ok(Self { graph, state })
@@ -107,7 +107,8 @@ fn lower_loop(cx: &Context) -> Result<Values> {
 fn run_loop(call: &Call) -> Result<Vec<Tensor>> {
     let body = LoopBody::of(call.node, &call.attrs)?;
     let trips = call.optional(0).map_or(Ok(i64::MAX), |trips| trips.reshape(&[]).map(|trips| trips.to_i64s()[0]))?;
-    let (mut more, mut stacks) = (call.optional(1).map_or(Ok(true), holds)?, Stacks::new(body.graph, 1 + body.state));
+    let mut more = call.optional(1).map_or(Ok(true), holds)?;
+    let mut stacks = Stacks::new(body.graph, 1 + body.state);
     let mut inputs = vec![Tensor::from_bools(&body.dims_of_input(1), [true])?; 2];
     inputs.extend(call.inputs_from(call.inputs.len() - call.node.captures - body.state)?);
     for iteration in 0..trips {
@@ -173,7 +174,8 @@ struct ScanBody<'a> {
 
 impl<'a> ScanBody<'a> {
     fn of(node: &Node, attrs: &Attributes<'a>) -> Result<Self> {
-        let (graph, scanned): (&Arc<Graph>, usize) = (attrs.require("body")?, attrs.require("num_scan_inputs")?);
+        let graph: &Arc<Graph> = attrs.require("body")?;
+        let scanned: usize = attrs.require("num_scan_inputs")?;
         let given = (node.inputs.len() - node.captures).saturating_sub(usize::from(node.version < 9));
         ensure!((1..=given).contains(&scanned), "expected 1 to {given} inputs to scan, found {scanned}");
         check_count("inputs to the body", given + node.captures, graph.inputs().len())?;
@@ -181,12 +183,10 @@ impl<'a> ScanBody<'a> {
         let rows =
             graph.outputs().len().checked_sub(state).ok_or_else(|| invalid!("expected {state} outputs of the body"))?;
         let traversals = |axes, directions, count| -> Result<Vec<_>> {
-            let (axes, directions) = (filled_list(attrs, axes, count, 0)?, filled_list(attrs, directions, count, 0)?);
-            Ok(axes
-                .into_iter()
-                .zip(directions)
-                .map(|(axis, direction)| Traversal { axis, backward: direction != 0 })
-                .collect())
+            let axes = filled_list(attrs, axes, count, 0)?;
+            let directions = filled_list(attrs, directions, count, 0)?;
+            let traversal = |(axis, direction)| Traversal { axis, backward: direction != 0 };
+            Ok(axes.into_iter().zip(directions).map(traversal).collect())
         };
         let directions = if node.version < 9 { "directions" } else { "scan_input_directions" };
         let inputs = traversals("scan_input_axes", directions, scanned)?;
@@ -237,7 +237,8 @@ fn run_scan(call: &Call) -> Result<Vec<Tensor>> {
         Ok((x.clone(), axis(traversal.axis, x.dims().len())?, traversal.backward))
     };
     let sequences = inputs[body.state..].iter().zip(&body.inputs).map(locate).collect::<Result<Vec<_>>>()?;
-    let (steps, mut stacks) = (sequences[0].0.dims()[sequences[0].1], Stacks::new(body.graph, body.state));
+    let steps = sequences[0].0.dims()[sequences[0].1];
+    let mut stacks = Stacks::new(body.graph, body.state);
     for step in 0..steps {
         for (input, (x, axis, backward)) in inputs[body.state..].iter_mut().zip(&sequences) {
             check_count("steps in each sequence", steps, x.dims()[*axis])?;

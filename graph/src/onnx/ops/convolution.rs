@@ -59,7 +59,8 @@ fn conv_transpose(cx: &Context) -> Result<Value> {
 }
 
 fn transposed_window(cx: &Context, input: &[usize], kernel: &[usize]) -> Result<Window> {
-    let (auto_pad, extra) = (auto_pad(cx)?, sizes(&filled_list(&cx.attrs, "output_padding", input.len(), 0)?)?);
+    let auto_pad = auto_pad(cx)?;
+    let extra = sizes(&filled_list(&cx.attrs, "output_padding", input.len(), 0)?)?;
     // Some exporters put the batch and the channels before the spatial sizes.
     let stated = sizes(cx.attrs.or("output_shape", &[][..])?)?;
     let stated = &stated[if stated.len() == input.len() + 2 { 2 } else { 0 }..];
@@ -103,8 +104,8 @@ fn causal_conv(cx: &Context) -> Result<[Value; 2]> {
 
 /// For each spatial axis, the i64 input coordinates under each tap at each output, as `[taps, outputs]`.
 pub fn tap_coordinates(b: &Builder, window: &[WindowDimension], input: &[usize]) -> Result<Vec<Value>> {
-    let (kernel, outputs): (Dims, _) =
-        (window.iter().map(|dimension| dimension.size).collect(), output_sizes(window, input)?);
+    let kernel: Dims = window.iter().map(|dimension| dimension.size).collect();
+    let outputs = output_sizes(window, input)?;
     let dims = [&kernel[..], &outputs].concat();
     let coordinates = |(axis, dimension): (usize, &WindowDimension)| {
         let tap = times(b, positions(b, &dims, axis)?, dimension.rhs_dilation as f64)?;

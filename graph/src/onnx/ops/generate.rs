@@ -72,7 +72,8 @@ fn range(cx: &Context) -> Result<Value> {
 }
 
 fn one_hot_values(cx: &Context) -> Result<Value> {
-    let (mut indices, depth) = (cx.convert(cx.input(0)?, ElementType::I64)?, size(cx.float(1)? as i64)?);
+    let mut indices = cx.convert(cx.input(0)?, ElementType::I64)?;
+    let depth = size(cx.float(1)? as i64)?;
     if cx.version() >= 11 {
         indices = wrap_indices(cx, indices, &[depth])?;
     }

@@ -122,12 +122,8 @@ impl Blocks<'_> {
 
     /// `steps` holds the scales and then the minimums, as multiples of the two halves at `offset`.
     fn with_minimums(&self, codes: Value, steps: Value, offset: usize) -> Result<Value> {
-        let parts = split(
-            self.b,
-            self.scaled(steps, self.b.concatenate(&[self.half(offset)?, self.half(offset + 2)?], 1)?)?,
-            1,
-            &[self.b.dims(steps)[1] / 2; 2],
-        )?;
+        let units = self.b.concatenate(&[self.half(offset)?, self.half(offset + 2)?], 1)?;
+        let parts = split(self.b, self.scaled(steps, units)?, 1, &[self.b.dims(steps)[1] / 2; 2])?;
         self.affine(codes, parts[0], self.b.neg(parts[1])?)
     }
 }

@@ -18,7 +18,9 @@ pub fn ops() -> Vec<OpDefinition> {
 
 fn gemm(cx: &Context) -> Result<Value> {
     cx.attrs.ignore(&["broadcast"]);
-    let ([lhs, rhs], alpha, beta) = (cx.inputs()?, cx.attrs.or("alpha", 1_f32)?, cx.attrs.or("beta", 1_f32)?);
+    let [lhs, rhs] = cx.inputs()?;
+    let alpha = cx.attrs.or("alpha", 1_f32)?;
+    let beta = cx.attrs.or("beta", 1_f32)?;
     dims_of::<2>(cx, lhs).and(dims_of::<2>(cx, rhs))?;
     let dimensions = DotDimensions {
         lhs_contracting: Dims::from_slice(&[usize::from(!cx.attrs.or("transA", false)?)]),

@@ -41,10 +41,8 @@ fn negative_log_likelihood(cx: &Context, logarithms: Value) -> Result<Value> {
         (losses, weights) = (keep_where(cx, counts, losses)?, keep_where(cx, counts, weights)?);
     }
     let total = |x| sum(cx, x, &(0..cx.rank(x)).collect::<Dims>());
-    match cx
-        .attrs
-        .choice("reduction", &[("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)])?
-    {
+    let reductions = [("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)];
+    match cx.attrs.choice("reduction", &reductions)? {
         Reduction::Mean => cx.div(total(losses)?, total(weights)?),
         Reduction::Sum => total(losses),
         Reduction::None => Ok(losses),

@@ -17,7 +17,8 @@ fn tf_idf(cx: &Context) -> Result<Value> {
     if cx.attrs.raw("pool_strings").is_some() {
         return Err(unsupported!("tensors of strings are not supported"));
     }
-    let (x, targets) = (cx.convert(cx.input(0)?, ElementType::I64)?, sizes(cx.attrs.require("ngram_indexes")?)?);
+    let x = cx.convert(cx.input(0)?, ElementType::I64)?;
+    let targets = sizes(cx.attrs.require("ngram_indexes")?)?;
     let dims = dims_from_rank(cx, x, 1)?;
     let (batch, items) = (&dims[..dims.len() - 1], dims[dims.len() - 1]);
     let mut scores = pool_counts_by_row(cx, cx.reshape(x, &[product(batch), items])?)?;
@@ -38,7 +39,8 @@ fn tf_idf(cx: &Context) -> Result<Value> {
 
 /// How often each n-gram of the pool occurs in each row, as `[n-grams, rows]`.
 fn pool_counts_by_row(cx: &Context, x: Value) -> Result<Value> {
-    let (pool, starts): (&[i64], _) = (cx.attrs.require("pool_int64s")?, sizes(cx.attrs.require("ngram_counts")?)?);
+    let pool: &[i64] = cx.attrs.require("pool_int64s")?;
+    let starts = sizes(cx.attrs.require("ngram_counts")?)?;
     let lengths = cx.attrs.require::<usize>("min_gram_length")?..=cx.attrs.require("max_gram_length")?;
     let ([rows, items], skip) = (dims_of(cx, x)?, cx.attrs.require::<usize>("max_skip_count")?);
     let (skip, mut parts) = (check_limit("a skip count", skip.min(items), MAX_SKIP)?, Vec::new());

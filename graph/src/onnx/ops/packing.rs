@@ -68,8 +68,8 @@ fn along_axis(
 }
 
 fn pack(cx: &Context) -> Result<Value> {
-    let (Grouping { radix, digits, bits }, word) =
-        (grouping(cx)?, element_attribute(cx, "output_type", ElementType::U8)?);
+    let Grouping { radix, digits, bits } = grouping(cx)?;
+    let word = element_attribute(cx, "output_type", ElementType::U8)?;
     along_axis(cx, word, |codes, count| {
         let groups = count.div_ceil(digits);
         let stream = to_digits(cx, from_digits(cx, codes, radix, digits, groups)?, 2, bits)?;

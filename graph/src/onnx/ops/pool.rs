@@ -39,7 +39,9 @@ fn windows(cx: &Context) -> Result<Windows> {
 }
 
 fn max(cx: &Context) -> Result<Vec<Value>> {
-    let (x, window, column_major) = (cx.input(0)?, windows(cx)?.whole, cx.attrs.or("storage_order", false)?);
+    let x = cx.input(0)?;
+    let window = windows(cx)?.whole;
+    let column_major = cx.attrs.or("storage_order", false)?;
     if cx.output_count() < 2 {
         return Ok(vec![max_pool(cx, x, window)?]);
     }
@@ -79,8 +81,8 @@ fn global(cx: &Context, function: impl Fn(Value, &[usize]) -> Result<Value>) -> 
 
 fn max_unpool(cx: &Context) -> Result<Value> {
     let [x, indices] = cx.inputs()?;
-    let (mut dims, window) =
-        (dims_from_rank(cx, x, 3)?, explicit_window(cx, &sizes(cx.attrs.require("kernel_shape")?)?)?);
+    let mut dims = dims_from_rank(cx, x, 3)?;
+    let window = explicit_window(cx, &sizes(cx.attrs.require("kernel_shape")?)?)?;
     check_count("spatial dimensions in the kernel", dims.len() - 2, window.len())?;
     for (length, pool) in dims[2..].iter_mut().zip(&window) {
         *length = size((*length as i64 - 1) * pool.stride as i64 + extent(pool) - pool.low - pool.high)?;

@@ -50,11 +50,8 @@ fn quantize(cx: &Context) -> Result<Value> {
         "the zero point does not have the output's type {element}"
     );
     let scale = cx.input_shape(1)?.element;
-    let precision = element_attribute(
-        cx,
-        "precision",
-        if scale.is_float() && scale.bits() >= 16 { scale } else { ElementType::F32 },
-    )?;
+    let is_arithmetic = scale.is_float() && scale.bits() >= 16;
+    let precision = element_attribute(cx, "precision", if is_arithmetic { scale } else { ElementType::F32 })?;
     let (x, saturate) = (cx.convert(cx.input(0)?, precision)?, cx.attrs.or("saturate", true)?);
     let x = widen(cx, cx.div(x, parameter(cx, 1, x)?)?)?;
     let zero_point = implied.map(|_| parameter(cx, 2, x)).transpose()?;
@@ -77,7 +74,8 @@ fn dequantize(cx: &Context) -> Result<Value> {
 fn dynamic_quantize(cx: &Context) -> Result<[Value; 3]> {
     let x = cx.input(0)?;
     let (zero, axes) = (number(cx, x, 0)?, (0..cx.rank(x)).collect::<Dims>());
-    let (least, greatest) = (cx.reduce(BinaryOp::Min, x, zero, &axes)?, cx.reduce(BinaryOp::Max, x, zero, &axes)?);
+    let least = cx.reduce(BinaryOp::Min, x, zero, &axes)?;
+    let greatest = cx.reduce(BinaryOp::Max, x, zero, &axes)?;
     let scale = cx.select(cx.eq(least, greatest)?, number(cx, x, 1)?, over(cx, cx.sub(greatest, least)?, 255)?)?;
     let zero_point = to_integers(cx, cx.div(cx.neg(least)?, scale)?, None, ElementType::U8)?;
     Ok([to_integers(cx, cx.div(x, scale)?, Some(zero_point), ElementType::U8)?, scale, zero_point])
@@ -137,7 +135,8 @@ fn requantize(cx: &Context, product: Value, axes: [usize; 2]) -> Result<Value> {
     let scale = |index, axis| aligned(cx, cx.convert(cx.input(index)?, ElementType::F32)?, cx.rank(product), axis);
     let both = binary(cx, BinaryOp::Mul, scale(1, axes[0])?, scale(4, axes[1])?)?;
     let ratio = broadcast_to(cx, binary(cx, BinaryOp::Div, both, scale(6, axes[0])?)?, &cx.dims(product))?;
-    let (scaled, zero_point) = (cx.mul(cx.convert(product, ElementType::F32)?, ratio)?, scalar_input(cx, 7)?);
+    let scaled = cx.mul(cx.convert(product, ElementType::F32)?, ratio)?;
+    let zero_point = scalar_input(cx, 7)?;
     match cx.element(zero_point) {
         element if element.is_float() => saturated(cx, cx.add(scaled, widen(cx, zero_point)?)?, element),
         element => to_integers(cx, scaled, Some(zero_point), element),

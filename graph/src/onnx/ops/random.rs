@@ -76,7 +76,8 @@ fn multinomial(cx: &Context) -> Result<Value> {
     ensure!(classes > 0, "expected at least one class, found {}", cx.shape(logits));
     let running = Running { axis: 1, exclusive: false, reverse: false };
     let bounds = running.reduce(cx, BinaryOp::Add, softmax(cx, logits, &[1])?)?;
-    let (drawn, dims) = (chances(cx, &cx.shape(logits).with_dims(&[batch, samples]))?, [batch, samples, classes - 1]);
+    let drawn = chances(cx, &cx.shape(logits).with_dims(&[batch, samples]))?;
+    let dims = [batch, samples, classes - 1];
     let bounds = cx.broadcast(cx.slice_along(bounds, 1, 0..classes - 1)?, &dims, &[0, 2])?;
     let reached = cx.ge(cx.broadcast(drawn, &dims, &[0, 1])?, bounds)?;
     sum(cx, cx.convert(reached, element_attribute(cx, "dtype", ElementType::I32)?)?, &[2])

@@ -79,7 +79,8 @@ fn functions(cx: &Context, cell: Cell, directions: usize) -> Result<Vec<Function
 fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
     cx.attrs.ignore(&["output_sequence"]);
     let ways: [(_, &[bool]); 3] = [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
-    let (directions, batch_first) = (cx.attrs.choice("direction", &ways)?, cx.attrs.or("layout", false)?);
+    let directions = cx.attrs.choice("direction", &ways)?;
+    let batch_first = cx.attrs.or("layout", false)?;
     let swapped = |x| if batch_first { move_axis(cx, x, 0, 1) } else { Ok(x) };
     let x = swapped(widen(cx, cx.input(0)?)?)?;
     let ([_, batch, features], [_, _, hidden]) = (dims_of(cx, x)?, dims_of(cx, cx.input(2)?)?);
@@ -132,7 +133,8 @@ fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
 
 /// `x · weightsᵀ`.
 fn project(b: &Builder, x: Value, weights: Value) -> Result<Value> {
-    let (lhs_contracting, rhs_contracting) = (Dims::from_slice(&[b.rank(x) - 1]), Dims::from_slice(&[1]));
+    let lhs_contracting = Dims::from_slice(&[b.rank(x) - 1]);
+    let rhs_contracting = Dims::from_slice(&[1]);
     b.dot(x, weights, DotDimensions { lhs_contracting, rhs_contracting, ..DotDimensions::default() })
 }
 
@@ -189,12 +191,8 @@ impl Direction<'_> {
             |x, axis, gates: std::ops::Range<usize>| b.slice_along(x, axis, gates.start * hidden..gates.end * hidden);
         let gate = |x, position: usize| part(x, 1, position..position + 1);
         let recurrent = |h, gates: std::ops::Range<usize>| {
-            add_bias(
-                b,
-                project(b, h, part(weights.recurrent, 0, gates.clone())?)?,
-                Some(part(weights.bias, 0, gates)?),
-                1,
-            )
+            let product = project(b, h, part(weights.recurrent, 0, gates.clone())?)?;
+            add_bias(b, product, Some(part(weights.bias, 0, gates)?), 1)
         };
         let complement = |x| b.sub(number(b, x, 1)?, x);
         match self.cell {

@@ -48,7 +48,10 @@ impl Axis {
     }
 
     fn source(&self, mapping: Mapping, output: usize) -> f64 {
-        let (x, inputs, outputs, [start, end]) = (output as f64, self.inputs as f64, self.outputs as f64, self.region);
+        let x = output as f64;
+        let inputs = self.inputs as f64;
+        let outputs = self.outputs as f64;
+        let [start, end] = self.region;
         let half_pixel = (x + 0.5) / self.scale - 0.5;
         match mapping {
             Mapping::PytorchHalfPixel | Mapping::AlignCorners if self.outputs == 1 => 0.0,
@@ -108,9 +111,8 @@ fn upsample(cx: &Context) -> Result<Value> {
     let x = cx.input(0)?;
     check_count("scales", cx.rank(x), scales.len())?;
     let linear = Method::Filtered { kernel: Kernel::Linear, antialias: false, exclude_outside: false };
-    let method = cx
-        .attrs
-        .choice("mode", &[("nearest", Method::Nearest(f64::floor)), ("linear", linear), ("bilinear", linear)])?;
+    let modes = [("nearest", Method::Nearest(f64::floor)), ("linear", linear), ("bilinear", linear)];
+    let method = cx.attrs.choice("mode", &modes)?;
     let along = |x, (axis, &scale): (usize, &f64)| {
         let method =
             if scale < 1.0 && matches!(method, Method::Nearest(_)) { Method::Nearest(f64::ceil) } else { method };
@@ -132,14 +134,16 @@ fn resize(cx: &Context) -> Result<Value> {
         ("tf_half_pixel_for_nn", Mapping::TfHalfPixel),
         ("tf_crop_and_resize", Mapping::CropAndResize),
     ];
-    let (mapping, method) = (cx.attrs.choice("coordinate_transformation_mode", &mappings)?, method(cx)?);
+    let mapping = cx.attrs.choice("coordinate_transformation_mode", &mappings)?;
+    let method = method(cx)?;
     let (mut axes, filler) = (resized_axes(cx)?, cx.attrs.or("extrapolation_value", 0_f32)?);
     if mapping == Mapping::CropAndResize && cx.optional_operand(1).is_some_and(|region| region.shape().count() > 0) {
         let region = cx.floats(1)?;
         check_count("bounds of the region", 2 * axes.len(), region.len())?;
-        axes.iter_mut()
-            .zip(region.iter().zip(&region[region.len() / 2..]))
-            .for_each(|(axis, (&start, &end))| axis.region = [start, end]);
+        let (starts, ends) = region.split_at(axes.len());
+        for ((axis, &start), &end) in axes.iter_mut().zip(starts).zip(ends) {
+            axis.region = [start, end];
+        }
     }
     let resample = |x| axes.iter().try_fold(x, |x, axis| axis.resample(cx, x, mapping, method));
     let mut y = in_working_type(cx, cx.input(0)?, method, resample)?;
@@ -159,7 +163,8 @@ fn method(cx: &Context) -> Result<Method> {
         ("floor", f64::floor),
         ("ceil", f64::ceil),
     ];
-    let (antialias, exclude_outside) = (cx.attrs.or("antialias", false)?, cx.attrs.or("exclude_outside", false)?);
+    let antialias = cx.attrs.or("antialias", false)?;
+    let exclude_outside = cx.attrs.or("exclude_outside", false)?;
     let filtered = |kernel| Method::Filtered { kernel, antialias, exclude_outside };
     let nearest = Method::Nearest(cx.attrs.choice("nearest_mode", &roundings)?);
     let cubic = filtered(Kernel::Cubic(cx.attrs.or("cubic_coeff_a", -0.75_f32)?.into()));

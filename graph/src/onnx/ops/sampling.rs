@@ -38,7 +38,8 @@ fn affine_grid(cx: &Context, theta: Value) -> Result<Value> {
 type Taps = fn(&Builder, Value) -> Result<Vec<Tap>>;
 
 fn grid_sample(cx: &Context, x: Value) -> Result<Value> {
-    let (grid, aligned) = (cx.convert(cx.input(1)?, cx.element(x))?, cx.attrs.or("align_corners", false)?);
+    let grid = cx.convert(cx.input(1)?, cx.element(x))?;
+    let aligned = cx.attrs.or("align_corners", false)?;
     let (dims, grid_dims) = (dims_from_rank(cx, x, 3)?, cx.dims(grid));
     check_count("dimensions in the grid", dims.len(), grid_dims.len())?;
     let (rank, outputs) = (dims.len() - 2, &grid_dims[1..dims.len() - 1]);
@@ -46,17 +47,18 @@ fn grid_sample(cx: &Context, x: Value) -> Result<Value> {
     let [linear, nearest, cubic]: [Taps; 3] = [linear_taps, nearest_taps, |b, at| cubic_taps(b, at, -0.75)];
     let modes = [("linear", linear), ("bilinear", linear), ("nearest", nearest), ("cubic", cubic), ("bicubic", cubic)];
     let mirror = if aligned { Border::Reflect } else { Border::Symmetric };
-    let border = cx
-        .attrs
-        .choice("padding_mode", &[("zeros", None), ("border", Some(Border::Edge)), ("reflection", Some(mirror))])?;
+    let borders = [("zeros", None), ("border", Some(Border::Edge)), ("reflection", Some(mirror))];
+    let border = cx.attrs.choice("padding_mode", &borders)?;
+    let taps_at = cx.attrs.choice("mode", &modes)?;
     let taps = |axis: usize| {
-        let (size, from_edge) = (dims[2 + axis] as f64, plus(cx, pick(cx, grid, 2, rank - 1 - axis)?, 1)?);
+        let size = dims[2 + axis] as f64;
+        let from_edge = plus(cx, pick(cx, grid, 2, rank - 1 - axis)?, 1)?;
         let at = if aligned {
             times(cx, from_edge, (size - 1.0) / 2.0)?
         } else {
             plus(cx, times(cx, from_edge, size / 2.0)?, -0.5)?
         };
-        cx.attrs.choice("mode", &modes)?(cx, at)
+        taps_at(cx, at)
     };
     let samples = interpolate(cx, x, &(0..rank).map(taps).collect::<Result<Vec<_>>>()?, border, BinaryOp::Add)?;
     cx.reshape(samples, &[&dims[..2], outputs].concat())
@@ -69,10 +71,11 @@ fn deform_conv(cx: &Context, x: Value) -> Result<Value> {
     let (dims, filter_dims) = (dims_from_rank(cx, x, 3)?, dims_from_rank(cx, filter, 3)?);
     check_count("dimensions in the filter", dims.len(), filter_dims.len())?;
     let (window, space) = (explicit_window(cx, &kernel_of(cx, &filter_dims)?)?, &dims[2..]);
-    let (outputs, offset_groups) =
-        (output_sizes(&window, space)?, factor("offset_group", cx.attrs.or("offset_group", 1)?)?);
-    let (members, taps, places) =
-        (divide("channels", dims[1], offset_groups)?, product(&filter_dims[2..]), product(&outputs));
+    let outputs = output_sizes(&window, space)?;
+    let offset_groups = factor("offset_group", cx.attrs.or("offset_group", 1)?)?;
+    let members = divide("channels", dims[1], offset_groups)?;
+    let taps = product(&filter_dims[2..]);
+    let places = product(&outputs);
     let (images, points) = (dims[0] * offset_groups, product(&[taps, places]));
     let offsets = cx.reshape(cx.convert(cx.input(2)?, cx.element(x))?, &[images, taps, space.len(), places])?;
     let shifted = |(axis, regular)| {
@@ -114,15 +117,14 @@ fn roi_align(cx: &Context, x: Value) -> Result<Value> {
         let length = cx.sub(per_bin(pick(cx, corners, 1, 4 - axis)?)?, start)?;
         let (start, length) =
             if half_pixel { (plus(cx, start, -0.5)?, length) } else { (start, cx.max(length, number(cx, x, 1)?)?) };
-        let (bin, order) = (over(cx, length, bins[axis] as f64)?, cx.iota(Shape::new(cx.element(x), &bins), axis)?);
+        let bin = over(cx, length, bins[axis] as f64)?;
+        let order = cx.iota(Shape::new(cx.element(x), &bins), axis)?;
         let count = if ratio > 0 { cx.full_like(bin, ratio as f64)? } else { relu(cx, cx.ceil(bin)?)? };
         geometry.extend([cx.add(start, cx.mul(cx.reshape(order, &cx.dims(bin))?, bin)?)?, bin, count]);
     }
     let samples = cx.mul(geometry[2], geometry[5])?;
-    let rounds = cx.convert(
-        reduce(cx, BinaryOp::Max, keep_where(cx, cx.is_finite(samples)?, samples)?, &[0, 1])?,
-        ElementType::I64,
-    )?;
+    let most = reduce(cx, BinaryOp::Max, keep_where(cx, cx.is_finite(samples)?, samples)?, &[0, 1])?;
+    let rounds = cx.convert(most, ElementType::I64)?;
     let images = move_axis(cx, x, 1, 0)?;
     let images = cx.reshape(images, &[&[1], &cx.dims(images)[..]].concat())?;
     let fixed = [&[rounds, images, per_bin(cx.convert(cx.input(2)?, ElementType::I64)?)?], &geometry[..]].concat();
@@ -151,7 +153,8 @@ fn region_sample(
 ) -> Result<(Value, Value)> {
     let (round, columns) = (b.convert(round, b.element(images))?, geometry[5]);
     let place = [b.floor(b.div(round, columns)?)?, b.rem(round, columns)?];
-    let (mut taps, mut near) = (vec![vec![Tap { position: image, weight: None }]], b.scalar(ElementType::Bool, 1)?);
+    let mut taps = vec![vec![Tap { position: image, weight: None }]];
+    let mut near = b.scalar(ElementType::Bool, 1)?;
     for ((axis, place), size) in geometry.chunks(3).zip(place).zip(sizes) {
         let at = b.add(axis[0], b.div(b.mul(plus(b, place, 0.5)?, axis[1])?, axis[2])?)?;
         near = b.and(near, b.eq(at, clamp(b, at, -1, size as f64)?)?)?;
@@ -163,12 +166,11 @@ fn region_sample(
 
 /// Each region in turn masks the columns of its bins, then their rows. An empty bin gives zero.
 fn max_roi_pool(cx: &Context, x: Value) -> Result<Value> {
-    let (regions, bins) = (cx.convert(cx.input(1)?, cx.element(x))?, sizes(cx.attrs.require("pooled_shape")?)?);
+    let regions = cx.convert(cx.input(1)?, cx.element(x))?;
+    let ([count, _], [_, _, _, _]) = (dims_of(cx, regions)?, dims_of(cx, x)?);
+    let bins = sizes(cx.attrs.require("pooled_shape")?)?;
     check_count("pooled sizes", 2, bins.len())?;
-    let (scale, [count, _]) = (
-        cx.attrs.or("spatial_scale", 1_f32)?,
-        dims_of(cx, regions).and_then(|dims| dims_of::<4>(cx, x).map(|_| dims))?,
-    );
+    let scale = cx.attrs.or("spatial_scale", 1_f32)?;
     let pooled = lower::scan(cx, count, &[], &[regions], &[Operand::computed(cx, x)], |b, step| {
         let field = |position| pick(b, step.slices[0], 0, position);
         let mut image = read_row(b, step.invariants[0].value(b)?, b.convert(field(0)?, ElementType::I64)?)?;
@@ -178,7 +180,8 @@ fn max_roi_pool(cx: &Context, x: Value) -> Result<Value> {
             let (start, dims) = (corner(3 - axis)?, b.dims(image));
             let length = b.max(plus(b, b.sub(corner(5 - axis)?, start)?, 1)?, number(b, start, 1)?)?;
             let grid = b.shape(image).with_dims(&spliced(&dims, axis, &[bins[axis - 1], dims[axis]]));
-            let (bin, at) = (b.iota(grid.clone(), axis)?, b.sub(b.iota(grid.clone(), axis + 1)?, start)?);
+            let bin = b.iota(grid.clone(), axis)?;
+            let at = b.sub(b.iota(grid.clone(), axis + 1)?, start)?;
             let edge = |bin| b.mul(bin, over(b, length, bins[axis - 1] as f64)?);
             let within = b.and(b.ge(at, b.floor(edge(bin)?)?)?, b.lt(at, b.ceil(edge(plus(b, bin, 1)?)?)?)?)?;
             image = reduce(b, BinaryOp::Max, b.select(within, spread(b, image, at, &[axis])?, never)?, &[axis + 1])?;

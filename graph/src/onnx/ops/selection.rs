@@ -37,7 +37,9 @@ fn distinct(call: &Call) -> Result<Vec<Tensor>> {
 
 /// Gives a row of `[batch, class, box]` for each box that is kept.
 fn suppress(call: &Call) -> Result<Vec<Tensor>> {
-    let (boxes, scores, centred) = (call.input(0)?, call.input(1)?, call.attrs.or("center_point_box", false)?);
+    let boxes = call.input(0)?;
+    let scores = call.input(1)?;
+    let centred = call.attrs.or("center_point_box", false)?;
     let &[batches, classes, count] = scores.dims() else {
         return Err(invalid!("expected scores of rank 3, found {}", scores.shape()));
     };

@@ -29,8 +29,9 @@ fn dft(cx: &Context, x: Value) -> Result<Value> {
         -2
     };
     let axis = axis(cx.attrs.or("axis", default)?, cx.rank(x))?;
-    let (inverse, one_sided, given) =
-        (cx.attrs.or("inverse", false)?, cx.attrs.or("onesided", false)?, cx.dims(x)[axis] as i64);
+    let inverse = cx.attrs.or("inverse", false)?;
+    let one_sided = cx.attrs.or("onesided", false)?;
+    let given = cx.dims(x)[axis] as i64;
     let length = if cx.has_input(1) {
         cx.int(1)?
     } else if inverse && one_sided {
@@ -54,7 +55,8 @@ fn transform(b: &Builder, x: Value, axis: usize, length: usize, inverse: bool, o
         (true, false) => (FftKind::Inverse, length),
     };
     let x = move_axis(b, with_size(b, x, axis, taken)?, axis, last - 1)?;
-    let (real, imaginary) = (pick(b, x, last, 0)?, if is_real { number(b, x, 0)? } else { pick(b, x, last, 1)? });
+    let real = pick(b, x, last, 0)?;
+    let imaginary = if is_real { number(b, x, 0)? } else { pick(b, x, last, 1)? };
     let signal = if kind == FftKind::RealForward { real } else { b.complex(real, imaginary)? };
     let y = b.apply(Op::Fft { kind, lengths: Dims::from_slice(&[length]) }, &[signal])?;
     let y = if kind == FftKind::Forward && one_sided { b.slice_along(y, last - 1, 0..half)? } else { y };
@@ -65,7 +67,9 @@ fn transform(b: &Builder, x: Value, axis: usize, length: usize, inverse: bool, o
 fn stft(cx: &Context, x: Value) -> Result<Value> {
     // Exporters leave out a real signal's last dimension.
     let x = if cx.rank(x) == 2 { cx.reshape(x, &[&cx.dims(x)[..], &[1]].concat())? } else { x };
-    let ([_, samples, _], step, window) = (dims_of(cx, x)?, factor("a step", cx.int(1)?)?, cx.optional(2)?);
+    let [_, samples, _] = dims_of(cx, x)?;
+    let step = factor("a step", cx.int(1)?)?;
+    let window = cx.optional(2)?;
     let length =
         if cx.has_input(3) { size(cx.int(3)?)? } else { window.map_or(samples, |window| cx.shape(window).count()) };
     ensure!(length <= samples, "a frame of {length} does not fit a signal of {samples}");
@@ -80,8 +84,9 @@ fn stft(cx: &Context, x: Value) -> Result<Value> {
 
 /// A triangle for each band, from the centre of the band before it to that of the next.
 fn mel_weights(cx: &Context) -> Result<Value> {
-    let (bands, length, rate) =
-        (check_limit("a number of bands", size(cx.int(0)?)?, 1 << 16)?, size(cx.int(1)?)?, cx.float(2)?);
+    let bands = check_limit("a number of bands", size(cx.int(0)?)?, 1 << 16)?;
+    let length = size(cx.int(1)?)?;
+    let rate = cx.float(2)?;
     let mel = |index| cx.float(index).map(|hertz| (hertz / 700.0).ln_1p());
     let (low, step) = (mel(3)?, (mel(4)? - mel(3)?) / (bands + 2) as f64);
     let bin = |edge: usize| ((length + 1) as f64 * 700.0 * (low + edge as f64 * step).exp_m1() / rate).floor();

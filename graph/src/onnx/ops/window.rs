@@ -29,8 +29,8 @@ pub fn auto_pad(cx: &Context) -> Result<AutoPad> {
 /// The window that `strides`, `dilations` and `pads` give a kernel.
 pub fn explicit_window(cx: &Context, kernel: &[usize]) -> Result<Window> {
     let rank = kernel.len();
-    let (strides, dilations) =
-        (filled_list(&cx.attrs, "strides", rank, 1)?, filled_list(&cx.attrs, "dilations", rank, 1)?);
+    let strides = filled_list(&cx.attrs, "strides", rank, 1)?;
+    let dilations = filled_list(&cx.attrs, "dilations", rank, 1)?;
     let pads = filled_list(&cx.attrs, "pads", 2 * rank, 0)?;
     let dimension = |axis: usize| {
         Ok(WindowDimension {

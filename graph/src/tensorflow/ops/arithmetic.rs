@@ -147,8 +147,10 @@ fn floor_div(b: &Builder, x: Value, y: Value) -> Result<Value> {
 
 fn truncate_div(b: &Builder, x: Value, y: Value) -> Result<Value> {
     let quotient = b.term(x) / y;
-    if quotient.element().is_float() { quotient.lt(0.0).select(quotient.ceil(), quotient.floor()) } else { quotient }
-        .value()
+    if !quotient.element().is_float() {
+        return quotient.value();
+    }
+    quotient.lt(0.0).select(quotient.ceil(), quotient.floor()).value()
 }
 
 fn shift_amount(amount: Term) -> Term {

@@ -56,9 +56,8 @@ fn lower_branch(cx: &Context) -> Result<Operands> {
     }
     let selector = if cx.node.op.name == "If" { truth(cx, cx.operand(0)?)? } else { scalar(cx, 0)? };
     let branches: Vec<&Graph> = cx.attrs.require::<&[Arc<Graph>]>(BODIES)?.iter().map(|graph| &**graph).collect();
-    Ok(lower::case(cx, cx.convert(selector, ElementType::I32)?, &branches, &captures)
-        .map_err(deferred)?
-        .into_operands(cx))
+    let results = lower::case(cx, cx.convert(selector, ElementType::I32)?, &branches, &captures).map_err(deferred)?;
+    Ok(results.into_operands(cx))
 }
 
 fn run_branch(call: &Call) -> Result<Vec<Tensor>> {
@@ -75,8 +74,8 @@ fn loop_bodies<'a>(attrs: &Attributes<'a>, state: usize) -> Result<[&'a Arc<Grap
 }
 
 fn lower_while(cx: &Context) -> Result<Values> {
-    let ([condition, step], captures) =
-        (loop_bodies(&cx.attrs, cx.input_count())?, cx.operands_from(cx.input_count())?);
+    let [condition, step] = loop_bodies(&cx.attrs, cx.input_count())?;
+    let captures = cx.operands_from(cx.input_count())?;
     let apply = |graph: &Graph, b: &Builder, state: &[Value], captures: &[Operand]| {
         lower::inline(b, graph, &[&computed(b, state), captures].concat()).map_err(deferred)
     };

@@ -77,7 +77,7 @@ fn forward(cx: &Context, kind: Kind) -> Result<Value> {
     cx.convolution(cx.input(0)?, cx.reshape(cx.input(1)?, &filter)?, convolution)
 }
 
-/// Checks that `gradient` is of the convolution's output, and gives each window dimension with its input and output size.
+/// Checks that `gradient` is of the convolution's output, and gives the window with its input and output sizes.
 fn geometry(
     forward: &Convolution,
     input: &[usize],

@@ -24,7 +24,10 @@ fn empty(cx: &Context) -> Result<Value> {
 }
 
 fn range(cx: &Context) -> Result<Value> {
-    let (element, start, limit, delta) = (cx.input_shape(0)?.element, cx.float(0)?, cx.float(1)?, cx.float(2)?);
+    let element = cx.input_shape(0)?.element;
+    let start = cx.float(0)?;
+    let limit = cx.float(1)?;
+    let delta = cx.float(2)?;
     ensure!(delta != 0.0 && (limit - start) * delta >= 0.0, "a step of {delta} does not lead from {start} to {limit}");
     let count = match element {
         _ if element.is_integer() => cx.int(1)?.abs_diff(cx.int(0)?).div_ceil(cx.int(2)?.unsigned_abs()) as f64,

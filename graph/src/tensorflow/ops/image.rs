@@ -55,8 +55,8 @@ type Resampler = fn(&Context, Value, Scaling) -> Result<Value>;
 
 /// The width, and then the height.
 fn scalings(cx: &Context, input: [usize; 4], target: &[usize]) -> Result<[Scaling; 2]> {
-    let (aligns_corners, has_half_pixels) =
-        (cx.attrs.or("align_corners", false)?, cx.attrs.or("half_pixel_centers", false)?);
+    let aligns_corners = cx.attrs.or("align_corners", false)?;
+    let has_half_pixels = cx.attrs.or("half_pixel_centers", false)?;
     Ok([2, 1].map(|axis| Scaling {
         axis,
         inputs: input[axis],
@@ -148,7 +148,8 @@ const KERNELS: [(&str, Weighting); 8] = [
 ];
 
 fn scale_and_translate(cx: &Context) -> Result<Value> {
-    let ((radius, weight), antialias) = (cx.attrs.choice("kernel_type", &KERNELS)?, cx.attrs.or("antialias", true)?);
+    let (radius, weight) = cx.attrs.choice("kernel_type", &KERNELS)?;
+    let antialias = cx.attrs.or("antialias", true)?;
     let (scales, shifts) = (cx.floats(2)?, cx.floats(3)?);
     ensure!(
         scales.len() == 2 && shifts.len() == 2 && scales.iter().all(|&scale| scale > 0.0),
@@ -156,7 +157,8 @@ fn scale_and_translate(cx: &Context) -> Result<Value> {
     );
     resize(cx, floats(cx)?, |cx, x, Scaling { axis, inputs, outputs, .. }| {
         let ratio = 1.0 / scales[axis - 1] as f32;
-        let (offset, stretch) = (-ratio * shifts[axis - 1] as f32, if antialias { ratio.max(1.0) } else { 1.0 });
+        let offset = -ratio * shifts[axis - 1] as f32;
+        let stretch = if antialias { ratio.max(1.0) } else { 1.0 };
         let taps = (2.0 * (radius * stretch).ceil() + 1.0).min(inputs as f32) as usize;
         resize_weighted(cx, x, axis, outputs, taps, |output, tap| {
             let centre = (output as f32 + 0.5) * ratio + offset;
@@ -175,8 +177,8 @@ fn crop_and_resize(cx: &Context) -> Result<Value> {
     let (grid, dims) = ([count, height, width], [count, height, width, depth]);
     let per_box = |vector| cx.broadcast(vector, &grid, &[0]).map(|value| cx.term(value));
     let coordinates = |axis: usize, last: f64| -> Result<Term> {
-        let (first_edge, second_edge) =
-            (per_box(pick(cx, boxes, 1, axis - 1)?)?, per_box(pick(cx, boxes, 1, axis + 1)?)?);
+        let first_edge = per_box(pick(cx, boxes, 1, axis - 1)?)?;
+        let second_edge = per_box(pick(cx, boxes, 1, axis + 1)?)?;
         let steps = cx.term(positions(cx, &grid, axis)?).convert(ElementType::F32);
         Ok(match grid[axis] {
             1 => (first_edge + second_edge) * 0.5 * last,
@@ -184,7 +186,9 @@ fn crop_and_resize(cx: &Context) -> Result<Value> {
         })
     };
     let (last_row, last_column) = (rows as f64 - 1.0, columns as f64 - 1.0);
-    let (y, x, images) = (coordinates(1, last_row)?, coordinates(2, last_column)?, per_box(cx.input(2)?)?);
+    let y = coordinates(1, last_row)?;
+    let x = coordinates(2, last_column)?;
+    let images = per_box(cx.input(2)?)?;
     let per_pixel = |term: Term| cx.broadcast(term.value()?, &dims, &[0, 1, 2]).map(|value| cx.term(value));
     let sample = |y: Term, x: Term| {
         let places = [images, y, x].map(|term| term.convert(ElementType::I32).value());

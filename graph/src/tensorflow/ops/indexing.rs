@@ -99,11 +99,8 @@ fn scatter_at(cx: &Context, [x, indices, updates]: [Value; 3], combine: Option<B
 fn scatter_into_zeros(cx: &Context) -> Result<Value> {
     let [indices, updates] = cx.inputs()?;
     let zeros = cx.full(&cx.shape(updates).with_dims(&sizes(&cx.ints(2)?)?), 0)?;
-    scatter_at(
-        cx,
-        [zeros, indices, updates],
-        Some(if cx.element(updates) == ElementType::Bool { BinaryOp::Or } else { BinaryOp::Add }),
-    )
+    let combine = if cx.element(updates) == ElementType::Bool { BinaryOp::Or } else { BinaryOp::Add };
+    scatter_at(cx, [zeros, indices, updates], Some(combine))
 }
 
 /// Updates the slices of `x` along its first dimension. A scalar update goes to all their elements.
@@ -188,12 +185,15 @@ fn sparse_segments(cx: &Context, power: f64, count: usize) -> Result<Value> {
 fn densify(cx: &Context) -> Result<Value> {
     let (indices, dims) = (cx.input(0)?, sizes(&cx.ints(1)?)?);
     let count = cx.dims(indices).first().copied().unwrap_or(1);
-    let (indices, values) = (cx.reshape(indices, &[count, dims.len()])?, broadcast_to(cx, cx.input(2)?, &[count])?);
+    let indices = cx.reshape(indices, &[count, dims.len()])?;
+    let values = broadcast_to(cx, cx.input(2)?, &[count])?;
     scatter_nd(cx, cx.broadcast(cx.input(3)?, &dims, &[])?, indices, values, None)
 }
 
 fn histogram(cx: &Context) -> Result<Value> {
-    let (values, range, bins) = (flatten(cx, cx.input(0)?)?, cx.input(1)?, factor("a number of bins", cx.int(2)?)?);
+    let values = flatten(cx, cx.input(0)?)?;
+    let range = cx.input(1)?;
+    let bins = factor("a number of bins", cx.int(2)?)?;
     let [values, low, high] = [values, pick(cx, range, 0, 0)?, pick(cx, range, 0, 1)?].map(|value| cx.term(value));
     let step = (high - low).convert(ElementType::F64) / bins as f64;
     let places =
@@ -205,7 +205,8 @@ fn histogram(cx: &Context) -> Result<Value> {
 /// A matrix of values gives a row of counts for each of its rows, in the dense form of the op.
 fn count_bins(cx: &Context) -> Result<Value> {
     let (mut values, bins, weights) = (cx.input(0)?, size(cx.int(1)?)?, cx.input(2)?);
-    let (shape, is_binary) = (cx.shape(values).with_element(cx.element(weights)), cx.attrs.or("binary_output", false)?);
+    let shape = cx.shape(values).with_element(cx.element(weights));
+    let is_binary = cx.attrs.or("binary_output", false)?;
     let weights = if is_binary || cx.shape(weights).count() == 0 { cx.full(&shape, 1)? } else { weights };
     ensure!(
         cx.shape(weights) == shape,

@@ -78,10 +78,8 @@ fn solve_triangular(cx: &Context) -> Result<Value> {
     let dims = [dims_from_rank(cx, operands[0], 2)?, dims_from_rank(cx, operands[1], 2)?];
     let [left, right] = dims.each_ref().map(|dims| dims.split_at(dims.len() - 2));
     let batch = broadcast_dims(left.0, right.0)?;
-    let (matrix, rhs) = (
-        broadcast_to(cx, operands[0], &[&batch, left.1].concat())?,
-        broadcast_to(cx, operands[1], &[&batch, right.1].concat())?,
-    );
+    let matrix = broadcast_to(cx, operands[0], &[&batch, left.1].concat())?;
+    let rhs = broadcast_to(cx, operands[1], &[&batch, right.1].concat())?;
     let form = if cx.attrs.or("adjoint", false)? { MatrixForm::Adjoint } else { MatrixForm::Plain };
     triangular_solve(cx, matrix, rhs, cx.attrs.or("lower", true)?, form)
 }
@@ -103,10 +101,8 @@ fn least_squares(cx: &Context) -> Result<Value> {
         let [sizes, left, right] = svd(cx, matrix, b'S')?;
         let epsilon = cx.element(sizes).float_format().map_or(0.0, |format| format.epsilon());
         let largest = cx.term(spread(cx, reduce(cx, BinaryOp::Max, sizes, &[last - 1])?, sizes, &[last - 1])?);
-        let inverses = cx
-            .term(sizes)
-            .gt(largest * epsilon * dims[last].max(dims[last - 1]) as f64)
-            .select(1.0 / cx.term(sizes), 0.0);
+        let least = largest * epsilon * dims[last].max(dims[last - 1]) as f64;
+        let inverses = cx.term(sizes).gt(least).select(1.0 / cx.term(sizes), 0.0);
         let projected = matmul(cx, conjugate_transpose(cx, left)?, rhs)?;
         let inverses = spread(cx, inverses.convert(cx.element(rhs)).value()?, projected, &[last])?;
         return matmul(cx, right, cx.mul(projected, inverses)?);
@@ -124,7 +120,8 @@ fn least_squares(cx: &Context) -> Result<Value> {
 fn lu(cx: &Context) -> Result<[Value; 2]> {
     let ((last, size), (factors, swaps)) = (square(cx, cx.input(0)?)?, compose::lu(cx, cx.input(0)?)?);
     let state = compose::repeat(cx, size, &[cx.iota(cx.shape(swaps), last - 1)?, swaps], |b, step, state| {
-        let (places, step) = (b.term(b.iota(b.shape(state[0]), last - 1)?), b.broadcast(step, &b.dims(state[0]), &[])?);
+        let places = b.term(b.iota(b.shape(state[0]), last - 1)?);
+        let step = b.broadcast(step, &b.dims(state[0]), &[])?;
         let other = take_along(b, state[1], step, last - 1)?;
         let sources = places.eq(step).select(other, places.eq(other).select(step, places));
         Ok([take_along(b, state[0], sources.value()?, last - 1)?, state[1]])
@@ -157,7 +154,8 @@ fn eigen(cx: &Context) -> Result<[Value; 2]> {
 fn svd(b: &Builder, x: Value, mode: u8) -> Result<[Value; 3]> {
     let (shape, dims) = (b.shape(x), dims_from_rank(b, x, 2)?);
     let (batch, rows, columns) = (&dims[..dims.len() - 2], dims[dims.len() - 2], dims[dims.len() - 1]);
-    let (count, batched) = (rows.min(columns), |dims: &[usize]| shape.with_dims(&[batch, dims].concat()));
+    let count = rows.min(columns);
+    let batched = |dims: &[usize]| shape.with_dims(&[batch, dims].concat());
     let [left, right] = if mode == b'A' { [rows, columns] } else { [count; 2] };
     let values = batched(&[count]).with_element(shape.element.real());
     let shapes = vec![shape.clone(), values, batched(&[rows, left]), batched(&[right, columns])];

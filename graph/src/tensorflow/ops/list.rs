@@ -89,7 +89,8 @@ fn array(cx: &Context) -> Result<[Value; 2]> {
 
 /// A list to read from. If nothing was put in it, another input or an attribute gives its elements' shape.
 fn shaped(cx: &Context, index: usize, element_shape: Option<usize>) -> Result<Value> {
-    let (list, dims) = (cx.input(index)?, element_shape.map_or_else(|| declared_dims(cx), |input| cx.ints(input))?);
+    let list = cx.input(index)?;
+    let dims = element_shape.map_or_else(|| declared_dims(cx), |input| cx.ints(input))?;
     let declared = list_shape(cx, dims_from_rank(cx, list, 1)?[0], &dims)?;
     match declared {
         _ if !is_unshaped(&cx.shape(list)) => Ok(list),

@@ -106,8 +106,8 @@ fn mirror_pad_gradient(cx: &Context) -> Result<Value> {
 
 fn reverse_prefixes(cx: &Context) -> Result<Value> {
     let [x, lengths] = cx.inputs()?;
-    let (batch, time) =
-        (axis(cx.attrs.or("batch_dim", 0)?, cx.rank(x))?, axis(cx.attrs.require("seq_dim")?, cx.rank(x))?);
+    let batch = axis(cx.attrs.or("batch_dim", 0)?, cx.rank(x))?;
+    let time = axis(cx.attrs.require("seq_dim")?, cx.rank(x))?;
     reverse_sequences(cx, x, lengths, batch, time)
 }
 
@@ -130,7 +130,8 @@ fn roll(cx: &Context) -> Result<Value> {
 
 /// Applies a function of images with their channels last, and of the node's block size.
 fn on_blocks(cx: &Context, function: impl FnOnce(Value, [usize; 4], usize) -> Result<Value>) -> Result<Value> {
-    let (channels, block) = (layout(cx, 4)?.feature, factor("a block size", cx.attrs.require("block_size")?)?);
+    let channels = layout(cx, 4)?.feature;
+    let block = factor("a block size", cx.attrs.require("block_size")?)?;
     let x = move_axis(cx, cx.input(0)?, channels, 3)?;
     move_axis(cx, function(x, dims_of(cx, x)?, block)?, 3, channels)
 }

@@ -50,8 +50,8 @@ impl BatchNorm {
 
 fn fused_batch_norm(cx: &Context) -> Result<[Value; 6]> {
     let BatchNorm { channels, others, epsilon, is_training } = BatchNorm::of(cx)?;
-    let ([x, scale, offset, old_mean, old_variance], rate) =
-        (cx.inputs()?, cx.attrs.or("exponential_avg_factor", 1_f32)?);
+    let [x, scale, offset, old_mean, old_variance] = cx.inputs()?;
+    let rate = cx.attrs.or("exponential_avg_factor", 1_f32)?;
     let [average, variance] = if is_training { moments(cx, widen(cx, x)?, &others)? } else { [old_mean, old_variance] };
     let y = batch_norm(cx, x, [scale, offset, average, variance], &[channels], epsilon)?;
     let count = product(&cx.shape(x).sizes(&others)) as f64;
@@ -71,7 +71,8 @@ fn batch_norm_gradient(cx: &Context) -> Result<[Value; 5]> {
     let spread = |vector| along(cx, vector, x, channels).map(|value| cx.term(value));
     let inverse_deviation = cx.rsqrt(plus(cx, variance, epsilon)?)?;
     let standard = (cx.term(x) - spread(average)?) * spread(inverse_deviation)?;
-    let (of_scale, of_offset) = (sum(cx, (standard * gradient).value()?, &others)?, sum(cx, gradient, &others)?);
+    let of_scale = sum(cx, (standard * gradient).value()?, &others)?;
+    let of_offset = sum(cx, gradient, &others)?;
     let mut direct = cx.term(gradient);
     if is_training {
         direct =

@@ -54,14 +54,16 @@ fn max_pool_with_positions(cx: &Context) -> Result<[Value; 2]> {
 fn max_gradient(cx: &Context) -> Result<Value> {
     let (x, shape) = (cx.input(0)?, cx.input_shape(0)?);
     let select = Builder::region(vec![Shape::scalar(shape.element); 2], |b, x| Ok([b.ge(x[0], x[1])?]))?;
-    let (window, scatter) = (pool_window(cx, &shape.dims, 3)?, Builder::reducer(BinaryOp::Add, shape.element)?);
+    let window = pool_window(cx, &shape.dims, 3)?;
+    let scatter = Builder::reducer(BinaryOp::Add, shape.element)?;
     cx.apply(luffer_hlo::Op::SelectAndScatter { window, select, scatter }, &[x, cx.input(2)?, number(cx, x, 0)?])
 }
 
 fn gradient_at_positions(cx: &Context) -> Result<Value> {
     cx.attrs.ignore(&["ksize", "strides", "padding", "Targmax"]);
-    let (shape, gradient, mut places) =
-        (cx.input_shape(0)?, cx.input(1)?, cx.term(cx.input(2)?).convert(ElementType::I64));
+    let shape = cx.input_shape(0)?;
+    let gradient = cx.input(1)?;
+    let mut places = cx.term(cx.input(2)?).convert(ElementType::I64);
     if !cx.attrs.or("include_batch_in_index", false)? {
         let image = product(shape.dims.get(1..).unwrap_or_default());
         places = places + cx.term(positions(cx, &cx.dims(gradient), 0)?) * image as i64;

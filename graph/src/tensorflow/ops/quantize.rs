@@ -38,7 +38,8 @@ fn fake_quantize_fixed(cx: &Context) -> Result<Value> {
 /// The range is first moved so that zero falls on a level.
 fn fake_quantize(cx: &Context, operands: [Value; 3], scaling: Scaling) -> Result<Value> {
     let ([x, min, max], dims) = (operands.map(|value| cx.term(value)), cx.dims(operands[0]));
-    let (first, last) = (f64::from(cx.attrs.or("narrow_range", false)?), 2_f64.powi(bit_count(cx)?) - 1.0);
+    let first = f64::from(cx.attrs.or("narrow_range", false)?);
+    let last = 2_f64.powi(bit_count(cx)?) - 1.0;
     let (step, density) = ((max - min) / (last - first), (last - first) / (max - min));
     let zero = (first - min / step).max(first).min(last).unary(UnaryOp::RoundAway);
     let (low, high) = ((first - zero) * step, (last - zero) * step);
@@ -54,7 +55,8 @@ fn fake_quantize(cx: &Context, operands: [Value; 3], scaling: Scaling) -> Result
 fn quantize_and_dequantize(cx: &Context) -> Result<Value> {
     use luffer_hlo::BinaryOp::{Max, Min};
     let (x, shape, bits) = (cx.input(0)?, cx.input_shape(0)?, bit_count(cx)?);
-    let (is_narrow, is_given) = (cx.attrs.or("narrow_range", false)?, cx.attrs.or("range_given", false)?);
+    let is_narrow = cx.attrs.or("narrow_range", false)?;
+    let is_given = cx.attrs.or("range_given", false)?;
     let (first, last) = match cx.attrs.or("signed_input", true)? {
         true => (f64::from(is_narrow) - 2_f64.powi(bits - 1), 2_f64.powi(bits - 1) - 1.0),
         false => (0.0, 2_f64.powi(bits) - 1.0),

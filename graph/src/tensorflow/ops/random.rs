@@ -44,10 +44,8 @@ pub fn seed(attrs: &Attributes) -> Result<Option<u64>> {
 /// A state is Philox's key, and the two halves of its counter. The reader gives a stateful node a key as a last input.
 fn drawn_state(cx: &Context) -> Result<Value> {
     seed(&cx.attrs)?;
-    let key = cx
-        .operands_from(cx.input_count())?
-        .pop()
-        .ok_or_else(|| invalid!("only a graph's reader gives it a random key"))?;
+    let captures = cx.operands_from(cx.input_count())?;
+    let key = captures.last().ok_or_else(|| invalid!("only a graph's reader gives it a random key"))?;
     cx.broadcast(key.value(cx)?, &[3], &[])
 }
 
@@ -104,8 +102,8 @@ fn normal(cx: &Context, state: Value) -> Result<Value> {
     let shape = result_shape(cx)?;
     let pairs = shape.count().div_ceil(2);
     let drawn = cx.reshape(fractions(cx, state, working_type(shape.element), 2 * pairs)?, &[pairs, 2])?;
-    let (radius, angle) =
-        ((cx.term(pick(cx, drawn, 1, 0)?).max(1e-7).log() * -2.0).sqrt(), cx.term(pick(cx, drawn, 1, 1)?) * TAU);
+    let radius = (cx.term(pick(cx, drawn, 1, 0)?).max(1e-7).log() * -2.0).sqrt();
+    let angle = cx.term(pick(cx, drawn, 1, 1)?) * TAU;
     let both = flatten(cx, stack(cx, &[(angle.sin() * radius).value()?, (angle.cos() * radius).value()?], 1)?)?;
     cx.reshape(cx.convert(cx.slice_along(both, 0, 0..shape.count())?, shape.element)?, &shape.dims)
 }

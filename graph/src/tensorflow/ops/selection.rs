@@ -67,7 +67,8 @@ fn partition(call: &Call) -> Result<Vec<Tensor>> {
 }
 
 fn suppress(call: &Call) -> Result<Vec<Tensor>> {
-    let (boxes, scores) = (call.input(0)?.convert(ElementType::F32)?, call.input(1)?.convert(ElementType::F32)?);
+    let boxes = call.input(0)?.convert(ElementType::F32)?;
+    let scores = call.input(1)?.convert(ElementType::F32)?;
     ensure!(
         boxes.dims() == [scores.shape().count(), 4],
         "expected a box for each of {}, found {}",

@@ -61,9 +61,12 @@ impl Selection {
         check_count("ends", check_limit("a slice's length", begin.len(), MAX_ENTRIES)?, end.len())?;
         check_count("strides", begin.len(), strides.len())?;
         let mask = |name| cx.attrs.or(name, 0_i64).map(|mask| mask & ((1 << begin.len()) - 1));
-        let (from_start, to_end, ellipsis, shrunk) =
-            (mask("begin_mask")?, mask("end_mask")?, mask("ellipsis_mask")?, mask("shrink_axis_mask")?);
-        let (new_axes, dynamic) = (mask("new_axis_mask")? & !ellipsis, cx.attrs.or::<&[i64]>(DYNAMIC_INDICES, &[])?);
+        let from_start = mask("begin_mask")?;
+        let to_end = mask("end_mask")?;
+        let ellipsis = mask("ellipsis_mask")?;
+        let shrunk = mask("shrink_axis_mask")?;
+        let new_axes = mask("new_axis_mask")? & !ellipsis;
+        let dynamic = cx.attrs.or::<&[i64]>(DYNAMIC_INDICES, &[])?;
         ensure!(ellipsis.count_ones() <= 1, "expected at most one ellipsis");
         let explicit = begin.len() - (ellipsis | new_axes).count_ones() as usize;
         let implied =
@@ -135,11 +138,8 @@ impl Selection {
             high: (size - range.limit) as i64,
             interior: range.stride - 1,
         };
-        b.pad(
-            b.reverse(values, &self.reversed)?,
-            filler,
-            &self.ranges.iter().zip(input).map(margin).collect::<Vec<_>>(),
-        )
+        let margins: Vec<_> = self.ranges.iter().zip(input).map(margin).collect();
+        b.pad(b.reverse(values, &self.reversed)?, filler, &margins)
     }
 }
 
@@ -163,7 +163,8 @@ fn strided_slice_gradient(cx: &Context) -> Result<Value> {
 
 pub fn update_strided_slice(cx: &Context) -> Result<Value> {
     let (x, input) = (cx.input(0)?, &cx.input_shape(0)?.dims);
-    let (selection, flag) = (Selection::of(cx, input)?, |flag: u8| cx.scalar(luffer_hlo::ElementType::Bool, flag));
+    let selection = Selection::of(cx, input)?;
+    let flag = |flag: u8| cx.scalar(luffer_hlo::ElementType::Bool, flag);
     let is_updated = selection.spread(cx, flag(1)?, flag(0)?, input)?;
     cx.select(is_updated, selection.spread(cx, cx.input(4)?, number(cx, x, 0)?, input)?, x)
 }

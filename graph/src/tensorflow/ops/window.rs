@@ -21,8 +21,8 @@ pub fn window(cx: &Context, input: &[usize], [sizes, strides, dilations]: [&[i64
     for (what, list) in [("window sizes", sizes), ("strides", strides), ("dilations", dilations)] {
         check_count(what, input.len(), list.len())?;
     }
-    let (padding, explicit): (&str, &[i64]) =
-        (cx.attrs.require("padding")?, cx.attrs.or("explicit_paddings", &[][..])?);
+    let padding: &str = cx.attrs.require("padding")?;
+    let explicit: &[i64] = cx.attrs.or("explicit_paddings", &[][..])?;
     check_count("explicit paddings", if padding == "EXPLICIT" { 2 * input.len() } else { 0 }, explicit.len())?;
     let dimension = |axis: usize| {
         let mut dimension = WindowDimension {

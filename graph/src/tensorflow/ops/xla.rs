@@ -51,8 +51,8 @@ fn window(
         let list = given.unwrap_or_else(|| vec![default; length]);
         check_count(what, length, list.len()).map(|()| list)
     };
-    let (strides, padding) =
-        (list("strides", Some(strides), sizes.len(), 1)?, list("paddings", Some(padding), 2 * sizes.len(), 0)?);
+    let strides = list("strides", Some(strides), sizes.len(), 1)?;
+    let padding = list("paddings", Some(padding), 2 * sizes.len(), 0)?;
     let [lhs, rhs] = [0, 1].map(|side| list("dilations", dilations.map(|inputs| inputs[side]), sizes.len(), 1));
     let (lhs, rhs) = (lhs?, rhs?);
     let dimension = |axis: usize| {
@@ -132,8 +132,9 @@ fn reduce_window(cx: &Context) -> Result<Value> {
 }
 
 fn select_and_scatter(cx: &Context) -> Result<Value> {
-    let (window, select, scatter) =
-        (window(cx, &sizes(&cx.ints(1)?)?, [2, 3], None)?, function(cx, 0)?, function(cx, 1)?);
+    let window = window(cx, &sizes(&cx.ints(1)?)?, [2, 3], None)?;
+    let select = function(cx, 0)?;
+    let scatter = function(cx, 1)?;
     cx.apply(
         luffer_hlo::Op::SelectAndScatter { window, select, scatter },
         &[cx.input(0)?, cx.input(4)?, scalar(cx, 5)?],
