@@ -4,11 +4,10 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use crate::builder::check_limit;
+use crate::error::check_limit;
 use crate::{BinaryOp, Op, Result, Shape, Tensor};
 
 /// A tensor within one computation. Parameters come first, then each instruction's results in order.
@@ -90,6 +89,8 @@ impl Computation {
     pub const MAX_DEPTH: usize = 100;
     #[doc(hidden)]
     pub const MAX_INSTRUCTIONS: usize = 4_000_000;
+    /// Towards that limit, an op counts once more for each so many values that it takes or gives.
+    pub(crate) const VALUES_PER_OP: usize = 8;
 
     #[doc(hidden)]
     pub fn parameters(&self) -> impl ExactSizeIterator<Item = Value> + use<> {
@@ -131,6 +132,12 @@ impl Computation {
         &self.shapes[value.index()]
     }
 
+    /// The shapes of the results of one of its instructions.
+    pub(crate) fn shapes_made_by(&self, instruction: &Instruction) -> &[Shape] {
+        let first = instruction.results.first().map_or(0, |result| result.index());
+        &self.shapes[first..][..instruction.results.len()]
+    }
+
     /// The position of the instruction that makes `value`; `None` for a parameter.
     #[doc(hidden)]
     pub fn position(&self, value: Value) -> Option<usize> {
@@ -168,18 +175,26 @@ impl Computation {
         })
     }
 
-    /// Checks the limit on instructions, counting a region once for each use, as generated code repeats it.
-    #[doc(hidden)]
-    pub fn check_unfolded_size(&self) -> Result<()> {
-        fn size(computation: &Computation, known: &mut FxHashMap<*const Computation, usize>) -> usize {
-            let regions = computation.instructions.iter().flat_map(|instruction| instruction.op.regions());
-            regions.fold(computation.instructions.len(), |sum, region| {
-                let inner = known.get(&Arc::as_ptr(region)).copied().unwrap_or_else(|| size(region, known));
+    /// Checks the limit on instructions, counting a region once for each use, as passes and generated code repeat it.
+    pub(crate) fn check_unfolded_size(&self) -> Result<()> {
+        check_limit(
+            "instructions after inlining",
+            self.unfolded_size(&mut FxHashMap::default()),
+            Self::MAX_INSTRUCTIONS,
+        )
+    }
+
+    fn unfolded_size(&self, known: &mut FxHashMap<*const Self, usize>) -> usize {
+        let mut size = (self.parameter_count + self.results.len()) / Self::VALUES_PER_OP;
+        for Instruction { op, operands, results, .. } in &self.instructions {
+            size = size.saturating_add(1 + (operands.len() + results.len()) / Self::VALUES_PER_OP);
+            for region in op.regions() {
+                let inner = known.get(&Arc::as_ptr(region)).copied().unwrap_or_else(|| region.unfolded_size(known));
                 known.insert(Arc::as_ptr(region), inner);
-                sum.saturating_add(inner)
-            })
+                size = size.saturating_add(inner);
+            }
         }
-        check_limit("instructions after inlining", size(self, &mut FxHashMap::default()), Self::MAX_INSTRUCTIONS)
+        size
     }
 
     /// How often each value is an operand or a result.
@@ -194,10 +209,14 @@ impl Computation {
     /// The op, if this computation only applies one binary op to its two parameters, in order or commuted.
     #[doc(hidden)]
     pub fn as_binary(&self) -> Option<BinaryOp> {
-        use BinaryOp::*;
-        let (&[result], 2) = (self.results(), self.parameter_count) else { return None };
+        let (&[result], [first, _], false) = (self.results(), self.parameter_shapes(), self.has_effects) else {
+            return None;
+        };
         let Instruction { op: Op::Binary(op), operands, .. } = self.definition(result)? else { return None };
-        let commutes = matches!(op, Add | Mul | Max | Min | And | Or | Xor);
-        (operands[..] == [Value(0), Value(1)] || commutes && operands[..] == [Value(1), Value(0)]).then_some(*op)
+        match operands[..] {
+            [Value(0), Value(1)] => Some(*op),
+            [Value(1), Value(0)] if op.commutes(first.element) => Some(*op),
+            _ => None,
+        }
     }
 }

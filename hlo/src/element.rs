@@ -145,6 +145,12 @@ impl ElementType {
         Self::ALL.iter().copied().find(|element| element.kind() == kind && element.bits() == bits)
     }
 
+    /// How the value in the low bits of `byte` is stored. For a type of whole bytes, that is `byte`.
+    pub(crate) const fn stored_byte(self, byte: u8) -> u8 {
+        let spare = 8_usize.saturating_sub(self.bits());
+        if self.is_signed() { ((byte << spare) as i8 >> spare) as u8 } else { byte << spare >> spare }
+    }
+
     /// The least and greatest value of an integer or boolean type.
     #[doc(hidden)]
     pub const fn integer_range(self) -> Option<(i128, i128)> {

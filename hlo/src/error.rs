@@ -44,6 +44,14 @@ impl Error {
     }
 }
 
+/// An [`ErrorKind::Limit`] error if there are more than `limit` of `what`.
+pub(crate) fn check_limit(what: &str, count: usize, limit: usize) -> Result<()> {
+    if count > limit {
+        return Err(Error::new(ErrorKind::Limit, format_args!("more than the limit of {limit} {what}")));
+    }
+    Ok(())
+}
+
 /// An [`ErrorKind::Invalid`] error with a formatted message.
 #[macro_export]
 macro_rules! invalid {

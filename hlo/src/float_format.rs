@@ -55,6 +55,11 @@ impl ElementType {
     }
 }
 
+/// The layout of a type that is known to be a float.
+pub(crate) fn format_of(element: ElementType) -> FloatFormat {
+    element.float_format().expect("the element is a float")
+}
+
 impl FloatFormat {
     /// The exponent and mantissa bits.
     pub const fn magnitude_mask(self) -> u64 {

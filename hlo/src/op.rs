@@ -170,6 +170,18 @@ named! {
     }
 }
 
+impl BinaryOp {
+    /// Whether operands of this type may change places.
+    pub(crate) fn commutes(self, element: ElementType) -> bool {
+        match self {
+            Self::Add | Self::Mul | Self::And | Self::Or | Self::Xor => true,
+            // Of two complex numbers that are equal or unordered, these pick the second.
+            Self::Max | Self::Min => !element.is_complex(),
+            _ => false,
+        }
+    }
+}
+
 named! {
     /// A comparison.
     Direction { Eq "eq", Ne "ne", Lt "lt", Le "le", Gt "gt", Ge "ge" }

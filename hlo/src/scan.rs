@@ -27,6 +27,6 @@ impl Scan {
             BinaryOp::Mul => real && init.to_f64s() == [1.0],
             _ => false,
         };
-        (repeatable && !reducer.has_effects()).then_some(Self { op, dimension, reverse })
+        repeatable.then_some(Self { op, dimension, reverse })
     }
 }

@@ -110,6 +110,7 @@ impl Tensor {
 
     /// The same bytes under another shape of the same size.
     pub fn reinterpret(&self, shape: Shape) -> Result<Self> {
+        shape.check_limits()?;
         ensure!(shape.bytes() == self.shape.bytes(), "cannot view {} as {shape}", self.shape);
         Ok(Self { shape, storage: self.storage.clone() })
     }

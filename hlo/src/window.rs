@@ -43,7 +43,9 @@ impl WindowDimension {
     pub fn output_size(&self, input: usize) -> Result<usize> {
         let factors = [self.stride, self.lhs_dilation, self.rhs_dilation];
         ensure!(!factors.contains(&0), "expected a positive stride and dilations, found {factors:?}");
-        let span = |size: usize, dilation: usize| (size as i128 - 1).saturating_mul(dilation as i128).max(-1) + 1;
+        let span = |size: usize, dilation: usize| {
+            (size as i128 - 1).saturating_mul(dilation as i128).max(-1).saturating_add(1)
+        };
         let (dilated, window) = (span(input, self.lhs_dilation), span(self.size, self.rhs_dilation));
         let (low, high) = (i128::from(self.low), i128::from(self.high));
         let all = [dilated, window, low, high].into_iter().chain(factors.map(|factor| factor as i128));
@@ -53,8 +55,7 @@ impl WindowDimension {
     }
 
     /// The input element under `tap` when the window is at `output`; `None` over padding or a hole.
-    #[doc(hidden)]
-    pub fn input_position(&self, input: usize, output: usize, tap: usize) -> Option<usize> {
+    pub(crate) fn input_position(&self, input: usize, output: usize, tap: usize) -> Option<usize> {
         let dilated = usize::try_from((output * self.stride + tap * self.rhs_dilation) as i64 - self.low).ok()?;
         let position = dilated / self.lhs_dilation;
         (dilated.is_multiple_of(self.lhs_dilation) && position < input).then_some(position)

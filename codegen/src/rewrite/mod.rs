@@ -16,7 +16,6 @@ use crate::{Argument, Options};
 
 /// What code is generated for, and what to pass as each of its parameters.
 pub fn rewrite(computation: &Computation, options: &Options) -> Result<(Computation, Vec<Argument>)> {
-    computation.check_unfolded_size()?;
     let mut current = optimize(computation)?;
     if let Some(folded) = scales::fold(&current, &options.weights)? {
         current = folded;

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 pub use term::{Operand, Term};
 
+use crate::error::check_limit;
 use crate::infer::Shapes;
-use crate::{Computation, Dims, ElementType, Error, ErrorKind, Instruction, Op, Region, Result, Shape, Source};
+use crate::{Computation, Dims, ElementType, Error, Instruction, Op, Region, Result, Shape, Source};
 use crate::{Value, Values, ensure, infer};
 
 /// Methods take `&self`, so calls nest: `b.add(x, b.mul(y, z)?)`.
@@ -151,13 +152,6 @@ impl Computation {
 fn check_defined(computation: &Computation, values: &[Value]) -> Result<()> {
     for value in values {
         ensure!(value.index() < computation.value_count(), "{value} belongs to another computation");
-    }
-    Ok(())
-}
-
-pub(crate) fn check_limit(what: &str, count: usize, limit: usize) -> Result<()> {
-    if count > limit {
-        return Err(Error::new(ErrorKind::Limit, format_args!("more than the limit of {limit} {what}")));
     }
     Ok(())
 }

@@ -93,6 +93,7 @@ fn philox_words(b: &Builder, [key, low, high]: [Value; 3], shape: &Shape) -> Res
 
 /// Gives the next state, and random bits of the given shape. The state is a key and a counter of one or two u64.
 pub fn random_bits(b: &Builder, generator: Generator, state: Value, shape: &Shape) -> Result<(Value, Value)> {
+    shape.check_limits()?;
     let found = b.shape(state);
     let fits = found.element == U64 && matches!(found.dims[..], [2 | 3]);
     ensure!(fits, "expected a state of u64[2] or u64[3], found {found}");

@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::buffer::{build, with_width};
 use super::convert::convert;
-use super::number::{Number, each, format_of, with_number};
+use super::number::{Number, each, with_number};
+use crate::float_format::format_of;
 use crate::{BinaryOp, Direction, ElementType, NonFinite, Op, Result, Shape, Tensor, UnaryOp};
 
 /// How many elements of an array are held wide at once. Scalar code uses chunks of one.

@@ -36,7 +36,7 @@ pub trait Library {
     fn fft(&self, kind: FftKind, lengths: &[usize], operand: &Tensor) -> Result<Tensor>;
     fn custom_call(&self, call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>>;
 
-    /// Polled once per loop iteration; an error ends the run.
+    /// Polled before each instruction and each round of a loop; an error ends the run.
     fn check_cancelled(&self) -> Result<()>;
 }
 

@@ -68,9 +68,7 @@ fn run(computation: &Computation, arguments: Vec<Tensor>, library: &dyn Library)
     for instruction in computation.instructions() {
         library.check_cancelled()?;
         let operands = frame.read(&instruction.operands);
-        let first = instruction.results.first().map_or(0, |result| result.index());
-        let shapes = &computation.shapes[first..][..instruction.results.len()];
-        let results = apply(&instruction.op, operands, shapes, library);
+        let results = apply(&instruction.op, operands, computation.shapes_made_by(instruction), library);
         frame.define(results.map_err(|error| match instruction.source.name() {
             Some(name) if instruction.op.regions().is_empty() => error.at(name),
             _ => error,

@@ -9,7 +9,8 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
-use crate::{BinaryOp, ElementKind, ElementType, FloatFormat, UnaryOp};
+use crate::float_format::format_of;
+use crate::{BinaryOp, ElementKind, ElementType, UnaryOp};
 
 pub(super) trait Number: Copy + Default {
     fn load(element: ElementType, bytes: &[u8], values: &mut [Self]);
@@ -68,10 +69,6 @@ pub(super) fn pairs<T: Copy>(x: &mut [T], y: &[T], function: impl Fn(T, T) -> T)
     for (x, &y) in x.iter_mut().zip(y) {
         *x = function(*x, y);
     }
-}
-
-pub(super) fn format_of(element: ElementType) -> FloatFormat {
-    element.float_format().expect("the element is a float")
 }
 
 impl Number for i128 {

@@ -17,7 +17,7 @@ pub(super) fn summing_wide(
     reduction: impl Fn(&[Tensor], &Computation) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
     let element = operands[0].element();
-    if !element.is_narrow_float() || reducer.as_binary() != Some(BinaryOp::Add) || reducer.has_effects() {
+    if !element.is_narrow_float() || reducer.as_binary() != Some(BinaryOp::Add) {
         return reduction(operands, reducer);
     }
     let wide = [operands[0].convert(ElementType::F32)?, operands[1].convert(ElementType::F32)?];

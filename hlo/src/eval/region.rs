@@ -79,7 +79,7 @@ pub(super) enum Reducer<'a> {
 
 impl<'a> Reducer<'a> {
     pub fn new(region: &'a Computation, library: &'a dyn Library) -> Self {
-        match region.as_binary().filter(|_| !region.has_effects()) {
+        match region.as_binary() {
             Some(op) => Self::Binary(op, region.parameter_shapes()[0].element),
             None => Self::General(ScalarRegion::new(region, library)),
         }

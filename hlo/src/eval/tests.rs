@@ -9,6 +9,7 @@ const REGIONS: &str = "hlo 1
     @ge(%a: i32[], %b: i32[]) { %c = compare(%a, %b) direction=ge return %c }
     @add16(%a: f16[], %b: f16[]) { %c = add(%a, %b) return %c }
     @max(%a: f32[], %b: f32[]) { %c = max(%a, %b) return %c }
+    @max_turned(%a: c64[], %b: c64[]) { %c = max(%b, %a) return %c }
     @by_key(%a: i32[], %b: i32[], %c: u8[], %d: u8[]) { %e = compare(%a, %b) direction=lt return %e }
     @less(%a: i32[], %b: i32[]) { %c = compare(%a, %b) direction=lt return %c }
     @double(%a: i32[], %b: i32[]) { %c = add(%a, %a) return %c, %b }";
@@ -169,6 +170,10 @@ fn reducers_see_their_operands_in_order() {
     check(window, &["i32[3] {1, 2, 3}", "i32[] {9}"], &["i32[2] {9929, 9939}"]);
     let pool = "select_and_scatter window=[{size=2 low=1}] select=@ge scatter=@digits";
     check(pool, &["i32[3] {-5, -5, 7}", "i32[3] {1, 2, 3}", "i32[] {9}"], &["i32[3] {912, 9, 93}"]);
+    let nowhere = "select_and_scatter window=[{size=1099511627776}] select=@ge scatter=@digits";
+    check(nowhere, &["i32[2] {1, 2}", "i32[0] {}", "i32[] {9}"], &["i32[2] {9, 9}"]);
+    let zeros = ["c64[1] {(0, 0)}", "c64[] {(-0.0, 0)}"];
+    check("reduce dimensions=[0] reducer=@max_turned", &zeros, &["c64[] {(-0.0, 0)}"]);
 }
 
 #[test]

@@ -20,7 +20,9 @@ impl Sweep<'_> {
     /// Visits the taps in row-major order.
     pub fn for_each_tap(&self, mut visit: impl FnMut(&[usize]) -> Result<()>) -> Result<()> {
         let sizes: Dims = self.window.iter().map(|dimension| dimension.size).collect();
-        let (mut tap, mut more) = (Dims::from_elem(0, sizes.len()), !sizes.contains(&0));
+        let mut tap = Dims::from_elem(0, sizes.len());
+        // A window that fits nowhere may still have more taps than there is time for.
+        let mut more = !sizes.contains(&0) && !self.places.contains(&0);
         while more {
             visit(&tap)?;
             more = advance(&mut tap, &sizes);

@@ -51,16 +51,14 @@ impl Encoding for Pairs {
             Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Barrier => {
                 return retyper.forward(instruction, Form::Stored);
             }
-            _ if op.regions().iter().all(|region| is_plain_sum(region)) => part_by_part(retyper, instruction)?,
+            _ if op.regions().iter().all(|region| region.as_binary() == Some(BinaryOp::Add)) => {
+                part_by_part(retyper, instruction)?
+            }
             _ => return retyper.forward(instruction, Form::Stored),
         };
         retyper.set_all(results, Form::Stored, &parts);
         Ok(())
     }
-}
-
-fn is_plain_sum(reducer: &Region) -> bool {
-    reducer.as_binary() == Some(BinaryOp::Add) && !reducer.has_effects()
 }
 
 fn with_pairs(dims: &[usize]) -> Dims {

@@ -4,7 +4,10 @@
 //! input with the same taps, so each phase is a dense convolution with a strided slice of the filter.
 
 use super::rules::Rule;
-use crate::{Builder, Convolution, Dims, Op, Result, Shape, SliceDimension, Value, WindowDimension, infer};
+use crate::error::check_limit;
+use crate::{
+    Builder, Computation, Convolution, Dims, Op, Result, Shape, SliceDimension, Value, WindowDimension, infer,
+};
 
 pub(super) const RULE: Rule = Rule {
     applies: |op, _, _| {
@@ -58,7 +61,7 @@ fn without_holes(b: &Builder, input: Value, filter: Value, convolution: Convolut
         return b.full(&shape, 0);
     }
     let axis = convolution.output.spatial[spatial];
-    let phases = Phases::new(convolution.window[spatial], shape.dims[axis]);
+    let phases = Phases::new(convolution.window[spatial], shape.dims[axis])?;
     let dilated = Dilated { b, input, filter, convolution, spatial, axis, shape, phases };
     let (interleaved, skipped) = match dilated.shared_start() {
         Some(skipped) => (dilated.as_features(skipped)?, skipped),
@@ -87,10 +90,11 @@ struct Phases {
 }
 
 impl Phases {
-    fn new(window: WindowDimension, outputs: usize) -> Self {
+    fn new(window: WindowDimension, outputs: usize) -> Result<Self> {
         let WindowDimension { size, stride, low, lhs_dilation, rhs_dilation, .. } = window;
         let ((common, inverse), (shared, _)) = (bezout(stride, lhs_dilation), bezout(rhs_dilation, lhs_dilation));
         let (period, tap_step) = (lhs_dilation / common, lhs_dilation / shared);
+        check_limit("phases in a convolution", size.min(tap_step), Computation::MAX_INSTRUCTIONS)?;
         // Output `o` and tap `k` meet an element where `o * stride + k * rhs_dilation - low` divides by `lhs_dilation`.
         let phase = |first_tap: usize| {
             let offset = (first_tap * rhs_dilation) as i128 - i128::from(low);
@@ -106,7 +110,7 @@ impl Phases {
             rhs_dilation: rhs_dilation / shared,
             ..WindowDimension::of_size(1)
         };
-        Self { period: period.min(outputs), tap_step, dense, live }
+        Ok(Self { period: period.min(outputs), tap_step, dense, live })
     }
 }
 

@@ -1,7 +1,8 @@
 //! Elementwise ops that no processor has, from those that all do.
 
 use super::rules::Rule;
-use crate::{BinaryOp, Builder, ElementType, FloatFormat, Op, Result, Term, UnaryOp, Value};
+use crate::float_format::format_of;
+use crate::{BinaryOp, Builder, FloatFormat, Op, Result, Term, UnaryOp, Value};
 
 pub(super) const RULE: Rule = Rule {
     applies: |op, element, _| match op {
@@ -26,10 +27,6 @@ fn expand(b: &Builder, op: &Op, operands: &[Value]) -> Result<Value> {
         _ => integer_power(x, y, significant_bits(b, operands[1])),
     };
     result.value()
-}
-
-pub(super) fn format_of(element: ElementType) -> FloatFormat {
-    element.float_format().expect("the element is a float")
 }
 
 /// Rounds an f32 or f64 that holds a number of format `own`.

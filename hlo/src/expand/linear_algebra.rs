@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::rules::Rule;
 use crate::ElementType::{Bool, F32, I32};
+use crate::compose::{conjugate, repeat};
 use crate::{BinaryOp, Builder, Dims, DotDimensions, MatrixForm, Op, Result, Shape, Term, TriangularSolve, Value};
 
 pub(super) const RULE: Rule =
@@ -45,10 +46,6 @@ fn expand(b: &Builder, op: &Op, operands: &[Value]) -> Result<Value> {
 
 fn transposed_if(b: &Builder, condition: bool, x: Value) -> Result<Value> {
     if condition { b.transpose(x, &[0, 2, 1]) } else { Ok(x) }
-}
-
-fn conjugate(b: &Builder, x: Value) -> Result<Value> {
-    if b.element(x).is_complex() { b.complex(b.real(x)?, b.neg(b.imag(x)?)?) } else { Ok(x) }
 }
 
 fn block(b: &Builder, x: Value, rows: &Range<usize>, columns: &Range<usize>) -> Result<Value> {
@@ -93,21 +90,19 @@ fn fill_rows(b: &Builder, inputs: &[Value], downwards: bool, next_row: NextRow) 
     let shape = b.shape(inputs[inputs.len() - 1]);
     let (rows, zeros) = (shape.dims[1], b.full(&shape, 0)?);
     let step = |b: &Builder, count: Value, inputs: &[Value], filled: Value| {
-        let (index, zero) =
-            (if downwards { count } else { b.sub(b.scalar(I32, rows as i64 - 1)?, count)? }, b.scalar(I32, 0)?);
+        let index = if downwards { count } else { b.sub(b.scalar(I32, rows as i64 - 1)?, count)? };
+        let zero = b.scalar(I32, 0)?;
         let row = b.reshape(next_row(b, index, inputs, filled)?, &[shape.dims[0], 1, shape.dims[2]])?;
         b.dynamic_update_slice(filled, row, &[zero, index, zero])
     };
     if rows <= UNROLLED_ROWS {
         return (0..rows).try_fold(zeros, |filled, count| step(b, b.scalar(I32, count as i64)?, inputs, filled));
     }
-    let state = [&[b.scalar(I32, 0)?, zeros], inputs].concat();
-    let shapes = || state.iter().map(|&value| b.shape(value));
-    let condition = Builder::region(shapes(), |b, x| Ok([b.term(x[0]).lt(rows as i64).value()?]))?;
-    let body = Builder::region(shapes(), |b, x| {
-        Ok([&[(b.term(x[0]) + 1).value()?, step(b, x[0], &x[2..], x[1])?], &x[2..]].concat())
+    let state = repeat(b, rows, &[&[zeros], inputs].concat(), |b, count, state| {
+        let (filled, inputs) = (state[0], &state[1..]);
+        Ok([&[step(b, count, inputs, filled)?], inputs].concat())
     })?;
-    Ok(b.push(Op::While { condition, body }, &state)?[1])
+    Ok(state[0])
 }
 
 /// `a x = sides`, for triangular `a`.

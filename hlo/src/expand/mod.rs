@@ -35,11 +35,9 @@ mod tests;
 
 use std::borrow::Cow;
 
-use rustc_hash::FxHashSet;
-
 use self::retype::Encoding;
 use self::rules::Rule;
-use crate::{Computation, Instruction, Region, Result};
+use crate::{Computation, Instruction, Result};
 
 enum Expansion {
     Rules(&'static [Rule]),
@@ -57,15 +55,7 @@ const EXPANSIONS: [Expansion; 5] = [
 
 /// Whether [`expand`] may have work to do. This is one quick walk.
 pub fn is_needed(computation: &Computation) -> bool {
-    let (mut pending, mut seen) = (vec![computation], FxHashSet::default());
-    while let Some(computation) = pending.pop() {
-        if EXPANSIONS.iter().any(|expansion| expansion.applies_directly(computation)) {
-            return true;
-        }
-        let regions = computation.instructions().iter().flat_map(|instruction| instruction.op.regions());
-        pending.extend(regions.filter(|region| seen.insert(Region::as_ptr(region))).map(|region| &**region));
-    }
-    false
+    computation.nested().any(|region| EXPANSIONS.iter().any(|expansion| expansion.applies_directly(region)))
 }
 
 /// The result gains from being optimised again.

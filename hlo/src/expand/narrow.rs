@@ -2,10 +2,11 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::elementwise::{format_of, reduce_precision};
+use super::elementwise::reduce_precision;
 use super::narrow_float;
 use super::retype::{Encoding, Form, Retyper};
 use crate::ElementType::{self, F4E2M1Fn, F32, I8, I32, I64, U4, U8};
+use crate::float_format::format_of;
 use crate::{BinaryOp, Builder, Instruction, NonFinite, Op, Result, Term, UnaryOp, Value, Values};
 
 pub(super) struct Widened;
@@ -57,7 +58,7 @@ impl Encoding for Widened {
             }
             Op::Bitcast(to) => (Form::Stored, reinterpret(retyper, operands[0], *to)?),
             Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. }
-                if reducer.as_binary() == Some(BinaryOp::Add) && !reducer.has_effects() =>
+                if reducer.as_binary() == Some(BinaryOp::Add) =>
             {
                 (Form::Working, compute(retyper, instruction)?)
             }

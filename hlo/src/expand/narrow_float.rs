@@ -2,8 +2,9 @@
 //!
 //! [`decode`] and [`encode`] undo each other exactly, so either form of a value can be moved about.
 
-use super::elementwise::{format_of, round_off};
+use super::elementwise::round_off;
 use crate::ElementType::{self, Bf16, F8E8M0Fnu, F32, F64, I32, U8, U16};
+use crate::float_format::format_of;
 use crate::{NonFinite, Term};
 
 const MANTISSA_BITS: i64 = 23;

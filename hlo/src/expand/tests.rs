@@ -67,10 +67,7 @@ fn check_op(op: Op, arguments: &[Tensor], tolerance: f64, span: usize) -> bool {
 }
 
 fn from_bytes(shape: Shape, bytes: impl Iterator<Item = u8>) -> Tensor {
-    let spare = 8_usize.saturating_sub(shape.element.bits());
-    let fit = |byte: u8| {
-        if shape.element.is_signed() { ((byte << spare) as i8 >> spare) as u8 } else { byte << spare >> spare }
-    };
+    let fit = |byte| shape.element.stored_byte(byte);
     Tensor::new(shape.clone(), bytes.take(shape.bytes()).map(fit).collect::<Vec<_>>()).unwrap()
 }
 
@@ -248,6 +245,18 @@ fn random_convolutions() {
         let convolution = Convolution { window, input, filter, output, feature_groups, batch_groups, element: F32 };
         assert!(check_op(Op::Convolution(Box::new(convolution)), &[x, w], 0.0, 1));
     }
+}
+
+#[test]
+fn a_convolution_of_countless_phases_is_refused() {
+    let (taps, layout) = (1_u64 << 39, "{batch=0 feature=1 spatial=[2]}");
+    let program = format!(
+        "hlo 1 @main(%x: f32[1,1,2], %w: f32[1,1,{taps}]) {{
+           %y = convolution(%x, %w) window=[{{size={taps} lhs_dilation={taps}}}]
+             input={layout} filter={layout} output={layout} element=f32
+           return %y }}"
+    );
+    assert_eq!(expand(&text::parse(&program).unwrap()).unwrap_err().kind, ErrorKind::Limit);
 }
 
 /// A heavy diagonal, and noise in both triangles.

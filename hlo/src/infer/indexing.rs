@@ -81,7 +81,11 @@ pub(super) fn gather(
 
 pub(super) fn scatter(operands: &[&Shape], dimensions: &IndexDimensions, combiner: &Computation) -> Result<Shapes> {
     let count = operands.len() / 2;
-    ensure!(count > 0 && operands.len() % 2 == 1, "expected operands, indices and as many updates");
+    ensure!(
+        count > 0 && operands.len() % 2 == 1,
+        "expected operands, indices and as many updates, found {} values",
+        operands.len()
+    );
     let (inputs, indices, updates) = (&operands[..count], operands[count], &operands[count + 1..]);
     common_dims(inputs)?;
     common_dims(updates)?;

@@ -34,8 +34,7 @@ fn binary(r: &mut Rewriter, op: BinaryOp, x: Value, y: Value, shape: &Shape) -> 
         Sub | Xor if x == y && shape.element.integer_range().is_some() => return r.full(shape, 0),
         _ => {}
     }
-    let commutes = matches!(op, Add | Mul | Max | Min | And | Or | Xor);
-    let (x, y) = if commutes && r.splat(x).is_some() { (y, x) } else { (x, y) };
+    let (x, y) = if op.commutes(shape.element) && r.splat(x).is_some() { (y, x) } else { (x, y) };
     if shape.element.is_float() {
         let constant = r.splat(y)?.to_f64s()[0];
         float_with_constant(r, op, x, constant, shape)

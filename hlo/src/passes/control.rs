@@ -7,6 +7,8 @@ use crate::{Computation, Instruction, Op, Tensor, Values};
 const MAX_TRIPS: usize = 8;
 /// The most that an unrolled loop may weigh. An op that fuses weighs 1.
 const MAX_UNROLLED_WEIGHT: usize = 512;
+/// The most instructions that unrolling copies in one module, so that it never takes a program past a limit.
+const MAX_UNROLLED_IN_ALL: usize = 1 << 18;
 /// The weight of an op that needs a kernel of its own.
 const KERNEL_WEIGHT: usize = 32;
 
@@ -46,6 +48,8 @@ pub(super) fn unroll(r: &mut Rewriter, node: &Node) -> Option<Values> {
         (trips < most).then_some(())?;
         (known, trips) = (evaluate_known(body, &known), trips + 1);
     }
+    let unrolled = r.context.unrolled + trips.saturating_sub(1) * body.instructions().len();
+    r.context.unrolled = Some(unrolled).filter(|&unrolled| unrolled <= MAX_UNROLLED_IN_ALL)?;
     (0..trips).try_fold(Values::from_slice(node.operands), |state, _| r.inline(body, &state))
 }
 
@@ -62,9 +66,9 @@ fn weight(op: &Op) -> usize {
 /// The results that follow from the known arguments by work on single elements.
 fn evaluate_known(region: &Computation, arguments: &[Option<Tensor>]) -> Vec<Option<Tensor>> {
     let mut values = arguments.to_vec();
-    for Instruction { op, operands, results, .. } in region.instructions() {
+    for instruction @ Instruction { op, operands, results, .. } in region.instructions() {
         let evaluate = || {
-            let shapes = &region.shapes[values.len()..][..results.len()];
+            let shapes = region.shapes_made_by(instruction);
             shapes.iter().all(|shape| shape.count() == 1).then_some(())?;
             let operands = operands.iter().map(|operand| values[operand.index()].clone()).collect::<Option<_>>()?;
             evaluate_small(op, operands, shapes)

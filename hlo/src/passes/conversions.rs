@@ -16,8 +16,10 @@ pub(super) fn simplify(r: &mut Rewriter, node: &Node) -> Option<Value> {
     match (node.op, r.producer(x)?) {
         (Op::Bitcast(_), (Op::Bitcast(_), &[source])) => {
             let from = r.shape(source).element;
-            (from == to || from.bits() == middle.bits() || middle.bits() == to.bits()).then_some(())?;
-            r.apply(Op::Bitcast(to), &[source])
+            let regroups_once = from == to || from.bits() == middle.bits() || middle.bits() == to.bits();
+            // Between a 6-bit float and its byte, a bitcast drops or adds bits.
+            let keeps_bits = [from, middle, to].iter().all(|element| element.bits() != 6);
+            (regroups_once && keeps_bits).then(|| r.apply(Op::Bitcast(to), &[source]))?
         }
         (Op::Convert(_), (Op::Convert(_), &[source])) => {
             let from = r.shape(source).element;

@@ -51,9 +51,9 @@ fn scatter_one(
     dimensions: &IndexDimensions,
     combiner: &Computation,
 ) -> Option<Value> {
-    let overwrites = combiner.results() == [Value(1)];
+    let overwrites = combiner.results() == [Value(1)] && !combiner.has_effects();
     let combine = combiner.as_binary();
-    ((overwrites || combine.is_some()) && !combiner.has_effects()).then_some(())?;
+    (overwrites || combine.is_some()).then_some(())?;
     let (shape, vector) = (r.shape(x), r.known(indices)?);
     let (mut starts, mut sizes) = (Dims::from_elem(0, shape.rank()), Dims::from_elem(1, shape.rank()));
     for (component, &dimension) in dimensions.index_map.iter().enumerate() {

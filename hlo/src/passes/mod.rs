@@ -119,6 +119,7 @@ impl Pipeline {
     }
 
     pub fn run(self, computation: &Computation) -> Result<Outcome> {
+        computation.check_unfolded_size()?;
         let mut context = Context::new(self);
         let computation = context.optimize(computation);
         let rewrites = context.finish()?;

@@ -9,7 +9,6 @@ use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Action, CSE, INLINE, PASSES, Pipeline, dead_code};
-use crate::builder::check_limit;
 use crate::infer::Shapes;
 use crate::{Computation, Error, Instruction, Op, Region, Result, Shape, Source, Value, Values};
 
@@ -24,14 +23,14 @@ pub(super) struct Context {
     rewrites: Vec<&'static str>,
     /// Each region seen, by address, with its optimised form. Holding the region keeps the address its own.
     regions: FxHashMap<*const Computation, (Region, Region)>,
-    /// Instructions copied by inlining, which can be exponential in the size of a module.
-    inlined: usize,
+    /// How many instructions unrolling has copied.
+    pub unrolled: usize,
     error: Option<Error>,
 }
 
 impl Context {
     pub fn new(pipeline: Pipeline) -> Self {
-        Self { pipeline, rewrites: Vec::new(), regions: FxHashMap::default(), inlined: 0, error: None }
+        Self { pipeline, rewrites: Vec::new(), regions: FxHashMap::default(), unrolled: 0, error: None }
     }
 
     pub fn finish(self) -> Result<Vec<&'static str>> {
@@ -124,9 +123,6 @@ impl<'a> Rewriter<'a> {
 
     /// Copies `callee` here, and gives its results.
     pub fn inline(&mut self, callee: &Computation, arguments: &[Value]) -> Option<Values> {
-        self.context.inlined += callee.instructions().len();
-        let within = check_limit("instructions after inlining", self.context.inlined, Computation::MAX_INSTRUCTIONS);
-        self.context.check(within)?;
         let nesting = mem::take(&mut self.nesting);
         let results = self.replay(callee, arguments);
         self.nesting = nesting;

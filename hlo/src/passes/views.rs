@@ -65,9 +65,13 @@ fn range(start: usize, count: usize, stride: usize) -> SliceDimension {
     SliceDimension { start, limit: start + (count * stride).saturating_sub(stride - 1), stride }
 }
 
-fn slice(r: &mut Rewriter, x: Value, ranges: &[SliceDimension], dims: &[usize]) -> Option<Value> {
+fn slice(r: &mut Rewriter, x: Value, given: &[SliceDimension], dims: &[usize]) -> Option<Value> {
     let mut ranges: SmallVec<[_; 2]> =
-        ranges.iter().zip(dims).map(|(given, &count)| range(given.start, count, given.stride)).collect();
+        given.iter().zip(dims).map(|(given, &count)| range(given.start, count, given.stride)).collect();
+    // No shape bounds a stride that is never taken, so it must not reach the arithmetic on positions.
+    if ranges.iter().zip(given).any(|(range, given)| range.stride != given.stride) {
+        return r.apply(Op::Slice(ranges), &[x]);
+    }
     let source = match r.producer(x)? {
         (Op::Slice(inner), &[source]) => {
             for ((outer, inner), &count) in ranges.iter_mut().zip(inner).zip(dims) {
@@ -103,6 +107,15 @@ fn within(range: SliceDimension, offset: i64, size: usize) -> Option<SliceDimens
 }
 
 fn pad(r: &mut Rewriter, x: Value, filler: Value, padding: &[PadDimension], dims: &[usize]) -> Option<Value> {
+    // As with a slice's stride, no shape bounds the interior of a dimension that has none.
+    let tight = |(&amounts, &size): (&PadDimension, &usize)| PadDimension {
+        interior: if size > 1 { amounts.interior } else { 0 },
+        ..amounts
+    };
+    let tightened: SmallVec<_> = padding.iter().zip(&r.shape(x).dims).map(tight).collect();
+    if tightened[..] != *padding {
+        return r.apply(Op::Pad(tightened), &[x, filler]);
+    }
     if padding.iter().all(|amounts| amounts.low <= 0 && amounts.high <= 0 && amounts.interior == 0) {
         let starts: Dims = padding.iter().map(|amounts| amounts.low.unsigned_abs() as usize).collect();
         return r.block(x, &starts, dims);

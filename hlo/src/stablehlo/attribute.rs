@@ -4,11 +4,17 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::ir::{Name, over_limit};
+use super::ir::Name;
+use super::nesting::check_depth;
+use crate::error::check_limit;
 use crate::{Dims, ElementType, Error, Result, Shape, Tensor, ensure, invalid};
 
 pub(super) type Integers = SmallVec<[i64; 4]>;
 
+/// The longest list of integers that an op can need: a pair for each dimension.
+pub(super) const MAX_INTEGERS: usize = 2 * Shape::MAX_RANK;
+
+/// A file can refer to one attribute many times, so whatever may be large is shared.
 #[derive(Clone, Debug)]
 pub(super) enum Attribute {
     /// Also a boolean. An unsigned number keeps its bits.
@@ -18,8 +24,15 @@ pub(super) enum Attribute {
     Word(Name),
     String(Arc<[u8]>),
     Integers(Integers),
-    List(Arc<[Attribute]>),
-    Dictionary(Arc<Attributes>),
+    /// `depth` counts the levels of lists and dictionaries. References can stack more than a reader recurses over.
+    List {
+        items: Arc<[Attribute]>,
+        depth: usize,
+    },
+    Dictionary {
+        entries: Arc<Attributes>,
+        depth: usize,
+    },
     Dense(Arc<Dense>),
     /// What no lowering reads, such as a sharding.
     Opaque,
@@ -43,11 +56,7 @@ impl Dense {
             }
             bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         } else if element.bits() < 8 {
-            let spare = 8 - element.bits();
-            for byte in &mut bytes {
-                let high = *byte << spare;
-                *byte = if element.is_signed() { (high as i8 >> spare) as u8 } else { high >> spare };
-            }
+            bytes.iter_mut().for_each(|byte| *byte = element.stored_byte(*byte));
         }
         let stored = if bytes.len() == element.bytes() && count != 1 { Shape::scalar(element) } else { shape.clone() };
         Ok(Self { data: Tensor::new(stored, bytes)?, shape })
@@ -55,13 +64,31 @@ impl Dense {
 }
 
 impl Attribute {
+    pub fn of_items(items: Vec<Self>) -> Result<Self> {
+        Ok(Self::List { depth: Self::depth_around(items.iter())?, items: items.into() })
+    }
+
+    pub fn of_entries(entries: Attributes) -> Result<Self> {
+        let depth = Self::depth_around(entries.0.iter().map(|(_, value)| value))?;
+        Ok(Self::Dictionary { depth, entries: entries.into() })
+    }
+
+    fn depth_around<'a>(parts: impl Iterator<Item = &'a Self>) -> Result<usize> {
+        let depths = parts.map(|part| match part {
+            Self::List { depth, .. } | Self::Dictionary { depth, .. } => *depth,
+            _ => 0,
+        });
+        let depth = 1 + depths.max().unwrap_or(0);
+        check_depth(depth).map(|()| depth)
+    }
+
     fn kind(&self) -> &'static str {
         match self {
             Self::Integer(_) => "an integer",
             Self::Float(_) => "a float",
             Self::Word(_) | Self::String(_) => "a word",
-            Self::Integers(_) | Self::List(_) => "a list",
-            Self::Dictionary(_) => "a dictionary",
+            Self::Integers(_) | Self::List { .. } => "a list",
+            Self::Dictionary { .. } => "a dictionary",
             Self::Dense(_) => "a tensor",
             Self::Opaque => "an attribute of another kind",
         }
@@ -71,15 +98,17 @@ impl Attribute {
     pub fn integers(&self) -> Option<Integers> {
         match self {
             Self::Integers(integers) => Some(integers.clone()),
-            Self::List(rows) => rows.iter().try_fold(Integers::new(), |mut all, row| {
-                match row {
-                    Self::Integer(integer) => all.push(*integer),
-                    Self::Integers(integers) => all.extend_from_slice(integers),
-                    _ => return None,
-                }
-                Some(all)
-            }),
-            Self::Dense(dense) if dense.shape.count() <= 2 * Shape::MAX_RANK => {
+            Self::List { items, .. } if items.len() <= MAX_INTEGERS => {
+                items.iter().try_fold(Integers::new(), |mut all, row| {
+                    match row {
+                        Self::Integer(integer) => all.push(*integer),
+                        Self::Integers(integers) => all.extend_from_slice(integers),
+                        _ => return None,
+                    }
+                    (all.len() <= MAX_INTEGERS).then_some(all)
+                })
+            }
+            Self::Dense(dense) if dense.shape.count() <= MAX_INTEGERS => {
                 dense.shape.element.integer_range()?;
                 let stored = dense.data.to_i64s();
                 Some(if let [splat] = stored[..] { smallvec![splat; dense.shape.count()] } else { stored[..].into() })
@@ -96,8 +125,12 @@ impl Attribute {
         }
     }
 
+    pub fn list(&self) -> Option<&[Self]> {
+        if let Self::List { items, .. } = self { Some(items) } else { None }
+    }
+
     pub fn dictionary(&self) -> Option<&Attributes> {
-        if let Self::Dictionary(entries) = self { Some(entries) } else { None }
+        if let Self::Dictionary { entries, .. } = self { Some(entries) } else { None }
     }
 }
 
@@ -110,10 +143,7 @@ impl Attributes {
     const MAX_COUNT: usize = 256;
 
     pub fn check_limit(&self) -> Result<()> {
-        if self.0.len() > Self::MAX_COUNT {
-            return Err(over_limit(format_args!("{} attributes of an op", Self::MAX_COUNT)));
-        }
-        Ok(())
+        check_limit("attributes of an op", self.0.len(), Self::MAX_COUNT)
     }
 
     pub fn get(&self, name: &str) -> Option<&Attribute> {
@@ -161,7 +191,7 @@ impl Attributes {
 
     /// An absent list is empty.
     pub fn integers(&self, name: &str) -> Result<Integers> {
-        self.read(name, "a list of integers", Some(Integers::new()), Attribute::integers)
+        self.read(name, "a short list of integers", Some(Integers::new()), Attribute::integers)
     }
 
     pub fn sizes(&self, name: &str) -> Result<Dims> {
@@ -176,12 +206,10 @@ impl Attributes {
     }
 
     pub fn dense(&self, name: &str) -> Result<&Dense> {
-        self.read(
-            name,
-            "a tensor",
-            None,
-            |found| if let Attribute::Dense(dense) = found { Some(&**dense) } else { None },
-        )
+        self.read(name, "a tensor", None, |found| match found {
+            Attribute::Dense(dense) => Some(&**dense),
+            _ => None,
+        })
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::attribute::Attributes;
 use super::{Module, bytecode, lower, text, utf8};
-use crate::{Computation, ElementType, Result, Source, Tensor, ensure, invalid, unsupported};
+use crate::float_format::format_of;
+use crate::{Computation, Result, Shape, Source, Tensor, ensure, invalid, unsupported};
 
 /// How a test passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,21 +116,15 @@ impl Comparison {
     fn judge(self, actual: &Tensor, expected: &Tensor, allow_rounding: bool) -> Result<Verdict> {
         let element = expected.element().real();
         let parts = expected.element().bits() / element.bits();
-        let as_reals =
-            |tensor: &Tensor| tensor.reinterpret(crate::Shape::new(element, &[tensor.shape().count() * parts]));
+        let as_reals = |tensor: &Tensor| tensor.reinterpret(Shape::new(element, &[tensor.shape().count() * parts]));
         let (actual, expected) = (as_reals(actual)?, as_reals(expected)?);
         let (found, wanted) = (actual.to_f64s(), expected.to_f64s());
         let same = |n: usize| found[n] == wanted[n] || found[n].is_nan() && wanted[n].is_nan();
         let error = |n: usize| if same(n) { 0.0 } else { (found[n] - wanted[n]).abs() };
         let ulps = |n: usize| match found[n].is_finite() && wanted[n].is_finite() {
             true => ordinal(&actual, n, found[n]).abs_diff(ordinal(&expected, n, wanted[n])) as u64,
-            false => {
-                if same(n) {
-                    0
-                } else {
-                    u64::MAX
-                }
-            }
+            false if same(n) => 0,
+            false => u64::MAX,
         };
         let passes = |n: usize| match self {
             _ if !element.is_float() => bits(&actual, n) == bits(&expected, n),
@@ -143,7 +138,7 @@ impl Comparison {
         };
         if allow_rounding && element.is_float() && matches!(self, Self::Within(_) | Self::Ulps(0, _)) {
             let largest = wanted.iter().filter(|x| x.is_finite()).fold(0.0_f64, |largest, x| largest.max(x.abs()));
-            let allowance = if element.bits() <= 16 { 2.0 } else { 8.0 } * epsilon(element)? * largest;
+            let allowance = if element.bits() <= 16 { 2.0 } else { 8.0 } * format_of(element).epsilon() * largest;
             if (0..wanted.len()).all(|n| error(n) <= allowance) {
                 return Ok(Verdict::WithinRounding);
             }
@@ -179,11 +174,4 @@ fn bits(tensor: &Tensor, position: usize) -> u64 {
 fn ordinal(tensor: &Tensor, position: usize, value: f64) -> i128 {
     let bits = i128::from(bits(tensor, position));
     if value.is_sign_negative() { (1 << (tensor.element().bits() - 1)) - bits } else { bits }
-}
-
-/// The distance from 1 to the next float.
-fn epsilon(element: ElementType) -> Result<f64> {
-    let shape = crate::Shape::scalar(element);
-    let next = bits(&Tensor::from_f64s(shape.clone(), &[1.0])?, 0) + 1;
-    Ok(Tensor::new(shape, next.to_le_bytes()[..element.bytes()].to_vec())?.to_f64s()[0] - 1.0)
 }

@@ -1,6 +1,5 @@
 //! The part of MLIR that StableHLO needs: functions of operations, which may hold regions of one block.
 
-use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +7,8 @@ use smallvec::SmallVec;
 
 use super::attribute::{Attribute, Attributes};
 use super::types::{TensorType, Type};
-use crate::{Error, ErrorKind, Result, Source, invalid};
+use crate::error::check_limit;
+use crate::{Computation, Error, Result, Source, invalid};
 
 /// An interned string.
 pub(super) type Name = Arc<str>;
@@ -16,9 +16,6 @@ pub(super) type Name = Arc<str>;
 /// A value of one function. Numbers rise in order of definition.
 pub(super) type Id = u32;
 pub(super) type Ids = SmallVec<[Id; 4]>;
-
-/// How deeply regions, calls, attributes and types may nest. Readers and the lowering recurse over them.
-pub(super) const MAX_NESTING: usize = 128;
 
 #[derive(Debug, Default)]
 pub(super) struct Operation {
@@ -88,7 +85,7 @@ pub(super) struct Function {
     pub body: Region,
     /// The type of each value.
     pub types: Vec<Arc<Type>>,
-    /// Positions of arguments.
+    /// Positions of arguments, in order.
     pub donated: Vec<usize>,
 }
 
@@ -98,15 +95,27 @@ impl Function {
         let donates = |argument: &Attributes| {
             argument.get("tf.aliasing_output").is_some() || argument.flag("jax.buffer_donor") == Ok(true)
         };
-        let arguments =
-            if let Some(Attribute::List(arguments)) = attributes.get("arg_attrs") { &**arguments } else { &[] };
-        Ok(Self {
+        let arguments = attributes.get("arg_attrs").and_then(Attribute::list).unwrap_or_default();
+        let function = Self {
             name: attributes.word("sym_name", None)?.into(),
             is_public: attributes.word("sym_visibility", Some(""))? != "private",
             donated: (0..arguments.len()).filter(|&n| arguments[n].dictionary().is_some_and(donates)).collect(),
             body,
             types,
-        })
+        };
+        let size = function.signature_size(&function.body);
+        check_limit("values in a function's signature", size, Computation::MAX_INSTRUCTIONS)?;
+        Ok(function)
+    }
+
+    /// How many values `ids` stand for, once their tuples are taken apart.
+    pub fn size_of(&self, ids: impl Iterator<Item = Id>) -> usize {
+        ids.map(|id| self.type_of(id).size()).sum()
+    }
+
+    /// How many values one of its regions takes and gives.
+    pub fn signature_size(&self, region: &Region) -> usize {
+        self.size_of(region.arguments.clone().chain(region.results.iter().copied()))
     }
 
     pub fn type_of(&self, id: Id) -> &Type {
@@ -128,24 +137,22 @@ pub(super) struct Location {
 }
 
 impl Location {
+    /// Many locations can share one name in a file, and each source has a copy.
+    const MAX_NAME_BYTES: usize = 1024;
+
     /// Fills what is missing from `other`.
     pub fn or(self, other: Self) -> Self {
         Self { name: self.name.or(other.name), line: self.line.or(other.line) }
     }
 
     pub fn source(&self) -> Option<Source> {
+        fn cut(name: &str) -> &str {
+            &name[..name.floor_char_boundary(Location::MAX_NAME_BYTES)]
+        }
         Some(match (&self.name, &self.line) {
-            (Some(name), Some((file, line))) => Source::new(format!("{name} ({file}:{line})")),
-            (None, Some((file, line))) => Source::new(format!("{file}:{line}")),
+            (Some(name), Some((file, line))) => Source::new(format!("{} ({}:{line})", cut(name), cut(file))),
+            (None, Some((file, line))) => Source::new(format!("{}:{line}", cut(file))),
             (name, None) => Source::new(name.clone()?),
         })
     }
-}
-
-pub(super) fn over_limit(what: impl Display) -> Error {
-    Error::new(ErrorKind::Limit, format_args!("more than the limit of {what}"))
-}
-
-pub(super) fn too_deep() -> Error {
-    over_limit(format_args!("{MAX_NESTING} levels of nesting"))
 }

@@ -5,6 +5,7 @@ mod bytecode;
 mod check;
 mod ir;
 mod lower;
+mod nesting;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -12,10 +13,12 @@ mod types;
 
 use rustc_hash::FxHashMap;
 
+use attribute::Attribute;
 pub use bytecode::is_bytecode;
 pub use check::{Test, Verdict};
 use ir::{Function, Name};
 pub use types::TensorType;
+use types::Type;
 
 use crate::{Computation, Result, Shape, ensure, invalid};
 
@@ -26,6 +29,8 @@ use crate::{Computation, Result, Shape, ensure, invalid};
 pub struct Module {
     functions: Vec<Function>,
     positions: FxHashMap<Name, usize>,
+    /// Whether any tensor has a symbolic dimension.
+    is_symbolic: bool,
 }
 
 impl Module {
@@ -53,7 +58,7 @@ impl Module {
     pub fn token_positions(&self) -> Result<[Vec<usize>; 2]> {
         let main = self.main()?;
         Ok([main.body.arguments.clone().collect(), main.body.results.to_vec()].map(|ids: Vec<_>| {
-            (0..ids.len()).filter(|&position| matches!(main.type_of(ids[position]), types::Type::Token)).collect()
+            (0..ids.len()).filter(|&position| *main.type_of(ids[position]) == Type::Token).collect()
         }))
     }
 
@@ -61,7 +66,7 @@ impl Module {
     pub fn donated(&self) -> Result<Vec<usize>> {
         let main = self.main()?;
         let flags = main.body.arguments.clone().enumerate().flat_map(|(position, argument)| {
-            std::iter::repeat_n(main.donated.contains(&position), main.tensor_types([argument]).len())
+            std::iter::repeat_n(main.donated.binary_search(&position).is_ok(), main.type_of(argument).tensor_count())
         });
         Ok(flags.enumerate().filter_map(|(position, donated)| donated.then_some(position)).collect())
     }
@@ -72,8 +77,7 @@ impl Module {
         while let Some(region) = pending.pop() {
             for operation in &region.operations {
                 let value = operation.attributes.get("value");
-                let bytes =
-                    if let Some(attribute::Attribute::Dense(dense)) = value { dense.data.bytes().len() } else { 0 };
+                let bytes = if let Some(Attribute::Dense(dense)) = value { dense.data.bytes().len() } else { 0 };
                 visit(&operation.name, bytes);
                 pending.extend(&operation.regions);
             }
@@ -112,6 +116,7 @@ impl Module {
     fn add(&mut self, function: Function) -> Result<()> {
         let earlier = self.positions.insert(function.name.clone(), self.functions.len());
         ensure!(earlier.is_none(), "function @{} is defined twice", function.name);
+        self.is_symbolic |= function.types.iter().any(|found| found.is_symbolic());
         self.functions.push(function);
         Ok(())
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Dims, ElementType, Result, Shape, invalid};
+use crate::error::check_limit;
+use crate::{Dims, ElementType, Result, Shape, Tensor, invalid};
 
 /// A tensor's type. A quantized tensor has its storage type.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,47 +43,65 @@ impl fmt::Display for TensorType {
 }
 
 /// A stored integer `q` stands for `(q - zero_point) * scale`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Quantization {
     pub expressed: ElementType,
     /// The dimension along which scales and zero points vary; without one, there is one of each.
     pub axis: Option<usize>,
-    pub scales: Vec<f64>,
-    pub zero_points: Vec<i64>,
+    /// A vector of f64.
+    pub scales: Tensor,
+    /// A vector of i64.
+    pub zero_points: Tensor,
     /// The least and greatest stored value.
     pub range: (i64, i64),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum Type {
     Tensor(TensorType, Option<Arc<Quantization>>),
-    Tuple(Vec<Arc<Type>>),
+    Tuple(Tuple),
     Token,
 }
 
+/// Tuples share their members, so a short file can describe a huge one. The counts spare walking it.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Tuple {
+    /// The members at all levels.
+    size: usize,
+    depth: usize,
+    tensor_count: usize,
+    pub members: Vec<Arc<Type>>,
+}
+
 impl Type {
-    /// Tuples share their members, so a short file could otherwise describe a huge one.
     const MAX_TUPLE_SIZE: usize = 100_000;
     const MAX_TUPLE_DEPTH: usize = 32;
 
-    pub fn tuple(members: Vec<Arc<Type>>) -> Result<Self> {
-        let tuple = Self::Tuple(members);
-        let mut budget = Self::MAX_TUPLE_SIZE;
-        if !tuple.fits(&mut budget, Self::MAX_TUPLE_DEPTH) {
-            return Err(super::ir::over_limit(format_args!(
-                "{} members and {} levels in a tuple",
-                Self::MAX_TUPLE_SIZE,
-                Self::MAX_TUPLE_DEPTH
-            )));
-        }
-        Ok(tuple)
+    pub fn of_tensor(tensor: TensorType, quantization: Option<Quantization>) -> Result<Self> {
+        check_limit("dimensions", tensor.dims.len(), Shape::MAX_RANK)?;
+        Ok(Self::Tensor(tensor, quantization.map(Arc::new)))
     }
 
-    fn fits(&self, budget: &mut usize, depth: usize) -> bool {
-        let Self::Tuple(members) = self else { return true };
-        let Some(left) = budget.checked_sub(members.len()).filter(|_| depth > 0) else { return false };
-        *budget = left;
-        members.iter().all(|member| member.fits(budget, depth - 1))
+    pub fn of_members(members: Vec<Arc<Type>>) -> Result<Self> {
+        let size = members.iter().map(|member| member.size()).sum();
+        let depth = 1 + members.iter().filter_map(|member| Some(member.tuple()?.depth)).max().unwrap_or(0);
+        check_limit("members in a tuple", size, Self::MAX_TUPLE_SIZE)?;
+        check_limit("levels in a tuple", depth, Self::MAX_TUPLE_DEPTH)?;
+        let tensor_count = members.iter().map(|member| member.tensor_count()).sum();
+        Ok(Self::Tuple(Tuple { size, depth, tensor_count, members }))
+    }
+
+    /// Counts itself, and a tuple's members at all levels.
+    pub fn size(&self) -> usize {
+        1 + self.tuple().map_or(0, |tuple| tuple.size)
+    }
+
+    pub fn is_symbolic(&self) -> bool {
+        matches!(self, Self::Tensor(tensor, _) if tensor.dims.contains(&None))
+    }
+
+    pub fn tuple(&self) -> Option<&Tuple> {
+        if let Self::Tuple(tuple) = self { Some(tuple) } else { None }
     }
 
     pub fn tensor(&self) -> Result<&TensorType> {
@@ -102,7 +121,7 @@ impl Type {
     pub fn flatten_into(&self, tensors: &mut Vec<TensorType>) {
         match self {
             Self::Tensor(tensor, _) => tensors.push(tensor.clone()),
-            Self::Tuple(members) => members.iter().for_each(|member| member.flatten_into(tensors)),
+            Self::Tuple(tuple) => tuple.members.iter().for_each(|member| member.flatten_into(tensors)),
             Self::Token => {}
         }
     }
@@ -110,7 +129,7 @@ impl Type {
     pub fn tensor_count(&self) -> usize {
         match self {
             Self::Tensor(..) => 1,
-            Self::Tuple(members) => members.iter().map(|member| member.tensor_count()).sum(),
+            Self::Tuple(tuple) => tuple.tensor_count,
             Self::Token => 0,
         }
     }
@@ -121,7 +140,7 @@ impl fmt::Display for Type {
         match self {
             Self::Tensor(tensor, None) => tensor.fmt(f),
             Self::Tensor(tensor, Some(_)) => write!(f, "quantized {tensor}"),
-            Self::Tuple(members) => write!(f, "a tuple of {}", members.len()),
+            Self::Tuple(tuple) => write!(f, "a tuple of {}", tuple.members.len()),
             Self::Token => f.write_str("a token"),
         }
     }

@@ -6,7 +6,7 @@ use super::attributes::{Record, Unread, blank_op};
 use super::literal::{Literal, Regions, joined, scan_field_name};
 use super::scanner::Scanner;
 use super::{VERSION, tensor};
-use crate::{Builder, Computation, Op, Region, Result, Shape, Source, Tensor, Value, invalid, unsupported};
+use crate::{Builder, Computation, Op, Region, Result, Shape, Source, Tensor, Value, ensure, invalid, unsupported};
 
 /// Reads a module, and gives its `@main`.
 pub fn parse(text: &str) -> Result<Computation> {
@@ -73,9 +73,9 @@ struct Scope<'a>(FxHashMap<&'a str, Value>);
 
 impl<'a> Scope<'a> {
     fn define(&mut self, names: &[&'a str], values: &[Value]) -> Result<()> {
-        crate::ensure!(names.len() == values.len(), "expected {} result names, found {}", values.len(), names.len());
+        ensure!(names.len() == values.len(), "expected {} result names, found {}", values.len(), names.len());
         for (name, &value) in names.iter().zip(values) {
-            crate::ensure!(self.0.insert(name, value).is_none(), "{name} is defined twice");
+            ensure!(self.0.insert(name, value).is_none(), "{name} is defined twice");
         }
         Ok(())
     }

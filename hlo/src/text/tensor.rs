@@ -6,10 +6,9 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use half::{bf16, f16};
-
 use super::literal::joined;
 use super::scanner::Scanner;
+use crate::float_format::format_of;
 use crate::{ElementKind, ElementType, Result, Tensor, invalid};
 
 /// Larger tensors are printed as bytes.
@@ -40,7 +39,7 @@ pub(super) fn scan(scanner: &mut Scanner) -> Result<Tensor> {
     let mut bytes = Vec::new();
     if scanner.sees("\"") {
         bytes = scanner.hexadecimal_string()?;
-        if let Some(byte) = bytes.iter().find(|&&byte| !is_stored_properly(element, byte)) {
+        if let Some(byte) = bytes.iter().find(|&&byte| byte != element.stored_byte(byte)) {
             return Err(start.locate(invalid!("the byte {byte:#04x} is no {element}")));
         }
     } else {
@@ -66,11 +65,6 @@ pub(super) fn scan(scanner: &mut Scanner) -> Result<Tensor> {
     Tensor::new(shape, bytes).map_err(|error| start.locate(error))
 }
 
-fn is_stored_properly(element: ElementType, byte: u8) -> bool {
-    let spare = 8_usize.saturating_sub(element.bits());
-    byte == if element.is_signed() { ((byte << spare) as i8 >> spare) as u8 } else { byte << spare >> spare }
-}
-
 fn print_number(element: ElementType, bytes: &[u8]) -> String {
     let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
     let spare = 64 - element.bits();
@@ -79,9 +73,7 @@ fn print_number(element: ElementType, bytes: &[u8]) -> String {
         ElementKind::Signed => return ((bits << spare) as i64 >> spare).to_string(),
         ElementKind::Unsigned => return bits.to_string(),
         _ if element == ElementType::F64 => format!("{:?}", f64::from_bits(bits)),
-        _ if element == ElementType::F32 => format!("{:?}", f32::from_bits(bits as u32)),
-        _ if element == ElementType::F16 => format!("{:?}", f16::from_bits(bits as u16).to_f32()),
-        _ if element == ElementType::Bf16 => format!("{:?}", bf16::from_bits(bits as u16).to_f32()),
+        _ if element.bits() >= 16 => format!("{:?}", format_of(element).decode(bits) as f32),
         _ => String::new(),
     };
     if parse_number(element, &decimal) == Some(bits) { decimal.to_lowercase() } else { format!("{bits:#x}") }
@@ -100,8 +92,7 @@ fn parse_number(element: ElementType, word: &str) -> Option<u64> {
     match element {
         ElementType::F64 => word.parse().ok().map(f64::to_bits),
         ElementType::F32 => word.parse().ok().map(|value: f32| value.to_bits().into()),
-        ElementType::F16 => word.parse().ok().map(|value| f16::from_f64(value).to_bits().into()),
-        ElementType::Bf16 => word.parse().ok().map(|value| bf16::from_f64(value).to_bits().into()),
+        ElementType::F16 | ElementType::Bf16 => word.parse().ok().map(|value| format_of(element).encode(value)),
         _ => None,
     }
 }

@@ -27,16 +27,18 @@ fn tensors_keep_their_bits() {
     for &element in ElementType::ALL {
         for count in [0, 1, 64, 64, 64, 65] {
             let shape = Shape::new(element, &[count]);
-            let spare = 8_usize.saturating_sub(element.bits());
-            let byte = |_| {
-                let byte = random.u8(..) | random.choice([0, 0x7f]).unwrap();
-                if element.is_signed() { (byte as i8 >> spare) as u8 } else { byte >> spare }
-            };
+            let byte = |_| element.stored_byte(random.u8(..) | random.choice([0, 0x7f]).unwrap());
             let tensor = Tensor::new(shape.clone(), (0..shape.bytes()).map(byte).collect::<Vec<_>>()).unwrap();
             assert_eq!(parse_tensor(&tensor.to_string()).unwrap(), tensor, "{tensor}");
             assert_eq!(parse_shape(&shape.to_string()).unwrap(), shape);
         }
     }
+}
+
+#[test]
+fn a_decimal_just_above_a_tie_rounds_up() {
+    assert_eq!(parse_tensor("f16[] {1.00048828125001}").unwrap().to_f64s(), [1.0009765625]);
+    assert_eq!(parse_tensor("bf16[] {1.00390625000001}").unwrap().to_f64s(), [1.0078125]);
 }
 
 #[test]

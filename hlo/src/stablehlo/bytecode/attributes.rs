@@ -6,6 +6,7 @@ use super::tables::Dialect::{Builtin, Vhlo};
 use super::tables::Encoded;
 use crate::stablehlo::attribute::{Attribute, Attributes, Dense};
 use crate::stablehlo::ir::{Location, Name};
+use crate::stablehlo::nesting::Nesting;
 use crate::{Result, Shape, Source, Tensor, invalid};
 
 mod builtin {
@@ -60,10 +61,10 @@ impl Reader<'_> {
         Ok(match (dialect, fields.varint()?) {
             (Builtin, builtin::DICTIONARY) | (Vhlo, vhlo::DICTIONARY) => {
                 let entries = fields.list(|fields| Ok((self.name(fields)?, self.attribute(fields)?)))?;
-                Attribute::Dictionary(Attributes(entries).into())
+                Attribute::of_entries(Attributes(entries))?
             }
             (Builtin, builtin::STRING) | (Vhlo, vhlo::STRING) => self.string(fields.index()?)?,
-            (Vhlo, vhlo::ARRAY) => Attribute::List(fields.list(|fields| self.attribute(fields))?),
+            (Vhlo, vhlo::ARRAY) => Attribute::of_items(fields.list(|fields| self.attribute(fields))?)?,
             (Vhlo, vhlo::BOOLEAN) => Attribute::Integer(fields.varint()? as i64),
             (Vhlo, vhlo::FLOAT) => Attribute::Float(self.number(fields)?.to_f64s()[0]),
             (Vhlo, vhlo::INTEGER) => Attribute::Integer(self.number(fields)?.to_i64s()[0]),

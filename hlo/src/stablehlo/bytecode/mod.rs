@@ -18,7 +18,8 @@ use tables::{MAGIC, Tables, since};
 
 use super::Module;
 use super::attribute::{Attribute, Attributes};
-use super::ir::{Function, Id, Location, MAX_NESTING, Operation, Region, too_deep};
+use super::ir::{Function, Id, Location, Operation, Region};
+use super::nesting::Nesting;
 use super::types::Type;
 use crate::{Result, Source, ensure, invalid, unsupported};
 
@@ -79,8 +80,8 @@ struct Scope {
 
 impl Scope {
     fn define(&mut self, id: Id) -> Result<()> {
-        *self.values.get_mut(self.next).ok_or_else(|| invalid!("a region defines more values than it states"))? =
-            Some(id);
+        ensure!(self.next < self.values.len(), "a region defines more values than it states");
+        self.values[self.next] = Some(id);
         self.next += 1;
         Ok(())
     }
@@ -96,17 +97,13 @@ struct Head<'a> {
     is_isolated: bool,
 }
 
-impl<'a> Reader<'a> {
-    fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth == MAX_NESTING {
-            return Err(too_deep());
-        }
-        self.depth += 1;
-        let result = inner(self);
-        self.depth -= 1;
-        result
+impl Nesting for Reader<'_> {
+    fn depth(&mut self) -> &mut usize {
+        &mut self.depth
     }
+}
 
+impl<'a> Reader<'a> {
     /// A block of modules and functions.
     fn declarations(&mut self, stream: &mut Stream) -> Result<()> {
         let (count, has_arguments) = stream.flagged()?;

@@ -1,7 +1,8 @@
 //! The ops of portable artifacts. A VHLO op stores its attributes without their names, in alphabetical order.
 
 use crate::Result;
-use crate::stablehlo::ir::{Name, over_limit};
+use crate::error::check_limit;
+use crate::stablehlo::ir::Name;
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -27,9 +28,7 @@ pub(super) enum Role {
 
 impl Kind {
     pub fn named(dialect: &[u8], name: &[u8]) -> Result<Self> {
-        if dialect.len() + name.len() > MAX_NAME_BYTES {
-            return Err(over_limit(format_args!("{MAX_NAME_BYTES} bytes in the name of an op")));
-        }
+        check_limit("bytes in the name of an op", dialect.len() + name.len(), MAX_NAME_BYTES)?;
         let name = String::from_utf8_lossy(name);
         let role = match (dialect, &*name) {
             (b"vhlo", _) if let (Some(names), Some((plain, _))) = (properties(&name), name.rsplit_once("_v")) => {

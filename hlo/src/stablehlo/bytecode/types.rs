@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::Reader;
 use super::stream::{Stream, lookup};
 use super::tables::{Dialect, Encoded};
+use crate::stablehlo::nesting::Nesting;
 use crate::stablehlo::types::{Quantization, TensorType, Type};
-use crate::{ElementType, Result, Shape, ensure, invalid, unsupported};
+use crate::{ElementType, Result, Tensor, invalid, unsupported};
 
 const COMPLEX: u64 = 1;
 const TENSOR: u64 = 20;
@@ -57,7 +58,7 @@ impl<'a> Reader<'a> {
             TENSOR_WITH_ENCODING => fields.index().and_then(|_| self.tensor_type(fields))?,
             TOKEN => Type::Token,
             TUPLE | FUTURE => {
-                Type::tuple(self.nested(|reader| fields.list(|fields| reader.value_type(fields.index()?)))?)?
+                Type::of_members(self.nested(|reader| fields.list(|fields| reader.value_type(fields.index()?)))?)?
             }
             UNRANKED_TENSOR => return Err(unsupported!("tensors of unknown rank are not supported")),
             _ => return Err(unsupported!("expected a tensor, tuple or token type, found VHLO code {code}")),
@@ -83,13 +84,11 @@ impl<'a> Reader<'a> {
             }
             QUANTIZED | QUANTIZED_PER_AXIS => {
                 let (storage, quantization) = self.quantization(fields, code == QUANTIZED_PER_AXIS)?;
-                (storage, Some(Arc::new(quantization)))
+                (storage, Some(quantization))
             }
             _ => (scalar_type(code)?, None),
         };
-        let tensor = TensorType { element, dims };
-        ensure!(tensor.dims.len() <= Shape::MAX_RANK, "expected a rank of at most {}", Shape::MAX_RANK);
-        Ok(Type::Tensor(tensor, quantization))
+        Type::of_tensor(TensorType { element, dims }, quantization)
     }
 
     fn quantization(&self, mut fields: Stream, is_per_axis: bool) -> Result<(ElementType, Quantization)> {
@@ -99,19 +98,14 @@ impl<'a> Reader<'a> {
             .ok_or_else(|| unsupported!("cannot quantize to {storage}"))?;
         let expressed = self.scalar_type(&mut fields)?;
         let scale = |fields: &mut Stream| fields.signed().map(|bits| f64::from_bits(bits as u64));
-        let quantization = if is_per_axis {
-            let (axis, range) = (Some(fields.index()?), (fields.signed()?, fields.signed()?));
-            Quantization {
-                expressed,
-                axis,
-                range,
-                scales: fields.list(scale)?,
-                zero_points: fields.list(Stream::signed)?,
-            }
+        let range = |fields: &mut Stream| -> Result<_> { Ok((fields.signed()?, fields.signed()?)) };
+        let (axis, range, scales, zero_points) = if is_per_axis {
+            (Some(fields.index()?), range(&mut fields)?, fields.list(scale)?, fields.list(Stream::signed)?)
         } else {
             let (scales, zero_points) = (vec![scale(&mut fields)?], vec![fields.signed()?]);
-            Quantization { expressed, axis: None, scales, zero_points, range: (fields.signed()?, fields.signed()?) }
+            (None, range(&mut fields)?, scales, zero_points)
         };
-        Ok((storage, quantization))
+        let (scales, zero_points) = (Tensor::vector(scales), Tensor::vector(zero_points));
+        Ok((storage, Quantization { expressed, axis, scales, zero_points, range }))
     }
 }

@@ -3,7 +3,8 @@
 use smallvec::smallvec;
 
 use super::Site;
-use crate::{Builder, Dims, Op, Result, Value, Values, compose, unsupported};
+use crate::stablehlo::attribute::Attribute;
+use crate::{Builder, Dims, ElementType, Op, Result, Term, Value, Values, compose, unsupported};
 
 pub(super) fn unary(name: &str) -> Option<fn(&Builder, Value) -> Result<Value>> {
     Some(match name {
@@ -20,15 +21,20 @@ pub(super) fn unary(name: &str) -> Option<fn(&Builder, Value) -> Result<Value>> 
         "erf" => Builder::erf,
         "erf_inv" => compose::erf_inv,
         "erfc" => compose::erfc,
-        "is_inf" => |b, x| b.eq(b.abs(x)?, b.full_like(x, f64::INFINITY)?),
-        "is_neg_inf" => |b, x| b.eq(x, b.full_like(x, f64::NEG_INFINITY)?),
-        "is_pos_inf" => |b, x| b.eq(x, b.full_like(x, f64::INFINITY)?),
+        "is_inf" => |b, x| with_infinities(b, x).is_infinite().value(),
+        "is_neg_inf" => |b, x| with_infinities(b, x).eq(f64::NEG_INFINITY).value(),
+        "is_pos_inf" => |b, x| with_infinities(b, x).eq(f64::INFINITY).value(),
         "lgamma" => compose::lgamma,
         "sinh" => compose::sinh,
         "square" => compose::square,
         "tan" => Builder::tan,
         _ => return None,
     })
+}
+
+/// `x` in a type that has infinities. In some narrow floats an infinite constant would become the greatest number.
+fn with_infinities(b: &Builder, x: Value) -> Term<'_> {
+    if b.element(x).is_narrow_float() { b.term(x).convert(ElementType::F32) } else { b.term(x) }
 }
 
 impl Site<'_> {
@@ -45,7 +51,12 @@ impl Site<'_> {
             "mulhi" => binary(compose::multiply_high)?,
             "top_k" => return b.push(Op::TopK(self.attributes.size("k", None)?), self.operands),
             "constant_like" => {
-                let filler = b.scalar(self.result_element()?, self.attributes.float("value", None)?)?;
+                let element = self.result_element()?;
+                let filler = match self.attributes.get("value") {
+                    // Not every integer is an f64.
+                    Some(&Attribute::Integer(integer)) => b.scalar(element, integer)?,
+                    _ => b.scalar(element, self.attributes.float("value", None)?)?,
+                };
                 b.broadcast(filler, &b.dims(self.operand(0)?), &[])?
             }
             _ if let Some(plain) = name.strip_prefix("broadcast_") => {

@@ -5,8 +5,7 @@ use smallvec::SmallVec;
 use super::{Record, Scope, Site};
 use crate::stablehlo::attribute::{Dense, Integers, sizes};
 use crate::stablehlo::check::{Check, Comparison, Expected};
-use crate::stablehlo::ir::Function;
-use crate::{Builder, Dims, Op, Region, Result, Shape, Tensor, Value, Values, ensure, eval, invalid, unsupported};
+use crate::{Dims, Op, Region, Result, Shape, Tensor, Value, Values, ensure, eval, invalid, unsupported};
 
 /// Shape arithmetic is small; nothing larger is evaluated while lowering.
 const MAX_KNOWN_ELEMENTS: usize = 4096;
@@ -26,7 +25,9 @@ impl Scope<'_> {
                     if pending.len() == before {
                         let operands: Option<Vec<_>> =
                             step.operands.iter().map(|operand| known[operand].clone()).collect();
-                        let results = operands.map(|operands| evaluate(&step.op, &operands)).transpose()?;
+                        let apply =
+                            |operands| eval::apply(&step.op, operands, computation.shapes_made_by(step), &eval::Plain);
+                        let results = operands.map(apply).transpose()?;
                         for (position, &result) in step.results.iter().enumerate() {
                             known.insert(result, results.as_ref().map(|results| results[position].clone()));
                         }
@@ -45,16 +46,6 @@ fn is_cheap(op: &Op) -> bool {
     let needs_library = matches!(op, Op::CustomCall(_) | Op::Fft { .. });
     let is_plain = |region: &&Region| region.instructions().iter().all(|step| step.op.is_elementwise());
     !is_unbounded && !needs_library && !matches!(op, Op::While { .. }) && op.regions().iter().all(is_plain)
-}
-
-fn evaluate(op: &Op, operands: &[Tensor]) -> Result<Vec<Tensor>> {
-    let step = Builder::region(operands.iter().map(|operand| operand.shape().clone()), |b, x| b.push(op.clone(), x))?;
-    eval::evaluate(&step, operands, &eval::Plain)
-}
-
-/// Whether `function` takes its data from functions without arguments.
-fn calls_for_data(function: &Function) -> bool {
-    function.body.operations.iter().any(|operation| &*operation.name == "call" && operation.operands.is_empty())
 }
 
 impl Site<'_> {
@@ -80,9 +71,13 @@ impl Site<'_> {
     /// A test's inputs are the constants of functions without arguments. If the test calls such functions, its own
     /// scalars are part of the program.
     fn stands_for_input(&self, dense: &Dense) -> bool {
-        let (Some(test), function) = (self.scope.context.test, self.frame.function) else { return false };
-        let is_program = || std::ptr::eq(test, function) && dense.data.dims().is_empty() && calls_for_data(test);
-        function.body.arguments.is_empty() && !is_program()
+        let function = self.frame.function;
+        let owns_scalars = self.scope.context.owner_of_scalars.is_some_and(|owner| std::ptr::eq(owner, function));
+        function.body.arguments.is_empty() && !(owns_scalars && dense.data.dims().is_empty())
+    }
+
+    pub(super) fn iota(&self, shape: Shape) -> Result<Value> {
+        self.b.iota(shape.with_element(self.result_element()?), self.attributes.size("iota_dimension", None)?)
     }
 
     pub(super) fn known_integers(&self, value: Value) -> Result<Option<Integers>> {

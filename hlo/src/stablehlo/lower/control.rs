@@ -1,14 +1,11 @@
 //! Regions, calls and control flow.
 
-use std::sync::Arc;
-
 use smallvec::smallvec;
 
 use super::{Scope, Site, chlo, size};
 use crate::stablehlo::ir::{self, Id};
-use crate::{
-    Builder, Computation, ElementType, Op, Region, Result, Shape, Tensor, Value, Values, invalid, unsupported,
-};
+use crate::{Builder, Computation, ElementType, Op, Region, Result, Shape, Tensor, Value, Values};
+use crate::{compose, ensure, invalid, unsupported};
 
 /// How a region, which in HLO reads only its parameters, comes by a value from around it.
 enum Capture {
@@ -43,7 +40,7 @@ impl<'s> Site<'s> {
         captures.ids.dedup();
         for value in self.frame.gather(&captures.ids) {
             let shape = self.b.shape(value);
-            let may_be_size = self.scope.context.is_symbolic && shape.element.is_integer() && shape.rank() <= 1;
+            let may_be_size = self.scope.context.module.is_symbolic && shape.element.is_integer() && shape.rank() <= 1;
             let constant = match self.literal(value) {
                 None if must_be_constant || may_be_size => self.scope.known(value)?,
                 literal => literal,
@@ -85,7 +82,7 @@ impl<'s> Site<'s> {
         let mut results = inner.block(self.frame, region, arguments)?;
         self.frame.bind(self.b, ids, &outer)?;
         results.extend_from_slice(if carries { lifted } else { &[] });
-        inner.builder.finish(results).map(Arc::new)
+        inner.into_region(results)
     }
 
     fn declared_arguments(&self, region: &ir::Region) -> Result<Vec<Shape>> {
@@ -113,7 +110,7 @@ impl<'s> Site<'s> {
         let shapes = types.iter().map(|found| found.static_shape()).collect::<Result<Vec<_>>>()?;
         let (inner, parameters) = Scope::new(self.scope.context, shapes)?;
         let results = inner.inline(function, &parameters, self.frame.line_of(self.operation))?;
-        inner.builder.finish(results).map(Arc::new)
+        inner.into_region(results)
     }
 
     pub(super) fn call(&self) -> Result<Values> {
@@ -170,16 +167,14 @@ impl<'s> Site<'s> {
 }
 
 fn only_result(body: &Computation) -> Result<Value> {
-    if let [result] = *body.results() { Ok(result) } else { Err(invalid!("expected a region with one result")) }
+    ensure!(body.results().len() == 1, "expected a region with one result, found {}", body.results().len());
+    Ok(body.results()[0])
 }
 
 /// Applies each of a scalar computation's ops to whole tensors.
 fn map_at_once(b: &Builder, body: &Computation, dims: &[usize], inputs: &[Value], lifted: &[Value]) -> Result<Value> {
-    crate::ensure!(
-        body.parameters().len() == inputs.len() + lifted.len(),
-        "expected a region of {} arguments",
-        inputs.len()
-    );
+    let found = body.parameters().len() - lifted.len();
+    ensure!(found == inputs.len(), "expected a region of {} arguments, found {found}", inputs.len());
     let mut copies = inputs.to_vec();
     lifted.iter().try_for_each(|&scalar| b.broadcast(scalar, dims, &[]).map(|filled| copies.push(filled)))?;
     for step in body.instructions() {
@@ -195,7 +190,7 @@ fn map_in_turn(b: &Builder, body: &Computation, dims: &[usize], inputs: &[Value]
     let count = dims.iter().product();
     let output = b.full(&body.shape(only_result(body)?).with_dims(&[count]), 0)?;
     let flat = inputs.iter().map(|&input| b.reshape(input, &[count])).collect::<Result<Vec<_>>>()?;
-    let state = crate::compose::repeat(b, count, &[&[output], &flat[..], lifted].concat(), |b, index, state| {
+    let state = compose::repeat(b, count, &[&[output], &flat[..], lifted].concat(), |b, index, state| {
         let (flat, lifted) = state[1..].split_at(inputs.len());
         let elements = flat.iter().map(|&input| b.reshape(b.dynamic_slice(input, &[index], &[1])?, &[]));
         let arguments = elements.chain(lifted.iter().copied().map(Ok)).collect::<Result<Values>>()?;

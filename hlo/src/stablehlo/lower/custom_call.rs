@@ -86,7 +86,7 @@ impl<'s> Site<'s> {
         let config = match self.attributes.get("mhlo.backend_config").or(self.attributes.get("backend_config")) {
             Some(Attribute::String(bytes)) => bytes.to_vec(),
             Some(Attribute::Word(text)) => text.as_bytes().to_vec(),
-            Some(Attribute::Dictionary(entries)) if !entries.0.is_empty() => {
+            Some(Attribute::Dictionary { entries, .. }) if !entries.0.is_empty() => {
                 return Err(unsupported!("custom call {target} with typed attributes is not supported"));
             }
             _ => Vec::new(),

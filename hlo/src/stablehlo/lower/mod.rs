@@ -26,11 +26,12 @@ use smallvec::smallvec;
 use super::Module;
 use super::attribute::Attributes;
 use super::check::{Check, Comparison, Test};
-use super::ir::{Function, Id, MAX_NESTING, Operation, Region, too_deep};
-use super::types::{TensorType, Type};
-use crate::{
-    Builder, Computation, ElementType, Result, Shape, Source, Tensor, Value, Values, ensure, invalid, unsupported,
-};
+use super::ir::{Function, Id, Operation, Region};
+use super::nesting::check_depth;
+use super::types::{TensorType, Tuple, Type};
+use crate::error::check_limit;
+use crate::{Builder, Computation, ElementType, Op, Result, Shape, Source, Tensor, Value, Values};
+use crate::{ensure, invalid, unsupported};
 
 pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]) -> Result<Computation> {
     size::check(module, function)?;
@@ -43,12 +44,17 @@ pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]
 /// Lowers a function without arguments to a computation whose results are what its checks look at.
 pub(super) fn test(module: &Module, function: &Function) -> Result<Test> {
     size::check(module, function)?;
-    let context = Context { test: Some(function), ..Context::new(module) };
+    let context = Context { owner_of_scalars: calls_for_data(function).then_some(function), ..Context::new(module) };
     let scope = Scope { record: Some(RefCell::default()), ..Scope::new(&context, [])?.0 };
     scope.inline(function, &[], None)?;
     let Record { inputs, checks, results } = scope.record.unwrap_or_default().into_inner();
     let (computation, inputs) = scope.builder.finish(results)?.lift(|value| inputs.get(&value))?;
     Ok(Test { computation, inputs, checks })
+}
+
+/// Whether `function` takes its data from functions without arguments.
+fn calls_for_data(function: &Function) -> bool {
+    function.body.operations.iter().any(|operation| &*operation.name == "call" && operation.operands.is_empty())
 }
 
 /// What the lowering of a test collects.
@@ -63,18 +69,20 @@ struct Record {
 /// What all computations of one lowering share.
 struct Context<'m> {
     module: &'m Module,
-    is_symbolic: bool,
-    /// The function that is run as a test.
-    test: Option<&'m Function>,
+    /// The test, if its scalar constants are part of the program and not inputs.
+    owner_of_scalars: Option<&'m Function>,
     depth: Cell<usize>,
     operation_count: Cell<usize>,
+    /// How many values the finished regions hold.
+    value_count: Cell<usize>,
+    /// Whether the error on its way out has been given its place.
+    is_blamed: Cell<bool>,
 }
 
 impl<'m> Context<'m> {
     fn new(module: &'m Module) -> Self {
-        let mut types = module.functions.iter().flat_map(|function| &function.types);
-        let is_symbolic = types.any(|found| matches!(&**found, Type::Tensor(tensor, _) if tensor.dims.contains(&None)));
-        Self { module, is_symbolic, test: None, depth: Cell::new(0), operation_count: Cell::new(0) }
+        let (depth, operation_count, value_count, is_blamed) = Default::default();
+        Self { module, owner_of_scalars: None, depth, operation_count, value_count, is_blamed }
     }
 }
 
@@ -112,13 +120,10 @@ impl<'m> Frame<'m> {
         let expected: usize = ids.clone().map(|id| self.function.type_of(id).tensor_count()).sum();
         ensure!(expected == values.len(), "expected {expected} tensors, found {}", values.len());
         let (computation, mut slots) = (builder.so_far(), self.values.borrow_mut());
-        let check = |declared: &TensorType, value: &Value| {
+        let check = |declared: &TensorType, value: &Value| -> Result<()> {
             let found = computation.shape(*value);
-            if declared.admits(found) {
-                Ok(())
-            } else {
-                Err(invalid!("expected {declared} as declared, found {found}"))
-            }
+            ensure!(declared.admits(found), "expected {declared} as declared, found {found}");
+            Ok(())
         };
         for id in ids {
             let declared = self.function.type_of(id);
@@ -139,17 +144,24 @@ impl<'m> Scope<'m> {
         Ok((Self { context, builder, known: RefCell::default(), record: None }, parameters))
     }
 
+    /// One op can become hundreds, and every branch takes what any captures, so regions share a limit.
+    fn into_region(self, results: Values) -> Result<crate::Region> {
+        let (region, value_count) = (self.builder.finish(results)?, &self.context.value_count);
+        value_count.update(|count| count + region.value_count());
+        check_limit("values in regions", value_count.get(), Computation::MAX_INSTRUCTIONS)?;
+        Ok(region.into())
+    }
+
     fn inline(&self, function: &Function, arguments: &[Value], caller: Option<&Source>) -> Result<Values> {
         let frame = Frame { function, caller, values: RefCell::new(vec![Values::new(); function.types.len()]) };
         self.block(&frame, &function.body, arguments)
     }
 
     fn block(&self, frame: &Frame, region: &Region, arguments: &[Value]) -> Result<Values> {
-        let Context { depth, operation_count, .. } = self.context;
-        operation_count.set(operation_count.get() + region.operations.len());
-        if depth.replace(depth.get() + 1) == MAX_NESTING {
-            return Err(too_deep());
-        }
+        let Context { depth, operation_count, is_blamed, .. } = self.context;
+        operation_count.update(|count| count + region.operations.len());
+        depth.update(|depth| depth + 1);
+        check_depth(depth.get())?;
         frame.bind(&self.builder, region.arguments.clone(), arguments)?;
         for operation in &region.operations {
             let source = frame.line_of(operation).unwrap_or(&operation.source);
@@ -165,12 +177,9 @@ impl<'m> Scope<'m> {
             };
             let results =
                 site.lower().and_then(|results| frame.bind(&self.builder, operation.results.clone(), &results));
-            // An error from within a region or a callee already has its place.
-            results.map_err(|error| {
-                if depth.replace(usize::MAX) == usize::MAX { error } else { operation.blame_at(source, error) }
-            })?;
+            results.map_err(|error| if is_blamed.replace(true) { error } else { operation.blame_at(source, error) })?;
         }
-        depth.set(depth.get() - 1);
+        depth.update(|depth| depth - 1);
         Ok(frame.gather(&region.results))
     }
 }
@@ -216,7 +225,7 @@ impl<'s> Site<'s> {
             "sdy.sharding_constraint" | "sdy.reshard" | "unrealized_conversion_cast" => Ok(self.operands.into()),
             "get_tuple_element" => self.tuple_element(),
             "optimization_barrier" if self.operands.is_empty() => Ok(Values::new()),
-            "optimization_barrier" => self.b.push(crate::Op::Barrier, self.operands),
+            "optimization_barrier" => self.b.push(Op::Barrier, self.operands),
             "all_gather" | "all_reduce" | "all_to_all" | "reduce_scatter" | "collective_permute" | "replica_id"
             | "partition_id" => self.collective(name),
             _ if name.starts_with("check.") => self.check(Comparison::of_op(name, self.attributes)?),
@@ -235,6 +244,8 @@ impl<'s> Site<'s> {
         }
         match name {
             "batch_norm_inference" | "batch_norm_training" | "batch_norm_grad" => self.batch_norm(name),
+            "iota" => Ok(smallvec![self.iota(self.result_type(0)?.static_shape()?)?]),
+            "dynamic_iota" => Ok(smallvec![self.iota(self.result_shape(self.operands::<1>()?[0])?)?]),
             "rng" => Ok(smallvec![self.rng()?]),
             "rng_bit_generator" => self.random_bits(self.result_type(1)?.static_shape()?),
             _ if let Some(name) = name.strip_prefix("chlo.") => self.chlo(name),
@@ -269,7 +280,7 @@ impl<'s> Site<'s> {
     fn tuple_element(&self) -> Result<Values> {
         let index = self.attributes.size("index", None)?;
         match self.operation.operands[..] {
-            [id] if let Type::Tuple(members) = self.frame.function.type_of(id)
+            [id] if let Type::Tuple(Tuple { members, .. }) = self.frame.function.type_of(id)
                 && index < members.len() =>
             {
                 let start: usize = members[..index].iter().map(|member| member.tensor_count()).sum();

@@ -23,7 +23,6 @@ impl Site<'_> {
             "reverse" => b.reverse(only()?, &attributes.sizes("dimensions")?),
             "concatenate" => b.concatenate(self.operands, attributes.size("dimension", None)?),
             "bitcast_convert" => b.bitcast(only()?, self.result_type(0)?.element),
-            "iota" => b.iota(declared()?, attributes.size("iota_dimension", None)?),
             "slice" => {
                 let [starts, limits, strides] =
                     ["start_indices", "limit_indices", "strides"].map(|name| attributes.sizes(name));
@@ -62,9 +61,6 @@ impl Site<'_> {
                 b.broadcast(x, &self.result_shape(sizes)?.dims, &attributes.sizes("broadcast_dimensions")?)
             }),
             "dynamic_reshape" => self.operands().and_then(|[x, sizes]| b.reshape(x, &self.result_shape(sizes)?.dims)),
-            "dynamic_iota" => {
-                b.iota(self.result_shape(self.operands::<1>()?[0])?, attributes.size("iota_dimension", None)?)
-            }
             "dynamic_gather" => {
                 self.operands().and_then(|[x, indices, sizes]| self.gather([x, indices], &self.sizes(sizes)?))
             }
@@ -80,7 +76,7 @@ impl Site<'_> {
     fn slice(&self, x: Value, [starts, limits, strides]: [&[usize]; 3]) -> Result<Value> {
         ensure!(
             starts.len() == limits.len() && starts.len() == strides.len(),
-            "expected as many limits and strides as starts"
+            "expected starts, limits and strides of one length, found {starts:?}, {limits:?} and {strides:?}"
         );
         let ranges =
             (0..starts.len()).map(|d| SliceDimension { start: starts[d], limit: limits[d], stride: strides[d] });
@@ -90,7 +86,7 @@ impl Site<'_> {
     fn pad(&self, [x, filler]: [Value; 2], [low, high, interior]: [&[i64]; 3]) -> Result<Value> {
         ensure!(
             low.len() == high.len() && low.len() == interior.len(),
-            "expected low, high and interior padding of one length"
+            "expected low, high and interior padding of one length, found {low:?}, {high:?} and {interior:?}"
         );
         let interior = sizes("interior_padding", interior)?;
         let padding = (0..low.len()).map(|d| PadDimension { low: low[d], high: high[d], interior: interior[d] });

@@ -3,7 +3,7 @@
 use super::Site;
 use crate::stablehlo::ir::Id;
 use crate::stablehlo::types::Quantization;
-use crate::{Builder, ElementType, Result, Tensor, Value, Values, ensure};
+use crate::{Builder, ElementType, Result, Tensor, Value, Values, ensure, unsupported};
 
 /// The scales or the zero points, spread over the dimensions of `like`.
 fn spread(b: &Builder, parameters: Tensor, element: ElementType, axis: Option<usize>, like: Value) -> Result<Value> {
@@ -20,11 +20,11 @@ fn scales(b: &Builder, quantization: &Quantization, like: Value) -> Result<Value
         "expected a floating-point expressed type, found {}",
         quantization.expressed
     );
-    spread(b, Tensor::vector(quantization.scales.clone()), quantization.expressed, quantization.axis, like)
+    spread(b, quantization.scales.clone(), quantization.expressed, quantization.axis, like)
 }
 
 fn zero_points(b: &Builder, quantization: &Quantization, element: ElementType, like: Value) -> Result<Value> {
-    spread(b, Tensor::vector(quantization.zero_points.clone()), element, quantization.axis, like)
+    spread(b, quantization.zero_points.clone(), element, quantization.axis, like)
 }
 
 fn dequantize(b: &Builder, stored: Value, quantization: &Quantization) -> Result<Value> {
@@ -48,6 +48,21 @@ impl Site<'_> {
     pub(super) fn is_quantized(&self) -> bool {
         let mut ids = self.operation.operands.iter().copied().chain(self.operation.results.clone());
         ids.any(|id| self.quantization(id).is_some())
+    }
+
+    /// A reducer gets the stored integers as they are, so they must stand for the same numbers in its results.
+    pub(super) fn check_scales_are_kept(&self) -> Result<()> {
+        let mut given = self.operation.operands.iter().filter_map(|&id| self.quantization(id));
+        let kept = self.operation.results.clone().filter_map(|id| self.quantization(id));
+        // Inits or updates follow the inputs, in the same order.
+        let mut kept = kept.cycle();
+        let is_kept = |given: &Quantization| {
+            kept.next().is_some_and(|kept| kept.scales == given.scales && kept.zero_points == given.zero_points)
+        };
+        match given.all(is_kept) {
+            true => Ok(()),
+            false => Err(unsupported!("a region with other scales or zero points than its inputs is not supported")),
+        }
     }
 
     pub(super) fn quantized(&self, name: &str) -> Result<Values> {

@@ -2,7 +2,7 @@
 
 use super::Site;
 use crate::stablehlo::attribute::{Integers, sizes};
-use crate::{Op, Region, Result, Value, Values, Window, WindowDimension, ensure, invalid};
+use crate::{Builder, Op, Region, Result, Shape, Value, Values, Window, WindowDimension, ensure, invalid};
 
 const SCATTER_FIELDS: [&str; 5] = [
     "update_window_dims",
@@ -44,6 +44,7 @@ impl Site<'_> {
 
     /// A reducer may work in wider types than its inputs have. `values` cycle through its results.
     fn promote(&self, values: &[Value], reducer: &Region) -> Result<Values> {
+        self.check_scales_are_kept()?;
         let elements: Vec<_> = reducer.result_shapes().map(|shape| shape.element).collect();
         ensure!(!elements.is_empty(), "expected a region that returns a value");
         values.iter().zip(elements.iter().cycle()).map(|(&value, &element)| self.b.convert(value, element)).collect()
@@ -71,7 +72,7 @@ impl Site<'_> {
         let operands = self.promote(&self.operands::<3>()?, &scatter)?;
         let (narrow, wide) = (self.b.element(self.operands[0]), self.b.element(operands[0]));
         if narrow != wide {
-            select = crate::Builder::region([wide, wide].map(crate::Shape::scalar), |b, x| {
+            select = Builder::region([wide, wide].map(Shape::scalar), |b, x| {
                 b.inline(&select, &[b.convert(x[0], narrow)?, b.convert(x[1], narrow)?])
             })?;
         }

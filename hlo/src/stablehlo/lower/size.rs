@@ -2,19 +2,15 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::error::check_limit;
 use crate::stablehlo::Module;
-use crate::stablehlo::attribute::Attribute;
-use crate::stablehlo::ir::{Function, MAX_NESTING, Operation, Region, over_limit, too_deep};
+use crate::stablehlo::ir::{Function, Operation, Region};
+use crate::stablehlo::nesting::check_depth;
 use crate::{Computation, Result, unsupported};
 
-/// An op counts once more for each so many tensors that it takes or gives.
-const TENSORS_PER_OP: usize = 8;
-
 pub(super) fn check(module: &Module, function: &Function) -> Result<()> {
-    if (Sizes { module, known: FxHashMap::default() }).function(function, 0)? > Computation::MAX_INSTRUCTIONS {
-        return Err(over_limit(format_args!("{} operations once calls are inlined", Computation::MAX_INSTRUCTIONS)));
-    }
-    Ok(())
+    let size = Sizes { module, known: FxHashMap::default() }.function(function, 1)?;
+    check_limit("operations once calls are inlined", size, Computation::MAX_INSTRUCTIONS)
 }
 
 struct Sizes<'m> {
@@ -35,14 +31,11 @@ impl<'m> Sizes<'m> {
     }
 
     fn region(&mut self, function: &'m Function, region: &'m Region, depth: usize) -> Result<usize> {
-        if depth == MAX_NESTING {
-            return Err(too_deep());
-        }
-        let mut size = 0_usize;
+        check_depth(depth)?;
+        let mut size = function.signature_size(region) / Computation::VALUES_PER_OP;
         for operation in &region.operations {
-            let ids = operation.operands.iter().copied().chain(operation.results.clone());
-            let tensors: usize = ids.map(|id| function.type_of(id).tensor_count()).sum();
-            size = size.saturating_add(1 + tensors / TENSORS_PER_OP);
+            let values = function.size_of(operation.operands.iter().copied().chain(operation.results.clone()));
+            size = size.saturating_add(1 + values / Computation::VALUES_PER_OP);
             for region in &operation.regions {
                 size = size.saturating_add(self.region(function, region, depth + 1)?);
             }
@@ -59,9 +52,7 @@ pub(super) fn callee(operation: &Operation) -> Option<&str> {
     match (&*operation.name, &operation.attributes) {
         ("call", attributes) => attributes.get("callee")?.word(),
         ("composite", attributes) => attributes.get("decomposition")?.word(),
-        ("custom_call", attributes) if let Attribute::List(names) = attributes.get("called_computations")? => {
-            names.first()?.word()
-        }
+        ("custom_call", attributes) => attributes.get("called_computations")?.list()?.first()?.word(),
         _ => None,
     }
 }

@@ -56,9 +56,28 @@ fn input_past_a_limit_is_refused() {
         format!("%0 = stablehlo.abs %x {{a = {}", "[".repeat(10_000)),
         format!("%0 = stablehlo.abs %x : {}", "tuple<".repeat(10_000)),
         "%0 = stablehlo.iota dim = 0 : tensor<99999999x99999999xi8>".into(),
+        format!("%0 = stablehlo.abs %x : tensor<{}f32>", "1x".repeat(65)),
+        "%size = stablehlo.constant dense<4611686018427387904> : tensor<2xi64>
+         %end = stablehlo.constant dense<1.0> : tensor<f32>
+         %0 = stablehlo.rng %end, %end, %size, distribution = UNIFORM
+           : (tensor<f32>, tensor<f32>, tensor<2xi64>) -> tensor<?x?xf32>"
+            .into(),
     ];
     for error in bodies.map(|body| error_of(&body)) {
         assert_eq!(error.kind, ErrorKind::Limit, "{error}");
+    }
+}
+
+#[test]
+fn aliases_cannot_build_what_would_be_refused_if_written_out() {
+    let tuples = format!("!t = tensor<f32>\n{}", "!t = tuple<!t, !t>\n".repeat(15));
+    let arguments: String = (0..100).map(|n| format!("%x{n}: !t, ")).collect();
+    for text in [
+        format!("#a = []\n{}", "#a = [#a]\n".repeat(100_000)),
+        format!("#a = {{n}}\n{}", "#a = {dimension_numbers = #a, dimension_numbers = #a}\n".repeat(60)),
+        format!("{tuples}func.func @main({arguments}) {{ return }}"),
+    ] {
+        assert_eq!(Module::parse(&text).unwrap_err().kind, ErrorKind::Limit);
     }
 }
 

@@ -7,7 +7,7 @@ mod malformed;
 use super::{Module, Test, Verdict};
 use crate::ElementType::F32;
 use crate::eval::{Plain, evaluate};
-use crate::{Result, Shape, Tensor};
+use crate::{ErrorKind, Result, Shape, Tensor};
 
 const FIRST: &str = include_str!("first.mlir");
 const LATER: &str = include_str!("later.mlir");
@@ -66,6 +66,74 @@ fn an_op_without_a_line_takes_that_of_its_call() {
         }"#;
     let computation = Module::parse(text).unwrap().lower(&[Shape::scalar(F32)]).unwrap();
     assert_eq!(computation.instructions()[0].source.name(), Some("model.py:7"));
+}
+
+/// The values of `%y`, which `body` must define.
+fn values_of(body: &str, declared: &str) -> Result<Vec<f64>> {
+    let text = format!("func.func @main() -> {declared} {{\n{body}\nreturn %y : {declared}\n}}");
+    Ok(run(&text, &[])?[0].to_f64s())
+}
+
+#[test]
+fn a_number_in_an_attribute_is_read_as_its_type() {
+    let like = |number: &str, element: &str| {
+        let text = format!(
+            r#"func.func @main() -> tensor<{element}> {{
+                 %x = stablehlo.constant dense<0> : tensor<i8>
+                 %y = "chlo.constant_like"(%x) {{value = {number}}} : (tensor<i8>) -> tensor<{element}>
+                 return %y : tensor<{element}>
+               }}"#
+        );
+        run(&text, &[]).unwrap().remove(0)
+    };
+    assert_eq!(like("0x7F80 : bf16", "bf16").to_f64s(), [f64::INFINITY]);
+    assert_eq!(like("0xFC00 : f16", "f16").to_f64s(), [f64::NEG_INFINITY]);
+    assert_eq!(like("0.1 : f32", "f64"), Tensor::scalar(f64::from(0.1_f32)));
+    assert_eq!(like("9007199254740993 : i64", "i64"), Tensor::scalar(9_007_199_254_740_993_i64));
+    assert_eq!(like("18446744073709551615 : ui64", "ui64"), Tensor::scalar(u64::MAX));
+}
+
+#[test]
+fn a_float_without_infinities_is_never_infinite() {
+    let body = "%x = stablehlo.constant dense<[6.0, -6.0]> : tensor<2xf4E2M1FN>
+        %y = chlo.is_inf %x : tensor<2xf4E2M1FN> -> tensor<2xi1>";
+    assert_eq!(values_of(body, "tensor<2xi1>").unwrap(), [0.0, 0.0]);
+}
+
+#[test]
+fn quantized_tensors_stand_for_their_numbers() {
+    const FINE: &str = "!quant.uniform<i8:f32, 0.5:3>";
+    let iota = format!(
+        "%x = stablehlo.iota dim = 0 : tensor<3x{FINE}>
+         %y = stablehlo.uniform_dequantize %x : (tensor<3x{FINE}>) -> tensor<3xf32>"
+    );
+    assert_eq!(values_of(&iota, "tensor<3xf32>").unwrap(), [0.0, 1.0, 2.0]);
+    let sum_in = |wide: &str| {
+        let body = format!(
+            "%x = stablehlo.iota dim = 0 : tensor<3x{FINE}>
+             %zero = stablehlo.constant dense<0.0> : tensor<f32>
+             %init = stablehlo.uniform_quantize %zero : (tensor<f32>) -> tensor<{FINE}>
+             %sum = stablehlo.reduce(%x init: %init) applies stablehlo.add across dimensions = [0]
+               : (tensor<3x{FINE}>, tensor<{FINE}>) -> tensor<{wide}>
+             %y = stablehlo.uniform_dequantize %sum : (tensor<{wide}>) -> tensor<f32>"
+        );
+        values_of(&body, "tensor<f32>").map_err(|error| error.kind)
+    };
+    assert_eq!(sum_in("!quant.uniform<i32:f32, 0.5:3>"), Ok(vec![3.0]));
+    assert_eq!(sum_in("!quant.uniform<i32:f32, 1.0>"), Err(ErrorKind::Unsupported));
+}
+
+#[test]
+fn constants_share_a_resource() {
+    let text = r#"func.func @main() -> (tensor<2xi8>, tensor<2xi8>) {
+          %x = stablehlo.constant dense_resource<pair> : tensor<2xi8>
+          %y = stablehlo.constant dense_resource<pair> : tensor<2xi8>
+          return %x, %y : tensor<2xi8>, tensor<2xi8>
+        }
+        {-# dialect_resources: { builtin: { pair: "0x0100000005FF" } } #-}"#;
+    let results = run(text, &[]).unwrap();
+    assert_eq!(results[0], Tensor::vector(vec![5_i8, -1]));
+    assert_eq!(results[0].bytes().as_ptr(), results[1].bytes().as_ptr());
 }
 
 #[test]

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use super::Parser;
 use super::dense::parse_integer;
-use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
-use crate::{Result, ensure, invalid};
+use super::types::scalar_type;
+use crate::error::check_limit;
+use crate::stablehlo::attribute::{Attribute, Attributes, Integers, MAX_INTEGERS};
+use crate::stablehlo::nesting::Nesting;
+use crate::{ElementType, Result, Shape, ensure, invalid};
 
 /// For the input, filter and output of a convolution: the letters of the two dimensions that are not spatial, and
 /// the names of the three fields.
@@ -46,8 +49,9 @@ impl<'a> Parser<'a> {
         self.list(close, |parser| {
             let name = parser.key()?;
             match if parser.eat(b'=') { parser.attribute()? } else { Attribute::Integer(1) } {
-                Attribute::Dictionary(fields) if name.ends_with("dimension_numbers") => {
-                    attributes.0.extend(Arc::unwrap_or_clone(fields).0)
+                Attribute::Dictionary { entries, .. } if name.ends_with("dimension_numbers") => {
+                    attributes.0.extend(Arc::unwrap_or_clone(entries).0);
+                    attributes.check_limit()?;
                 }
                 value => attributes.0.push((name, value)),
             }
@@ -61,9 +65,9 @@ impl<'a> Parser<'a> {
         if !matches!(value, Attribute::Integer(_) | Attribute::Float(_)) || !self.eat(b':') {
             return Ok(value);
         }
-        Ok(match (value, self.word()?) {
-            (Attribute::Integer(bits), "f32") if is_hex => Attribute::Float(f32::from_bits(bits as u32).into()),
-            (Attribute::Integer(bits), "f64") if is_hex => Attribute::Float(f64::from_bits(bits as u64)),
+        Ok(match (value, scalar_type(self.word()?).and_then(ElementType::float_format)) {
+            (Attribute::Integer(bits), Some(format)) if is_hex => Attribute::Float(format.decode(bits as u64)),
+            (Attribute::Float(number), Some(format)) => Attribute::Float(format.decode(format.encode(number))),
             (value, _) => value,
         })
     }
@@ -96,27 +100,29 @@ impl<'a> Parser<'a> {
     fn fields(&mut self, close: u8) -> Result<Attribute> {
         let mut fields = Attributes::default();
         self.entries(close, &mut fields)?;
-        Ok(Attribute::Dictionary(fields.into()))
+        Attribute::of_entries(fields)
     }
 
     fn elements(&mut self, close: u8) -> Result<Attribute> {
         let (mut integers, mut others) = (Integers::new(), Vec::new());
         self.list(close, |parser| {
             match parser.attribute()? {
-                Attribute::Integer(integer) if others.is_empty() => integers.push(integer),
+                Attribute::Integer(integer) if others.is_empty() && integers.len() < MAX_INTEGERS => {
+                    integers.push(integer)
+                }
                 other => others.extend(integers.drain(..).map(Attribute::Integer).chain([other])),
             }
             Ok(())
         })?;
-        Ok(if others.is_empty() { Attribute::Integers(integers) } else { Attribute::List(others.into()) })
+        if others.is_empty() { Ok(Attribute::Integers(integers)) } else { Attribute::of_items(others) }
     }
 
     fn keyword_attribute(&mut self) -> Result<Attribute> {
         match self.word().map_err(|_| self.expected("an attribute"))? {
             "true" => Ok(Attribute::Integer(1)),
             "false" => Ok(Attribute::Integer(0)),
-            "dense" => Ok(Attribute::Dense(self.dense()?.0.into())),
-            "dense_resource" => Ok(Attribute::Dense(self.dense_resource()?.0.into())),
+            "dense" => Ok(Attribute::Dense(self.dense()?.0)),
+            "dense_resource" => Ok(Attribute::Dense(self.dense_resource()?.0)),
             "array" => {
                 self.expect(b'<')?;
                 self.word()?;
@@ -147,7 +153,8 @@ impl<'a> Parser<'a> {
                 }
                 let mut fields = Attributes::default();
                 self.convolution_layouts(&mut fields)?;
-                self.expect(b'>').map(|()| Attribute::Dictionary(fields.into()))
+                self.expect(b'>')?;
+                Attribute::of_entries(fields)
             }
             _ => self.skip_brackets().map(|()| Attribute::Opaque),
         }
@@ -167,14 +174,12 @@ impl<'a> Parser<'a> {
                 position += 1;
                 Ok(())
             })?;
+            check_limit("spatial dimensions", spatial.len(), Shape::MAX_RANK)?;
             spatial.sort_unstable();
             let numbers = spatial.iter().map(|(number, _)| *number);
             ensure!(numbers.eq(0..spatial.len()), "expected spatial dimensions numbered from 0 without gaps");
-            self.set(
-                attributes,
-                names[2],
-                Attribute::Integers(spatial.iter().map(|(_, position)| *position).collect()),
-            );
+            let positions = spatial.iter().map(|(_, position)| *position).collect();
+            self.set(attributes, names[2], Attribute::Integers(positions));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::Parser;
-use crate::stablehlo::ir::{MAX_NESTING, Name, too_deep};
+use crate::stablehlo::ir::Name;
 use crate::{Error, Result, invalid};
 
 fn is_word_byte(byte: u8) -> bool {
@@ -131,13 +131,8 @@ impl<'a> Parser<'a> {
                 [b'n', ..] => (b'\n', 1),
                 [b't', ..] => (b'\t', 1),
                 [byte @ (b'"' | b'\\'), ..] => (*byte, 1),
-                _ => (
-                    escape
-                        .get(..2)
-                        .and_then(|hex| u8::from_str_radix(hex, 16).ok())
-                        .ok_or_else(|| invalid!("unknown escape in a string"))?,
-                    2,
-                ),
+                _ if let Some(byte) = escape.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) => (byte, 2),
+                _ => return Err(invalid!("expected `n`, `t`, `\"`, `\\` or two hexadecimal digits after `\\`")),
             };
             bytes.extend(plain.bytes().chain([byte]));
             rest = &escape[length..];
@@ -192,16 +187,6 @@ impl<'a> Parser<'a> {
                 return Ok(());
             }
         }
-    }
-
-    pub fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth == MAX_NESTING {
-            return Err(too_deep());
-        }
-        self.depth += 1;
-        let result = inner(self);
-        self.depth -= 1;
-        result
     }
 
     /// The line and column of the cursor. Counting goes on from the last call.

@@ -6,8 +6,23 @@ use rustc_hash::FxHashMap;
 
 use super::Parser;
 use crate::stablehlo::attribute::Dense;
+use crate::stablehlo::ir::Name;
 use crate::stablehlo::types::Type;
 use crate::{ElementType, Result, Shape, Tensor, ensure, invalid};
+
+/// The blobs at the end of the file.
+#[derive(Default)]
+pub(super) struct Resources<'a> {
+    digits: Option<FxHashMap<Name, &'a str>>,
+    /// Constants that name one blob share its bytes.
+    decoded: FxHashMap<(Name, Shape), Arc<Dense>>,
+}
+
+fn find_resources(text: &str) -> FxHashMap<Name, &str> {
+    let section = text.rsplit_once("{-#").map_or("", |(_, section)| section);
+    let entries = section.split([',', '{']).filter_map(|entry| entry.split_once(": \""));
+    entries.filter_map(|(key, rest)| Some((key.trim().trim_matches('"').into(), rest.split_once('"')?.0))).collect()
+}
 
 pub(super) fn parse_integer(literal: &str) -> Option<i128> {
     let magnitude = literal.strip_prefix('-').unwrap_or(literal);
@@ -59,7 +74,7 @@ impl<'a> Parser<'a> {
     }
 
     /// `<elements> : type`.
-    pub fn dense(&mut self) -> Result<(Dense, Arc<Type>)> {
+    pub fn dense(&mut self) -> Result<(Arc<Dense>, Arc<Type>)> {
         self.expect(b'<')?;
         // The type comes last, and says how to read the elements.
         let start = self.at;
@@ -75,7 +90,7 @@ impl<'a> Parser<'a> {
         }
         self.expect(b'>')?;
         self.at = end;
-        Ok((Dense::from_bytes(shape, bytes)?, declared))
+        Ok((Dense::from_bytes(shape, bytes)?.into(), declared))
     }
 
     fn rows(&mut self, element: ElementType, dims: &[usize], bytes: &mut Vec<u8>) -> Result<()> {
@@ -97,21 +112,20 @@ impl<'a> Parser<'a> {
     }
 
     /// `<name> : type`, whose bytes stand at the end of the file.
-    pub fn dense_resource(&mut self) -> Result<(Dense, Arc<Type>)> {
+    pub fn dense_resource(&mut self) -> Result<(Arc<Dense>, Arc<Type>)> {
         self.expect(b'<')?;
         let name = self.key()?;
         self.expect(b'>')?;
         let (shape, declared) = self.constant_type()?;
-        let text = self.text;
-        let resources = self.resources.get_or_insert_with(|| {
-            let section = text.rsplit_once("{-#").map_or("", |(_, section)| section);
-            let entries = section.split([',', '{']).filter_map(|entry| entry.split_once(": \""));
-            let trimmed =
-                entries.filter_map(|(key, rest)| Some((key.trim().trim_matches('"').into(), rest.split_once('"')?.0)));
-            FxHashMap::from_iter(trimmed)
-        });
-        let blob = decode_hex(resources.get(&name).ok_or_else(|| invalid!("the file has no resource `{name}`"))?)?;
+        let key = (name.clone(), shape.clone());
+        if let Some(known) = self.resources.decoded.get(&key) {
+            return Ok((known.clone(), declared));
+        }
+        let digits = self.resources.digits.get_or_insert_with(|| find_resources(self.text)).get(&name);
+        let blob = decode_hex(digits.ok_or_else(|| invalid!("the file has no resource `{name}`"))?)?;
         // The first four bytes are an alignment.
-        Ok((Dense::from_bytes(shape, blob.get(4..).unwrap_or_default().to_vec())?, declared))
+        let dense = Arc::new(Dense::from_bytes(shape, blob.get(4..).unwrap_or_default().to_vec())?);
+        self.resources.decoded.insert(key, dense.clone());
+        Ok((dense, declared))
     }
 }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Parser;
 use crate::Result;
 use crate::stablehlo::ir::Location;
+use crate::stablehlo::nesting::Nesting;
 
 #[derive(Default)]
 pub(super) struct Aliases<'a> {

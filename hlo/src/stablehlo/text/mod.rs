@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 use super::Module;
 use super::attribute::{Attribute, Attributes};
 use super::ir::{Function, Id, Ids, Name, Operation, Region};
+use super::nesting::Nesting;
 use super::types::Type;
 use crate::{Result, Source, ensure, invalid};
 
@@ -49,7 +50,7 @@ struct Parser<'a> {
     known_types: FxHashMap<&'a str, Arc<Type>>,
     attribute_aliases: FxHashMap<&'a str, Attribute>,
     locations: locations::Aliases<'a>,
-    resources: Option<FxHashMap<Name, &'a str>>,
+    resources: dense::Resources<'a>,
 
     module: Module,
     /// The values in scope, and their names in order of definition.
@@ -57,6 +58,12 @@ struct Parser<'a> {
     defined: Vec<&'a str>,
     /// The type of each value of the function at hand.
     value_types: Vec<Arc<Type>>,
+}
+
+impl Nesting for Parser<'_> {
+    fn depth(&mut self) -> &mut usize {
+        &mut self.depth
+    }
 }
 
 impl<'a> Parser<'a> {
@@ -135,7 +142,7 @@ impl<'a> Parser<'a> {
         self.expect(b'@')?;
         self.set_word(&mut attributes, "sym_name")?;
         let (arguments, argument_attributes) = self.arguments()?;
-        self.set(&mut attributes, "arg_attrs", Attribute::List(argument_attributes.into()));
+        self.set(&mut attributes, "arg_attrs", Attribute::of_items(argument_attributes)?);
         let results = match self.eat_text("->") {
             true if self.peek() == b'(' => self.arguments()?.0,
             true => vec![("", self.value_type()?)],
@@ -143,19 +150,12 @@ impl<'a> Parser<'a> {
         };
         self.eat_word("attributes").then(|| self.dictionary(&mut attributes)).transpose()?;
         if self.peek() != b'{' {
-            ensure!(
-                attributes.word("sym_visibility", Some(""))? == "private",
-                "{}",
-                self.expected("a function's body")
-            );
-            return Ok(());
+            let is_declaration = attributes.word("sym_visibility", Some(""))? == "private";
+            return if is_declaration { Ok(()) } else { Err(self.expected("a function's body")) };
         }
         let body = self.region(arguments)?;
-        self.check_types(
-            "result",
-            &body.results,
-            &results.into_iter().map(|(_, declared)| declared).collect::<Types>(),
-        )?;
+        let declared: Types = results.into_iter().map(|(_, declared)| declared).collect();
+        self.check_types("result", &body.results, &declared)?;
         self.add_function(&attributes, body)
     }
 
@@ -231,6 +231,7 @@ impl<'a> Parser<'a> {
             Operation { name: self.op_name(name), position: Some((line, column)), ..Default::default() };
         let count = names.iter().fold(0_usize, |sum, (_, count)| sum.saturating_add(*count));
         let types = if generic { self.generic(&mut operation)? } else { self.pretty(&mut operation, count)? };
+        operation.attributes.check_limit()?;
         ensure!(!has_results || types.len() == count, "{count} results are named, and {} have types", types.len());
 
         let mut next = self.next_id();
@@ -297,10 +298,7 @@ impl<'a> Parser<'a> {
         ensure!(ids.len() == declared.len(), "expected {} {what}s, found {}", declared.len(), ids.len());
         for (position, (&id, declared)) in ids.iter().zip(declared).enumerate() {
             let found = &self.value_types[id as usize];
-            ensure!(
-                Arc::ptr_eq(found, declared) || found == declared,
-                "expected {what} {position} to be {declared}, found {found}"
-            );
+            ensure!(found == declared, "expected {what} {position} to be {declared}, found {found}");
         }
         Ok(())
     }

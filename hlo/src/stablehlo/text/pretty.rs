@@ -6,7 +6,8 @@ use smallvec::smallvec;
 
 use super::{Arguments, Parser, Types};
 use crate::stablehlo::attribute::{Attribute, Attributes, Integers};
-use crate::stablehlo::ir::{Id, Ids, Operation, Region};
+use crate::stablehlo::ir::{Ids, Operation, Region};
+use crate::stablehlo::nesting::Nesting;
 use crate::stablehlo::types::{TensorType, Type};
 use crate::{Result, invalid};
 
@@ -82,7 +83,7 @@ impl<'a> Parser<'a> {
                     self.expect(b']')?;
                 }
                 b'd' if self.eat_word("dense") => {
-                    let value = Attribute::Dense(self.dense()?.0.into());
+                    let value = Attribute::Dense(self.dense()?.0);
                     self.set(attributes, "value", value);
                     if self.eat(b',') {
                         self.keyword(name, attributes)?;
@@ -168,7 +169,7 @@ impl<'a> Parser<'a> {
             "dense_resource" => self.dense_resource()?,
             other => return Err(invalid!("expected `dense`, found `{other}`")),
         };
-        self.set(attributes, "value", Attribute::Dense(value.into()));
+        self.set(attributes, "value", Attribute::Dense(value));
         Ok(smallvec![declared])
     }
 
@@ -216,8 +217,8 @@ impl<'a> Parser<'a> {
 
     fn applied_reducer(&mut self, name: &'a str, result: &Type) -> Result<Region> {
         let scalar = TensorType { element: result.tensor()?.element, dims: Default::default() };
-        let scalar = Arc::new(Type::Tensor(scalar, result.quantization().cloned().map(Arc::new)));
-        let first: Id = self.next_id();
+        let scalar = Arc::new(Type::of_tensor(scalar, result.quantization().cloned())?);
+        let first = self.next_id();
         self.value_types.extend(std::iter::repeat_n(scalar, 3));
         let (operands, results) = (smallvec![first, first + 1], first + 2..first + 3);
         let applied = Operation {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::{Parser, Types};
+use crate::stablehlo::nesting::Nesting;
 use crate::stablehlo::types::{Quantization, TensorType, Type};
-use crate::{ElementType, Result, invalid, unsupported};
+use crate::{ElementType, Result, Tensor, invalid, unsupported};
 
-fn scalar_type(name: &str) -> Option<ElementType> {
+pub(super) fn scalar_type(name: &str) -> Option<ElementType> {
     let integer = |signed, bits: &str| ElementType::integer(signed, bits.parse().ok()?);
     match name.as_bytes() {
         b"i1" => Some(ElementType::Bool),
@@ -43,7 +44,7 @@ impl Parser<'_> {
             Ok(tensor)
         } else if self.eat_text("tuple<") || self.eat_text("!stablehlo.future<") {
             let members = self.nested(|parser| parser.types_until(b'>'))?;
-            Ok(Arc::new(Type::tuple(members.into_vec())?))
+            Ok(Arc::new(Type::of_members(members.into_vec())?))
         } else if is_dialect {
             match self.suffix(b'!')? {
                 "stablehlo.token" | "mhlo.token" => Ok(Arc::new(Type::Token)),
@@ -88,17 +89,14 @@ impl Parser<'_> {
             });
             self.expect(b'x')?;
         }
-        let mut quantization = None;
         let is_quantized = self.eat_text("!quant.uniform<");
         tensor.element = self.element_type()?;
-        if is_quantized {
-            quantization = Some(Arc::new(self.quantization(tensor.element)?));
-        }
+        let quantization = is_quantized.then(|| self.quantization(tensor.element)).transpose()?;
         if self.eat(b',') {
             self.nested(Self::attribute)?;
         }
         self.expect(b'>')?;
-        Ok(Type::Tensor(tensor, quantization))
+        Type::of_tensor(tensor, quantization)
     }
 
     fn element_type(&mut self) -> Result<ElementType> {
@@ -130,8 +128,8 @@ impl Parser<'_> {
         self.expect(b',')?;
         let (mut scales, mut zero_points) = (Vec::new(), Vec::new());
         let mut parameters = |parser: &mut Self| {
-            scales.push(parser.number()?);
-            zero_points.push(if parser.eat(b':') { parser.number()? } else { 0 });
+            scales.push(parser.number::<f64>()?);
+            zero_points.push(if parser.eat(b':') { parser.number::<i64>()? } else { 0 });
             Ok(())
         };
         if self.eat(b'{') {
@@ -140,6 +138,7 @@ impl Parser<'_> {
             parameters(self)?
         }
         self.expect(b'>')?;
+        let (scales, zero_points) = (Tensor::vector(scales), Tensor::vector(zero_points));
         Ok(Quantization { expressed, axis, scales, zero_points, range })
     }
 
