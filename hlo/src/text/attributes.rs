@@ -275,14 +275,18 @@ attributes! {
     i64: "an integer", Literal::word, Literal::Word(word) => word.parse().ok();
     bool: "true or false", Literal::word, Literal::Word(word) => word.parse().ok();
     ElementType: "an element type", Literal::word, Literal::Word(word) => Self::from_name(word);
-    Direction: "eq, ne, lt, le, gt or ge", |x: &Self| Literal::word(x.name()), Literal::Word(word) => Self::from_name(word);
-    FftKind: "fft, ifft, rfft or irfft", |x: &Self| Literal::word(x.name()), Literal::Word(word) => Self::from_name(word);
-    MatrixForm: "plain, transposed or adjoint", |x: &Self| Literal::word(x.name()), Literal::Word(w) => Self::from_name(w);
+    Direction: "eq, ne, lt, le, gt or ge", |x: &Self| Literal::word(x.name()),
+        Literal::Word(word) => Self::from_name(word);
+    FftKind: "fft, ifft, rfft or irfft", |x: &Self| Literal::word(x.name()),
+        Literal::Word(word) => Self::from_name(word);
+    MatrixForm: "plain, transposed or adjoint", |x: &Self| Literal::word(x.name()),
+        Literal::Word(word) => Self::from_name(word);
     SliceDimension: "start:limit or start:limit:stride", write_range, Literal::Word(word) => read_range(word);
     Shape: "a shape", |x: &Self| Literal::Shape(x.clone()), Literal::Shape(shape) => Some(shape.clone());
     Region: "a region", |x: &Self| Literal::Region(x.clone()), Literal::Region(region) => Some(region.clone());
     Vec<u8>: "a string", |x: &Self| Literal::String(x.clone()), Literal::String(bytes) => Some(bytes.clone());
-    String: "UTF-8", |x: &Self| Literal::String(x.clone().into()), Literal::String(b) => Self::from_utf8(b.clone()).ok();
+    String: "UTF-8", |x: &Self| Literal::String(x.clone().into()),
+        Literal::String(bytes) => Self::from_utf8(bytes.clone()).ok();
     WindowDimension: "{…}", write_record, Literal::Record(fields) => Some(read_record(Item::blank(), fields)?);
     PadDimension: "{…}", write_record, Literal::Record(fields) => Some(read_record(Item::blank(), fields)?);
     ConvolutionLayout: "{…}", write_record, Literal::Record(f) => Some(read_record(Self::channels_first(0), f)?);

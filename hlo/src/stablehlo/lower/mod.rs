@@ -4,6 +4,7 @@
 //! dimensions. Calls are inlined, so sizes that arrive as arguments stay known. A StableHLO value becomes a list of
 //! HLO values: one for a tensor, none for a token, and its members' for a tuple.
 
+mod checks;
 mod chlo;
 mod collective;
 mod constants;
@@ -11,10 +12,12 @@ mod contraction;
 mod control;
 mod custom_call;
 mod elementwise;
+mod known;
 mod lapack;
 mod movement;
 mod normalization;
 mod quantized;
+mod random;
 mod reduction;
 mod size;
 
@@ -23,9 +26,11 @@ use std::cell::{Cell, RefCell};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
+use self::checks::Record;
+pub(super) use self::checks::test;
 use super::Module;
 use super::attribute::Attributes;
-use super::check::{Check, Comparison, Test};
+use super::check::Comparison;
 use super::ir::{Function, Id, Operation, Region};
 use super::nesting::check_depth;
 use super::types::{TensorType, Tuple, Type};
@@ -39,31 +44,6 @@ pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]
     let (scope, parameters) = Scope::new(&context, arguments.iter().cloned())?;
     let results = scope.inline(function, &parameters, None)?;
     scope.builder.finish(results)
-}
-
-/// Lowers a function without arguments to a computation whose results are what its checks look at.
-pub(super) fn test(module: &Module, function: &Function) -> Result<Test> {
-    size::check(module, function)?;
-    let context = Context { owner_of_scalars: calls_for_data(function).then_some(function), ..Context::new(module) };
-    let scope = Scope { record: Some(RefCell::default()), ..Scope::new(&context, [])?.0 };
-    scope.inline(function, &[], None)?;
-    let Record { inputs, checks, results } = scope.record.unwrap_or_default().into_inner();
-    let (computation, inputs) = scope.builder.finish(results)?.lift(|value| inputs.get(&value))?;
-    Ok(Test { computation, inputs, checks })
-}
-
-/// Whether `function` takes its data from functions without arguments.
-fn calls_for_data(function: &Function) -> bool {
-    function.body.operations.iter().any(|operation| &*operation.name == "call" && operation.operands.is_empty())
-}
-
-/// What the lowering of a test collects.
-#[derive(Default)]
-struct Record {
-    inputs: FxHashMap<Value, Tensor>,
-    checks: Vec<Check>,
-    /// The values that the checks read.
-    results: Vec<Value>,
 }
 
 /// What all computations of one lowering share.

@@ -59,10 +59,10 @@ impl Site<'_> {
         let is_kept = |given: &Quantization| {
             kept.next().is_some_and(|kept| kept.scales == given.scales && kept.zero_points == given.zero_points)
         };
-        match given.all(is_kept) {
-            true => Ok(()),
-            false => Err(unsupported!("a region with other scales or zero points than its inputs is not supported")),
+        if !given.all(is_kept) {
+            return Err(unsupported!("a region with other scales or zero points than its inputs is not supported"));
         }
+        Ok(())
     }
 
     pub(super) fn quantized(&self, name: &str) -> Result<Values> {
