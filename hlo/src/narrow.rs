@@ -3,12 +3,7 @@
 use crate::ElementType;
 
 fn canonical(element: ElementType, byte: u8) -> u8 {
-    let spare = 8 - element.bits();
-    match element {
-        ElementType::Bool => (byte != 0).into(),
-        _ if element.is_signed() => ((byte << spare).cast_signed() >> spare).cast_unsigned(),
-        _ => byte << spare >> spare,
-    }
+    if element == ElementType::Bool { (byte != 0).into() } else { element.stored_byte(byte) }
 }
 
 /// Whether [`from_host`] would change nothing.

@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use super::ir::Name;
 use super::nesting::check_depth;
 use crate::error::check_limit;
-use crate::{Dims, ElementType, Error, Result, Shape, Tensor, ensure, invalid};
+use crate::{Dims, ElementType, Error, Result, Shape, Tensor, ensure, invalid, narrow};
 
 pub(super) type Integers = SmallVec<[i64; 4]>;
 
@@ -50,14 +50,10 @@ impl Dense {
     /// From little-endian elements, one element for a splat, or booleans packed eight to a byte.
     pub fn from_bytes(shape: Shape, mut bytes: Vec<u8>) -> Result<Self> {
         let (element, count) = (shape.element, shape.count());
-        if element == ElementType::Bool {
-            if bytes.len() == count.div_ceil(8) && !matches!(bytes[..], [0 | 0xff]) {
-                bytes = (0..count).map(|bit| bytes[bit / 8] >> (bit % 8) & 1).collect();
-            }
-            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        } else if element.bits() < 8 {
-            bytes.iter_mut().for_each(|byte| *byte = element.stored_byte(*byte));
+        if element == ElementType::Bool && bytes.len() == count.div_ceil(8) && !matches!(bytes[..], [0 | 0xff]) {
+            bytes = (0..count).map(|bit| bytes[bit / 8] >> (bit % 8) & 1).collect();
         }
+        narrow::from_host(element, &mut bytes);
         let stored = if bytes.len() == element.bytes() && count != 1 { Shape::scalar(element) } else { shape.clone() };
         Ok(Self { data: Tensor::new(stored, bytes)?, shape })
     }
