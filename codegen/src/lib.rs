@@ -2,10 +2,10 @@
 
 mod artifact;
 mod compile;
-pub mod emit;
+mod emit;
 mod flow;
 mod generate;
-pub mod kernel;
+mod kernel;
 mod loops;
 pub mod object;
 mod options;

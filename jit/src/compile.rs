@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use luffer_codegen::emit::LoadedCode;
+use luffer_codegen::LoadedCode;
 use luffer_codegen::{Argument, Artifact, Options, Step};
 use luffer_hlo::{Computation, Result, Shape, Tensor};
 use luffer_runtime::abi::ALIGNMENT;

@@ -1,17 +1,17 @@
 //! A kernel's function, which has the form of a task: it takes a table of pointers and the number of the task.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use super::control::{self, Steps};
 use super::forward::{self, Run, Stored};
 use super::nest::{Emitter, Memory, Share};
 use super::prefetch::Rows;
-use super::tile::{self, Tile};
+use super::tile::{self, Passes, Tile};
 use super::values::quotient;
 use super::{Extras, Generated};
 use crate::Target;
 use crate::flow::{BufferId, Flow};
-use crate::kernel::{Builder, Value};
+use crate::kernel::{Builder, Condition, Value};
 use crate::loops::Nest;
 use crate::schedule::{Kernel, PARALLEL_CYCLES, Part, Slot, Threading};
 
@@ -38,6 +38,7 @@ pub(super) fn generate(name: String, kernel: &Kernel, target: Target) -> Generat
         passed,
         tasks,
         extras: Cell::default(),
+        kept: OnceCell::new(),
         stored: RefCell::default(),
     };
     control::follow(&b, &generator, &kernel.body);
@@ -55,6 +56,8 @@ struct Generator<'a> {
     passed: usize,
     tasks: Cell<usize>,
     extras: Cell<Extras>,
+    /// The nests that run in passes share this.
+    kept: OnceCell<Value>,
     stored: RefCell<Stored>,
 }
 
@@ -117,9 +120,7 @@ impl Steps for Generator<'_> {
             if self.kernel.threading == Threading::Spread {
                 let (shares, tasks) = self.shares(&nest, &tile, part.in_place);
                 self.tasks.set(self.tasks.get().max(tasks));
-                b.when(b.compare(crate::kernel::Condition::Lt, b.parameter(1), b.index(tasks)), || {
-                    emitter.loops(0, &shares)
-                });
+                b.when(b.compare(Condition::Lt, b.parameter(1), b.index(tasks)), || emitter.loops(0, &shares));
             } else {
                 emitter.loops(0, &[]);
             }
@@ -164,6 +165,13 @@ impl Memory for PartMemory<'_> {
 
     fn stored(&self, slot: usize) -> Option<(&RefCell<Stored>, BufferId)> {
         Some((self.generator.stored()?, self.slots[slot]))
+    }
+
+    fn kept(&self) -> Value {
+        let Generator { b, kept, .. } = self.generator;
+        // The value itself may belong to a branch that has ended.
+        let address = *kept.get_or_init(|| b.allocate(Passes::MAX_BYTES));
+        b.intern(b.op(address), b.ty(address))
     }
 
     fn zeros(&self, bytes: usize) -> Value {

@@ -44,6 +44,8 @@ pub(super) trait Memory {
     fn pointer(&self, slot: usize) -> Value;
     /// Whether the buffer is on the stack.
     fn is_local(&self, slot: usize) -> bool;
+    /// Room for the accumulators of a fold that runs in passes.
+    fn kept(&self) -> Value;
     /// At least this many bytes of zeros.
     fn zeros(&self, bytes: usize) -> Value;
     fn stored(&self, slot: usize) -> Option<(&RefCell<Stored>, BufferId)>;
@@ -176,7 +178,8 @@ impl<'a> Emitter<'a> {
             |part| b.mul(super::values::quotient(b, b.mul(part, b.index(count)), parts, count * parts), b.index(step));
         let (start, end) = (bound(part), bound(b.add(part, b.index(1))));
         let mut run = |at, span| {
-            self.pass = pass.map(|pass| pass.moved(b, b.sub(at, start), self.kept_bytes(level + 1) / step));
+            let bytes = || self.tile.kept_bytes(self.nest, &self.tile.order[level + 1..], b.lanes) / step;
+            self.pass = pass.map(|pass| pass.moved(b, b.sub(at, start), bytes()));
             self.spans[axis] = span;
             self.loops(level + 1, shares);
         };

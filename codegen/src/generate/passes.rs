@@ -31,23 +31,9 @@ impl Emitter<'_> {
         self.nest.axes_with(Role::Folded).next().expect("only a fold runs in passes")
     }
 
-    fn accumulator_elements(&self) -> impl Iterator<Item = ElementType> + Clone {
-        self.nest.accumulators.iter().map(|accumulator| self.nest[accumulator.next].element)
-    }
-
-    /// The bytes of the accumulators of all tiles of the loops from `level` inwards.
-    pub fn kept_bytes(&self, level: usize) -> usize {
-        let points = |&axis: &usize| self.nest.axes[axis].extent.div_ceil(self.tile.step(axis, self.b.lanes));
-        let vectors: usize = self.accumulator_elements().map(|element| element.bytes() * self.b.lanes).sum();
-        self.tile.order[level..].iter().map(points).product::<usize>() * self.tile.copies() * vectors
-    }
-
     /// Runs `tiles` on the task's strips of the vector axis, once for each pass.
     pub fn in_passes(&mut self, Passes { steps, strips }: Passes, share: Share, tiles: impl Fn(&mut Self, Share)) {
-        let (b, vector) = (self.b, self.tile.vector.expect("passes are along the vector axis"));
-        let level = self.tile.order.iter().position(|&axis| axis == vector).expect("that axis is parallel");
-        let count = self.nest.axes[vector].extent.div_ceil(self.tile.step(vector, b.lanes));
-        let kept = b.allocate(count.div_ceil(strips) * self.kept_bytes(level + 1));
+        let (b, kept) = (self.b, self.memory.kept());
         let mut run = |part| {
             b.repeat((b.index(0), b.index(self.nest.axes[self.folded_axis()].extent), steps), |first| {
                 self.pass = Some(Pass { first, steps, kept });
@@ -70,7 +56,7 @@ impl Emitter<'_> {
             offset += element.bytes() * b.lanes;
             (element, Access::at(kept, (offset - element.bytes() * b.lanes) as i32))
         };
-        let places: Vec<_> = copies.iter().flat_map(|_| self.accumulator_elements()).map(place).collect();
+        let places: Vec<_> = copies.iter().flat_map(|_| self.nest.accumulator_elements()).map(place).collect();
         let running = b.branch(
             b.compare(Condition::Eq, first, b.index(0)),
             || self.initial(copies).into_iter().map(|value| b.splat(value)).collect(),

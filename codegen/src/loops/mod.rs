@@ -174,6 +174,10 @@ impl Nest {
             .filter_map(|node| if let Expr::Load(access) = &node.expr { Some((access, node)) } else { None })
     }
 
+    pub fn accumulator_elements(&self) -> impl Iterator<Item = ElementType> {
+        self.accumulators.iter().map(|accumulator| self[accumulator.next].element)
+    }
+
     /// Every load and store, with the node that it reads or writes.
     pub fn accesses(&self) -> impl Iterator<Item = (&Access, &Node)> {
         self.loads().chain(self.stores.iter().map(|store| (&store.to, &self[store.value])))
