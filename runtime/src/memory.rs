@@ -63,11 +63,6 @@ impl Allocator {
         Tensor::new(shape.clone(), self.allocate(shape.bytes())?)
     }
 
-    /// Gives idle memory back to the system.
-    pub fn trim(&self) {
-        self.idle.lock().clear();
-    }
-
     /// The figures as they are now.
     pub fn stats(&self) -> AllocatorStats {
         AllocatorStats {

@@ -87,7 +87,7 @@ impl Plan {
         let (mut frame, mut lowered) = (Frame::new(self, &mut inputs.to_vec()), Vec::new());
         let clusters = self.steps.iter().filter(|step| matches!(step.work, Work::Cluster(_))).count();
         for step in &self.steps {
-            let mut inputs: Vec<_> = frame.read(&step.inputs);
+            let mut inputs = frame.read(&step.inputs);
             if let Work::Cluster(cluster) = &step.work {
                 lowered.push(cluster.lower(&inputs));
             }
@@ -119,9 +119,10 @@ impl Step {
         for (value, (.., input)) in locked.iter_mut().zip(self.variables()) {
             inputs[input] = std::mem::replace(value, HOLE.clone());
         }
-        let outcome = self.device.compute(&*self.kernel, inputs, options);
+        let mut outcome = self.device.compute(&*self.kernel, inputs, options);
         for (value, (result, _, input)) in locked.iter_mut().zip(self.variables()) {
-            **value = outcome.as_ref().map_or(&inputs[input], |results| &results[result]).clone();
+            let latest = outcome.as_mut().map_or(&mut inputs[input], |results| &mut results[result]);
+            **value = std::mem::replace(latest, HOLE.clone());
             inputs[input] = HOLE.clone();
         }
         outcome
@@ -152,7 +153,14 @@ impl<'a> Frame<'a> {
             self.running.push((position, step.device.compute_async(launch, Box::new(|_| {}))));
             return Ok(());
         }
-        let results = step.compute(&mut self.read::<SmallVec<[_; 8]>>(&step.inputs), options)?;
+        let mut inputs = SmallVec::<[_; 8]>::new();
+        for (position, operand) in step.inputs.iter().enumerate() {
+            // It is taken under its lock. A reference held meanwhile would make another thread's update copy it.
+            let is_updated =
+                matches!(operand, Operand::Variable(_)) && step.variables().any(|(.., input)| input == position);
+            inputs.push(if is_updated { HOLE.clone() } else { self.operand(operand) });
+        }
+        let results = step.compute(&mut inputs, options)?;
         self.store(step, results);
         Ok(())
     }
@@ -165,16 +173,19 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    fn read<T: FromIterator<Tensor>>(&mut self, operands: &[Operand]) -> T {
-        let read = |operand: &Operand| match operand {
+    fn read(&mut self, operands: &[Operand]) -> Vec<Tensor> {
+        operands.iter().map(|operand| self.operand(operand)).collect()
+    }
+
+    fn operand(&mut self, operand: &Operand) -> Tensor {
+        match operand {
             &Operand::Slot { slot, is_last } => {
                 let slot = &mut self.slots[slot];
                 if is_last { slot.take() } else { slot.clone() }.expect("a slot is written before it is read")
             }
             Operand::Weight(tensor) => tensor.clone(),
             Operand::Variable(variable) => variable.read(),
-        };
-        operands.iter().map(read).collect()
+        }
     }
 
     fn store(&mut self, step: &Step, results: Vec<Tensor>) {
