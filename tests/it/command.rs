@@ -70,6 +70,8 @@ fn tests_and_known_failures_open_as_people_save_them() {
     folder.write("GOOD.MLIR", "func.func @main() { return }").write("déjà vu.mlir", "nonsense");
     folder.write("known.txt", "\u{feff}déjà vu.mlir is no program\r\n\r\n# GOOD.MLIR passes\r\n");
     assert_contains(&folder.succeed("test . --known-failures known.txt"), "1 passed, 1 failed");
+    folder.write("chance.txt", "? déjà vu.mlir\n? GOOD.MLIR\n");
+    assert_contains(&folder.succeed("test . --known-failures chance.txt"), "1 passed, 1 failed");
 }
 
 #[test]

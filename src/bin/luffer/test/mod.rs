@@ -72,8 +72,9 @@ impl Args {
         let (service, tests) = (self.settings.service()?, find::tests(&self.paths)?);
         let (mut passes, mut surprises) = (Vec::new(), 0);
         self.run_all(&service, &tests, |path, outcome| {
-            let (name, is_known) = (printable(&path.to_string_lossy()), known.contains(path));
-            surprises += usize::from(outcome.is_ok() == is_known);
+            let (name, should_pass) = (printable(&path.to_string_lossy()), known.should_pass(path));
+            let is_known = should_pass != Some(true);
+            surprises += usize::from(should_pass == Some(outcome.is_err()));
             passes.extend(outcome.as_ref().ok().copied());
             match outcome {
                 Ok(_) if is_known => say!("PASSED {name}, which is listed as a known failure"),
