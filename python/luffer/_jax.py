@@ -19,7 +19,6 @@ AS_ON_CPU = {
     "debugging": ["debug_callback_p", "debug_print_p"],
     "lax.linalg": [
         "eig_p",
-        "eigh_p",
         "geqp3_p",
         "geqrf_p",
         "hessenberg_p",
@@ -29,6 +28,7 @@ AS_ON_CPU = {
         "schur_p",
         "svd_p",
         "tridiagonal_p",
+        "tridiagonal_solve_p",
     ],
 }
 
@@ -68,6 +68,14 @@ def borrow_lowerings() -> None:
         for name in names:
             primitive = getattr(private(module), name)
             rules[PLATFORM][primitive] = rules["cpu"][primitive]
+    # Every algorithm that may be asked for finds the same eigenvalues, and the CPU's rule takes only its own.
+    eigh = private("lax.linalg").eigh_p
+    on_cpu = rules["cpu"][eigh]
+
+    def any_algorithm(*arguments: Any, **options: Any) -> Any:
+        return on_cpu.rule(*arguments, **options | {"algorithm": None})
+
+    private("interpreters.mlir").register_lowering(eigh, any_algorithm, platform=PLATFORM)
     # The TPU's rule is a product and a sum, which Luffer fuses where it can. The default one insists on one rounding.
     if primitive := getattr(private("lax.lax"), "fmuladd_p", None):
         rules[PLATFORM][primitive] = rules["tpu"][primitive]

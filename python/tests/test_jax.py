@@ -102,6 +102,33 @@ def test_what_jax_lowers_by_platform(function: Callable[..., Any]) -> None:
     assert_as_on_xla(function, SQUARE)
 
 
+def test_tridiagonal_systems_are_pivoted() -> None:
+    below, diagonal, above = np.float32([[0, 1], [0, 0], [2, 0]])
+    solved = jax.lax.linalg.tridiagonal_solve(below, diagonal, above, np.float32([[6], [5]]))
+    np.testing.assert_array_equal(solved, [[5], [3]])
+
+
+def test_eigenvectors_of_a_tridiagonal_matrix() -> None:
+    values, vectors = jax.scipy.linalg.eigh_tridiagonal(np.float32([2, 2]), np.float32([1]))
+    np.testing.assert_allclose(values, [1, 3], atol=1e-5)
+    np.testing.assert_allclose(np.float32([[2, 1], [1, 2]]) @ vectors, vectors * values, atol=1e-5)
+    np.testing.assert_allclose(np.abs(vectors), 0.5**0.5, atol=1e-5)
+
+
+def test_ctrl_c_ends_the_wait_for_an_endless_loop() -> None:
+    code = """if True:
+        import os, signal, threading, jax
+        endless = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 2, lambda x: x * x, x)).lower(0.5).compile()
+        try:
+            result = endless(0.5)
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            result.block_until_ready()
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert python(code).stdout == "interrupted\n"
+
+
 def test_numpy_views_copy_nothing_and_outlive_donation() -> None:
     x = jnp.ones(1000) + 1
     view = np.asarray(x)

@@ -21,6 +21,7 @@ pub(crate) fn routine(name: &str, config: &[u8]) -> Result<Routine> {
     Ok(match name.get(1..).unwrap_or_default() {
         "getrf_ffi" => Routine::Lu,
         "gtsv_ffi" => Routine::TridiagonalSolve,
+        "gtsv_perturbed" => Routine::PerturbedTridiagonalSolve,
         "geqrf_ffi" => Routine::Qr,
         "geqp3_ffi" => Routine::PivotedQr,
         "orgqr_ffi" | "ungqr_ffi" => Routine::FormQ,

@@ -19,7 +19,7 @@ use crate::callback::{self, Function};
 /// A run this short stays on its caller's thread: handing it over and back would take a tenth as long again.
 const INLINE_TIME: Duration = Duration::from_micros(500);
 
-/// What stands in for that time before the first run.
+/// What stands in for that time before the first run, unless a loop may take any time.
 const INLINE_BYTES: usize = 1 << 20;
 
 pub struct Program {
@@ -61,6 +61,9 @@ impl Program {
             module.parameters()?.iter().map(|parameter| parameter.static_shape()).collect::<Result<Vec<_>>>()?;
         let (computation, donated) = (module.lower(&parameters)?, module.donated()?);
         let (results, callbacks) = (Vec::from_iter(computation.result_shapes().cloned()), callbacks(&computation)?);
+        let mut instructions = computation.nested().flat_map(Computation::instructions);
+        let has_loops = instructions.any(|instruction| matches!(instruction.op, Op::While { .. }));
+        drop(instructions);
         let model = Model::from_computation("jax", computation);
         let mut options = SessionOptions::default();
         options.donated = donated.iter().map(|&input| model.inputs()[input].name.clone()).collect();
@@ -75,7 +78,7 @@ impl Program {
             workspace,
         };
         let ([token_arguments, token_results], is_quick) =
-            (module.token_positions()?, (footprint.peak() < INLINE_BYTES).into());
+            (module.token_positions()?, (footprint.peak() < INLINE_BYTES && !has_loops).into());
         Ok(Self {
             client,
             session,

@@ -49,7 +49,13 @@ fn swap_rows<T: Field>(a: MatMut<T>, pivots: &[usize]) {
 }
 
 /// Solves in place. The first of `below` and the last of `above` lie outside the matrix. `None` if it is singular.
-pub fn solve_tridiagonal<T: Field>([below, diagonal, above]: [Vec<T>; 3], mut x: MatMut<T>) -> Option<()> {
+///
+/// A pivot below `tolerance` times the largest element of the upper factor is raised to that size.
+pub fn solve_tridiagonal<T: Field>(
+    [below, diagonal, above]: [Vec<T>; 3],
+    mut x: MatMut<T>,
+    tolerance: f64,
+) -> Option<()> {
     let (n, zero) = (diagonal.len(), T::zero());
     // Each row of the upper factor, from its diagonal on.
     let mut rows: Vec<_> = (0..n).map(|k| [diagonal[k], above[k], zero]).collect();
@@ -59,9 +65,15 @@ pub fn solve_tridiagonal<T: Field>([below, diagonal, above]: [Vec<T>; 3], mut x:
             std::mem::swap(&mut next, &mut rows[k - 1]);
             swap_rows_idx(x.rb_mut(), k - 1, k);
         }
-        let factor = next[0] / rows[k - 1][0];
+        let factor = if next[0] == zero { zero } else { next[0] / rows[k - 1][0] };
         rows[k] = [next[1] - factor * rows[k - 1][1], next[2] - factor * rows[k - 1][2], zero];
         x.rb_mut().col_iter_mut().for_each(|mut x| x[k] = x[k] - factor * x[k - 1]);
+    }
+    let within = rows.iter().enumerate().flat_map(|(k, row)| row.iter().take(n - k));
+    let largest = within.map(|element| element.l1_norm()).fold(0.0, f64::max);
+    let least = tolerance * if largest == 0.0 { 1.0 } else { largest };
+    for [pivot, ..] in rows.iter_mut().filter(|row| row[0].l1_norm() < least) {
+        *pivot = T::real(least.copysign(pivot.re()));
     }
     for mut x in x.col_iter_mut() {
         for k in (0..n).rev() {

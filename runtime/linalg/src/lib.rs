@@ -28,6 +28,8 @@ pub enum Routine {
     Lu,
     /// `gtsv`: `(below, diagonal, above, b) -> below, diagonal, above, x, info`. All three vectors have one length.
     TridiagonalSolve,
+    /// The same for inverse iteration, which needs an answer for a singular matrix too. It gives only `x`.
+    PerturbedTridiagonalSolve,
     /// `geqrf`: `(a) -> r and reflectors, scales`.
     Qr,
     /// `geqp3`: `(a, whether each column goes first) -> r and reflectors, columns, scales`.
@@ -62,7 +64,9 @@ impl Routine {
         match (self, operands) {
             (Lu | Qr | Svd(_), [_]) => true,
             (Hessenberg | Tridiagonal { .. } | SelfAdjointEigen { .. } | Eigen { .. } | Schur, [(m, n)]) => m == n,
-            (TridiagonalSolve, [below, diagonal, above, (n, _)]) => [below, diagonal, above] == [&(*n, 1); 3],
+            (TridiagonalSolve | PerturbedTridiagonalSolve, [below, diagonal, above, (n, _)]) => {
+                [below, diagonal, above] == [&(*n, 1); 3]
+            }
             (PivotedQr, [(_, n), flags]) => *flags == (*n, 1),
             (FormQ, [(m, n), (k, 1)]) => m >= n && n >= k,
             (ApplyQ { left, .. }, [(m, n), (k, 1), c]) => k <= m.min(n) && *m == if left { c.0 } else { c.1 },
@@ -87,8 +91,13 @@ impl Routine {
             }
             Self::TridiagonalSolve => {
                 let mut x = read(operands[3]);
-                elimination::solve_tridiagonal([0, 1, 2].map(vector), x.as_mut())?;
+                elimination::solve_tridiagonal([0, 1, 2].map(vector), x.as_mut(), 0.0)?;
                 operands[..3].iter().map(|band| band.parts.to_vec()).chain([numbers(&x), done]).collect()
+            }
+            Self::PerturbedTridiagonalSolve => {
+                let mut x = read(operands[3]);
+                elimination::solve_tridiagonal([0, 1, 2].map(vector), x.as_mut(), f64::EPSILON)?;
+                vec![numbers(&x)]
             }
             Self::Qr => {
                 let scales = householder::qr(a.as_mut());

@@ -31,6 +31,7 @@ impl<'s> Site<'s> {
             // XLA's names for two of LAPACK's routines, whose letter for the type says nothing new.
             "Qr" => self.lapack("lapack_xgeqrf_ffi"),
             "ProductOfElementaryHouseholderReflectors" => self.lapack("lapack_xorgqr_ffi"),
+            "tridiagonal_solve_perturbed_ffi" => self.lapack("lapack_xgtsv_perturbed"),
             target if target.starts_with("lapack_") => self.lapack(target).map_err(|error| error.at(target)),
             target => self.external(target),
         }
