@@ -9,7 +9,7 @@ mod weights;
 mod winograd;
 mod words;
 
-use luffer_hlo::passes::{PASSES, Pipeline, optimize};
+use luffer_hlo::passes::{Pipeline, optimize};
 use luffer_hlo::{Computation, Result, expand};
 
 use crate::{Argument, Options};
@@ -21,9 +21,7 @@ pub fn rewrite(computation: &Computation, options: &Options) -> Result<(Computat
         current = folded;
     }
     if expand::is_needed(&current) {
-        // These two would undo expansions: give convolutions their reversals and holes back, and compute on views.
-        let passes = PASSES.iter().map(|pass| pass.name).filter(|name| !["contractions", "conversions"].contains(name));
-        current = Pipeline::only(passes)?.run(&expand::expand(&current)?)?.computation;
+        current = Pipeline::after_expansion().run(&expand::expand(&current)?)?.computation;
     }
     if let Some(shaped) = folds::shape(&current, &options.weights, options.target)? {
         current = shaped;

@@ -30,6 +30,18 @@ pub struct Pass {
     pub name: &'static str,
     pub summary: &'static str,
     action: Action,
+    /// Whether it may bring back what [`expand`](crate::expand) has removed.
+    undoes_expansion: bool,
+}
+
+impl Pass {
+    const fn new(name: &'static str, action: Action, summary: &'static str) -> Self {
+        Self { name, summary, action, undoes_expansion: false }
+    }
+
+    const fn only_before_expansion(self) -> Self {
+        Self { undoes_expansion: true, ..self }
+    }
 }
 
 /// A rewrite gives the values that replace an op's results, or `None` if it does not apply.
@@ -42,7 +54,7 @@ enum Action {
 }
 
 const fn single(name: &'static str, rewrite: fn(&mut Rewriter, &Node) -> Option<Value>, summary: &'static str) -> Pass {
-    Pass { name, summary, action: Action::Single(rewrite) }
+    Pass::new(name, Action::Single(rewrite), summary)
 }
 
 const fn multiple(
@@ -50,7 +62,7 @@ const fn multiple(
     rewrite: fn(&mut Rewriter, &Node) -> Option<Values>,
     summary: &'static str,
 ) -> Pass {
-    Pass { name, summary, action: Action::Multiple(rewrite) }
+    Pass::new(name, Action::Multiple(rewrite), summary)
 }
 
 /// Every pass, in the order in which they are tried on an op.
@@ -64,16 +76,18 @@ pub const PASSES: &[Pass] = &[
     single("views", views::simplify, "Merges and drops reshapes, transposes, reversals, slices and pads"),
     single("indexing", indexing::simplify, "Turns dynamic slices, gathers and scatters into simpler ops"),
     single("algebra", algebra::simplify, "Applies exact identities"),
-    single("conversions", conversions::simplify, "Merges conversions, and narrows arithmetic on iotas"),
+    single("conversions", conversions::simplify, "Merges conversions, and narrows arithmetic on iotas")
+        .only_before_expansion(),
     single("ranges", ranges::decide, "Settles comparisons and shifts of integers with known bounds"),
-    single("contractions", contractions::absorb, "Folds transposes, reversals and zero pads into products"),
+    single("contractions", contractions::absorb, "Folds transposes, reversals and zero pads into products")
+        .only_before_expansion(),
     single("scans", contractions::scan, "Turns a window that grows along a dimension into a cumulative op"),
     multiple("case", control::choose_branch, "Replaces a case by the branch that it must take"),
     multiple("unroll", control::unroll, "Unrolls a short loop with a constant trip count"),
     multiple("hoist", hoist::hoist, "Moves invariant work out of a loop, and constants into it"),
     multiple("forward", control::forward, "Reads state that a loop never changes from before the loop"),
-    Pass { name: "cse", summary: "Merges equal instructions", action: Action::Sweep },
-    Pass { name: "dce", summary: "Removes unused instructions, loop state and branch results", action: Action::Sweep },
+    Pass::new("cse", Action::Sweep, "Merges equal instructions"),
+    Pass::new("dce", Action::Sweep, "Removes unused instructions, loop state and branch results"),
 ];
 
 /// Positions in [`PASSES`] of those that the sweep has to know.
@@ -97,6 +111,11 @@ pub struct Outcome {
 impl Pipeline {
     pub fn all() -> Self {
         Self { enabled: [true; PASSES.len()], limit: usize::MAX }
+    }
+
+    /// The passes that keep an expanded computation expanded.
+    pub fn after_expansion() -> Self {
+        Self { enabled: std::array::from_fn(|position| !PASSES[position].undoes_expansion), ..Self::all() }
     }
 
     /// The named passes. They run together in one sweep, so their order does not matter.
