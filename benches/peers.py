@@ -165,7 +165,7 @@ def main(scratch: Path) -> None:
     )
     parser.add_argument("--programs", type=Path, default=HERE / "programs.py")
     parser.add_argument("--chart", type=Path)
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if options.what == "scaling":
         scaling(options.luffer, scratch)
     elif options.what == "onnx":

@@ -230,7 +230,7 @@ impl Builder {
                 let high = usize::from(row & bit != 0);
                 self.shuffle(rows[row & !bit], rows[row | bit], |lane| {
                     let other = if lane & bit == 0 { 0 } else { self.lanes };
-                    other + if bit == 1 { lane & !3 | high << 1 | lane >> 1 & 1 } else { lane & !bit | high * bit }
+                    other + if bit == 1 { lane & !3 | high << 1 | lane >> 1 & 1 } else { lane & !bit | row & bit }
                 })
             };
             rows = (0..self.lanes).map(turn).collect();
