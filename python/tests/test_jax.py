@@ -118,6 +118,7 @@ def test_eigenvectors_of_a_tridiagonal_matrix() -> None:
 def test_ctrl_c_ends_the_wait_for_an_endless_loop() -> None:
     code = """if True:
         import os, signal, threading, jax
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         endless = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 2, lambda x: x * x, x)).lower(0.5).compile()
         try:
             result = endless(0.5)
