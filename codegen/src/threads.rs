@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use luffer_runtime::Home;
+
 /// The work that repays starting a thread. A unit is about the time that one value takes the wide emitter.
 const COST_PER_THREAD: usize = 2000;
 
@@ -31,7 +33,14 @@ pub fn map<S, R: Send>(
     };
     let mut results = thread::scope(|scope| {
         // A thread that cannot start leaves its share to the rest.
-        let others: Vec<_> = (0..others).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work)).collect();
+        let start = |home: Home| {
+            let help = move || {
+                home.leave();
+                work()
+            };
+            (0..others).flat_map(|_| thread::Builder::new().spawn_scoped(scope, help)).collect()
+        };
+        let others = if others == 0 { Vec::new() } else { Home::start(start) };
         let mut results = work();
         for other in others {
             results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));

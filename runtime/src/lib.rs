@@ -15,6 +15,7 @@ mod program;
 pub use cancel::CancelToken;
 pub use context::{Context, CustomCallTarget, CustomCalls, Runtime, catch_panic};
 pub use memory::{Allocator, AllocatorStats, Buffer};
+pub use placement::Home;
 pub use pool::{ThreadPool, forks};
 pub use profile::{Span, Timeline};
 pub use program::{Input, Interface, Program};

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::abi::{STACK_BYTES, Task};
-use crate::placement::Whereabouts;
+use crate::placement::{Home, Whereabouts};
 
 /// How long a waiting thread keeps its core to itself.
 const SPIN: Duration = Duration::from_micros(100);
@@ -102,13 +102,14 @@ impl Crew {
         let whereabouts = (0..threads).map(|_| Line::default()).collect();
         let board = Arc::new(Board { shares, whereabouts, finished: Line::default(), rest: Line::default() });
         // The share of a worker that cannot be started is stolen like any other.
-        let start = |seat| {
+        let start = |seat, home: Home| {
             let board = board.clone();
             let builder = thread::Builder::new().name(format!("luffer-{seat}")).stack_size(4 * STACK_BYTES);
-            Some((seat, builder.spawn(move || board.serve(seat)).ok()?.thread().clone()))
+            Some((seat, builder.spawn(move || board.serve(seat, home)).ok()?.thread().clone()))
         };
+        let workers = Home::start(|home| (1..threads).filter_map(|seat| start(seat, home)).collect());
         let has_room = threads <= ThreadPool::available_threads();
-        Self { workers: (1..threads).filter_map(start).collect(), has_room, board, forks: forks() }
+        Self { workers, has_room, board, forks: forks() }
     }
 
     fn run(&self, task: Task, arguments: *const c_void, count: usize) {
@@ -124,8 +125,12 @@ impl Crew {
         fence(SeqCst);
         let has_sleepers = board.rest.0.sleepers.load(Relaxed) > 0;
         for (seat, worker) in self.workers.iter().take(seats - 1) {
-            let wake = || _ = has_sleepers.then(|| worker.unpark());
-            if self.has_room { board.whereabouts[*seat].0.keep_away(wake) } else { wake() }
+            match (has_sleepers, self.has_room.then(|| &board.whereabouts[*seat].0)) {
+                (true, Some(whereabouts)) => whereabouts.wake_elsewhere(|| worker.unpark()),
+                (true, None) => worker.unpark(),
+                (false, Some(whereabouts)) => whereabouts.keep_away(),
+                (false, None) => {}
+            }
         }
         let goal = goal.wrapping_sub(board.work(0));
         wait_for(Duration::MAX, || board.finished.0.load(Acquire) == goal);
@@ -160,7 +165,8 @@ struct Rest {
 }
 
 impl Board {
-    fn serve(&self, seat: usize) {
+    fn serve(&self, seat: usize, home: Home) {
+        home.leave();
         let Rest { sleepers, dismissed } = &self.rest.0;
         let called = || !unpack(self.shares[seat].indices.load(Relaxed)).is_empty() || dismissed.load(Acquire);
         while !dismissed.load(Acquire) {
