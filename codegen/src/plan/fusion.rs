@@ -417,14 +417,15 @@ impl Sweep<'_> {
         let (computation, value) = (self.computation, instruction.result());
         let count = |value| computation.shape(value).count().max(1);
         let steps = folds::steps(computation, instruction).unwrap_or(1);
+        let keeps_rows = match &instruction.op {
+            Op::Transpose(order) => order.last() == Some(&(order.len() - 1)),
+            op => matches!(op, Op::Reshape(_)),
+        };
         let words = folds::words(computation, instruction).map(|(_, words)| words);
         for (position, &operand) in words.as_ref().map_or(&instruction.operands[..], |words| words).iter().enumerate() {
             let reuse = count(value).saturating_mul(steps).div_ceil(count(operand));
             let passed = match &instruction.op {
-                Op::Reshape(_) => found.through(value, Reach::Direct, 1),
-                Op::Transpose(order) if order.last() == Some(&(order.len() - 1)) => {
-                    found.through(value, Reach::Direct, 1)
-                }
+                _ if keeps_rows => found.through(value, Reach::Direct, 1),
                 Op::Dot { .. } | Op::Convolution(_) if steps > folds::MAX_UNROLLED => {
                     found.through(value, [Reach::FirstFactor, Reach::SecondFactor][position], reuse)
                 }
