@@ -7,25 +7,37 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use crate::builder::Maker;
 use crate::error::check_limit;
 use crate::{BinaryOp, Op, Result, Shape, Tensor};
 
 /// A tensor within one computation. Parameters come first, then each instruction's results in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Value(pub(crate) u32);
+pub struct Value {
+    index: u32,
+    pub(crate) maker: Maker,
+}
 
 pub type Values = SmallVec<[Value; 4]>;
 
 impl Value {
+    pub(crate) fn at(index: usize) -> Self {
+        Self { index: index as u32, maker: Maker::ANY }
+    }
+
+    pub(crate) fn made_by(self, maker: Maker) -> Self {
+        Self { maker, ..self }
+    }
+
     #[doc(hidden)]
     pub fn index(self) -> usize {
-        self.0 as usize
+        self.index as usize
     }
 }
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "%{}", self.0)
+        write!(f, "%{}", self.index)
     }
 }
 
@@ -94,7 +106,7 @@ impl Computation {
 
     #[doc(hidden)]
     pub fn parameters(&self) -> impl ExactSizeIterator<Item = Value> + use<> {
-        (0..self.parameter_count as u32).map(Value)
+        (0..self.parameter_count).map(Value::at)
     }
 
     /// What it takes.
@@ -119,7 +131,7 @@ impl Computation {
 
     #[doc(hidden)]
     pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + ExactSizeIterator + use<> {
-        (0..self.shapes.len() as u32).map(Value)
+        (0..self.shapes.len()).map(Value::at)
     }
 
     #[doc(hidden)]
@@ -213,9 +225,9 @@ impl Computation {
             return None;
         };
         let Instruction { op: Op::Binary(op), operands, .. } = self.definition(result)? else { return None };
-        match operands[..] {
-            [Value(0), Value(1)] => Some(*op),
-            [Value(1), Value(0)] if op.commutes(first.element) => Some(*op),
+        match [operands[0].index, operands[1].index] {
+            [0, 1] => Some(*op),
+            [1, 0] if op.commutes(first.element) => Some(*op),
             _ => None,
         }
     }

@@ -1,5 +1,6 @@
 //! Building computations. Every instruction passes shape inference, so a finished computation is well typed.
 
+mod maker;
 mod ops;
 mod regions;
 mod term;
@@ -7,6 +8,7 @@ mod term;
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
+pub(crate) use maker::Maker;
 use smallvec::SmallVec;
 pub use term::{Operand, Term};
 
@@ -15,8 +17,13 @@ use crate::infer::Shapes;
 use crate::{Computation, Dims, ElementType, Error, Instruction, Op, Region, Result, Shape, Source};
 use crate::{Value, Values, ensure, infer};
 
+const OWN: &str = "expected a value of this builder";
+
 /// Methods take `&self`, so calls nest: `b.add(x, b.mul(y, z)?)`.
+///
+/// A value belongs to the builder that gave it. For any other, methods that can fail give an error, and the rest panic.
 pub struct Builder {
+    maker: Maker,
     computation: RefCell<Computation>,
     source: RefCell<Source>,
     /// The errors that terms carry.
@@ -29,14 +36,13 @@ impl Builder {
         let shapes: Vec<Shape> = parameters.into_iter().collect();
         shapes.iter().try_for_each(Shape::check_limits)?;
         let computation = Computation { parameter_count: shapes.len(), shapes, ..Computation::default() };
-        let parameters = computation.parameters().collect();
-        Ok((
-            Self { computation: RefCell::new(computation), source: RefCell::default(), failures: RefCell::default() },
-            parameters,
-        ))
+        let maker = Maker::new();
+        let parameters = computation.parameters().map(|value| value.made_by(maker)).collect();
+        let (source, failures) = Default::default();
+        Ok((Self { maker, computation: RefCell::new(computation), source, failures }, parameters))
     }
 
-    /// Builds a whole computation, whose results are what `body` returns.
+    /// Builds a whole computation, whose results are what `body` returns. It can read only its parameters.
     pub fn region<R: IntoIterator<Item = Value>>(
         parameters: impl IntoIterator<Item = Shape>,
         body: impl FnOnce(&Builder, &[Value]) -> Result<R>,
@@ -48,10 +54,19 @@ impl Builder {
 
     /// The computation that gives `results`.
     pub fn finish(self, results: impl IntoIterator<Item = Value>) -> Result<Computation> {
-        let mut computation = self.computation.into_inner();
-        computation.results = results.into_iter().collect();
-        check_defined(&computation, &computation.results)?;
-        Ok(computation)
+        let results = results.into_iter().map(|value| self.own(value)).collect::<Result<_>>()?;
+        Ok(Computation { results, ..self.computation.into_inner() })
+    }
+
+    /// The value as its computation holds it.
+    fn own(&self, value: Value) -> Result<Value> {
+        let is_own = self.maker.accepts(value.maker) && value.index() < self.so_far().value_count();
+        ensure!(is_own, "{value} belongs to another builder; a region must take it as a parameter");
+        Ok(value.made_by(Maker::ANY))
+    }
+
+    fn inspect<T>(&self, value: Value, read: impl FnOnce(&Shape) -> T) -> Result<T> {
+        Ok(read(self.so_far().shape(self.own(value)?)))
     }
 
     /// Names the origin of the instructions that follow.
@@ -68,30 +83,32 @@ impl Builder {
 
     /// The shape of a value of this builder.
     pub fn shape(&self, value: Value) -> Shape {
-        self.so_far().shape(value).clone()
+        self.inspect(value, Shape::clone).expect(OWN)
     }
 
     /// The sizes of a value of this builder.
     pub fn dims(&self, value: Value) -> Dims {
-        self.so_far().shape(value).dims.clone()
+        self.inspect(value, |shape| shape.dims.clone()).expect(OWN)
     }
 
     /// The rank of a value of this builder.
     pub fn rank(&self, value: Value) -> usize {
-        self.so_far().shape(value).rank()
+        self.inspect(value, Shape::rank).expect(OWN)
     }
 
     /// The element type of a value of this builder.
     pub fn element(&self, value: Value) -> ElementType {
-        self.so_far().shape(value).element
+        self.inspect(value, |shape| shape.element).expect(OWN)
     }
 
     /// Adds an instruction, and gives its results.
     #[doc(hidden)]
     pub fn push(&self, op: Op, operands: &[Value]) -> Result<Values> {
+        let operands = operands.iter().map(|&value| self.own(value)).collect::<Result<Values>>()?;
         let computation = &mut *self.computation.borrow_mut();
-        let shapes = computation.infer(&op, operands)?;
-        computation.append(op, operands, shapes, self.source.borrow().clone())
+        let shapes = computation.infer(&op, &operands)?;
+        let results = computation.append(op, &operands, shapes, self.source.borrow().clone())?;
+        Ok(results.iter().map(|value| value.made_by(self.maker)).collect())
     }
 
     /// Adds an instruction that has one result.
@@ -126,7 +143,6 @@ impl Builder {
 impl Computation {
     /// The shapes that `op` would give on these operands.
     pub(crate) fn infer(&self, op: &Op, operands: &[Value]) -> Result<Shapes> {
-        check_defined(self, operands)?;
         let shapes: SmallVec<[&Shape; 4]> = operands.iter().map(|&value| self.shape(value)).collect();
         infer::result_shapes(op, &shapes)
     }
@@ -141,7 +157,7 @@ impl Computation {
 
         let first = self.shapes.len();
         self.shapes.extend(shapes);
-        let results: Values = (first as u32..self.shapes.len() as u32).map(Value).collect();
+        let results: Values = (first..self.shapes.len()).map(Value::at).collect();
         self.definitions.extend(results.iter().map(|_| self.instructions.len() as u32));
         let operands = Values::from_slice(operands);
         self.instructions.push(Instruction { op, operands, results: results.clone(), source });
@@ -149,9 +165,28 @@ impl Computation {
     }
 }
 
-fn check_defined(computation: &Computation, values: &[Value]) -> Result<()> {
-    for value in values {
-        ensure!(value.index() < computation.value_count(), "{value} belongs to another computation");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_of_another_builder_is_refused() {
+        let shape = Shape::new(ElementType::F32, &[2]);
+        let (outer, x) = Builder::new([shape.clone()]).unwrap();
+        // The first has the number of the region's own parameter, and the second a number that the region lacks.
+        for foreign in [x[0], outer.neg(x[0]).unwrap()] {
+            let uses: [fn(&Builder, Value, Value) -> Result<Value>; 6] = [
+                |_, _, foreign| Ok(foreign),
+                |b, own, foreign| b.add(own, foreign),
+                |b, _, foreign| b.exp(foreign),
+                |b, _, foreign| b.full_like(foreign, 1),
+                |b, _, foreign| b.sum(foreign, &[0]),
+                |b, _, foreign| b.slice_along(foreign, 0, 0..1),
+            ];
+            for using in uses {
+                let error = Builder::region([shape.clone()], |b, own| Ok([using(b, own[0], foreign)?])).unwrap_err();
+                assert!(error.message.contains("belongs to another builder"), "{error}");
+            }
+        }
     }
-    Ok(())
 }

@@ -35,7 +35,7 @@ impl Builder {
 
     /// `value` in every element of the shape of `like`.
     pub fn full_like<T: Element>(&self, like: Value, value: T) -> Result<Value> {
-        self.full(&self.shape(like), value)
+        self.full(&self.shape(self.own(like)?), value)
     }
 
     /// Each element's index along `dimension`.
@@ -55,6 +55,7 @@ impl Builder {
     binary!(compare Direction: eq Eq, ne Ne, lt Lt, le Le, gt Gt, ge Ge);
 
     fn elementwise<const N: usize>(&self, op: Op, mut operands: [Value; N]) -> Result<Value> {
+        operands.iter().try_for_each(|&operand| self.own(operand).map(drop))?;
         if let Some(&array) = operands.iter().find(|&&operand| self.rank(operand) > 0) {
             for operand in operands.iter_mut().filter(|operand| self.rank(**operand) == 0) {
                 *operand = self.broadcast(*operand, &self.dims(array), &[])?;
@@ -91,12 +92,12 @@ impl Builder {
 
     /// The values in another type.
     pub fn convert(&self, x: Value, element: ElementType) -> Result<Value> {
-        if self.element(x) == element { Ok(x) } else { self.apply(Op::Convert(element), &[x]) }
+        if self.element(self.own(x)?) == element { Ok(x) } else { self.apply(Op::Convert(element), &[x]) }
     }
 
     /// The bits as another type. Between widths, the narrower type has one more dimension.
     pub fn bitcast(&self, x: Value, element: ElementType) -> Result<Value> {
-        if self.element(x) == element { Ok(x) } else { self.apply(Op::Bitcast(element), &[x]) }
+        if self.element(self.own(x)?) == element { Ok(x) } else { self.apply(Op::Bitcast(element), &[x]) }
     }
 }
 
@@ -104,7 +105,7 @@ impl Builder {
 impl Builder {
     /// Repeats `x` to fill `dims`. Its dimension `i` becomes `mapping[i]`.
     pub fn broadcast(&self, x: Value, dims: &[usize], mapping: &[usize]) -> Result<Value> {
-        if self.dims(x)[..] == *dims && mapping.iter().copied().eq(0..dims.len()) {
+        if self.dims(self.own(x)?)[..] == *dims && mapping.iter().copied().eq(0..dims.len()) {
             return Ok(x);
         }
         self.apply(Op::Broadcast { dims: dims.into(), mapping: mapping.into() }, &[x])
@@ -112,12 +113,12 @@ impl Builder {
 
     /// The same elements under other sizes.
     pub fn reshape(&self, x: Value, dims: &[usize]) -> Result<Value> {
-        if self.dims(x)[..] == *dims { Ok(x) } else { self.apply(Op::Reshape(dims.into()), &[x]) }
+        if self.dims(self.own(x)?)[..] == *dims { Ok(x) } else { self.apply(Op::Reshape(dims.into()), &[x]) }
     }
 
     /// Result dimension `i` is dimension `permutation[i]` of `x`.
     pub fn transpose(&self, x: Value, permutation: &[usize]) -> Result<Value> {
-        if permutation.iter().copied().eq(0..self.rank(x)) {
+        if permutation.iter().copied().eq(0..self.rank(self.own(x)?)) {
             return Ok(x);
         }
         self.apply(Op::Transpose(permutation.into()), &[x])
@@ -130,12 +131,16 @@ impl Builder {
 
     /// Takes a range of each dimension.
     pub fn slice(&self, x: Value, ranges: &[SliceDimension]) -> Result<Value> {
-        if ranges.iter().copied().eq(self.whole(x)) { Ok(x) } else { self.apply(Op::Slice(ranges.into()), &[x]) }
+        if ranges.iter().copied().eq(self.whole(self.own(x)?)) {
+            Ok(x)
+        } else {
+            self.apply(Op::Slice(ranges.into()), &[x])
+        }
     }
 
     /// Slices one dimension, and keeps the others whole.
     pub fn slice_along(&self, x: Value, dimension: usize, range: std::ops::Range<usize>) -> Result<Value> {
-        let mut ranges: Vec<_> = self.whole(x).collect();
+        let mut ranges: Vec<_> = self.whole(self.own(x)?).collect();
         ensure!(dimension < ranges.len(), "cannot slice dimension {dimension} of {}", self.shape(x));
         ranges[dimension] = SliceDimension { start: range.start, limit: range.end, stride: 1 };
         self.slice(x, &ranges)
@@ -147,7 +152,8 @@ impl Builder {
 
     /// Puts the scalar `filler` around and between the elements.
     pub fn pad(&self, x: Value, filler: Value, padding: &[PadDimension]) -> Result<Value> {
-        if padding.len() == self.rank(x) && padding.iter().all(|amounts| *amounts == PadDimension::default()) {
+        if padding.len() == self.rank(self.own(x)?) && padding.iter().all(|amounts| *amounts == PadDimension::default())
+        {
             return Ok(x);
         }
         self.apply(Op::Pad(padding.into()), &[x, filler])
@@ -156,7 +162,7 @@ impl Builder {
     /// Joins `parts` along `dimension`.
     pub fn concatenate(&self, parts: &[Value], dimension: usize) -> Result<Value> {
         match *parts {
-            [only] if dimension < self.rank(only) => Ok(only),
+            [only] if dimension < self.rank(self.own(only)?) => Ok(only),
             _ => self.apply(Op::Concatenate(dimension), parts),
         }
     }
@@ -187,7 +193,7 @@ impl Builder {
 impl Builder {
     /// A product in the element type of `lhs`.
     pub fn dot(&self, lhs: Value, rhs: Value, dimensions: DotDimensions) -> Result<Value> {
-        self.apply(Op::Dot { dimensions: Box::new(dimensions), element: self.element(lhs) }, &[lhs, rhs])
+        self.apply(Op::Dot { dimensions: Box::new(dimensions), element: self.element(self.own(lhs)?) }, &[lhs, rhs])
     }
 
     /// Slides `filter` over `input`.
@@ -202,17 +208,17 @@ impl Builder {
 
     /// Folds `dimensions` away with `op`, from the scalar `init`.
     pub fn reduce(&self, op: BinaryOp, x: Value, init: Value, dimensions: &[usize]) -> Result<Value> {
-        let reducer = Self::reducer(op, self.element(x))?;
+        let reducer = Self::reducer(op, self.element(self.own(x)?))?;
         self.apply(Op::Reduce { dimensions: dimensions.into(), reducer }, &[x, init])
     }
 
     /// Adds up along `dimensions`.
     pub fn sum(&self, x: Value, dimensions: &[usize]) -> Result<Value> {
-        self.reduce(BinaryOp::Add, x, self.scalar(self.element(x), 0)?, dimensions)
+        self.reduce(BinaryOp::Add, x, self.scalar(self.element(self.own(x)?), 0)?, dimensions)
     }
 
     /// Folds each window with `op`. Padding and holes hold `init`.
     pub fn reduce_window(&self, op: BinaryOp, x: Value, init: Value, window: Window) -> Result<Value> {
-        self.apply(Op::ReduceWindow { window, reducer: Self::reducer(op, self.element(x))? }, &[x, init])
+        self.apply(Op::ReduceWindow { window, reducer: Self::reducer(op, self.element(self.own(x)?))? }, &[x, init])
     }
 }

@@ -41,11 +41,11 @@ fn prune(computation: &mut Computation, parameters: &[bool]) {
 
 /// Closes the gaps among the values, and brings the summaries up to date.
 fn renumber(computation: &mut Computation, parameters: &[bool]) {
-    let (mut renamed, mut count) = (vec![Value(u32::MAX); computation.value_count()], 0);
+    let (mut renamed, mut count) = (vec![Value::at(usize::MAX); computation.value_count()], 0);
     let Computation { parameter_count, instructions, results, shapes, definitions, depth, .. } = computation;
     let mut define = |renamed: &mut [Value], old: usize| {
         shapes.swap(count, old);
-        (renamed[old], count) = (Value(count as u32), count + 1);
+        (renamed[old], count) = (Value::at(count), count + 1);
         renamed[old]
     };
     let kept = (0..parameters.len()).filter(|&parameter| parameters[parameter]);

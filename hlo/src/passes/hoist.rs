@@ -78,7 +78,7 @@ impl State {
         let Some(stored) = stored.filter(|&stored| outer.constant(stored).is_none()) else { return };
         self.captured.entry(stored).or_insert_with(|| {
             self.operands.push(stored);
-            Value(self.operands.len() as u32 - 1)
+            Value::at(self.operands.len() - 1)
         });
     }
 

@@ -51,7 +51,7 @@ fn scatter_one(
     dimensions: &IndexDimensions,
     combiner: &Computation,
 ) -> Option<Value> {
-    let overwrites = combiner.results() == [Value(1)] && !combiner.has_effects();
+    let overwrites = combiner.results() == [Value::at(1)] && !combiner.has_effects();
     let combine = combiner.as_binary();
     (overwrites || combine.is_some()).then_some(())?;
     let (shape, vector) = (r.shape(x), r.known(indices)?);
