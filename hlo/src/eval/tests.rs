@@ -165,7 +165,7 @@ fn contractions() {
 fn reducers_see_their_operands_in_order() {
     check("reduce dimensions=[1, 0] reducer=@digits", &[GRID, "i32[] {9}"], &["i32[] {9123456}"]);
     check("reduce dimensions=[0] reducer=@add", &["i32[0,2] {}", "i32[] {9}"], &["i32[2] {9, 9}"]);
-    check("cumulative dimension=1 reverse=true reducer=@digits", &[GRID], &["i32[2,3] {321, 32, 3, 654, 65, 6}"]);
+    check("cumulative dimension=1 reversed=true reducer=@digits", &[GRID], &["i32[2,3] {321, 32, 3, 654, 65, 6}"]);
     let window = "reduce_window window=[{size=3 stride=2 low=-1 high=2 lhs_dilation=2}] reducer=@digits";
     check(window, &["i32[3] {1, 2, 3}", "i32[] {9}"], &["i32[2] {9929, 9939}"]);
     let pool = "select_and_scatter window=[{size=2 low=1}] select=@ge scatter=@digits";

@@ -183,7 +183,7 @@ const STRUCTURAL_OPS: &str = "hlo 1
   %16 = reduce(%x, %s) dimensions=[0] reducer=@max
   %17 = reduce_window(%p, %s) window=[{size=2 low=1 high=-1}, {size=3 high=2}] reducer=@add
   %18 = select_and_scatter(%q, %17, %s) window=[{size=2 low=2 high=-2}, {size=3 high=2}] select=@less scatter=@add
-  %19 = cumulative(%p) dimension=0 reverse=true reducer=@add
+  %19 = cumulative(%p) dimension=0 reversed=true reducer=@add
   %20, %21 = sort(%positions, %x) dimension=1 comparator=@by_second
   %22, %23 = while(%i, %x) condition=@more body=@again
   %24 = case(%i, %s, %s) branches=[@add, @max]

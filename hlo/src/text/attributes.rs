@@ -168,7 +168,7 @@ impl Record for Op {
                 vec![required("window", window), required("select", select), required("scatter", scatter)]
             }
             Op::Cumulative { dimension, reverse, reducer } => {
-                vec![required("dimension", dimension), optional("reverse", reverse), required("reducer", reducer)]
+                vec![required("dimension", dimension), optional("reversed", reverse), required("reducer", reducer)]
             }
             Op::Sort { dimension, comparator } => {
                 vec![required("dimension", dimension), required("comparator", comparator)]
