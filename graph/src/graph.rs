@@ -1,5 +1,6 @@
 //! The dataflow graph.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use luffer_hlo::{Result, Tensor, invalid};
@@ -61,11 +62,17 @@ pub struct Graph {
     pub(crate) outputs: Vec<TensorId>,
     /// How many levels of subgraphs lie within.
     pub(crate) depth: usize,
+    pub(crate) weight_files: Vec<PathBuf>,
     whole: OnceLock<Cluster>,
 }
 
 impl Graph {
     pub const MAX_DEPTH: usize = 32;
+
+    /// The files beside the model's own that its weights lie in.
+    pub fn weight_files(&self) -> &[PathBuf] {
+        &self.weight_files
+    }
 
     /// In an order in which they can run.
     pub fn nodes(&self) -> &[Node] {

@@ -38,6 +38,11 @@ impl ExternalFiles {
         Ok(bytes.slice(start..end))
     }
 
+    /// The files that have been read.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.model.iter().flat_map(|model| self.mapped.keys().map(|location| model.with_file_name(location))).collect()
+    }
+
     /// Refuses whatever lies outside the model's folder, so that a model cannot read other files into its results.
     ///
     /// Where the model is itself a link, as in the Hugging Face cache, a link may also lead next to the model's target.

@@ -40,7 +40,9 @@ pub fn read(model: &proto::Model, files: ExternalFiles, budget: Budget, registry
     };
     reader.check_supported(graph)?;
     let (level, outputs) = reader.graph(graph, Level::default())?;
-    level.builder.finish(outputs)
+    let mut graph = level.builder.finish(outputs)?;
+    graph.weight_files = reader.files.paths();
+    Ok(graph)
 }
 
 fn domain(name: &str) -> &str {

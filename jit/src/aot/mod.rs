@@ -129,12 +129,18 @@ impl Build {
     pub fn link_into_crate(self, model: impl AsRef<Path>) -> Result<()> {
         let variable =
             |name| std::env::var(name).map_err(|_| invalid!("expected to run in a build script, with {name} set"));
-        let (folder, model) = (variable("OUT_DIR")?, model.as_ref());
-        let path = model.to_str().filter(|path| !path.contains('\n'));
-        let path = path.ok_or_else(|| invalid!("Cargo cannot watch the path {model:?}"))?;
+        let (folder, path) = (variable("OUT_DIR")?, model.as_ref());
+        let model = Model::open(path)?;
+        let weight_files = model.graph().into_iter().flat_map(|graph| graph.weight_files());
+        for path in weight_files.map(AsRef::as_ref).chain([path]) {
+            let text = path.to_str().filter(|text| !text.contains('\n'));
+            println!(
+                "cargo::rerun-if-changed={}",
+                text.ok_or_else(|| invalid!("Cargo cannot watch the path {path:?}"))?
+            );
+        }
         let build = self.target(variable("TARGET")?).emit(Emit::Static);
-        build.write(&Model::open(model)?, &folder)?;
-        println!("cargo::rerun-if-changed={path}");
+        build.write(&model, &folder)?;
         println!("cargo::rustc-link-search=native={folder}");
         println!("cargo::rustc-link-lib=static={}", build.name);
         Ok(())
