@@ -34,7 +34,7 @@ fn main() -> Result<()> {
             println!("step {step:2}: loss {:.2e}", outputs[0].values::<f32>()?[0]);
         }
     }
-    println!("weights {:.3?}, for {TRUE_WEIGHTS:?}", model.variable("weights")?.read().values::<f32>()?);
+    println!("weights {:.3?}, for {TRUE_WEIGHTS:?}", model.variable("weights")?.read()?.values::<f32>()?);
     let counts = session.service().stats().total;
     println!("{} compile, {} hits", counts.compiles, counts.hits);
     Ok(())

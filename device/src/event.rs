@@ -5,7 +5,8 @@ use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
-use luffer_hlo::{Error, ErrorKind, Result, Tensor};
+use luffer_hlo::{Error, ErrorKind, Result, Tensor, unsupported};
+use luffer_runtime::forks;
 use parking_lot::Mutex;
 
 use crate::Callback;
@@ -14,13 +15,16 @@ use crate::Callback;
 pub type Outcome = Result<Vec<Tensor>>;
 
 /// An [`Outcome`] that may not be there yet. It can be waited for, awaited, or given a callback.
+///
+/// One that was pending at a `fork` holds an error in the child.
 #[derive(Clone)]
 pub struct Event(Arc<Shared>);
 
-#[derive(Default)]
 struct Shared {
     outcome: OnceLock<Outcome>,
     listeners: Mutex<Listeners>,
+    /// The process whose threads will bring the outcome, by its number of forks.
+    process: usize,
 }
 
 #[derive(Default)]
@@ -32,8 +36,8 @@ struct Listeners {
 impl Event {
     /// An event, and what makes it ready.
     pub fn pending() -> (Self, Completion) {
-        let shared = Arc::new(Shared::default());
-        let event = Self(shared.clone());
+        let event = Self::new(OnceLock::new());
+        let shared = event.0.clone();
         let completion = Completion::new(move |outcome| {
             let outcome = shared.outcome.get_or_init(|| outcome);
             let Listeners { callbacks, wakers } = std::mem::take(&mut *shared.listeners.lock());
@@ -45,21 +49,37 @@ impl Event {
 
     /// An event that is ready from the start.
     pub fn ready(outcome: Outcome) -> Self {
-        Self(Arc::new(Shared { outcome: outcome.into(), listeners: Mutex::default() }))
+        Self::new(outcome.into())
+    }
+
+    fn new(outcome: OnceLock<Outcome>) -> Self {
+        Self(Arc::new(Shared { outcome, listeners: Mutex::default(), process: forks() }))
+    }
+
+    /// Takes no lock, since a forked child could find it held.
+    fn outcome(&self) -> Option<&Outcome> {
+        static LOST: OnceLock<Outcome> = OnceLock::new();
+        let lost = || {
+            Err(unsupported!("this process was forked before the work had ended, so only its parent has the result"))
+        };
+        self.0.outcome.get().or_else(|| (self.0.process != forks()).then(|| LOST.get_or_init(lost)))
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_ready(&self) -> bool {
-        self.0.outcome.get().is_some()
+        self.outcome().is_some()
     }
 
     /// Blocks until it is ready.
     pub fn wait(&self) -> Outcome {
-        self.0.outcome.wait().clone()
+        self.outcome().unwrap_or_else(|| self.0.outcome.wait()).clone()
     }
 
     /// Calls `callback` on the thread that makes the event ready, or on this one if it is ready now.
     pub fn on_ready(&self, callback: impl FnOnce(&Outcome) + Send + 'static) {
+        if let Some(outcome) = self.outcome() {
+            return callback(outcome);
+        }
         let mut listeners = self.0.listeners.lock();
         let Some(outcome) = self.0.outcome.get() else { return listeners.callbacks.push(Box::new(callback)) };
         drop(listeners);
@@ -71,14 +91,13 @@ impl Future for Event {
     type Output = Outcome;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Outcome> {
-        let wakers = &mut self.0.listeners.lock().wakers;
-        if let Some(outcome) = self.0.outcome.get() {
-            return Poll::Ready(outcome.clone());
+        if !self.is_ready() {
+            let wakers = &mut self.0.listeners.lock().wakers;
+            if !wakers.iter().any(|waker| waker.will_wake(context.waker())) {
+                wakers.push(context.waker().clone());
+            }
         }
-        if !wakers.iter().any(|waker| waker.will_wake(context.waker())) {
-            wakers.push(context.waker().clone());
-        }
-        Poll::Pending
+        self.outcome().cloned().map_or(Poll::Pending, Poll::Ready)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use luffer_runtime::PerProcess;
 use parking_lot::Mutex;
 
 use crate::event::contain_panic;
@@ -11,7 +12,7 @@ use crate::{Completion, Device, Event, Launch};
 /// Runs kernels on a device one after another, whether or not they succeed. Different streams overlap.
 pub struct Stream {
     device: Arc<dyn Device>,
-    queue: Arc<Mutex<Queue>>,
+    queue: PerProcess<Arc<Mutex<Queue>>>,
 }
 
 /// What has not ended, from the one that is under way. That one's start has been taken.
@@ -21,7 +22,7 @@ type Start = Box<dyn FnOnce() + Send>;
 impl Stream {
     /// An empty stream.
     pub fn new(device: Arc<dyn Device>) -> Self {
-        Self { device, queue: Arc::default() }
+        Self { device, queue: PerProcess::default() }
     }
 
     /// Starts a kernel once everything before it has ended.

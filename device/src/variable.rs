@@ -4,6 +4,7 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 
 use luffer_hlo::{Result, Tensor, ensure};
+use luffer_runtime::Busy;
 use parking_lot::Mutex;
 
 /// A tensor that runs read and write. Clones share it.
@@ -19,13 +20,15 @@ impl Variable {
         Self(Arc::new(Mutex::new(initial)))
     }
 
-    /// The value as it is now.
-    pub fn read(&self) -> Tensor {
-        self.0.lock().clone()
+    /// The value as it is now. This fails only in a process that was forked during a run.
+    pub fn read(&self) -> Result<Tensor> {
+        let _busy = Busy::begin()?;
+        Ok(self.0.lock().clone())
     }
 
     /// Replaces the value with another of its shape.
     pub fn assign(&self, value: Tensor) -> Result<()> {
+        let _busy = Busy::begin()?;
         let mut current = self.0.lock();
         let (expected, found) = (current.shape(), value.shape());
         ensure!(expected == found, "expected a value of the variable's shape {expected}, found {found}");

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 // Not `parking_lot`, whose global table of sleepers would point at threads that a forked child does not have.
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use luffer_runtime::PerProcess;
 use luffer_runtime::abi::STACK_BYTES;
-use luffer_runtime::forks;
 
 use crate::event::contain_panic;
 
@@ -19,7 +19,7 @@ thread_local! {
 pub struct Workers {
     name: &'static str,
     limit: usize,
-    queue: Mutex<Arc<Queue>>,
+    queue: PerProcess<Arc<Queue>>,
 }
 
 #[derive(Default)]
@@ -27,7 +27,6 @@ struct Queue {
     state: Mutex<State>,
     filled: Condvar,
     settled: Condvar,
-    forks: usize,
 }
 
 #[derive(Default)]
@@ -41,11 +40,11 @@ struct State {
 
 impl Workers {
     pub fn new(name: &'static str, limit: usize) -> Self {
-        Self { name, limit, queue: Mutex::new(Queue::new()) }
+        Self { name, limit, queue: PerProcess::default() }
     }
 
     pub fn submit(&self, job: impl FnOnce() + Send + 'static) {
-        let (queue, unfinished) = (self.queue(), self.hold());
+        let (queue, unfinished) = (&*self.queue, self.hold());
         let job = move || {
             contain_panic(job);
             drop(unfinished);
@@ -66,54 +65,38 @@ impl Workers {
 
     /// How many jobs have not started yet.
     pub fn backlog(&self) -> usize {
-        lock(&self.queue().state).jobs.len()
+        lock(&self.queue.state).jobs.len()
     }
 
     /// Keeps [`wait`](Self::wait) from returning until the result is dropped.
     pub fn hold(&self) -> impl Send + use<> {
-        let queue = self.queue();
-        lock(&queue.state).holds += 1;
-        Hold(queue)
+        lock(&self.queue.state).holds += 1;
+        Hold(self.queue.clone())
     }
 
     /// Blocks until no job is left.
     pub fn wait(&self) {
-        let queue = self.queue();
-        drop(queue.settled.wait_while(lock(&queue.state), |state| state.holds > 0));
+        drop(self.queue.settled.wait_while(lock(&self.queue.state), |state| state.holds > 0));
     }
 
     pub fn owns_this_thread(&self) -> bool {
-        SERVING.get() == Arc::as_ptr(&self.queue()).addr()
+        SERVING.get() == Arc::as_ptr(&self.queue).addr()
     }
 
     /// Whether any `Workers` own this thread. If such threads waited for further jobs, they could all be waiting.
     pub fn in_job() -> bool {
         SERVING.get() != 0
     }
-
-    /// A forked child has none of its parent's threads, so it starts afresh.
-    fn queue(&self) -> Arc<Queue> {
-        let mut queue = lock(&self.queue);
-        if queue.forks != forks() {
-            std::mem::forget(std::mem::replace(&mut *queue, Queue::new()));
-        }
-        queue.clone()
-    }
 }
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        let queue = self.queue();
-        lock(&queue.state).closed = true;
-        queue.filled.notify_all();
+        lock(&self.queue.state).closed = true;
+        self.queue.filled.notify_all();
     }
 }
 
 impl Queue {
-    fn new() -> Arc<Self> {
-        Arc::new(Self { forks: forks(), ..Self::default() })
-    }
-
     fn serve(&self) {
         SERVING.set(std::ptr::from_ref(self).addr());
         let mut state = lock(&self.state);

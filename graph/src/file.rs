@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytes::Bytes;
 use luffer_hlo::{Result, Shape, Storage, Tensor, ensure, invalid};
+use luffer_runtime::PerProcess;
 use memmap2::Mmap;
 
 /// The most that is read from what cannot be mapped, such as a pipe.
@@ -58,7 +59,7 @@ pub fn release_pages(tensor: &Tensor) {
 
 /// The living mappings, by address.
 fn mappings() -> MutexGuard<'static, BTreeMap<usize, Weak<Mmap>>> {
-    static MAPPINGS: Mutex<BTreeMap<usize, Weak<Mmap>>> = Mutex::new(BTreeMap::new());
+    static MAPPINGS: LazyLock<PerProcess<Mutex<BTreeMap<usize, Weak<Mmap>>>>> = LazyLock::new(PerProcess::default);
     MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

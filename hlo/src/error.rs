@@ -52,6 +52,17 @@ pub(crate) fn check_limit(what: &str, count: usize, limit: usize) -> Result<()> 
     Ok(())
 }
 
+pub fn out_of_memory(bytes: usize) -> Error {
+    Error::new(ErrorKind::Limit, format_args!("cannot allocate {bytes} bytes"))
+}
+
+/// An empty vector with room for `count` values, if the system gives it.
+pub fn reserved<T>(count: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(count).map_err(|_| out_of_memory(count.saturating_mul(size_of::<T>())))?;
+    Ok(values)
+}
+
 /// An [`ErrorKind::Invalid`] error with a formatted message.
 #[macro_export]
 macro_rules! invalid {

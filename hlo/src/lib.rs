@@ -28,7 +28,7 @@ mod window;
 pub use builder::{Builder, Operand, Term};
 pub use computation::{Computation, Instruction, Source, Value, Values};
 pub use element::{Element, ElementKind, ElementType};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, out_of_memory, reserved};
 pub use float_format::{FloatFormat, NonFinite};
 pub use op::*;
 pub use shape::{Dims, Shape, row_major_strides};

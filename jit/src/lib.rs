@@ -12,7 +12,6 @@ mod config;
 pub mod disk;
 mod explain;
 mod extensions;
-mod fork;
 mod lowering;
 mod model;
 mod partition;

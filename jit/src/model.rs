@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use luffer_device::Variable;
 use luffer_graph::{Dimension, Graph, Node, Origin, TensorId, TensorType, file, onnx, tensorflow};
 use luffer_hlo::{Computation, Region, Result, invalid, stablehlo, text};
+use luffer_runtime::Busy;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Extensions;
-use crate::fork::Busy;
 use crate::prepare::PreparedWeights;
 
 /// A graph or an HLO program. Its clones and all its sessions share its weights and its variables.

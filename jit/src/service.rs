@@ -7,13 +7,12 @@ use std::sync::{Arc, LazyLock, Weak};
 use luffer_codegen::Target;
 use luffer_device::{Cpu, Device, KernelContext, Workers};
 use luffer_hlo::{Result, ensure, invalid};
-use luffer_runtime::{Context, ThreadPool};
+use luffer_runtime::{Busy, Context, ThreadPool};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::cluster::{Budget, ClusterKernel, ClusterKey};
 use crate::disk::DiskCache;
-use crate::fork::Busy;
 use crate::stats::Counters;
 use crate::{Config, Extensions, Model, Session, SessionOptions, Stats};
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use luffer_device::{Device, Event, Kernel, KernelContext, Launch, Outcome, RunOptions};
 use luffer_graph::{Graph, NodeId, Origin, TensorId};
 use luffer_hlo::{Result, Tensor, ensure, invalid};
+use luffer_runtime::Busy;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use crate::fork::Busy;
 use crate::model::Form;
 use crate::plan::{Plan, Request, Step, Work};
 use crate::{Lowered, Model, Port, Service};

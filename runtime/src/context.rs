@@ -98,7 +98,7 @@ impl Library for Context<'_> {
         let shape = infer::result_shapes(&Op::Fft { kind, lengths: lengths.into() }, &[operand.shape()])?.remove(0);
         let Runtime { pool, allocator, planners, .. } = self.runtime;
         let mut result = allocator.allocate(shape.bytes())?;
-        planners.transform(pool, kind, lengths, operand.element(), operand.bytes(), result.as_mut_slice());
+        planners.transform(pool, kind, lengths, operand.element(), operand.bytes(), result.as_mut_slice())?;
         Tensor::new(shape, result)
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use luffer_hlo::{ElementType, FftKind};
+use luffer_hlo::{ElementType, FftKind, Result};
 use num_complex::Complex;
 use parking_lot::Mutex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
@@ -13,6 +13,7 @@ use rustfft::num_traits::{Float, Zero};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use crate::ThreadPool;
+use crate::memory::check_room;
 
 /// About how many elements one task transforms.
 const TASK_ELEMENTS: usize = 1 << 13;
@@ -37,13 +38,31 @@ impl Planners {
         element: ElementType,
         input: &[u8],
         output: &mut [u8],
-    ) {
+    ) -> Result<()> {
+        if output.is_empty() {
+            return Ok(());
+        }
+        check_room(scratch_bytes(lengths, 2 * element.real().bytes(), input.len().max(output.len()), pool.threads()))?;
         match element.real() {
-            _ if output.is_empty() => {}
             ElementType::F32 => self.single.transform_bytes(pool, kind, lengths, input, output),
             _ => self.double.transform_bytes(pool, kind, lengths, input, output),
         }
+        Ok(())
     }
+}
+
+/// About the most that plans and scratch take, for complex numbers of `width` bytes and `data` bytes of them.
+fn scratch_bytes(lengths: &[usize], width: usize, data: usize, threads: usize) -> usize {
+    let along = |&length: &usize| {
+        let mut rough = length;
+        while let Some(factor) = (2..8).find(|&factor| rough >= factor && rough.is_multiple_of(factor)) {
+            rough /= factor;
+        }
+        // A large prime factor makes it a convolution of up to four times the length.
+        let row = length * width * if rough == 1 { 1 } else { 4 };
+        2 * row * (1 + threads.min(data.div_ceil(length.max(1) * width)))
+    };
+    data + lengths.iter().map(along).sum::<usize>()
 }
 
 /// Plans by length, since making one costs more than using it.

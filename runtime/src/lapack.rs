@@ -3,10 +3,11 @@
 //! A call's configuration lists its options as `name=number`, with spaces between.
 
 use luffer_hlo::eval::Library;
-use luffer_hlo::{CustomCall, ElementType, Error, ErrorKind, Result, Shape, Tensor, ensure, invalid, unsupported};
+use luffer_hlo::{CustomCall, ElementType, Result, Shape, Tensor, ensure, invalid, reserved, unsupported};
 use luffer_linalg::{Matrix, Results, Routine, SingularVectors};
 
 use crate::Context;
+use crate::memory::check_room;
 
 /// Below this many elements in an operand, a batch stays on one thread.
 const PARALLEL_ELEMENTS: usize = 1024;
@@ -66,6 +67,10 @@ pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &
     }
     let mut outcomes = reserved(count)?;
     outcomes.resize(count, None);
+    // Operands and results are copied as `f64`, and a routine makes a few matrices of their size.
+    let all: usize = operands.iter().map(Tensor::shape).chain(&call.results).map(part_count).sum();
+    let at_once = count.min(context.runtime.pool().threads());
+    check_room((2 * all + 4 * at_once * (all / count)) * size_of::<f64>())?;
 
     let parts = operands.iter().map(parts_of).collect::<Result<Vec<_>>>()?;
     let solve = |(number, outcome): &mut (usize, &mut Option<Results>)| {
@@ -84,13 +89,6 @@ pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &
     }
     context.check_cancelled()?;
     gather(&call.results, joined, &outcomes)
-}
-
-fn reserved<T>(count: usize) -> Result<Vec<T>> {
-    let (mut values, bytes) = (Vec::new(), count.saturating_mul(size_of::<T>()));
-    let lacking = |_| Error::new(ErrorKind::Limit, format_args!("cannot allocate {bytes} bytes"));
-    values.try_reserve_exact(count).map_err(lacking)?;
-    Ok(values)
 }
 
 fn part_count(shape: &Shape) -> usize {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use luffer_hlo::{Error, ErrorKind, Result, Shape, Storage, Tensor};
+use luffer_hlo::{Result, Shape, Storage, Tensor, out_of_memory};
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 
+use crate::PerProcess;
 use crate::abi::ALIGNMENT;
 
 /// From this size up, `malloc` would hand freed memory back to the system, and each call would fault it in again.
@@ -17,12 +18,14 @@ const HUGE_PAGE: usize = 2 << 20;
 const USES_FOR_HUGE_PAGES: u32 = 3;
 /// How much idle memory survives a request that none of it could serve.
 const IDLE_BYTES: usize = 32 << 20;
+/// Below this, the two system calls of [`check_room`] would show beside the work.
+const CHECKED_BYTES: usize = 16 << 20;
 
 /// Hands out aligned buffers, and recycles the large ones.
 #[derive(Default)]
 pub struct Allocator {
     /// Oldest first.
-    idle: Mutex<Vec<Block>>,
+    idle: PerProcess<Mutex<Vec<Block>>>,
     bytes_in_use: AtomicUsize,
     peak_bytes: AtomicUsize,
     allocations: AtomicUsize,
@@ -106,8 +109,9 @@ fn size_class(bytes: usize) -> Option<usize> {
     bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 2))
 }
 
-fn out_of_memory(bytes: usize) -> Error {
-    Error::new(ErrorKind::Limit, format_args!("cannot allocate {bytes} bytes"))
+/// Asks the system for the memory that a library is about to take, since the library would abort if it were refused.
+pub(crate) fn check_room(bytes: usize) -> Result<()> {
+    if bytes < CHECKED_BYTES { Ok(()) } else { Block::map(bytes).map(drop).ok_or_else(|| out_of_memory(bytes)) }
 }
 
 /// Bytes that start on an [`ALIGNMENT`] boundary.
@@ -212,6 +216,8 @@ impl Block {
 
 #[cfg(test)]
 mod tests {
+    use luffer_hlo::ErrorKind;
+
     use super::*;
 
     #[test]

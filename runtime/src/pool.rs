@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::abi::{STACK_BYTES, Task};
+use crate::forks;
 use crate::placement::{Home, Whereabouts};
 
 /// How long a waiting thread keeps its core to itself.
@@ -254,21 +255,6 @@ fn wait_for(patience: Duration, ready: impl Fn() -> bool) -> bool {
             _ => {}
         }
     }
-}
-
-/// A number that changes in the child of a `fork`, which inherits no threads.
-pub fn forks() -> usize {
-    static FORKS: AtomicUsize = AtomicUsize::new(0);
-    #[cfg(unix)]
-    {
-        extern "C" fn count() {
-            FORKS.fetch_add(1, Relaxed);
-        }
-        static WATCH: std::sync::Once = std::sync::Once::new();
-        // SAFETY: the handler only increments an atomic, which is allowed right after a fork.
-        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count)) });
-    }
-    FORKS.load(Relaxed)
 }
 
 #[cfg(test)]

@@ -188,7 +188,7 @@ impl Call<'_> {
         match &call.op {
             Op::Fft { kind, lengths } => {
                 let element = call.operands[0].element;
-                runtime.planners.transform(runtime.pool(), *kind, lengths, element, operands[0], results[0]);
+                runtime.planners.transform(runtime.pool(), *kind, lengths, element, operands[0], results[0])?;
             }
             Op::CustomCall(custom) => {
                 // Copied, since the target may keep them.

@@ -186,16 +186,16 @@ fn variables_and_donated_inputs_are_updated_in_place() {
     let negated = g.op("negated", "Neg", [g.x]);
     let (service, model) = (service(Mode::Strict, |_| {}), g.finish([negated]));
     let (update, total) = (SessionOptions::default().target("update"), model.variable("total").unwrap());
-    let (update, address) = (service.session_with(&model, &update).unwrap(), total.read().bytes().as_ptr());
+    let (update, address) = (service.session_with(&model, &update).unwrap(), total.read().unwrap().bytes().as_ptr());
 
     let step = || update.run(&[floats(&[1.0; 100])]).unwrap();
     step();
-    let (snapshot, settled) = (total.read(), total.read().bytes().as_ptr());
+    let (snapshot, settled) = (total.read().unwrap(), total.read().unwrap().bytes().as_ptr());
     step();
-    assert_eq!((snapshot, total.read()), (floats(&[1.0; 100]), floats(&[2.0; 100])));
-    let copied = total.read().bytes().as_ptr();
+    assert_eq!((snapshot, total.read().unwrap()), (floats(&[1.0; 100]), floats(&[2.0; 100])));
+    let copied = total.read().unwrap().bytes().as_ptr();
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| (0..25).for_each(|_| drop(step()))))));
-    assert_eq!((total.read(), total.read().bytes().as_ptr()), (floats(&[102.0; 100]), copied));
+    assert_eq!((total.read().unwrap(), total.read().unwrap().bytes().as_ptr()), (floats(&[102.0; 100]), copied));
     assert!(copied != settled && copied != address);
 
     let donating = service.session_with(&model, &SessionOptions::default().donate("x")).unwrap();

@@ -6,7 +6,8 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use luffer::{CancelToken, ErrorKind, Mode, Model, RunOptions, Tensor};
+use luffer::device::{Event, Launch, Stream};
+use luffer::{CancelToken, ErrorKind, Mode, Model, RunOptions, Tensor, Variable};
 
 use crate::graphs::{Sketch, check_polynomial, floats, kernel, polynomial, service, session};
 use crate::support::{Folder, assert_contains};
@@ -104,6 +105,16 @@ fn asking_for_too_much_memory_is_an_error() {
              }}"
         ),
     );
+    // Its tensors fit, and the scratch memory of so long a prime length does not.
+    folder.write(
+        "fft.hlo",
+        "hlo 1 @main(%x: c128[]) {
+           %signal = broadcast(%x) to=[25000009]
+           %spectrum = fft(%signal) kind=fft lengths=[25000009]
+           return %spectrum
+         }",
+    );
+    assert_contains(&refusal(&folder, "run fft.hlo --random-inputs --mode strict"), "cannot allocate");
     for (model, mode) in ["out", "in", "svd"].into_iter().flat_map(|model| [(model, "off"), (model, "strict")]) {
         let message = refusal(&folder, &format!("run {model}.mlir --random-inputs --mode {mode}"));
         assert_contains(&message, "cannot allocate");
@@ -169,12 +180,22 @@ fn a_forked_child_works_or_gets_an_error() {
     let has_no_timer = || session.run_with(vec![floats(&[])], &deadline).is_err_and(|e| e.message.contains("forked"));
     assert!(holds_in_a_child(has_no_timer));
 
+    let (stream, (pending, _completion)) = (Stream::new(service.devices()[0].clone()), Event::pending());
+    stream.wait_for(pending.clone());
+    assert!(holds_in_a_child(|| {
+        stream.sync();
+        pending.wait().is_err() && stream.launch(Launch::new(session.kernel(), vec![floats(&[])])).wait().is_ok()
+    }));
+
     let mut g = Sketch::with_extensions(service.extensions());
     let y = g.op("y", "Pause", [g.x]);
     let paused = service.session(&g.finish([y])).unwrap().run_async(vec![floats(&[])], &RunOptions::default());
     gate.wait();
-    let is_refused =
-        holds_in_a_child(|| session.run(&[floats(&[])]).is_err_and(|error| error.message.contains("forked")));
+    let variable = Variable::new(floats(&[1.0]));
+    let is_refused = holds_in_a_child(|| {
+        let errors = [session.run(&[floats(&[])]).err(), paused.wait().err(), variable.read().err()];
+        errors.into_iter().all(|error| error.is_some_and(|error| error.message.contains("forked")))
+    });
     gate.wait();
     assert!(is_refused && paused.wait().is_ok());
 }

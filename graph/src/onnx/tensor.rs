@@ -1,7 +1,7 @@
 //! ONNX's tensors and types.
 
 use bytes::Bytes;
-use luffer_hlo::{ElementType, Error, ErrorKind, Result, Shape, Tensor, ensure, invalid, unsupported};
+use luffer_hlo::{ElementType, Result, Shape, Tensor, ensure, invalid, reserved, unsupported};
 
 use super::external::ExternalFiles;
 use super::proto;
@@ -107,10 +107,7 @@ fn from_fields(shape: Shape, proto: &proto::Tensor) -> Result<Tensor> {
 pub fn sparse(proto: &proto::SparseTensor, files: &mut ExternalFiles) -> Result<Tensor> {
     let (values, indices) = (dense(&proto.values, files)?, dense(&proto.indices, files)?);
     let (shape, width) = (values.shape().with_dims(&sizes(&proto.dims)?), values.element().bytes());
-    let mut bytes = Vec::<u8>::new();
-    bytes
-        .try_reserve_exact(shape.bytes())
-        .map_err(|_| Error::new(ErrorKind::Limit, format_args!("cannot allocate {shape}")))?;
+    let mut bytes = reserved::<u8>(shape.bytes())?;
     bytes.resize(shape.bytes(), 0);
     let limits = if indices.dims().len() == 2 { &shape.dims[..] } else { &[shape.count()] };
     let indices = indices.values::<i64>()?;

@@ -1,7 +1,7 @@
 //! TensorFlow's types, tensors and attribute values.
 
 use bytes::Bytes;
-use luffer_hlo::{ElementType, Error, ErrorKind, Result, Shape, Tensor, ensure, invalid, unsupported};
+use luffer_hlo::{ElementType, Result, Shape, Tensor, ensure, invalid, reserved, unsupported};
 
 use super::proto;
 use crate::budget::Budget;
@@ -111,9 +111,7 @@ fn tensor(proto: &proto::Tensor, budget: &mut Budget) -> Result<Tensor> {
 /// Reads the repeated field that the element type picks. Its last entry, or else zero, stands for all that follow.
 fn listed(proto: &proto::Tensor, shape: &Shape) -> Result<Vec<u8>> {
     use ElementType::*;
-    let (width, mut bytes) = (shape.element.real().bytes(), Vec::new());
-    let no_room = |_| Error::new(ErrorKind::Limit, format_args!("there is not enough memory for {shape}"));
-    bytes.try_reserve_exact(shape.bytes()).map_err(no_room)?;
+    let (width, mut bytes) = (shape.element.real().bytes(), reserved(shape.bytes())?);
     let words: &mut dyn Iterator<Item = u64> = match shape.element {
         F32 => &mut proto.float_val.iter().map(|value| value.to_bits().into()),
         C64 => &mut proto.scomplex_val.iter().map(|value| value.to_bits().into()),

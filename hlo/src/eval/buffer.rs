@@ -1,12 +1,9 @@
 //! Memory for results. Running out of it is an error.
 
-use crate::{Error, ErrorKind, Result, Shape, Storage, Tensor};
+use crate::{Result, Shape, Storage, Tensor, reserved};
 
 pub(super) fn filled<T: Clone>(count: usize, value: T) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(count).map_err(|_| {
-        Error::new(ErrorKind::Limit, format_args!("cannot allocate {} bytes", count.saturating_mul(size_of::<T>())))
-    })?;
+    let mut values = reserved(count)?;
     values.resize(count, value);
     Ok(values)
 }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub(crate) use budget::Budget;
 use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
 use luffer_hlo::{Region, Result, Shape, Tensor, eval};
-use luffer_runtime::{Context, Timeline, catch_panic, forks};
+use luffer_runtime::{Busy, Context, Timeline, catch_panic, forks};
 use policy::{Decision, History};
 use signature::{Input, Request, Signature};
 pub use source::Lowered;
@@ -23,7 +23,6 @@ use table::{Entry, Table};
 
 use crate::compile::Executable;
 use crate::disk::Label;
-use crate::fork::Busy;
 use crate::stats::Counters;
 use crate::{ClusterStats, Counts, Mode, Service, SignatureStats};
 

@@ -184,7 +184,7 @@ impl<'a> Frame<'a> {
                 if is_last { slot.take() } else { slot.clone() }.expect("a slot is written before it is read")
             }
             Operand::Weight(tensor) => tensor.clone(),
-            Operand::Variable(variable) => variable.read(),
+            Operand::Variable(variable) => variable.lock().clone(),
         }
     }
 
