@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashSet;
 
+use super::order::close_gaps;
 use crate::flow::{BufferId, Flow};
 use crate::loops::{Access, Expr, Index, Nest, Role, gcd};
 use crate::plan::{Action, Buffer, Work};
@@ -25,7 +26,8 @@ pub enum Unit {
     Blocks(Vec<Work>, usize),
 }
 
-pub fn group(flow: Vec<Flow<Work>>, buffers: &[Buffer], lanes: usize) -> Vec<Flow<Unit>> {
+pub fn group(mut flow: Vec<Flow<Work>>, buffers: &[Buffer], lanes: usize) -> Vec<Flow<Unit>> {
+    close_gaps(&mut flow, buffers);
     let mut group = Group { buffers, members: Vec::new(), units: Vec::new(), shared: FxHashSet::default() };
     for step in flow {
         match step.map_lists(|list| self::group(list, buffers, lanes)) {
@@ -159,9 +161,30 @@ impl Group<'_> {
         self.link(&mut member);
         self.members.push(member);
         if self.members.len() > 1 && (self.members.len() > MAX_MEMBERS || self.blocks().is_none()) {
-            let member = self.members.pop();
-            self.close().into_iter().chain(member).for_each(|member| self.add(member));
+            let others = if self.has_passenger() {
+                let passenger = self.members.remove(0);
+                self.push_alone(passenger);
+                std::mem::take(&mut self.members)
+            } else {
+                let member = self.members.pop();
+                self.close().into_iter().chain(member).collect()
+            };
+            others.into_iter().for_each(|member| self.add(member));
         }
+    }
+
+    /// Whether the first member feeds only the last, which takes far more from a product among the others.
+    fn has_passenger(&self) -> bool {
+        let [first, chain @ .., last] = &self.members[..] else { return false };
+        let Some(previous) = chain.last() else { return false };
+        let passed = |from: &Member, to: &Member| {
+            let is_used = |storage| to.accesses(self.buffers).any(|(_, other, ..)| other == storage);
+            let given = from.accesses(self.buffers).filter(|&(_, storage, _, writes)| writes && is_used(storage));
+            given.map(|(access, ..)| from.bytes(access, self.buffers)).sum::<usize>()
+        };
+        (1..=passed(previous, last) / 4).contains(&passed(first, last))
+            && chain.iter().all(|other| passed(first, other) == 0)
+            && chain.iter().any(Member::is_tiled)
     }
 
     /// Finds how the member would have to be cut to join.

@@ -1,6 +1,7 @@
 //! From nests to kernels: which run together, on how many threads, and where their buffers are.
 
 mod group;
+mod order;
 mod workspace;
 
 use std::mem::take;
