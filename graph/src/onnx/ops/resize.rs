@@ -145,6 +145,10 @@ fn resize(cx: &Context) -> Result<Value> {
             axis.region = [start, end];
         }
     }
+    // A pass along an inner axis costs most for each element, so it comes where the tensor is smallest.
+    axes.sort_by_key(
+        |axis| if axis.outputs > axis.inputs { (1, -(axis.axis as isize)) } else { (0, axis.axis as isize) },
+    );
     let resample = |x| axes.iter().try_fold(x, |x, axis| axis.resample(cx, x, mapping, method));
     let mut y = in_working_type(cx, cx.input(0)?, method, resample)?;
     for axis in axes.iter().filter(|axis| axis.region.iter().any(|bound| !(0.0..=1.0).contains(bound))) {
