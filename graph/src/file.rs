@@ -58,8 +58,10 @@ pub fn release_pages(tensor: &Tensor) {
 }
 
 /// The living mappings, by address.
-fn mappings() -> MutexGuard<'static, BTreeMap<usize, Weak<Mmap>>> {
-    static MAPPINGS: LazyLock<PerProcess<Mutex<BTreeMap<usize, Weak<Mmap>>>>> = LazyLock::new(PerProcess::default);
+type Mappings = BTreeMap<usize, Weak<Mmap>>;
+
+fn mappings() -> MutexGuard<'static, Mappings> {
+    static MAPPINGS: LazyLock<PerProcess<Mutex<Mappings>>> = LazyLock::new(PerProcess::default);
     MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

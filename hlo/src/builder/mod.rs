@@ -169,13 +169,15 @@ impl Computation {
 mod tests {
     use super::*;
 
+    type Use = fn(&Builder, Value, Value) -> Result<Value>;
+
     #[test]
     fn a_value_of_another_builder_is_refused() {
         let shape = Shape::new(ElementType::F32, &[2]);
         let (outer, x) = Builder::new([shape.clone()]).unwrap();
         // The first has the number of the region's own parameter, and the second a number that the region lacks.
         for foreign in [x[0], outer.neg(x[0]).unwrap()] {
-            let uses: [fn(&Builder, Value, Value) -> Result<Value>; 6] = [
+            let uses: [Use; 6] = [
                 |_, _, foreign| Ok(foreign),
                 |b, own, foreign| b.add(own, foreign),
                 |b, _, foreign| b.exp(foreign),
