@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::PerProcess;
 use crate::abi::{STACK_BYTES, Task};
-use crate::forks;
 use crate::placement::{Home, Whereabouts};
 
 /// How long a waiting thread keeps its core to itself.
@@ -27,7 +27,7 @@ const AWAKE: Duration = Duration::from_millis(2);
 pub struct ThreadPool {
     threads: usize,
     /// Locked for the length of a job, and hired by the first.
-    crew: Mutex<Option<Crew>>,
+    crew: PerProcess<Mutex<Option<Crew>>>,
 }
 
 impl ThreadPool {
@@ -35,7 +35,7 @@ impl ThreadPool {
 
     /// A pool of `threads`, the caller's included.
     pub fn new(threads: usize) -> Self {
-        Self { threads: threads.clamp(1, Self::MAX_THREADS), crew: Mutex::new(None) }
+        Self { threads: threads.clamp(1, Self::MAX_THREADS), crew: PerProcess::default() }
     }
 
     /// How many threads the affinity mask and the cgroup's quota allow.
@@ -57,7 +57,6 @@ impl ThreadPool {
             // SAFETY: the caller vouches for each index.
             return (0..count).for_each(|index| unsafe { task(arguments, index) });
         };
-        crew.take_if(|crew| crew.forks != forks());
         crew.get_or_insert_with(|| Crew::hire(self.threads)).run(task, arguments, count);
     }
 
@@ -94,7 +93,6 @@ struct Crew {
     workers: Vec<(usize, Thread)>,
     /// Whether there is a core for each thread.
     has_room: bool,
-    forks: usize,
 }
 
 impl Crew {
@@ -110,7 +108,7 @@ impl Crew {
         };
         let workers = Home::start(|home| (1..threads).filter_map(|seat| start(seat, home)).collect());
         let has_room = threads <= ThreadPool::available_threads();
-        Self { workers, has_room, board, forks: forks() }
+        Self { workers, has_room, board }
     }
 
     fn run(&self, task: Task, arguments: *const c_void, count: usize) {
