@@ -49,7 +49,7 @@ pub mod graph;
 pub use luffer_device::{RunOptions, Variable};
 pub use luffer_graph::{Dimension, TensorType};
 pub use luffer_hlo::{Dims, Element, ElementType, Error, ErrorKind, Result, Shape, Storage, Tensor};
-pub use luffer_jit::{Config, CpuLevel, Mode, Model, Port, Service, Session, SessionOptions};
+pub use luffer_jit::{Backend, Config, CpuLevel, Mode, Model, Port, Service, Session, SessionOptions};
 pub use luffer_runtime::CancelToken;
 
 /// Computations of HLO primitives, built by hand.

@@ -58,11 +58,37 @@ pub enum Argument {
 pub struct Step {
     /// The function that runs, which identical steps share.
     pub kernel: String,
+    /// What compiled that function. `None` for a library call.
+    pub emitter: Option<Emitter>,
     /// The HLO ops fused into it.
     pub ops: Vec<String>,
     /// The nodes or lines that those came from.
     pub sources: Vec<String>,
     pub tasks: usize,
+}
+
+/// What turns a function of the kernel IR into machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Emitter {
+    Cranelift,
+    /// Luffer's own, for the vectors that Cranelift lacks.
+    Wide,
+}
+
+impl Emitter {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Cranelift => "cranelift",
+            Self::Wide => "wide",
+        }
+    }
+}
+
+impl Step {
+    /// Where its code came from, as reports name it.
+    pub fn backend(&self) -> &'static str {
+        self.emitter.map_or("library", Emitter::name)
+    }
 }
 
 #[derive(Clone, Debug)]

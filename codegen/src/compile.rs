@@ -13,7 +13,7 @@ use crate::{Argument, Artifact, Code, Options, PlannedBuffer, Step, emit, plan, 
 
 pub fn compile(computation: &Computation, options: &Options) -> Result<Artifact> {
     let (functions, artifact) = generate(computation, schedule(computation, options)?, options)?;
-    Ok(Artifact { code: emit::link(&functions, options.target)?, ..artifact })
+    Ok(Artifact { code: emit::link(&functions, options)?, ..artifact })
 }
 
 /// A form that a program has on its way to machine code.
@@ -38,13 +38,7 @@ pub fn dump(computation: &Computation, options: &Options, stage: Stage) -> Resul
         Stage::Kernel => {
             functions().map(|functions| functions.iter().map(|function| format!("{function}\n")).collect())
         }
-        Stage::Cranelift => {
-            let describe = |function: &Function| match function.lanes {
-                4 => emit::cranelift_ir(function, options.target),
-                _ => Ok(format!("; {} goes to the wide emitter, except at the baseline CPU level\n", function.name)),
-            };
-            functions()?.iter().map(describe).collect()
-        }
+        Stage::Cranelift => Ok(emit::cranelift_ir(&functions()?, options.target)),
         Stage::Assembly => Ok(emit::disassemble(&compile(computation, options)?.code, options.target)),
     }
 }
@@ -73,13 +67,15 @@ fn generate(computation: &Computation, schedule: Schedule, options: &Options) ->
     }
 
     let step = |launch: &&Launch| {
-        let (kernel, tasks) = match launch.callee {
-            Callee::Routine(number) => (names[number].clone(), routines[number].tasks),
-            Callee::Library(number) => (schedule.library_calls[number].op.name().into(), 1),
+        let (kernel, routine) = match launch.callee {
+            Callee::Routine(number) => (names[number].clone(), Some(&routines[number])),
+            Callee::Library(number) => (schedule.library_calls[number].op.name().into(), None),
         };
+        let emitter = routine.map(|routine| emit::emitter(&routine.function));
+        let tasks = routine.map_or(1, |routine| routine.tasks);
         let (ops, sources) =
             (launch.origin.iter().map(|(op, _)| *op), launch.origin.iter().filter_map(|(_, source)| source.name()));
-        Step { kernel, ops: distinct(ops), sources: distinct(sources), tasks }
+        Step { kernel, emitter, ops: distinct(ops), sources: distinct(sources), tasks }
     };
     let planned = |(place, buffer): (Option<_>, &plan::Buffer)| {
         place.map(|(offset, live)| PlannedBuffer { shape: buffer.shape.clone(), offset, live })

@@ -17,8 +17,8 @@ mod sort;
 mod target;
 mod threads;
 
-pub use artifact::{Argument, Artifact, Code, PlannedBuffer, Step, Symbol};
+pub use artifact::{Argument, Artifact, Code, Emitter, PlannedBuffer, Step, Symbol};
 pub use compile::{Stage, compile, dump};
 pub use emit::{LoadedCode, disassemble};
 pub use options::Options;
-pub use target::Target;
+pub use target::{Level, Target};

@@ -11,10 +11,12 @@ pub struct Options {
     pub donations: Vec<(usize, usize)>,
     /// Whether the code reports the start and end of each step.
     pub profile: bool,
+    /// Whether the verifiers check each form of the program. They do by default where debug assertions are on.
+    pub verify: bool,
 }
 
 impl Options {
     pub fn new(target: Target) -> Self {
-        Self { target, weights: Vec::new(), donations: Vec::new(), profile: false }
+        Self { target, weights: Vec::new(), donations: Vec::new(), profile: false, verify: cfg!(debug_assertions) }
     }
 }

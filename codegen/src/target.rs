@@ -1,10 +1,10 @@
-//! The machines that Luffer generates code for.
+//! The machines that Luffer generates code for. A target is a set of features, and a width of vector.
 
 use std::fmt;
 
-/// An instruction set, with the features that generated code may rely on.
+/// An instruction set, with the features that generated code may rely on. Of one architecture's, the best is last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Target {
+pub enum Level {
     /// x86-64-v2.
     Baseline,
     /// x86-64-v3.
@@ -17,12 +17,12 @@ pub enum Target {
     Neon,
 }
 
-impl Target {
+impl Level {
     pub const ALL: [Self; 5] = [Self::Baseline, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Neon];
 
-    /// The best target that this machine runs.
+    /// The best level that this machine runs.
     pub fn native() -> Self {
-        Self::ALL.into_iter().rfind(|target| target.runs_here()).unwrap_or(Self::Baseline)
+        Self::ALL.into_iter().rfind(|level| level.runs_here()).unwrap_or(Self::Baseline)
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -54,34 +54,103 @@ impl Target {
         }
     }
 
-    /// How many 32-bit lanes the widest register has.
-    pub const fn lanes(self) -> usize {
-        match self {
-            Self::Baseline | Self::Neon => 4,
-            Self::Avx2 => 8,
-            Self::Avx512 | Self::Avx512Vnni => 16,
-        }
+    pub const fn is_x86(self) -> bool {
+        !matches!(self, Self::Neon)
     }
 
-    pub const fn vector_registers(self) -> usize {
+    /// How many 32-bit lanes its widest register has.
+    const fn lanes(self) -> usize {
         match self {
-            Self::Baseline | Self::Avx2 => 16,
-            Self::Avx512 | Self::Avx512Vnni | Self::Neon => 32,
+            Self::Avx2 => 8,
+            Self::Avx512 | Self::Avx512Vnni => 16,
+            _ => Target::NARROW_LANES,
         }
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The features of a level, with vectors either as wide as it allows or of 128 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Target {
+    level: Level,
+    lanes: usize,
+}
+
+impl Target {
+    /// The 32-bit lanes in 128 bits, which is the widest vector that Cranelift has.
+    pub(crate) const NARROW_LANES: usize = 4;
+
+    /// The target with the widest vectors of the level.
+    pub const fn new(level: Level) -> Self {
+        Self { level, lanes: level.lanes() }
+    }
+
+    /// The same features at 128 bits, so that Cranelift compiles everything.
+    pub const fn narrow(self) -> Self {
+        Self { lanes: Self::NARROW_LANES, ..self }
+    }
+
+    /// Each level at each of its widths.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let widest = Level::ALL.into_iter().map(Self::new);
+        widest.clone().chain(widest.filter(|target| target.is_wide()).map(Self::narrow))
+    }
+
+    /// The best target that this machine runs.
+    pub fn native() -> Self {
+        Self::new(Level::native())
+    }
+
+    pub fn runs_here(self) -> bool {
+        self.level.runs_here()
+    }
+
+    /// The target that prints as `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|target| target.to_string() == name)
+    }
+
+    pub const fn level(self) -> Level {
+        self.level
+    }
+
+    /// How many 32-bit lanes a vector has.
+    pub const fn lanes(self) -> usize {
+        self.lanes
+    }
+
+    /// Whether its vectors are wider than Cranelift's.
+    pub const fn is_wide(self) -> bool {
+        self.lanes > Self::NARROW_LANES
+    }
+
+    /// Cranelift allocates only the first 16 of AVX-512's.
+    pub const fn vector_registers(self) -> usize {
+        if self.lanes == 16 || !self.level.is_x86() { 32 } else { 16 }
     }
 
     /// Whether it multiplies four bytes to a lane.
     pub const fn has_vnni(self) -> bool {
-        matches!(self, Self::Avx512Vnni)
+        matches!(self.level, Level::Avx512Vnni)
     }
 
     pub const fn has_fma(self) -> bool {
-        !matches!(self, Self::Baseline)
+        !matches!(self.level, Level::Baseline)
     }
 }
 
+/// The level's name, and the width if that is not the level's own: `avx2`, `avx2-128`.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        write!(f, "{}", self.level)?;
+        if self.lanes < self.level.lanes() {
+            write!(f, "-{}", 32 * self.lanes)?;
+        }
+        Ok(())
     }
 }

@@ -26,7 +26,10 @@ pub enum Stage {
 
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if let Self::Compiled(target) = self { target.name() } else { "passes" })
+        match self {
+            Self::Optimized => f.write_str("passes"),
+            Self::Compiled(target) => target.fmt(f),
+        }
     }
 }
 
@@ -54,8 +57,12 @@ impl Machine {
             verify(&optimized)?;
             return admit(expected, &evaluate(&optimized, &call.arguments, &self.context())?);
         };
-        let options =
-            Options { weights: call.weights.clone(), donations: call.donations.clone(), ..Options::new(target) };
+        let options = Options {
+            weights: call.weights.clone(),
+            donations: call.donations.clone(),
+            verify: true,
+            ..Options::new(target)
+        };
         let artifact = luffer_codegen::compile(&call.computation, &options)?;
         ensure!(
             artifact.workspace_bytes <= MAX_WORKSPACE_BYTES,

@@ -29,7 +29,7 @@ struct Arguments {
     /// Ranges of seeds, such as 0..100000, or files of HLO text, whose parameters get random data
     #[arg(required = true)]
     programs: Vec<String>,
-    /// What to check: `passes`, or the name of a CPU level [default: all]
+    /// What to check: `passes`, a CPU level such as `avx2`, or one with Cranelift alone such as `avx2-128` [default: all]
     #[arg(long, value_delimiter = ',', value_parser = stage)]
     only: Vec<Stage>,
     /// Makes every program large enough to be tiled and threaded
@@ -44,7 +44,7 @@ struct Arguments {
 }
 
 fn stages() -> impl Iterator<Item = Stage> {
-    [Stage::Optimized].into_iter().chain(Target::ALL.map(Stage::Compiled))
+    [Stage::Optimized].into_iter().chain(Target::all().map(Stage::Compiled))
 }
 
 fn stage(name: &str) -> std::result::Result<Stage, String> {

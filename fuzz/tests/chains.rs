@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use luffer_codegen::{Argument, Options, Target, compile};
+use luffer_codegen::{Argument, Level, Options, Target, compile};
 use luffer_hlo::{Builder, Computation, ElementType, Op, Shape, Value, text};
 
 const STACK_BYTES: usize = 2 << 20;
@@ -46,7 +46,7 @@ fn a_long_reducer_compiles() {
     let reduce =
         Op::Reduce { dimensions: [0][..].into(), reducer: Builder::region([scalar(), scalar()], link).unwrap() };
     let program = Builder::region([scalar().with_dims(&[8]), scalar()], |b, x| b.push(reduce, x)).unwrap();
-    for target in [Target::Baseline, Target::Avx512] {
+    for target in [Target::new(Level::Baseline), Target::new(Level::Avx512)] {
         assert_eq!(compile(&program, &Options::new(target)).unwrap().steps.len(), 1);
     }
 }

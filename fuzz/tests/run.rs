@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use luffer_codegen::{Options, Stage, Target, compile, dump};
+use luffer_codegen::{Level, Options, Stage, Target, compile, dump};
 use luffer_hlo::text;
 
 fn passes(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) {
@@ -34,7 +34,7 @@ fn regressions() {
 fn fast_paths() {
     for path in files("paths") {
         let source = std::fs::read_to_string(&path).unwrap();
-        let (computation, options) = (text::parse(&source).unwrap(), Options::new(Target::Avx512Vnni));
+        let (computation, options) = (text::parse(&source).unwrap(), Options::new(Target::new(Level::Avx512Vnni)));
         let loops = dump(&computation, &options, Stage::Loops).unwrap();
         let stated = |key| source.lines().filter_map(move |line| line.strip_prefix(key));
         let kernels = compile(&computation, &options).unwrap().steps.len().to_string();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use luffer_codegen::Target;
+use luffer_codegen::{Level, Target};
 use luffer_device::Device;
 use luffer_hlo::{Result, invalid, unsupported};
 
@@ -84,17 +84,35 @@ choice! {
 }
 
 impl CpuLevel {
-    /// The target for code that runs on this machine.
-    #[doc(hidden)]
-    pub fn host_target(self) -> Result<Target> {
-        let target = match self {
-            Self::Native => Target::native(),
-            Self::Avx512 => Target::Avx512,
-            Self::Avx2 => Target::Avx2,
-            Self::Baseline if cfg!(target_arch = "aarch64") => Target::Neon,
-            Self::Baseline => Target::Baseline,
+    /// The level for code that runs on this machine.
+    pub(crate) fn on_host(self) -> Result<Level> {
+        let level = match self {
+            Self::Native => Level::native(),
+            Self::Avx512 => Level::Avx512,
+            Self::Avx2 => Level::Avx2,
+            Self::Baseline if cfg!(target_arch = "aarch64") => Level::Neon,
+            Self::Baseline => Level::Baseline,
         };
-        if target.runs_here() { Ok(target) } else { Err(unsupported!("this CPU cannot run {target} code")) }
+        if level.runs_here() { Ok(level) } else { Err(unsupported!("this CPU cannot run {level} code")) }
+    }
+}
+
+choice! {
+    /// What generates the machine code.
+    Backend {
+        /// Cranelift, and Luffer's own emitter for the kernels whose vectors are wider than Cranelift's 128 bits.
+        Auto "auto",
+        /// Cranelift alone: vectors have 128 bits, and use the features of the [`CpuLevel`].
+        Cranelift "cranelift",
+    }
+}
+
+impl Backend {
+    pub(crate) fn target(self, level: Level) -> Target {
+        match self {
+            Self::Auto => Target::new(level),
+            Self::Cranelift => Target::new(level).narrow(),
+        }
     }
 }
 
@@ -104,6 +122,7 @@ impl CpuLevel {
 pub struct Config {
     pub mode: Mode,
     pub cpu: CpuLevel,
+    pub backend: Backend,
     /// The threads of the default device. `None` is as many as the affinity mask and the cgroup allow.
     pub threads: Option<usize>,
     /// In place of the one device `cpu:0`. The first is the default.
@@ -137,6 +156,7 @@ impl Config {
         Self {
             mode,
             cpu: CpuLevel::default(),
+            backend: Backend::default(),
             threads: None,
             devices: Vec::new(),
             lazy_threshold: 2,

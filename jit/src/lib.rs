@@ -22,7 +22,7 @@ mod session;
 mod stats;
 
 pub use cluster::Lowered;
-pub use config::{Config, CpuLevel, Mode};
+pub use config::{Backend, Config, CpuLevel, Mode};
 pub use explain::Part;
 pub use extensions::Extensions;
 pub use lowering::Lowering;

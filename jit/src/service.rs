@@ -44,7 +44,7 @@ impl Service {
             config.devices.push(Arc::new(Cpu::new("cpu:0", threads)));
         }
         Ok(Self(Arc::new(State {
-            target: config.cpu.host_target()?,
+            target: config.backend.target(config.cpu.on_host()?),
             budget: Budget::new(config.cache_bytes),
             disk: DiskCache::new(&config),
             compilers: Workers::new("luffer-compiler", config.compile_threads),

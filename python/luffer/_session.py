@@ -35,6 +35,7 @@ class Session:
         mode: When to compile; `auto` by default.
         threads: How many threads one kernel may use.
         cpu: The instructions that generated code may use.
+        backend: `cranelift` compiles everything with Cranelift, whose vectors have 128 bits.
         cache_dir: Where compiled code is kept between processes.
         feed: Interior tensors or weights to take as inputs.
         fetch: Tensors to compute, in place of the model's outputs.
@@ -47,12 +48,13 @@ class Session:
         *,
         threads: int | None = None,
         cpu: Literal["native", "avx512", "avx2", "baseline"] | None = None,
+        backend: Literal["auto", "cranelift"] | None = None,
         cache_dir: str | PathLike[str] | None = None,
         feed: Sequence[str] = (),
         fetch: Sequence[str] = (),
     ) -> None:
-        settings = {"mode": mode, "threads": threads, "cpu": cpu, "cache_dir": cache_dir, "feed": feed, "fetch": fetch}
-        self._native = _native.Session(path, settings)
+        settings = {"mode": mode, "threads": threads, "cpu": cpu, "backend": backend, "cache_dir": cache_dir}
+        self._native = _native.Session(path, {**settings, "feed": feed, "fetch": fetch})
         inputs, outputs = json.loads(self._native.ports())
         self._inputs = tuple(_port(*port) for port in inputs)
         self._outputs = tuple(_port(*port) for port in outputs)

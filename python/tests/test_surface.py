@@ -22,7 +22,9 @@ def test_names() -> None:
     assert dir(luffer) == ["Error", "Port", "Session", "__version__"]
     assert issubclass(luffer.Error, Exception)
     assert [field.name for field in dataclasses.fields(luffer.Port)] == ["name", "dtype", "shape"]
-    assert describe(luffer.Session) == "(path, mode=None, *, threads=None, cpu=None, cache_dir=None, feed=(), fetch=())"
+    assert describe(luffer.Session) == (
+        "(path, mode=None, *, threads=None, cpu=None, backend=None, cache_dir=None, feed=(), fetch=())"
+    )
     assert {name: describe(member) for name, member in vars(luffer.Session).items() if name[0] != "_"} == {
         "inputs": "property",
         "outputs": "property",

@@ -146,6 +146,7 @@ fn ahead_of_time_header_and_wrapper() {
         target = "x86_64-unknown-linux-gnu"
         emit = "object"
         cpu = ["baseline"]
+        backend = "cranelift"
         fetch = ["sum"]
         shape = { x = [2] }
         signature.other = { x = [1] }"#;

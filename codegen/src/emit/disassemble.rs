@@ -21,7 +21,7 @@ pub fn disassemble(code: &Code, target: Target) -> String {
     for symbol in &code.symbols {
         let (start, bytes) = (symbol.range.start, &code.bytes[symbol.range.clone()]);
         let _ = writeln!(text, "{}:", symbol.name);
-        if target == Target::Neon {
+        if !target.level().is_x86() {
             for (index, word) in bytes.as_chunks().0.iter().enumerate() {
                 let _ = writeln!(text, "{:8x}  .inst {:#010x}", start + 4 * index, u32::from_le_bytes(*word));
             }

@@ -4,19 +4,20 @@ use cranelift_codegen::Context;
 use cranelift_codegen::binemit::Reloc;
 use luffer_hlo::{Error, ErrorKind, Result};
 
-use super::{Emitted, Reference, clif, internal, wide};
+use super::{Emitted, Reference, clif, emitter, internal, wide};
 use crate::kernel::Function;
-use crate::{Code, Symbol, Target, threads};
+use crate::{Code, Emitter, Options, Symbol, Target, threads};
 
 type Compiled = (Emitted, Vec<Reference>);
 
 /// The code of `functions`, in their order.
-pub fn link(functions: &[Function], target: Target) -> Result<Code> {
+pub fn link(functions: &[Function], options: &Options) -> Result<Code> {
+    let target = options.target;
     let costs: Vec<usize> = functions.iter().map(cost).collect();
     let compiled = threads::map(&costs, Context::new, |context, index| compile(context, &functions[index], target));
     let compiled: Vec<Compiled> = compiled.into_iter().collect::<Result<_>>()?;
     // Padding is an instruction that traps.
-    let padding = if target == Target::Neon { 0 } else { 0xcc };
+    let padding = if target.level().is_x86() { 0xcc } else { 0 };
     let mut code = Code::default();
     code.bytes.reserve(compiled.iter().map(|(emitted, _)| emitted.bytes.len().next_multiple_of(64)).sum());
     for (function, (emitted, _)) in functions.iter().zip(&compiled) {
@@ -38,14 +39,16 @@ pub fn link(functions: &[Function], target: Target) -> Result<Code> {
 
 /// Roughly the time that a function takes to compile. Cranelift spends several times as long on a value.
 fn cost(function: &Function) -> usize {
-    if function.lanes == clif::LANES { 8 * function.values.len() + 100 } else { function.values.len() }
+    match emitter(function) {
+        Emitter::Cranelift => 8 * function.values.len() + 100,
+        Emitter::Wide => function.values.len(),
+    }
 }
 
 fn compile(context: &mut Context, function: &Function, target: Target) -> Result<Compiled> {
-    let compiled = if function.lanes == clif::LANES {
-        clif::compile(context, function, target)
-    } else {
-        wide::compile(function, target)
+    let compiled = match emitter(function) {
+        Emitter::Cranelift => clif::compile(context, function, target),
+        Emitter::Wide => wide::compile(function, target),
     };
     compiled.map_err(|error| error.at(&function.name))
 }

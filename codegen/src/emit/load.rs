@@ -10,7 +10,7 @@ use luffer_runtime::abi::{ALIGNMENT, Entry};
 use parking_lot::Mutex;
 
 use super::{clif, internal};
-use crate::{Code, Target};
+use crate::{Code, Level};
 
 /// Code in executable memory, which is never writable at the same time and is freed on drop.
 pub struct LoadedCode {
@@ -28,7 +28,7 @@ impl LoadedCode {
             return Err(internal("there is no code to load"));
         }
         let refused = |error| Error::new(ErrorKind::Limit, format_args!("cannot get executable memory: {error}"));
-        let builder = JITBuilder::with_isa(clif::isa(Target::native()).clone(), default_libcall_names());
+        let builder = JITBuilder::with_isa(clif::isa(Level::native()).clone(), default_libcall_names());
         let mut memory = Memory(Mutex::new(None));
         let module = memory.0.get_mut().insert(JITModule::new(builder));
         let id = module.declare_anonymous_function(&module.make_signature()).map_err(internal)?;

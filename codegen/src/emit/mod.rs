@@ -11,7 +11,6 @@ pub(crate) mod testing;
 mod tests;
 mod wide;
 
-pub use clif::cranelift_ir;
 pub(crate) use clif::isa;
 use cranelift_codegen::binemit::Reloc;
 pub use disassemble::disassemble;
@@ -19,7 +18,24 @@ pub use link::link;
 pub use load::LoadedCode;
 use luffer_hlo::{Error, ErrorKind};
 
-use crate::kernel::FunctionId;
+use crate::kernel::{Function, FunctionId};
+use crate::{Emitter, Target};
+
+/// The emitter that takes a function.
+pub fn emitter(function: &Function) -> Emitter {
+    if function.lanes == Target::NARROW_LANES { Emitter::Cranelift } else { Emitter::Wide }
+}
+
+/// The functions that Cranelift takes, as it receives them, and a comment in place of each of the others.
+pub fn cranelift_ir(functions: &[Function], target: Target) -> String {
+    let describe = |function: &Function| match emitter(function) {
+        Emitter::Cranelift => format!("; {}\n{}\n", function.name, clif::text(function, target)),
+        Emitter::Wide => {
+            format!("; {} has {}-bit vectors, so the wide emitter takes it\n\n", function.name, 32 * function.lanes)
+        }
+    };
+    functions.iter().map(describe).collect()
+}
 
 /// The position-independent code of one function.
 pub struct Emitted {

@@ -1,32 +1,23 @@
 //! Runs kernel IR in tests.
 
 use crate::kernel::{Access, Builder, Condition, Function, Lane, Type, Value};
-use crate::{LoadedCode, Target, emit};
+use crate::{LoadedCode, Options, Target, emit};
 
 /// One way to compile a lane-wise computation.
 #[derive(Clone, Copy, Debug)]
 pub struct Form {
     pub target: Target,
-    pub lanes: usize,
     pub vector: bool,
 }
 
 impl Form {
-    /// Scalars and vectors through Cranelift, on every target.
-    pub fn narrow() -> impl Iterator<Item = Self> {
-        Target::ALL.into_iter().flat_map(|target| [false, true].map(|vector| Self { target, lanes: 4, vector }))
-    }
-
-    /// Those, and the same through the wide emitter.
+    /// Scalars and vectors, on every target.
     pub fn all() -> impl Iterator<Item = Self> {
-        let widths = [(Target::Avx2, 8), (Target::Avx512, 16), (Target::Avx512Vnni, 8), (Target::Avx512Vnni, 16)];
-        let wide =
-            widths.into_iter().flat_map(|(target, lanes)| [false, true].map(|vector| Self { target, lanes, vector }));
-        Self::narrow().chain(wide)
+        Target::all().flat_map(|target| [false, true].map(|vector| Self { target, vector }))
     }
 
     pub fn builder(self, parameter_count: usize) -> Builder {
-        Builder::new("test".into(), parameter_count, self.target, self.lanes)
+        Builder::new("test".into(), parameter_count, self.target, self.target.lanes())
     }
 
     pub fn ty(self, lane: Lane) -> Type {
@@ -37,7 +28,7 @@ impl Form {
     pub fn map(self, columns: &[(Lane, &[u64])], body: impl Fn(&Builder, &[Value]) -> Value) -> Option<Vec<u64>> {
         let width = |lane: Lane| if lane.is_64_bit() { 8 } else { 4 };
         let rows = columns[0].1.len();
-        let padded = rows.next_multiple_of(self.lanes);
+        let padded = rows.next_multiple_of(self.target.lanes());
         let b = self.builder(1);
         let mut memory = vec![0; 8 * padded * (columns.len() + 1)];
         for (&(lane, column), bytes) in columns.iter().zip(memory.chunks_mut(8 * padded).skip(1)) {
@@ -45,7 +36,7 @@ impl Form {
             slots.zip(column).for_each(|(slot, bits)| slot.copy_from_slice(&bits.to_le_bytes()[..width(lane)]));
         }
         let mut result_lane = Lane::Bool;
-        b.repeat((b.index(0), b.index(padded), if self.vector { self.lanes } else { 1 }), |row| {
+        b.repeat((b.index(0), b.index(padded), if self.vector { self.target.lanes() } else { 1 }), |row| {
             let access = |column: usize, lane| Access {
                 index: Some((row, width(lane) as u8)),
                 ..Access::at(b.parameter(0), (8 * padded * column) as i32)
@@ -73,7 +64,8 @@ impl Form {
 
 /// Calls the first function with the address of `memory`, or gives `None` if the code compiles but cannot run here.
 pub fn run(functions: &[Function], target: Target, memory: &mut [u8]) -> Option<i32> {
-    let code = emit::link(functions, target).unwrap_or_else(|error| panic!("{target}: {error}\n{}", functions[0]));
+    let code = emit::link(functions, &Options::new(target))
+        .unwrap_or_else(|error| panic!("{target}: {error}\n{}", functions[0]));
     let loaded = target.runs_here().then(|| LoadedCode::load(&code).unwrap())?;
     let null = std::ptr::null_mut();
     // SAFETY: the CPU runs the target, and tests build functions that keep within `memory`.

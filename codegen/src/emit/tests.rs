@@ -4,7 +4,7 @@ use Lane::{Bool, F32, F64, I32, I64};
 
 use crate::emit::testing::{Form, run};
 use crate::kernel::*;
-use crate::{Target, emit};
+use crate::{Level, Options, Target, emit};
 
 const NUMBERS: [Lane; 4] = [I32, I64, F32, F64];
 
@@ -153,8 +153,11 @@ fn binary_ops() {
                 continue;
             }
             check(form, ([lane; 2], lane), |b, [x, y]| b.binary(op, x, y), |row| binary(op, lane, row));
-            let constants =
-                if form.lanes > 4 || matches!(op, Div | DivUnsigned) { samples(lane) } else { vec![samples(lane)[4]] };
+            let constants = if form.target.lanes() > 4 || matches!(op, Div | DivUnsigned) {
+                samples(lane)
+            } else {
+                vec![samples(lane)[4]]
+            };
             for y in constants {
                 let body = |b: &Builder, [x]: [Value; 1]| b.binary(op, x, b.constant(lane.scalar(), y));
                 check(form, ([lane], lane), body, |[x]| binary(op, lane, [x, y]));
@@ -162,7 +165,7 @@ fn binary_ops() {
             if form.vector && commutative.contains(&op) {
                 let column: Vec<u64> = (0..32).map(|at| samples(lane)[(at + at / 8) % 9]).collect();
                 let found = form.map(&[(lane, &column)], |b, x| b.horizontal(op, x[0])).unwrap_or_default();
-                for (x, found) in column.chunks(form.lanes).zip(found.chunks(form.lanes)) {
+                for (x, found) in column.chunks(form.target.lanes()).zip(found.chunks(form.target.lanes())) {
                     let expected = by_halves(op, lane, x);
                     let is_nan = |bits| lane.is_float() && float(lane, bits).is_nan();
                     assert!(found[0] == expected || is_nan(found[0]) && is_nan(expected), "{form:?} {op:?} {lane:?}");
@@ -273,7 +276,7 @@ fn products_of_the_parts_of_words() {
 #[test]
 fn moves_between_lanes() {
     for (form, lane) in forms_and_lanes().filter(|(form, _)| form.vector) {
-        let lanes = form.lanes;
+        let lanes = form.target.lanes();
         let column: Vec<u64> = (0..2 * lanes as i64).map(|at| wrap(lane, (at + at / 3 + 1) * 0x1_0000_0101)).collect();
         let (x, y) = column.split_at(lanes);
         let one_set: Vec<u64> = (0..lanes).map(|at| u64::from(at == lanes - 1)).collect();
@@ -309,8 +312,8 @@ fn loads_and_stores() {
     let whole = NUMBERS.map(|lane| (lane, (Memory::Whole, width(lane) as usize / 8)));
     let before: Vec<u8> = (0..800).map(|at| (at * 37 + at / 256 + 11) as u8).collect();
     for (form, (lane, (memory, bytes))) in Form::all().flat_map(|f| narrow.iter().chain(&whole).map(move |&m| (f, m))) {
-        let all = (1i64 << form.lanes) - 1;
-        let sets = [all, all >> 1, all >> (form.lanes / 2), 1, 0x69ca];
+        let all = (1i64 << form.target.lanes()) - 1;
+        let sets = [all, all >> 1, all >> (form.target.lanes() / 2), 1, 0x69ca];
         for (scattered, set) in [false, true].into_iter().flat_map(|scattered| sets.map(|set| (scattered, set))) {
             // The lanes in `set` are loaded from byte 129 on, then stored whole at byte 300 and as they were at 601.
             let b = form.builder(1);
@@ -318,8 +321,11 @@ fn loads_and_stores() {
             let index = if scattered && form.vector { b.unary(Unary::Neg, numbers) } else { b.index(0) };
             let bit = b.and(b.shr_logical(b.integer(numbers, set), numbers), b.integer(numbers, 1));
             let count = set.trailing_ones() as usize;
-            let first =
-                if form.vector && (1..form.lanes).contains(&count) { Active::First(count as u8) } else { Active::All };
+            let first = if form.vector && (1..form.target.lanes()).contains(&count) {
+                Active::First(count as u8)
+            } else {
+                Active::All
+            };
             let active =
                 if count == 0 { Active::Where(b.compare(Condition::Ne, bit, b.integer(bit, 0))) } else { first };
             let access =
@@ -331,7 +337,7 @@ fn loads_and_stores() {
             if run(&[b.finish()], form.target, &mut found).is_none() {
                 continue;
             }
-            for at in 0..if form.vector { form.lanes } else { 1 } {
+            for at in 0..if form.vector { form.target.lanes() } else { 1 } {
                 let place = |start: usize| if scattered { start - at * bytes } else { start + at * bytes };
                 let mut value =
                     if set >> at & 1 == 1 { before[place(129)..][..bytes].to_vec() } else { vec![0; bytes] };
@@ -361,7 +367,8 @@ fn fibonacci(target: Target, lanes: usize) -> Function {
 
 #[test]
 fn loops_branches_and_calls() {
-    for Form { target, lanes, .. } in Form::all().filter(|form| form.vector) {
+    for target in Target::all() {
+        let lanes = target.lanes();
         let b = Builder::new("entry".into(), 1, target, lanes);
         let pass = |state: &[Value]| {
             let address = b.intern(Op::FunctionAddress(FunctionId(40)), I64.scalar());
@@ -382,8 +389,9 @@ fn loops_branches_and_calls() {
 
 #[test]
 fn listings() {
-    let function = fibonacci(Target::Baseline, 4);
-    assert!(emit::cranelift_ir(&function, Target::Baseline).unwrap().contains("explicit_slot 307264"));
-    let text = emit::disassemble(&emit::link(&[function], Target::Baseline).unwrap(), Target::Baseline);
+    let target = Target::new(Level::Baseline);
+    let functions = [fibonacci(target, 4)];
+    assert!(emit::cranelift_ir(&functions, target).contains("explicit_slot 307264"));
+    let text = emit::disassemble(&emit::link(&functions, &Options::new(target)).unwrap(), target);
     assert!(text.starts_with("fibonacci:\n       0  push rbp\n") && text.ends_with("ret\n"), "{text}");
 }

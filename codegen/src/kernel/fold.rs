@@ -134,7 +134,7 @@ impl Builder {
 
     /// See [`Op::DotBytes`]. Where the target lacks it, each byte is widened and multiplied apart.
     pub fn dot_bytes(&self, a: Value, b: Value, sum: Value) -> Value {
-        if self.target.has_vnni() && self.lanes > 4 {
+        if self.target.has_vnni() {
             return self.intern(Op::DotBytes(sum, a, b), self.ty(sum));
         }
         (0..4).fold(sum, |sum, byte| {

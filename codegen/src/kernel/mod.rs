@@ -185,7 +185,7 @@ pub enum Op {
     /// `a * b + c`, rounded once. Only on targets that have it.
     Fma(Value, Value, Value),
     /// `(sum, a, b)`: adds to each `I32` lane the four products of its unsigned bytes in `a` and signed bytes in `b`.
-    /// Vectors of 8 lanes or more, on targets with VNNI.
+    /// Vectors only, on targets that have it.
     DotBytes(Value, Value, Value),
     /// In each `I32` lane, the sum of the two products of its signed 16-bit halves. Vectors only.
     DotHalves(Value, Value),

@@ -10,7 +10,7 @@ use luffer_hlo::Result;
 
 use super::entry::RUN;
 use super::{Export, Platform, Prototype, Refusal, Variant, Writer};
-use crate::Target;
+use crate::Level;
 
 /// Takes a leaf, and returns its `ecx` above its `ebx`.
 const CPUID: &[&[u8]] = &[
@@ -38,18 +38,18 @@ const SAVED_REGISTERS: &[&[u8]] = &[
 const LEAVES: [u32; 3] = [1, 7, 0x8000_0001];
 
 /// The bits that must be set in each of [`LEAVES`], and in the saved registers.
-fn requirements(target: Target) -> [u64; 4] {
+fn requirements(level: Level) -> [u64; 4] {
     let ebx = |bits: &[u32]| bits.iter().map(|bit| 1 << bit).sum::<u64>();
     let ecx = |bits: &[u32]| ebx(bits) << 32;
-    let (below, added) = match target {
-        Target::Neon => return [0; 4],
+    let (below, added) = match level {
+        Level::Neon => return [0; 4],
         // SSE3, SSSE3, SSE4.1, SSE4.2 and POPCNT.
-        Target::Baseline => return [ecx(&[0, 9, 19, 20, 23]), 0, 0, 0],
+        Level::Baseline => return [ecx(&[0, 9, 19, 20, 23]), 0, 0, 0],
         // FMA, AVX and F16C; BMI1, AVX2 and BMI2; LZCNT; the XMM and YMM registers.
-        Target::Avx2 => (Target::Baseline, [ecx(&[12, 28, 29]), ebx(&[3, 5, 8]), ecx(&[5]), 0b110]),
+        Level::Avx2 => (Level::Baseline, [ecx(&[12, 28, 29]), ebx(&[3, 5, 8]), ecx(&[5]), 0b110]),
         // AVX-512 F, DQ, CD, BW and VL; the mask and ZMM registers.
-        Target::Avx512 => (Target::Avx2, [0, ebx(&[16, 17, 28, 30, 31]), 0, 0b1110_0000]),
-        Target::Avx512Vnni => (Target::Avx512, [0, ecx(&[11]), 0, 0]),
+        Level::Avx512 => (Level::Avx2, [0, ebx(&[16, 17, 28, 30, 31]), 0, 0b1110_0000]),
+        Level::Avx512Vnni => (Level::Avx512, [0, ecx(&[11]), 0, 0]),
     };
     std::array::from_fn(|word| requirements(below)[word] | added[word])
 }
@@ -58,11 +58,11 @@ impl<'a> Writer<'a> {
     pub(super) fn export(&mut self, platform: &Platform, Export { symbol, variants }: &'a Export) -> Result<()> {
         let serial = self.serial_for(&format!("{symbol}.serial_for"))?;
         let define = |variant: &'a Variant| {
-            Ok((variant.target, self.variant(&format!("{symbol}.{}", variant.target), variant, serial)?))
+            Ok((variant.target.level(), self.variant(&format!("{symbol}.{}", variant.target), variant, serial)?))
         };
         let mut choices = variants.iter().map(define).collect::<Result<Vec<_>>>()?;
         choices.sort();
-        if let [(Target::Neon, only)] = choices[..] {
+        if let [(Level::Neon, only)] = choices[..] {
             self.define(symbol, Linkage::Export, RUN, |f, arguments| f.call(only, arguments))?;
             return Ok(());
         }
@@ -82,7 +82,7 @@ impl<'a> Writer<'a> {
     }
 
     /// A function that returns the address of the last of `choices` that the CPU runs.
-    fn chooser(&mut self, symbol: &str, prototype: Prototype, choices: &[(Target, FuncId)]) -> Result<FuncId> {
+    fn chooser(&mut self, symbol: &str, prototype: Prototype, choices: &[(Level, FuncId)]) -> Result<FuncId> {
         let name = |part: &str| format!("{symbol}.{part}");
         let cpuid = self.define_bytes(&name("cpuid"), (&[I64], I64), &CPUID.concat())?;
         let saved = self.define_bytes(&name("saved_registers"), (&[I64], I64), &SAVED_REGISTERS.concat())?;
@@ -95,9 +95,9 @@ impl<'a> Writer<'a> {
             }));
             words.push(f.call(saved, &words[..1]));
             let mut chosen = f.function_address(refuse);
-            for &(target, function) in choices {
+            for &(level, function) in choices {
                 let mut candidate = f.function_address(function);
-                for (&word, required) in words.iter().zip(requirements(target)) {
+                for (&word, required) in words.iter().zip(requirements(level)) {
                     let required = f.b.ins().iconst(I64, required as i64);
                     let found = f.b.ins().band(word, required);
                     let is_met = f.b.ins().icmp(IntCC::Equal, found, required);

@@ -5,7 +5,7 @@ use std::fmt;
 use luffer_hlo::{Result, invalid, unsupported};
 use target_lexicon::{Aarch64Architecture, Architecture, Environment, HOST, OperatingSystem, Triple};
 
-use crate::Target;
+use crate::Level;
 
 /// Linux, on x86-64 or AArch64.
 #[derive(Clone, Debug)]
@@ -29,9 +29,9 @@ impl Platform {
         }
     }
 
-    /// The target that every CPU of the platform is taken to run.
-    pub fn baseline(&self) -> Target {
-        if self.0.architecture == Architecture::X86_64 { Target::Baseline } else { Target::Neon }
+    /// The level that every CPU of the platform is taken to run.
+    pub fn baseline(&self) -> Level {
+        if self.0.architecture == Architecture::X86_64 { Level::Baseline } else { Level::Neon }
     }
 
     pub fn has_host_architecture(&self) -> bool {

@@ -3,7 +3,7 @@
 use luffer_hlo::ElementType::{self, *};
 
 use super::*;
-use crate::{Options, Target, rewrite};
+use crate::{Level, Options, Target, rewrite};
 
 /// The keys, after every rewrite, of a comparator on `%a` and `%b` (f32), and `%i` and `%j` (i64).
 fn keys(body: &str) -> Option<Vec<(ElementType, bool)>> {
@@ -12,7 +12,7 @@ fn keys(body: &str) -> Option<Vec<(ElementType, bool)>> {
         @main(%x: f32[9], %y: i64[9]) {{ %p, %q = sort(%x, %y) dimension=0 comparator=@first return %p, %q }}"
     );
     let (computation, _) =
-        rewrite::rewrite(&luffer_hlo::text::parse(&text).unwrap(), &Options::new(Target::Avx2)).unwrap();
+        rewrite::rewrite(&luffer_hlo::text::parse(&text).unwrap(), &Options::new(Target::new(Level::Avx2))).unwrap();
     let op = computation.instructions()[0].op.clone();
     let sorting = Sorting { op, operands: Vec::new(), results: Vec::new(), wanted: Vec::new() };
     Some(Order::of(&sorting)?.keys.iter().map(|key| (key.element, key.descending)).collect())

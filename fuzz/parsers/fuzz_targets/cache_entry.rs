@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use luffer_codegen::{Options, Target};
+use luffer_codegen::{Level, Options, Target};
 use luffer_fuzz_parsers::check;
 use luffer_jit::disk::Entry;
 use tempfile::NamedTempFile;
@@ -22,5 +22,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let details = entry.details().ok();
     details.iter().for_each(|details| drop(entry.disassemble(details)));
     let computation = details.and_then(|details| luffer_hlo::text::parse(&details.hlo).ok()).unwrap_or_default();
-    check(entry.artifact(&computation, &Options::new(Target::Baseline)).map(drop));
+    check(entry.artifact(&computation, &Options::new(Target::new(Level::Baseline))).map(drop));
 });

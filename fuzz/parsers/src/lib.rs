@@ -17,7 +17,8 @@ pub fn check(outcome: Result<()>) {
 
 /// The target varies with the computation, so that all are reached and a finding repeats.
 pub fn compile(computation: &Computation) -> Result<()> {
-    let target = Target::ALL[computation.value_count() % Target::ALL.len()];
+    let targets = Vec::from_iter(Target::all());
+    let target = targets[computation.value_count() % targets.len()];
     luffer_codegen::compile(computation, &Options::new(target)).map(drop)
 }
 

@@ -11,7 +11,7 @@ const _: () =
 
 pub(super) fn text(name: &str, platform: &Platform, functions: &[Function]) -> String {
     let first = &functions[0];
-    let levels: Vec<_> = first.export.variants.iter().map(|variant| variant.target.name()).collect();
+    let levels: Vec<_> = first.export.variants.iter().map(|variant| variant.target.level().name()).collect();
     let (levels, common, upper) = (levels.join(", "), include_str!("common.h"), name.to_uppercase());
     let initial = |(index, variable): (usize, &Parameter)| {
         let (symbol, bytes) = (initial_state_symbol(name, index), variable.shape.bytes().max(1));

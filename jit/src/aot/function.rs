@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use luffer_codegen::object::{Binding, Export, Platform, Variant};
-use luffer_codegen::{Argument, Options, Target};
+use luffer_codegen::{Argument, Level, Options, Target};
 use luffer_graph::{Cluster, Graph, Origin, TensorId, Use};
 use luffer_hlo::{Builder, Computation, Error, ErrorKind, Op, Region, Result, Shape, Tensor, invalid, unsupported};
 use luffer_runtime::{Runtime, ThreadPool};
@@ -13,7 +13,7 @@ use super::{Build, shapes};
 use crate::model::{Form, nodes_within};
 use crate::prepare::{PreparedWeights, Weights};
 use crate::session::position;
-use crate::{Config, CpuLevel, Model, Port, Service};
+use crate::{Backend, Config, CpuLevel, Model, Port, Service};
 
 pub(super) struct Function {
     /// `None` for the build's first.
@@ -77,7 +77,7 @@ impl<'a> Compiler<'a> {
             outputs: build.fetches.clone(),
             state: Vec::new(),
             extent: Extent::Results(Vec::new()),
-            levels: levels(&build.cpus, platform)?,
+            levels: levels(&build.cpus, build.backend, platform)?,
             runtime: Runtime::new(ThreadPool::available_threads()),
         };
         if build.fetches.is_empty() {
@@ -207,21 +207,22 @@ impl<'a> Compiler<'a> {
     }
 }
 
-fn levels(cpus: &[CpuLevel], platform: &Platform) -> Result<Vec<(Target, Service)>> {
+fn levels(cpus: &[CpuLevel], backend: Backend, platform: &Platform) -> Result<Vec<(Target, Service)>> {
     let default = [if platform.has_host_architecture() { CpuLevel::Native } else { CpuLevel::Baseline }];
     let mut levels = Vec::new();
     for &cpu in if cpus.is_empty() { &default } else { cpus } {
-        let target = match (cpu, platform.baseline()) {
-            (CpuLevel::Baseline, baseline) | (CpuLevel::Native, baseline @ Target::Neon) => baseline,
-            (CpuLevel::Native, _) if platform.has_host_architecture() => Target::native(),
-            (CpuLevel::Avx2, Target::Baseline) => Target::Avx2,
-            (CpuLevel::Avx512, Target::Baseline) => Target::Avx512,
+        let level = match (cpu, platform.baseline()) {
+            (CpuLevel::Baseline, baseline) | (CpuLevel::Native, baseline @ Level::Neon) => baseline,
+            (CpuLevel::Native, _) if platform.has_host_architecture() => Level::native(),
+            (CpuLevel::Avx2, Level::Baseline) => Level::Avx2,
+            (CpuLevel::Avx512, Level::Baseline) => Level::Avx512,
             _ => return Err(invalid!("{platform} has no CPU level '{cpu}'")),
         };
+        let target = backend.target(level);
         // Where it can, this machine prepares the weights at that very level, which rounds as the JIT does.
         let cpu = if target.runs_here() { cpu } else { CpuLevel::Native };
         if levels.iter().all(|&(other, _)| other != target) {
-            levels.push((target, Service::new(Config { cpu, ..Config::default() })?));
+            levels.push((target, Service::new(Config { cpu, backend, ..Config::default() })?));
         }
     }
     Ok(levels)

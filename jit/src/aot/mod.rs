@@ -15,7 +15,7 @@ use luffer_hlo::{Result, Tensor, ensure, invalid};
 use shapes::Shapes;
 
 use crate::config::choice;
-use crate::{CpuLevel, Model};
+use crate::{Backend, CpuLevel, Model};
 
 choice! {
     /// The kind of file that holds a build's code and weights.
@@ -40,6 +40,7 @@ pub struct Build {
     emit: Emit,
     target: Option<String>,
     cpus: Vec<CpuLevel>,
+    backend: Backend,
 }
 
 impl Build {
@@ -91,6 +92,11 @@ impl Build {
     /// The default is this machine's level, or the baseline of another architecture.
     pub fn cpus(self, levels: impl IntoIterator<Item = CpuLevel>) -> Self {
         Self { cpus: levels.into_iter().collect(), ..self }
+    }
+
+    /// What generates the code, at each of those levels.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
     }
 
     /// Writes the code, `NAME.h` and `NAME.rs`, and returns their paths. A build that fails changes no file.

@@ -22,11 +22,13 @@ pub(super) fn read(path: &Path) -> Result<Build> {
             "target" => build.target = Some(file.word(value, |triple| Ok(triple.into()))?),
             "emit" => build.emit = file.word(value, str::parse)?,
             "cpu" => build.cpus = file.words(value, str::parse)?,
+            "backend" => build.backend = file.word(value, str::parse)?,
             "fetch" => build.fetches = file.words(value, |name| Ok(name.into()))?,
             "shape" => build.shapes = file.shapes(value)?,
             "signature" => build.signatures = file.table(value, |shapes| file.shapes(shapes))?,
             other => {
-                let error = invalid!("expected name, target, emit, cpu, fetch, shape or signature, found '{other}'");
+                let error =
+                    invalid!("expected name, target, emit, cpu, backend, fetch, shape or signature, found '{other}'");
                 return Err(file.blame(key.span().start, error));
             }
         }

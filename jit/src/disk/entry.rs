@@ -87,6 +87,8 @@ pub struct Buffer {
 #[serde(default)]
 pub struct Kernel {
     pub name: String,
+    /// `None` in the entries of releases that did not record it.
+    pub backend: Option<String>,
     pub ops: Vec<String>,
     pub tasks: usize,
 }
@@ -205,7 +207,7 @@ impl Entry {
     }
 
     pub fn disassemble(&self, details: &Details) -> Result<String, Fault> {
-        let Some(target) = Target::ALL.into_iter().find(|target| target.name() == self.header.target) else {
+        let Some(target) = Target::named(&self.header.target) else {
             return Ok(format!("; this release does not know the target {:?}\n", self.header.target));
         };
         let code = code(self.sections()[1], &details.symbols)
@@ -236,7 +238,14 @@ impl Details {
             buffers: buffers
                 .map(|it| Buffer { shape: it.shape.to_string(), offset: it.offset, live: it.live.clone() })
                 .collect(),
-            steps: steps.map(|it| Kernel { name: it.kernel.clone(), ops: it.ops.clone(), tasks: it.tasks }).collect(),
+            steps: steps
+                .map(|it| Kernel {
+                    name: it.kernel.clone(),
+                    backend: Some(it.backend().into()),
+                    ops: it.ops.clone(),
+                    tasks: it.tasks,
+                })
+                .collect(),
             symbols: symbols(&artifact.code),
         }
     }

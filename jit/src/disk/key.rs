@@ -19,7 +19,7 @@ pub(super) struct Key {
 }
 
 impl Key {
-    /// The target, which is among the options, stands for the CPU features in use.
+    /// The target, which is among the options, stands for the CPU features and the back end in use.
     pub fn new(computation: &Computation, options: &Options) -> Self {
         let computation = digest(computation, &mut FxHashMap::default());
         let mut whole = Digest::default();

@@ -99,7 +99,7 @@ impl DiskCache {
         let load = || {
             let entry = Entry::read(&path)?;
             let Header { id, build, triple, target, .. } = &entry.header;
-            if (id, &**build, &**triple, &**target) != (&key.id, BUILD, TRIPLE, options.target.name()) {
+            if (id, &**build, &**triple, target) != (&key.id, BUILD, TRIPLE, &options.target.to_string()) {
                 return Err(Fault::Foreign(format!("it is entry {id:?}, for {target:?} by Luffer {build:?}")));
             }
             if !self.is_shared && !entry.is_private {
@@ -158,7 +158,7 @@ fn header(key: Key, Label { model, cluster, signature }: Label, options: &Option
         computation: key.computation,
         build: BUILD.into(),
         triple: TRIPLE.into(),
-        target: options.target.name().into(),
+        target: options.target.to_string(),
         model: bounded(model),
         cluster: bounded(cluster),
         signature: bounded(signature),

@@ -1,6 +1,6 @@
 //! Keys, and the round trip through an entry. What processes do to a folder is tested in `tests/it/cache.rs`.
 
-use luffer_codegen::{Argument, Target};
+use luffer_codegen::{Argument, Level, Target};
 use luffer_hlo::text::parse;
 use luffer_hlo::{Builder, ElementType, Op, Region, Shape, Tensor};
 use rustc_hash::FxHashMap;
@@ -10,7 +10,7 @@ use super::*;
 const EVERY_OP: &str = include_str!("../../../hlo/src/text/every_op.hlo");
 
 fn key(computation: &Computation) -> Key {
-    Key::new(computation, &Options::new(Target::Avx2))
+    Key::new(computation, &Options::new(Target::new(Level::Avx2)))
 }
 
 /// Edits the text of a program that has every op, and keeps the edits that leave it a program.
@@ -59,10 +59,11 @@ fn weights() -> Vec<f32> {
 
 #[test]
 fn keys_cover_options_and_every_bit_of_a_constant() {
-    let (computation, options) = (with_constant(weights()), Options::new(Target::Avx2));
+    let (computation, options) = (with_constant(weights()), Options::new(Target::new(Level::Avx2)));
     let mut keys = vec![Key::new(&computation, &options).id];
     for other in [
-        Options::new(Target::Avx512),
+        Options::new(Target::new(Level::Avx512)),
+        Options::new(Target::new(Level::Avx2).narrow()),
         Options { weights: vec![0], ..options.clone() },
         Options { donations: vec![(0, 0)], ..options.clone() },
     ] {
@@ -90,7 +91,7 @@ fn shared_regions_are_hashed_once() {
 fn an_entry_gives_back_the_artifact_and_holds_no_weights() {
     let folder = tempfile::tempdir().unwrap();
     let config = Config { cache_dir: Some(folder.path().join("cache")), ..Config::default() };
-    let (cache, options) = (DiskCache::new(&config).unwrap(), Options::new(Target::Avx2));
+    let (cache, options) = (DiskCache::new(&config).unwrap(), Options::new(Target::new(Level::Avx2)));
     let label = || Label { model: "m".into(), cluster: "c".into(), signature: "s".into() };
     let transform = parse("hlo 1 @main(%x: f32[8]) { %y = fft(%x) kind=rfft lengths=[8] return %y }").unwrap();
     for computation in [with_constant(weights()), transform] {
@@ -118,7 +119,7 @@ fn forged(target: &str, interface: &str, details: &Details) -> Entry {
 #[test]
 fn an_interface_that_does_not_fit_is_refused() {
     let computation = parse("hlo 1 @main(%x: f32[8], %w: f32[8]) { return %x }").unwrap();
-    let options = Options { weights: vec![1], ..Options::new(Target::Avx2) };
+    let options = Options { weights: vec![1], ..Options::new(Target::new(Level::Avx2)) };
     let load = |arguments: &str, symbols: &str| {
         let interface = format!(
             r#"{{"arguments": [{arguments}], "symbols": [{symbols}], "workspace_bytes": 0, "library_calls": [],

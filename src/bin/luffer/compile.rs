@@ -58,6 +58,7 @@ impl Args {
         build = self.emit.into_iter().fold(build, Build::emit);
         build = self.target.into_iter().fold(build, Build::target);
         build = self.cpus.0.into_iter().fold(build, Build::cpus);
+        build = self.settings.backend.into_iter().fold(build, Build::backend);
         build = self.shape.into_iter().fold(build, |build, (input, dims)| build.shape(input, &dims));
         if !self.fetch.is_empty() {
             build = build.fetches(self.fetch);

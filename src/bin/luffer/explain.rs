@@ -1,7 +1,7 @@
 //! `luffer explain`.
 
 use luffer::Result;
-use luffer_codegen::{Argument, Artifact};
+use luffer_codegen::{Argument, Artifact, Step};
 use luffer_jit::Part;
 use serde_json::{Value, json};
 
@@ -120,7 +120,9 @@ fn print_text(parts: &[Part]) -> Result<()> {
         }
         table(facts.into_iter().map(|(what, text)| [format!("{what}:"), text]))?;
         let steps = artifact(part).into_iter().flat_map(|artifact| &artifact.steps);
-        table(steps.map(|step| [format!("  {}", step.kernel), abridged(&step.ops, 8), abridged(&step.sources, 3)]))?;
+        table(steps.map(|step| {
+            [format!("  {}", step.kernel), step.backend().into(), abridged(&step.ops, 8), abridged(&step.sources, 3)]
+        }))?;
     }
     peak_bytes(parts).map_or(Ok(()), |bytes| {
         say!("\nPeak memory of the clusters, beyond inputs and the model's file: {}", size(bytes))
@@ -138,16 +140,18 @@ fn to_json(part: &Part) -> Value {
     }
     match &part.compiled {
         Some(Ok((signature, artifact))) => {
-            let steps = artifact.steps.iter();
             object["signature"] = json!(signature);
             object["bytes"] = memory(artifact).into_iter().collect();
-            object["fusions"] =
-                steps.map(|step| json!({ "kernel": step.kernel, "ops": step.ops, "nodes": step.sources })).collect();
+            object["fusions"] = artifact.steps.iter().map(step_to_json).collect();
         }
         Some(Err(error)) => object["error"] = json!(error.message),
         None => {}
     }
     object
+}
+
+fn step_to_json(step: &Step) -> Value {
+    json!({ "kernel": step.kernel, "backend": step.backend(), "ops": step.ops, "nodes": step.sources })
 }
 
 fn print_dot(parts: &[Part]) -> Result<()> {

@@ -63,7 +63,7 @@ enum Emit {
     Loops,
     /// The kernel IR
     Kernel,
-    /// Cranelift IR, which on x86-64 needs --cpu baseline
+    /// Cranelift IR, of the functions that Cranelift compiles
     Cranelift,
     /// Machine code
     Assembly,

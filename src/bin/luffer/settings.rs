@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::FalseyValueParser;
 use clap::{Arg, Args, FromArgMatches};
-use luffer::{Config, CpuLevel, Mode, Result, Service};
+use luffer::{Backend, Config, CpuLevel, Mode, Result, Service};
 use luffer_hlo::invalid;
 
 use crate::parse;
@@ -21,6 +21,9 @@ pub struct Settings {
     /// The instructions that generated code may use
     #[arg(long, env = "LUFFER_CPU", default_value = "native", value_parser = parse::choice(CpuLevel::ALL, CpuLevel::name))]
     pub cpu: CpuLevel,
+    /// `cranelift` compiles everything with Cranelift, whose vectors have 128 bits [default: auto]
+    #[arg(long, env = "LUFFER_BACKEND", value_parser = parse::choice(Backend::ALL, Backend::name))]
+    pub backend: Option<Backend>,
     /// Where compiled code is kept between processes [default for `run` and `cache`: ~/.cache/luffer]
     #[arg(long, env = "LUFFER_CACHE_DIR", value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
@@ -45,6 +48,7 @@ impl Settings {
     pub fn config(&self) -> Result<Config> {
         let mut config = Config::new(self.mode.unwrap_or_default());
         (config.threads, config.cpu) = (self.threads, self.cpu);
+        config.backend = self.backend.unwrap_or_default();
         config.cache_dir = self.cache_dir.clone().filter(|_| !self.no_cache);
         config.cache_dir_bytes = self.cache_limit();
         (config.cache_read_only, config.cache_shared) = (self.cache_read_only, self.cache_shared);

@@ -137,6 +137,21 @@ impl Translator<'_> {
         self.ins().iadd_pairwise(low, high)
     }
 
+    /// Cranelift makes one `vpdpbusd` of just this tree, with the signed bytes first in each product.
+    pub(super) fn dot_bytes(&mut self, [sum, unsigned, signed]: [ir::Value; 3]) -> ir::Value {
+        let [unsigned, signed] = [unsigned, signed].map(|lanes| self.bitcast(lanes, types::I8X16));
+        let low = [self.ins().swiden_low(signed), self.ins().uwiden_low(unsigned)];
+        let high = [self.ins().swiden_high(signed), self.ins().uwiden_high(unsigned)];
+        let [low, high] = [low, high].map(|[a, b]| {
+            let products = self.ins().imul(a, b);
+            let low = self.ins().swiden_low(products);
+            let high = self.ins().swiden_high(products);
+            self.ins().iadd_pairwise(low, high)
+        });
+        let dots = self.ins().iadd_pairwise(low, high);
+        self.ins().iadd(dots, sum)
+    }
+
     pub(super) fn compare(&mut self, condition: Condition, a: Value, b: Value) -> ir::Value {
         let (integer, float) = match condition {
             Condition::Eq => (IntCC::Equal, FloatCC::Equal),

@@ -15,8 +15,8 @@ pub(super) fn translate(function: &Function, target: Target, into: &mut ir::Func
     let result = into.dfg.append_block_param(exit, types::I32);
     let mut this = Translator {
         function,
-        is_x86: target != Target::Neon,
-        is_sse: target == Target::Baseline,
+        is_x86: target.level().is_x86(),
+        is_sse: target.level() == Level::Baseline,
         cursor: FuncCursor::new(into),
         parts: vec![Parts::new(); function.values.len()],
         exit,

@@ -26,30 +26,23 @@ use smallvec::{SmallVec, smallvec};
 use target_lexicon::Triple;
 
 use super::{Emitted, Reference, internal};
-use crate::Target;
 use crate::kernel::{Function, FunctionId, Lane, Op, Type, Value};
+use crate::{Level, Target};
 
-/// The lanes of the functions that this emitter takes.
-pub(super) const LANES: usize = 4;
+const LANES: usize = Target::NARROW_LANES;
 
 /// A function as Cranelift receives it.
-pub fn cranelift_ir(function: &Function, target: Target) -> Result<String> {
-    if function.lanes != LANES {
-        return Err(internal(format_args!(
-            "Cranelift takes {LANES} lanes, and {} has {}",
-            function.name, function.lanes
-        )));
-    }
+pub(super) fn text(function: &Function, target: Target) -> String {
     let mut translated = ir::Function::new();
     control::translate(function, target, &mut translated);
-    Ok(format!("; {}\n{translated}", function.name))
+    translated.to_string()
 }
 
 pub(super) fn compile(context: &mut Context, function: &Function, target: Target) -> Result<(Emitted, Vec<Reference>)> {
     context.clear();
     control::translate(function, target, &mut context.func);
     context
-        .compile(&**isa(target), &mut Default::default())
+        .compile(&**isa(target.level()), &mut Default::default())
         .map_err(|error| internal(format_args!("{:?}", error.inner)))?;
     let buffer = &context.compiled_code().expect("it has just been compiled").buffer;
     let references = buffer.relocs().iter().map(|relocation| match relocation.target {
@@ -66,10 +59,10 @@ pub(super) fn compile(context: &mut Context, function: &Function, target: Target
     Ok((Emitted { bytes: buffer.data().to_vec(), instructions }, references.collect::<Result<_>>()?))
 }
 
-/// Cranelift's back end for a target, which is set up once.
-pub(crate) fn isa(target: Target) -> &'static isa::OwnedTargetIsa {
-    static BACK_ENDS: [OnceLock<isa::OwnedTargetIsa>; Target::ALL.len()] = [const { OnceLock::new() }; _];
-    BACK_ENDS[target as usize].get_or_init(|| {
+/// Cranelift's back end for a level, which is set up once.
+pub(crate) fn isa(level: Level) -> &'static isa::OwnedTargetIsa {
+    static BACK_ENDS: [OnceLock<isa::OwnedTargetIsa>; Level::ALL.len()] = [const { OnceLock::new() }; _];
+    BACK_ENDS[level as usize].get_or_init(|| {
         let mut flags = settings::builder();
         for (name, value) in [
             ("opt_level", "none"),
@@ -81,13 +74,14 @@ pub(crate) fn isa(target: Target) -> &'static isa::OwnedTargetIsa {
             flags.set(name, value).expect("Cranelift has this setting");
         }
         // Cranelift's `x86-64-v3` leaves out AVX itself.
-        let (triple, features): (_, &[_]) = match target {
-            Target::Baseline => ("x86_64-unknown-linux-gnu", &["x86-64-v2"]),
-            Target::Avx2 => ("x86_64-unknown-linux-gnu", &["x86-64-v3", "has_avx"]),
-            Target::Avx512 | Target::Avx512Vnni => {
-                ("x86_64-unknown-linux-gnu", &["x86-64-v4", "has_avx", "has_avx512f"])
+        let (triple, features): (_, &[_]) = match level {
+            Level::Baseline => ("x86_64-unknown-linux-gnu", &["x86-64-v2"]),
+            Level::Avx2 => ("x86_64-unknown-linux-gnu", &["x86-64-v3", "has_avx"]),
+            Level::Avx512 => ("x86_64-unknown-linux-gnu", &["x86-64-v4", "has_avx", "has_avx512f"]),
+            Level::Avx512Vnni => {
+                ("x86_64-unknown-linux-gnu", &["x86-64-v4", "has_avx", "has_avx512f", "has_avx512vnni"])
             }
-            Target::Neon => ("aarch64-unknown-linux-gnu", &[]),
+            Level::Neon => ("aarch64-unknown-linux-gnu", &[]),
         };
         let triple: Triple = triple.parse().expect("the triple is well formed");
         let mut builder = isa::lookup(triple).expect("Cranelift is built with both back ends");
@@ -213,7 +207,7 @@ impl<'a> Translator<'a> {
             Op::Unary(op, a) => self.each_part([a], |this, [a]| this.unary(op, a)),
             Op::Binary(op, a, b) => self.binary(op, a, b),
             Op::Fma(a, b, c) => self.each_part([a, b, c], |this, [a, b, c]| this.ins().fma(a, b, c)),
-            Op::DotBytes(..) => unreachable!("only wide vectors take products of bytes"),
+            Op::DotBytes(sum, a, b) => self.each_part([sum, a, b], Self::dot_bytes),
             Op::DotHalves(a, b) => self.each_part([a, b], Self::dot_halves),
             Op::Compare(condition, a, b) => smallvec![self.compare(condition, a, b)],
             Op::Select(condition, on_true, on_false) => self.select(condition, on_true, on_false),

@@ -34,7 +34,7 @@ use crate::Target;
 use crate::kernel::Function;
 
 pub(super) fn compile(function: &Function, target: Target) -> Result<(Emitted, Vec<Reference>)> {
-    if !matches!(function.lanes, 8 | 16) || function.lanes > target.lanes() {
+    if function.lanes != target.lanes() {
         return Err(internal(format_args!("{target} has no vectors of {} lanes", function.lanes)));
     }
     let mut program = select::select(function);

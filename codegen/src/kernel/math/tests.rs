@@ -62,11 +62,10 @@ fn check(bound: f64, function: impl Fn(&Builder, Value, Value) -> Value, referen
         let rows = special.chain((0..count).map(|_| (sample(&mut random, lane), sample(&mut random, lane))));
         let (xs, ys): (Vec<_>, Vec<_>) = rows.map(|(x, y)| (encode(lane, x), encode(lane, y))).unzip();
         let allowed = if lane == Lane::F64 && bound > 0.0 { (bound + 1.0).floor() } else { bound };
-        for target in Target::ALL {
-            let run = |lanes, vector| {
-                Form { target, lanes, vector }.map(&[(lane, &xs), (lane, &ys)], |b, row| function(b, row[0], row[1]))
-            };
-            let (Some(scalars), vectors) = (run(4, false), [run(4, true), run(target.lanes(), true)]) else { continue };
+        for target in Target::all() {
+            let run =
+                |vector| Form { target, vector }.map(&[(lane, &xs), (lane, &ys)], |b, row| function(b, row[0], row[1]));
+            let (Some(scalars), vectors) = (run(false), [run(true)]) else { continue };
             for (row, &bits) in scalars.iter().enumerate() {
                 let [x, y, found] = [xs[row], ys[row], bits].map(|bits| decode(lane, bits));
                 let error = error_in_ulp(lane, found, reference(x, y));
@@ -110,7 +109,7 @@ bounds! {
 
 #[test]
 fn whole_powers_and_roots_are_exact() {
-    for (form, lane) in Form::narrow().flat_map(|form| [(form, Lane::F32), (form, Lane::F64)]) {
+    for (form, lane) in Form::all().flat_map(|form| [(form, Lane::F32), (form, Lane::F64)]) {
         let limit = 2f64.powi(if lane == Lane::F32 { 24 } else { 53 });
         let column = |values: &[f64]| values.iter().map(|&x| encode(lane, x)).collect::<Vec<_>>();
         for exponent in [1, 2, 3, 5, 11] {

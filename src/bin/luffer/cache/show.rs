@@ -1,8 +1,9 @@
 //! `luffer cache show` and `diff`.
 
 use luffer::Result;
+use luffer_codegen::Target;
 use luffer_hlo::invalid;
-use luffer_jit::disk::{Details, Entry, Fault, Header, Summary};
+use luffer_jit::disk::{Details, Entry, Fault, Header, Kernel, Summary};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -107,13 +108,16 @@ impl Args {
 
 /// A kernel has the key that `explain` and `bench` give it.
 fn steps_to_json(details: &Details) -> Value {
-    details.steps.iter().map(|step| json!({ "kernel": step.name, "ops": step.ops, "tasks": step.tasks })).collect()
+    let describe =
+        |step: &Kernel| json!({ "kernel": step.name, "backend": step.backend, "ops": step.ops, "tasks": step.tasks });
+    details.steps.iter().map(describe).collect()
 }
 
 fn print_plan(Details { steps, buffers, workspace_bytes, .. }: &Details) -> Result<()> {
     say!("\nSteps")?;
     table(steps.iter().enumerate().map(|(number, step)| {
-        [number.to_string(), step.name.clone(), count(step.tasks, "task"), abridged(&step.ops, 8)]
+        let backend = step.backend.clone().unwrap_or_default();
+        [number.to_string(), step.name.clone(), backend, count(step.tasks, "task"), abridged(&step.ops, 8)]
     }))?;
     say!("\nBuffer plan: a workspace of {}", size(*workspace_bytes))?;
     table(buffers.iter().map(|it| [format!("at {}", it.offset), it.shape.clone(), format!("steps {:?}", it.live)]))
@@ -153,12 +157,15 @@ impl DiffArgs {
         let differences: Vec<_> = headers.filter(|it| it.a != it.b).chain(lines.take(HLO_LINES)).collect();
 
         let differs = |what| differences.iter().any(|difference| difference.what == what);
+        let level = |opened: &Opened| Target::named(&opened.summary.header.target).map(Target::level);
+        let has_one_level = level(&a).is_some() && level(&a) == level(&b);
         let reasons = [
             (differs("computation") && differs("signature"), "the signatures differ"),
             (differs("computation") && a.details.hlo == b.details.hlo, "the values of large constants differ"),
             (differs("computation") && !differs("signature") && a.details.hlo != b.details.hlo, "the ops differ"),
             (differs("options"), "the weights or the donated inputs differ"),
-            (differs("target") || differs("triple"), "they are for different CPUs"),
+            (differs("target") && !has_one_level || differs("triple"), "they are for different CPUs"),
+            (differs("target") && has_one_level, "the back ends differ"),
             (differs("build"), "different builds of Luffer made them"),
         ];
         let reasons: Vec<_> = reasons.into_iter().filter_map(|(holds, reason)| holds.then_some(reason)).collect();

@@ -4,9 +4,9 @@
 
 use Lane::{Bool, F32, F64, I32, I64};
 
-use crate::Target;
 use crate::emit::testing::run;
 use crate::kernel::*;
+use crate::{Level, Target};
 
 /// Memory is cells of this size: inputs first, then one for each store.
 const CELL_BYTES: usize = 128;
@@ -164,8 +164,8 @@ fn outputs(seed: u64, target: Target, lanes: usize) -> Option<Vec<Vec<u8>>> {
 #[test]
 fn random_programs_agree_with_cranelift() {
     for seed in 0..60 {
-        let expected = outputs(seed, Target::Avx2, 4);
-        for (target, lanes) in [(Target::Avx2, 8), (Target::Avx512, 16)] {
+        let expected = outputs(seed, Target::new(Level::Avx2), 4);
+        for (target, lanes) in [(Target::new(Level::Avx2), 8), (Target::new(Level::Avx512), 16)] {
             let found = outputs(seed, target, lanes);
             assert!(found.is_none() || found == expected, "seed {seed} on {target}");
         }

@@ -3,12 +3,12 @@
 use expect_test::expect;
 
 use crate::kernel::*;
-use crate::{Target, emit};
+use crate::{Level, Options, Target, emit};
 
 /// The instructions of the loop that the first backward jump closes, without their offsets.
 fn inner_loop(b: Builder) -> Vec<String> {
     let target = b.target;
-    let listing = emit::disassemble(&emit::link(&[b.finish()], target).unwrap(), target);
+    let listing = emit::disassemble(&emit::link(&[b.finish()], &Options::new(target)).unwrap(), target);
     let lines: Vec<_> = listing.lines().filter_map(|line| line.trim().split_once("  ")).collect();
     let end = lines.iter().position(|(_, text)| text.starts_with("jl ")).unwrap();
     let head = &lines[end].1["jl 0x".len()..];
@@ -18,7 +18,7 @@ fn inner_loop(b: Builder) -> Vec<String> {
 
 #[test]
 fn product_tiles_have_no_moves_or_spills() {
-    for (target, columns) in [(Target::Avx2, 2), (Target::Avx512, 4)] {
+    for (target, columns) in [(Target::new(Level::Avx2), 2), (Target::new(Level::Avx512), 4)] {
         let (b, ty, bytes) =
             (Builder::new("tile".into(), 4, target, target.lanes()), Lane::F32.vector(), 4 * target.lanes());
         let at = |base, offset: usize| Access::at(base, offset as i32);
@@ -46,7 +46,7 @@ fn product_tiles_have_no_moves_or_spills() {
 
 #[test]
 fn loads_broadcasts_and_displacements_are_folded() {
-    let b = Builder::new("scale".into(), 4, Target::Avx512, 16);
+    let b = Builder::new("scale".into(), 4, Target::new(Level::Avx512), 16);
     b.repeat((b.index(0), b.index(1024), 16), |row| {
         let at = |parameter, index| Access { index: Some((index, 4)), ..Access::at(b.parameter(parameter), 0) };
         let x = b.load(Lane::F32.vector(), at(0, b.add(row, b.index(3))));
