@@ -20,6 +20,7 @@ pub mod passes;
 mod scan;
 mod shape;
 pub mod stablehlo;
+pub mod summation;
 mod tensor;
 pub mod text;
 mod verify;

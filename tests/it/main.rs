@@ -14,6 +14,7 @@ mod policy;
 mod seeing;
 mod sort;
 mod stablehlo;
+mod sums;
 mod support;
 mod surface;
 mod tensorflow;

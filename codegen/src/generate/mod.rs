@@ -8,6 +8,7 @@ mod kernel;
 mod nest;
 mod passes;
 mod prefetch;
+mod summation;
 mod tile;
 mod values;
 

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::forward::Stored;
 use super::passes::Pass;
 use super::prefetch::Rows;
+use super::summation::{self, Runs};
 use super::tile::Tile;
 use crate::flow::BufferId;
 use crate::kernel::{Builder, Condition, Value};
@@ -244,14 +245,14 @@ impl<'a> Emitter<'a> {
         let widen = |value| if self.tile.vector.is_some() { b.splat(value) } else { value };
         let Some(partial) = self.tile.partial else {
             let initial = initial.into_iter().map(widen).collect();
-            return self.steps(&axes, copies, initial);
+            return self.accumulate(&axes, copies, initial);
         };
         axes.sort_by_key(|&axis| axis == partial);
         let element = nest[nest.accumulators[0].next].element;
         let combiner =
             nest.combiner.and_then(|op| scalar::combiner(op, element)).expect("only such folds have partial sums");
         let (identity, count) = (widen(scalar::identity(b, combiner, element)), self.tile.unroll[partial]);
-        let sums = self.steps(&axes, copies, vec![identity; copies.len() * count]);
+        let sums = self.accumulate(&axes, copies, vec![identity; copies.len() * count]);
         let total = |(sums, initial): (&[Value], Value)| {
             let sum = sums[1..].iter().fold(sums[0], |sum, &other| b.binary(combiner, sum, other));
             let sum = if self.tile.vector == Some(partial) { b.horizontal(combiner, sum) } else { sum };
@@ -260,24 +261,43 @@ impl<'a> Emitter<'a> {
         sums.chunks(count).zip(initial).map(total).collect()
     }
 
-    /// The loops over the folded `axes`.
-    fn steps(&mut self, axes: &[usize], copies: &[Copy], running: Vec<Value>) -> Vec<Value> {
+    /// The loops over all folded `axes`, with compensation if they make a long sum.
+    fn accumulate(&mut self, axes: &[usize], copies: &[Copy], initial: Vec<Value>) -> Vec<Value> {
+        let b = self.b;
+        match Runs::of(self.nest, self.tile, axes, b.lanes) {
+            None => self.steps(axes, None, copies, initial),
+            runs => summation::totals(b, &self.steps(axes, runs, copies, summation::start(b, initial))),
+        }
+    }
+
+    /// The loops over the folded `axes`. Outside the loop where `runs` end, `running` is the state of compensated sums.
+    fn steps(&mut self, axes: &[usize], runs: Option<Runs>, copies: &[Copy], running: Vec<Value>) -> Vec<Value> {
         let Some((&axis, inner)) = axes.split_first() else { return self.step(copies, running) };
         let (b, step, is_partial) = (self.b, self.tile.step(axis, self.b.lanes), self.tile.partial == Some(axis));
         let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, false);
-        let mut run = |start, length: usize, running: Vec<Value>| {
-            (0..if is_partial { length.min(1) } else { length }).fold(running, |running, turn| {
+        let inner_runs = runs.filter(|runs| runs.axis != axis);
+        let mut trip = |start, length: usize, running: &[Value]| {
+            (0..if is_partial { length.min(1) } else { length }).fold(running.to_vec(), |running, turn| {
                 self.spans[axis] = Span { start, length, turn };
                 if inner.is_empty() && turn == 0 {
                     self.prefetch();
                 }
-                self.steps(inner, copies, running)
+                self.steps(inner, inner_runs, copies, running)
             })
         };
-        let running = b.fold((b.index(0), b.index(whole * step), step), &running, |start, running| {
-            run(start, step, running.to_vec())
+        let end = b.index(whole * step);
+        let Some(Runs { trips, .. }) = runs.filter(|runs| runs.axis == axis) else {
+            let running = b.fold((b.index(0), end, step), &running, |start, running| trip(start, step, running));
+            return trip(end, rest, &running);
+        };
+        let state = b.fold((b.index(0), end, trips * step), &running, |first, state| {
+            let last = b.min(b.add(first, b.index(trips * step)), end);
+            summation::add_run(b, state, |runs| {
+                b.fold((first, last, step), runs, |start, runs| trip(start, step, runs))
+            })
         });
-        run(b.index(whole * step), rest, running)
+        let (runs, sums) = state.split_at(state.len() / 2);
+        [&trip(end, rest, runs), sums].concat()
     }
 
     pub fn step(&mut self, copies: &[Copy], mut running: Vec<Value>) -> Vec<Value> {

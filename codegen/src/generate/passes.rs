@@ -6,6 +6,7 @@
 use luffer_hlo::ElementType;
 
 use super::nest::{Copy, Emitter, Share, Span};
+use super::summation;
 use super::tile::Passes;
 use crate::kernel::{Access, Builder, Condition, Value};
 use crate::loops::Role;
@@ -32,7 +33,7 @@ impl Emitter<'_> {
     }
 
     /// Runs `tiles` on the task's strips of the vector axis, once for each pass.
-    pub fn in_passes(&mut self, Passes { steps, strips }: Passes, share: Share, tiles: impl Fn(&mut Self, Share)) {
+    pub fn in_passes(&mut self, Passes { steps, strips, .. }: Passes, share: Share, tiles: impl Fn(&mut Self, Share)) {
         let (b, kept) = (self.b, self.memory.kept());
         let mut run = |part| {
             b.repeat((b.index(0), b.index(self.nest.axes[self.folded_axis()].extent), steps), |first| {
@@ -56,24 +57,32 @@ impl Emitter<'_> {
             offset += element.bytes() * b.lanes;
             (element, Access::at(kept, (offset - element.bytes() * b.lanes) as i32))
         };
-        let places: Vec<_> = copies.iter().flat_map(|_| self.nest.accumulator_elements()).map(place).collect();
+        let is_compensated = self.tile.passes.is_some_and(|passes| passes.is_compensated);
+        let kept_copies = 0..copies.len() << usize::from(is_compensated);
+        let places: Vec<_> = kept_copies.flat_map(|_| self.nest.accumulator_elements()).map(place).collect();
         let running = b.branch(
             b.compare(Condition::Eq, first, b.index(0)),
-            || self.initial(copies).into_iter().map(|value| b.splat(value)).collect(),
+            || {
+                let initial = self.initial(copies).into_iter().map(|value| b.splat(value)).collect();
+                if is_compensated { summation::start(b, initial) } else { initial }
+            },
             || places.iter().map(|&(element, place)| scalar::load_in_order(b, element, true, place)).collect(),
         );
         let extent = b.index(self.nest.axes[axis].extent);
         let end = b.min(b.add(first, b.index(steps)), extent);
-        let running = b.fold((first, end, 1), &running, |step, running| {
-            self.spans[axis] = Span::new(step, 1);
-            self.step(copies, running.to_vec())
-        });
+        let mut advance = |running: &[Value]| {
+            b.fold((first, end, 1), running, |step, running| {
+                self.spans[axis] = Span::new(step, 1);
+                self.step(copies, running.to_vec())
+            })
+        };
+        let running = if is_compensated { summation::add_run(b, &running, advance) } else { advance(&running) };
         let keep = || {
             places.iter().zip(&running).for_each(|(&(element, place), &value)| scalar::store(b, element, place, value));
             Vec::new()
         };
         let finish = || {
-            self.finish(copies, &running);
+            self.finish(copies, &if is_compensated { summation::totals(b, &running) } else { running.clone() });
             Vec::new()
         };
         b.branch(b.compare(Condition::Lt, end, extent), keep, finish);

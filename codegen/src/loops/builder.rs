@@ -146,6 +146,10 @@ impl NestBuilder {
         initial.iter().enumerate().map(|(number, &id)| self.intern(Expr::Total(number), self[id].element)).collect()
     }
 
+    pub fn mark_contraction(&mut self) {
+        self.nest.is_contraction = true;
+    }
+
     /// The nest, without the nodes that nothing needs.
     pub fn finish(self) -> Nest {
         let mut nest = self.nest;
@@ -241,6 +245,7 @@ impl Nest {
         let carry = |old: &Accumulator| Accumulator { initial: id(&images, old.initial), next: id(&images, old.next) };
         b.nest.accumulators = self.accumulators.iter().map(carry).collect();
         b.nest.combiner = self.combiner;
+        b.nest.is_contraction = self.is_contraction;
         for store in &self.stores {
             let to = access(&mut b, &images, &store.to);
             b.store(to, id(&images, store.value), store.stepwise);

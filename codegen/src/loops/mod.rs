@@ -101,6 +101,8 @@ pub struct Nest {
     pub accumulators: Vec<Accumulator>,
     /// Set if the one accumulator only takes in terms with this op, so that the steps may run in any order.
     pub combiner: Option<BinaryOp>,
+    /// Whether the fold is that of a dot or a convolution, which may sum as BLAS does.
+    pub is_contraction: bool,
     pub stores: Vec<Store>,
 }
 

@@ -154,6 +154,9 @@ impl<'a> Lowering<'a> {
         factors: impl Fn(&mut Self, &[Index]) -> Result<[Id; 2]>,
     ) -> Result<Vec<Id>> {
         let zero = self.b.constant(element, 0);
+        if extents.iter().copied().fold(1, usize::saturating_mul) > MAX_UNROLLED {
+            self.b.mark_contraction();
+        }
         self.iterate(extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
             let [x, y] = factors(this, steps)?.map(|factor| this.b.op(ScalarOp::Convert, element, &[factor]));
             Ok(vec![if element == ElementType::Bool {

@@ -27,9 +27,15 @@ pub(super) struct Fusion {
     /// The stored values that a later one's nest stores too. It is the first to need them, and at its own position.
     pub guests: FxHashMap<Value, Vec<Value>>,
     pub is_guest: Vec<bool>,
-    /// How each stored concatenation is written.
-    pub joins: FxHashMap<Value, Join>,
+    joins: FxHashMap<Value, Join>,
     pub use_counts: Vec<u32>,
+}
+
+impl Fusion {
+    /// How a stored concatenation is written. One that is stored only for an update's sake was planned as fused.
+    pub fn join(&self, concatenation: Value) -> Join {
+        self.joins.get(&concatenation).copied().unwrap_or(Join::Interleaved)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,6 +6,7 @@ mod fusion;
 mod layout;
 mod lower;
 mod region;
+mod scans;
 mod updates;
 
 use luffer_hlo::{Computation, Dims, Result, Shape, Source, row_major_strides};

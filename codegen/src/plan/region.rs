@@ -133,7 +133,7 @@ impl<'a> Scope<'a> {
                 self.places[results[0].index()] =
                     Some(Place::row_major(self.place(operands[0]).buffer, self.shape(results[0])));
             }
-            Op::Concatenate(dimension) if self.fusion.joins[&results[0]] != Join::Interleaved => {
+            Op::Concatenate(dimension) if self.fusion.join(results[0]) != Join::Interleaved => {
                 self.concatenate(instruction, *dimension)?
             }
             Op::DynamicUpdateSlice => self.update_slice(instruction)?,
@@ -188,7 +188,7 @@ impl<'a> Scope<'a> {
         let parts: Vec<Value> =
             instruction.operands.iter().copied().filter(|&part| self.shape(part).count() > 0).collect();
         let (mut nests, mut offset) = (Vec::new(), 0);
-        for parts in parts.chunks(if self.fusion.joins[&result] == Join::Together { parts.len() } else { 1 }) {
+        for parts in parts.chunks(if self.fusion.join(result) == Join::Together { parts.len() } else { 1 }) {
             let (mut nest, point) = nest_over!(self, &self.shape(parts[0]).dims);
             let (size, mut stores) = (self.shape(parts[0]).dims[dimension], Vec::new());
             nest.credit(instruction);

@@ -92,44 +92,6 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    pub(super) fn cumulative(
-        &mut self,
-        instruction: &'a Instruction,
-        dimension: usize,
-        reverse: bool,
-        reducer: &Computation,
-    ) -> Result<()> {
-        let Instruction { operands, results, .. } = instruction;
-        let mut across = self.shape(results[0]).dims.clone();
-        let last = std::mem::replace(&mut across[dimension], 1) as i64 - 1;
-        self.fresh(results);
-        let places: Vec<Place> = results.iter().map(|&result| self.place(result)).collect();
-        let (mut nest, point) = nest_over!(self, &across);
-        nest.credit(instruction);
-        let at = |step: Index| {
-            let mut at = point.at.to_vec();
-            at[dimension] = if reverse { &step * -1 + last } else { step };
-            at
-        };
-        let elements = |nest: &mut Lowering, at: &[Index]| -> Result<Vec<_>> {
-            operands.iter().map(|&operand| nest.element(operand, at.to_vec(), None)).collect()
-        };
-        let first = elements(&mut nest, &at(0.into()))?;
-        places.iter().zip(&first).for_each(|(place, &element)| nest.store(place, &at(0.into()), element));
-        if last > 0 {
-            let at = at(nest.b.axis(last as usize, Role::Folded) + 1);
-            let arguments = [nest.b.running(&first), elements(&mut nest, &at)?].concat();
-            let next = interpret(&mut nest.b, reducer, &arguments)?;
-            for (place, &element) in places.iter().zip(&next) {
-                let to = nest.access(place, &at, None);
-                nest.b.store(to, element, true);
-            }
-            nest.b.fold(&first, &next, None);
-        }
-        self.flow.push(Flow::Do(nest.finish()));
-        Ok(())
-    }
-
     /// One nest finds the position that each window selects. In another, each element asks the windows over it.
     pub(super) fn select_and_scatter(
         &mut self,

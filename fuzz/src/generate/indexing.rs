@@ -78,12 +78,16 @@ pub(super) fn dynamic_slice(s: &Scope, x: Value) -> Result<Values> {
 /// The update often comes from `x` itself, where working in place can go wrong.
 pub(super) fn dynamic_update_slice(s: &Scope, x: Value) -> Result<Values> {
     let block = s.b.shape(x).with_dims(&s.block_sizes(x));
-    let starts = s.starts(x, &block.dims)?;
+    let mut starts = s.starts(x, &block.dims)?;
+    if let Some(start) = starts.first_mut().filter(|_| s.dice.percent(10)) {
+        *start = s.derived(x, &Shape::scalar(I32))?;
+    }
     let changed = |starts: &[Value]| s.b.add(s.b.dynamic_slice(x, starts, &block.dims)?, s.like(&block)?);
-    let update = match s.dice.count(0..=5) {
+    let update = match s.dice.count(0..=7) {
         0 => changed(&starts)?,
         1 => changed(&s.starts(x, &block.dims)?)?,
         2 => s.fit(x, &block)?,
+        3 | 4 => s.derived(x, &block)?,
         _ => s.like(&block)?,
     };
     one(s.b.dynamic_update_slice(x, update, &starts))
@@ -95,10 +99,18 @@ pub(super) fn gather(s: &Scope, x: Value) -> Result<Values> {
 }
 
 pub(super) fn scatter(s: &Scope, x: Value) -> Result<Values> {
-    let (indices, dimensions, sizes) = s.addressing(x)?;
+    let (mut indices, dimensions, sizes) = s.addressing(x)?;
+    if s.dice.percent(15) {
+        indices = s.derived(x, &s.b.shape(indices))?;
+    }
     let gathered = s.b.gather(x, indices, dimensions.clone(), &sizes)?;
     let shape = s.b.shape(gathered);
-    let mut operands = vec![x, indices, if s.dice.percent(20) { gathered } else { s.like(&shape)? }];
+    let updates = match s.dice.count(0..=4) {
+        0 => gathered,
+        1 => s.derived(x, &shape)?,
+        _ => s.like(&shape)?,
+    };
+    let mut operands = vec![x, indices, updates];
     let scalar = Shape::scalar(shape.element);
     let combiner = match s.dice.count(0..=9) {
         0..3 => Builder::region([scalar.clone(), scalar], |_, x| Ok([x[1]]))?,

@@ -50,6 +50,7 @@ const STEPS: &[(Step, usize)] = &[
     (contraction::linear_algebra, 3),
     (contraction::fft, 3),
     (reduction::reduce, 30),
+    (reduction::long_sum, 8),
     (reduction::normalize, 20),
     (reduction::reduce_window, 15),
     (reduction::select_and_scatter, 6),
@@ -230,6 +231,20 @@ impl<'a> Scope<'a> {
             padding.push(PadDimension { low, high: lacking - low, interior: 0 });
         }
         b.pad(b.slice(x, &ranges)?, self.scalar(shape.element)?, &padding)
+    }
+
+    /// A value of `shape` that a random step makes from parts of `x`, with no view or conversion after that step. What
+    /// [`Self::fit`] gives always ends in one of those, which would keep an op's operands from being anything else.
+    fn derived(&self, x: Value, shape: &Shape) -> Result<Value> {
+        if shape.rank() > 0 && self.dice.percent(50) {
+            let (dimension, mut parts) = (self.dice.count(0..=shape.rank() - 1), [shape.clone(), shape.clone()]);
+            parts[0].dims[dimension] = self.dice.count(0..=shape.dims[dimension]);
+            parts[1].dims[dimension] -= parts[0].dims[dimension];
+            return self.b.concatenate(&[self.fit(x, &parts[0])?, self.fit(x, &parts[1])?], dimension);
+        }
+        let fitted = self.fit(x, shape)?;
+        let attempt = |_| self.dice.pick(&self.style.steps)(self, fitted).ok();
+        Ok((0..4).filter_map(attempt).flatten().find(|&value| self.b.shape(value) == *shape).unwrap_or(fitted))
     }
 
     /// A padding value or an init: usually zero.

@@ -31,6 +31,12 @@ impl Scope<'_> {
                 let last = |b: &Builder, x: &[Value]| Ok([b.term(x[1]).ne(0.0).select(b.term(x[1]), x[0]).value()?]);
                 Ok((Builder::region([scalar.clone(), scalar], last)?, vec![x], vec![self.scalar(element)?]))
             }
+            2 if self.dice.percent(30) => {
+                // Two sums at once, as of a mean and a variance.
+                let sums = |b: &Builder, x: &[Value]| Ok([b.add(x[0], x[2])?, b.add(x[3], x[1])?]);
+                let inits = vec![self.init(Add, element)?, self.init(Add, element)?];
+                Ok((Builder::region(vec![scalar; 4], sums)?, vec![x, self.like(&shape)?], inits))
+            }
             _ => {
                 let op = self.reducing_op(element);
                 Ok((Builder::reducer(op, element)?, vec![x], vec![self.init(op, element)?]))
@@ -79,6 +85,32 @@ pub(super) fn reduce(s: &Scope, x: Value) -> Result<Values> {
     let (reducer, inputs, inits) = s.reduction(x)?;
     let dimensions = if s.dice.percent(50) { [s.dimension(x)?][..].into() } else { s.dice.subset(0..s.b.rank(x)) };
     s.b.push(Op::Reduce { dimensions: s.dice.often_shuffled(dimensions), reducer }, &[inputs, inits].concat())
+}
+
+/// A sum of many numbers near one mean, where rounding errors all go the same way.
+pub(super) fn long_sum(s: &Scope, x: Value) -> Result<Values> {
+    let (b, dice, element) = (s.b, s.dice, s.b.element(x));
+    luffer_hlo::ensure!(element.real().is_float() && s.depth == 0, "only float sums lose anything");
+    let across = dice.pick(&[1, 1, 2, 3, 4, 17, 64, 300]);
+    let length = dice.count(1..=dice.pick(&[100, 1000, 1000, 4 * s.style.budget]) * 8 / (across + 7));
+    let (dims, along): (&[usize], &[usize]) = match dice.count(0..=3) {
+        0 => (&[across, length], &[1]),
+        1 => (&[length / 5 + 1, across, 5], &[0, 2]),
+        _ => (&[length, across], &[0]),
+    };
+    let mut terms = s.given(dice.near_mean(&Shape::new(element, dims))?)?;
+    if dice.percent(25) {
+        terms = b.mul(terms, terms)?;
+    }
+    let (reducer, zero) = (Builder::reducer(Add, element)?, b.scalar(element, 0)?);
+    match dice.count(0..=3) {
+        0 => b.push(Op::Cumulative { dimension: along[0], reverse: dice.percent(30), reducer }, &[terms]),
+        1 => {
+            let size = |d: usize| if along.contains(&d) { dims[d] - dice.count(0..=3.min(dims[d] - 1)) } else { 1 };
+            one(b.reduce_window(Add, terms, zero, (0..dims.len()).map(|d| WindowDimension::of_size(size(d))).collect()))
+        }
+        _ => one(b.reduce(Add, terms, zero, along)),
+    }
 }
 
 /// Combines `x` with a reduction of itself, as softmax and normalisation do.

@@ -1,5 +1,6 @@
 //! Errors of ops that combine many elements. One bound serves the whole result.
 
+use luffer_hlo::summation::SHORT_RUN;
 use luffer_hlo::{BinaryOp, Computation, Convolution, ElementType, Op, Tensor, WindowDimension};
 
 use super::elementwise::product;
@@ -53,21 +54,19 @@ pub(super) fn bound(op: &Op, x: &[Ball], center: Tensor) -> Ball {
         }
         Op::Convolution(convolution) => return convolved(convolution, x, center),
         Op::Reduce { dimensions, reducer } => {
-            let accumulator =
-                if reducer.as_binary() == Some(BinaryOp::Add) { widened(shape.element) } else { shape.element };
-            combined(reducer, x, 1 + shape.sizes(dimensions).iter().product::<usize>(), accumulator)
+            reduced(reducer, x, 1 + shape.sizes(dimensions).iter().product::<usize>())
         }
-        Op::ReduceWindow { window, reducer } => combined(reducer, x, 1 + taps(window), shape.element),
-        Op::Cumulative { dimension, reducer, .. } => combined(reducer, x, shape.dims[*dimension], shape.element),
+        Op::ReduceWindow { window, reducer } => reduced(reducer, x, 1 + taps(window)),
+        Op::Cumulative { dimension, reducer, .. } => reduced(reducer, x, shape.dims[*dimension]),
         Op::SelectAndScatter { window, scatter, .. } if x[0].is_exact() => {
-            combined(scatter, &x[1..], 1 + taps(window), shape.element)
+            combined(scatter, &x[1..], Terms::in_order(1 + taps(window)), shape.element)
         }
         Op::Scatter { combiner, dimensions } if x[x.len() / 2].is_exact() => {
             let (indices, mut data) = (x[x.len() / 2].center.shape(), x.to_vec());
             data.remove(x.len() / 2);
             let windows: usize =
                 indices.sizes(&indices.dimensions_except(&[&[dimensions.index_vector]])).iter().product();
-            combined(combiner, &data, 1 + windows, shape.element)
+            combined(combiner, &data, Terms::in_order(1 + windows), shape.element)
         }
         Op::Fft { lengths, .. } => {
             let (input, terms) = (Summary::of(x), 4.0 * lengths.iter().product::<usize>() as f64);
@@ -111,18 +110,39 @@ fn limits(element: ElementType) -> Limits {
     Limits::of(element.real().float_format().expect("the element is a float"))
 }
 
-/// The type in which products and plain sums accumulate.
+/// The type in which contractions, and plain sums and products, accumulate.
 fn widened(element: ElementType) -> ElementType {
     if element.is_narrow_float() { ElementType::F32 } else { element }
 }
 
-/// The inherited and the own error of a sum of `terms`, in any order. It is exact if every partial sum is.
-fn sum(each: Summary, terms: usize, accumulator: ElementType) -> Option<(f64, f64)> {
-    let (limits, terms) = (limits(accumulator), terms as f64);
-    let (size, inherited) = (terms * (each.largest + each.radius), terms * each.radius);
+/// How many terms a sum has, and how many roundings may each lose half a unit in the last place of the whole.
+#[derive(Clone, Copy)]
+struct Terms {
+    count: usize,
+    roundings: usize,
+}
+
+impl Terms {
+    /// Both the evaluator and the code under test may round at each term.
+    fn in_order(count: usize) -> Self {
+        Self { count, roundings: 2 * count }
+    }
+
+    /// Up to two short runs in compiled code and one in the evaluator, whose partial sums are on average half of the
+    /// whole; and the few additions that combine the runs.
+    fn in_runs(count: usize) -> Self {
+        Self { count, roundings: (2 * count).min(2 * SHORT_RUN) }
+    }
+}
+
+/// The inherited and the own error of a sum. It is exact if every partial sum is.
+fn sum(each: Summary, terms: Terms, accumulator: ElementType) -> Option<(f64, f64)> {
+    let limits = limits(accumulator);
+    let (count, share) = (terms.count as f64, terms.roundings as f64 * limits.epsilon / 2.0);
+    let (size, inherited) = (count * (each.largest + each.radius), count * each.radius);
     let is_exact = inherited == 0.0 && size * limits.epsilon <= each.grain && each.grain >= limits.least;
-    let own = if is_exact { 0.0 } else { terms * (limits.epsilon * size + limits.least) };
-    (size + own < limits.greatest && (is_exact || terms * limits.epsilon < 0.5)).then_some((inherited, own))
+    let own = if is_exact { 0.0 } else { share * size + count * limits.least };
+    (size + own < limits.greatest && (is_exact || share < 0.5)).then_some((inherited, own))
 }
 
 fn products(operands: &[Ball], terms: usize, element: ElementType) -> Option<(f64, f64)> {
@@ -134,18 +154,28 @@ fn products(operands: &[Ball], terms: usize, element: ElementType) -> Option<(f6
         all_finite: x.all_finite && y.all_finite,
     };
     (each.all_finite || !element.is_complex()).then_some(())?;
-    sum(each, terms * if element.is_complex() { 2 } else { 1 }, widened(element))
+    sum(each, Terms::in_order(terms * if element.is_complex() { 2 } else { 1 }), widened(element))
 }
 
-fn combined(reducer: &Computation, data: &[Ball], terms: usize, accumulator: ElementType) -> Option<(f64, f64)> {
+/// Of a reduction, a window or a scan.
+fn reduced(reducer: &Computation, data: &[Ball], terms: usize) -> Option<(f64, f64)> {
+    combined(reducer, data, Terms::in_runs(terms), widened(data[0].center.element()))
+}
+
+fn combined(reducer: &Computation, data: &[Ball], terms: Terms, accumulator: ElementType) -> Option<(f64, f64)> {
+    let is_variadic = reducer.results().len() > 1 && !reducer.instructions().is_empty();
     match reducer.as_binary() {
         Some(BinaryOp::Add) => sum(Summary::of(data), terms, accumulator),
         Some(BinaryOp::Max | BinaryOp::Min) => Some((Summary::of(data).radius, 0.0)),
         Some(BinaryOp::Mul) => {
-            let (each, limits, terms) = (Summary::of(data), limits(accumulator), terms as f64);
+            let (each, limits, terms) = (Summary::of(data), limits(accumulator), terms.count as f64);
             let (size, grain) = (each.largest.max(1.0).powf(terms), each.grain.min(1.0).powf(terms));
             let is_exact = size * limits.epsilon <= grain && grain >= limits.least && size < limits.greatest;
             (each.radius == 0.0 && is_exact).then_some((0.0, 0.0))
+        }
+        // The generated variadic reducers that do arithmetic add each operand up apart.
+        None if reducer.instructions().iter().all(|inner| inner.op == Op::Binary(BinaryOp::Add)) && is_variadic => {
+            sum(Summary::of(data), terms, accumulator)
         }
         _ => data.iter().all(Ball::is_exact).then_some((0.0, 0.0)),
     }

@@ -6,7 +6,8 @@ use super::Library;
 use super::buffer::{writable, zeros};
 use super::movement::{Copier, View, advance, copy, materialize};
 use super::region::Reducer;
-use crate::{Computation, Dims, IndexDimensions, Result, Shape, Tensor};
+use crate::summation::scatter_accumulator;
+use crate::{BinaryOp, Builder, Computation, Dims, IndexDimensions, Result, Shape, Tensor};
 
 /// The view of a block of `sizes` within `dims`, whose `starts` are clamped so that it fits.
 fn block(dims: &[usize], starts: impl Iterator<Item = i128>, sizes: &[usize]) -> View {
@@ -86,6 +87,13 @@ pub(super) fn scatter(
     combiner: &Computation,
     library: &dyn Library,
 ) -> Result<Vec<Tensor>> {
+    if let [x, indices, updates] = &results[..]
+        && let Some(wide) = scatter_accumulator(x.shape(), updates.shape(), combiner)
+    {
+        let operands = vec![x.convert(wide)?, indices.clone(), updates.convert(wide)?];
+        let sums = scatter(operands, dimensions, &*Builder::reducer(BinaryOp::Add, wide)?, library)?;
+        return Ok(vec![sums[0].convert(x.element())?]);
+    }
     let rest = results.split_off(results.len() / 2);
     let (indices, updates) = (&rest[0], &rest[1..]);
     let (shape, windows) = (results[0].shape().clone(), updates[0].shape());

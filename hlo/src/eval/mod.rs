@@ -16,13 +16,14 @@ mod number;
 mod reduce;
 mod region;
 mod sort;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod windows;
 
 pub use library::{Gemm, Library, Plain};
 
-use crate::{Computation, Op, Result, Shape, Tensor, ensure};
+use crate::{Computation, Op, Result, Shape, Tensor, ensure, summation};
 
 /// Runs `computation`. An error names the source of the instruction that failed.
 pub fn evaluate(computation: &Computation, arguments: &[Tensor], library: &dyn Library) -> Result<Vec<Tensor>> {
@@ -81,6 +82,13 @@ fn run(computation: &Computation, arguments: Vec<Tensor>, library: &dyn Library)
 pub(crate) fn apply(op: &Op, mut x: Vec<Tensor>, shapes: &[Shape], library: &dyn Library) -> Result<Vec<Tensor>> {
     if shapes.iter().all(|shape| shape.count() == 0) && !op.has_effects() {
         return shapes.iter().map(buffer::zeros).collect();
+    }
+    if let Some(ops) = summation::separate(op) {
+        let own = |(number, op): (usize, &Op)| {
+            let operands = x.iter().skip(number).step_by(ops.len()).cloned().collect();
+            Ok(apply(op, operands, &shapes[number..=number], library)?.remove(0))
+        };
+        return ops.iter().enumerate().map(own).collect();
     }
     let result = match op {
         Op::Constant(tensor) => tensor.clone(),

@@ -5,23 +5,24 @@ use super::buffer::writable;
 use super::elementwise::{CHUNK, accumulate};
 use super::movement::{broadcast, transpose, transpose_back};
 use super::region::Reducer;
+use super::sums;
+use crate::summation::{SHORT_RUN, is_float_sum};
 use crate::{BinaryOp, Builder, Computation, ElementType, Result, Tensor};
 
-/// Up to this many terms are summed in order. More are first added in pairs, which loses less.
-const TERMS_IN_ORDER: usize = 32;
-
-/// Runs `reduction` on the operands and the reducer, in f32 if they make a plain sum of narrow floats.
-pub(super) fn summing_wide(
+/// Runs `reduction` on the operands and the reducer, in f32 if they make a plain sum or product of narrow floats.
+pub(super) fn accumulating_wide(
     operands: &[Tensor],
     reducer: &Computation,
     reduction: impl Fn(&[Tensor], &Computation) -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
     let element = operands[0].element();
-    if !element.is_narrow_float() || reducer.as_binary() != Some(BinaryOp::Add) {
-        return reduction(operands, reducer);
+    match reducer.as_binary() {
+        Some(op @ (BinaryOp::Add | BinaryOp::Mul)) if element.is_narrow_float() => {
+            let wide = operands.iter().map(|operand| operand.convert(ElementType::F32)).collect::<Result<Vec<_>>>()?;
+            Ok(vec![reduction(&wide, &*Builder::reducer(op, ElementType::F32)?)?[0].convert(element)?])
+        }
+        _ => reduction(operands, reducer),
     }
-    let wide = [operands[0].convert(ElementType::F32)?, operands[1].convert(ElementType::F32)?];
-    Ok(vec![reduction(&wide, &*Builder::reducer(BinaryOp::Add, ElementType::F32)?)?[0].convert(element)?])
 }
 
 pub(super) fn reduce(
@@ -30,7 +31,7 @@ pub(super) fn reduce(
     reducer: &Computation,
     library: &dyn Library,
 ) -> Result<Vec<Tensor>> {
-    summing_wide(operands, reducer, |operands, reducer| {
+    accumulating_wide(operands, reducer, |operands, reducer| {
         let (inputs, inits) = operands.split_at(operands.len() / 2);
         let shape = inputs[0].shape();
         let kept = shape.dimensions_except(&[dimensions]);
@@ -45,7 +46,8 @@ pub(super) fn reduce(
         if let Reducer::Binary(op, element) = reducer
             && allows_any_order(op, element)
         {
-            while count > TERMS_IN_ORDER {
+            // Pairwise summation.
+            while count > SHORT_RUN {
                 let (pairs, row) = (count / 2, lanes * element.bytes());
                 count -= pairs;
                 let (low, high) = writable(&mut rows[0])?.split_at_mut(count * row);
@@ -70,6 +72,19 @@ fn allows_any_order(op: BinaryOp, element: ElementType) -> bool {
 }
 
 pub(super) fn cumulative(
+    operands: &[Tensor],
+    dimension: usize,
+    reverse: bool,
+    reducer: &Computation,
+    library: &dyn Library,
+) -> Result<Vec<Tensor>> {
+    if is_float_sum(reducer) && operands[0].dims()[dimension] > SHORT_RUN {
+        return Ok(vec![sums::running(&operands[0], dimension, reverse)?]);
+    }
+    accumulating_wide(operands, reducer, |operands, reducer| scan(operands, dimension, reverse, reducer, library))
+}
+
+fn scan(
     operands: &[Tensor],
     dimension: usize,
     reverse: bool,

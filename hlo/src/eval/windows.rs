@@ -4,9 +4,11 @@ use super::Library;
 use super::buffer::{filled, writable, zeros};
 use super::elementwise;
 use super::movement::{OUTSIDE, advance, broadcast, pick};
-use super::reduce::{cumulative, summing_wide};
+use super::reduce::{accumulating_wide, cumulative};
 use super::region::{Reducer, ScalarRegion};
+use super::sums;
 use crate::scan::Scan;
+use crate::summation::{SHORT_RUN, is_float_sum};
 use crate::{Computation, Dims, Op, Result, Tensor, WindowDimension};
 
 /// A window over an input, with the number of places that it takes along each dimension.
@@ -63,14 +65,18 @@ pub(super) fn reduce_window(
         let seeded = elementwise::map(&Op::Binary(scan.op), &[broadcast(init, places, &[])?, x.clone()], x.shape())?;
         return cumulative(&[seeded], scan.dimension, scan.reverse, reducer, library);
     }
-    summing_wide(operands, reducer, |operands, reducer| {
+    let sweep = Sweep { window, input: operands[0].dims(), places };
+    if is_float_sum(reducer) && window.iter().map(|dimension| dimension.size).fold(1, usize::saturating_mul) > SHORT_RUN
+    {
+        return Ok(vec![sums::windows(&operands[0], &operands[1], &sweep)?]);
+    }
+    accumulating_wide(operands, reducer, |operands, reducer| {
         let (inputs, inits) = operands.split_at(operands.len() / 2);
         let mut results = inits.iter().map(|init| broadcast(init, places, &[])).collect::<Result<Vec<_>>>()?;
         let mut picked = results.iter().map(|result| zeros(result.shape())).collect::<Result<Vec<_>>>()?;
         let mut positions = filled(results[0].shape().count(), OUTSIDE)?;
         let mut targets = results.iter_mut().map(writable).collect::<Result<Vec<_>>>()?;
         let mut reducer = Reducer::new(reducer, library);
-        let sweep = Sweep { window, input: inputs[0].dims(), places };
         sweep.for_each_tap(|tap| {
             sweep.locate(tap, 0, &mut positions);
             for ((input, init), picked) in inputs.iter().zip(inits).zip(&mut picked) {

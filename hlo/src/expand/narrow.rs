@@ -57,8 +57,8 @@ impl Encoding for Widened {
                 (Form::Stored, retyper.b.constant(tensor.reinterpret(stored)?)?)
             }
             Op::Bitcast(to) => (Form::Stored, reinterpret(retyper, operands[0], *to)?),
-            Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. }
-                if reducer.as_binary() == Some(BinaryOp::Add) =>
+            Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. } | Op::Cumulative { reducer, .. }
+                if matches!(reducer.as_binary(), Some(BinaryOp::Add | BinaryOp::Mul)) =>
             {
                 (Form::Working, compute(retyper, instruction)?)
             }
@@ -113,8 +113,8 @@ fn compute(retyper: &mut Retyper, instruction: &Instruction) -> Result<Value> {
         }
         Op::Dot { element, .. } => *element = wide,
         Op::Convolution(convolution) => convolution.element = wide,
-        Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. } => {
-            *reducer = Builder::reducer(BinaryOp::Add, wide)?
+        Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. } | Op::Cumulative { reducer, .. } => {
+            *reducer = Builder::reducer(reducer.as_binary().expect("only plain reducers are computed wide"), wide)?
         }
         _ => {}
     }

@@ -14,6 +14,7 @@ mod hoist;
 mod indexing;
 mod ranges;
 mod rewriter;
+mod sums;
 mod views;
 
 use rewriter::{Context, Node, Rewriter};
@@ -82,6 +83,8 @@ pub const PASSES: &[Pass] = &[
     single("contractions", contractions::absorb, "Folds transposes, reversals and zero pads into products")
         .only_before_expansion(),
     single("scans", contractions::scan, "Turns a window that grows along a dimension into a cumulative op"),
+    multiple("separate-sums", sums::separate, "Takes apart a variadic reducer that holds a float sum of its own"),
+    single("wide-scatters", sums::widen_scatter, "Sums in f64 where a scatter adds many updates to each element"),
     multiple("case", control::choose_branch, "Replaces a case by the branch that it must take"),
     multiple("unroll", control::unroll, "Unrolls a short loop with a constant trip count"),
     multiple("hoist", hoist::hoist, "Moves invariant work out of a loop, and constants into it"),

@@ -41,6 +41,8 @@ pub struct Tile {
 pub struct Passes {
     pub steps: usize,
     pub strips: usize,
+    /// Whether each pass is a run of a compensated sum, which has twice the accumulators.
+    pub is_compensated: bool,
 }
 
 impl Passes {
@@ -74,7 +76,8 @@ impl Tile {
     /// The bytes that the accumulators of all tiles along some axes take.
     pub fn kept_bytes(&self, nest: &Nest, axes: &[usize], lanes: usize) -> usize {
         let tiles: usize = axes.iter().map(|&axis| nest.axes[axis].extent.div_ceil(self.step(axis, lanes))).product();
-        tiles * self.copies() * lanes * nest.accumulator_elements().map(ElementType::bytes).sum::<usize>()
+        let copies = self.copies() << usize::from(self.passes.is_some_and(|passes| passes.is_compensated));
+        tiles * copies * lanes * nest.accumulator_elements().map(ElementType::bytes).sum::<usize>()
     }
 }
 

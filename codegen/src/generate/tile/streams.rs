@@ -1,6 +1,7 @@
 //! Orders in which a large matrix is read row by row, although the work runs down its columns.
 
 use super::*;
+use crate::generate::summation::Runs;
 
 /// Rows that are this many bytes apart are not one stream to a prefetcher.
 const FAR: usize = 1024;
@@ -26,11 +27,13 @@ impl Chooser<'_> {
         (walks && is_large && !is_scatter && self.extent(fold) >= 4 * steps).then_some(())?;
 
         // An even number of strips, as wide as the cache allows.
-        let (step, tile_bytes) = (tile.step(vector, lanes), tile.kept_bytes(nest, &sharing, lanes));
+        let is_compensated = Runs::of(nest, tile, &[fold], lanes).is_some();
+        let step = tile.step(vector, lanes);
+        let tile_bytes = tile.kept_bytes(nest, &sharing, lanes) << usize::from(is_compensated);
         let (tiles, most) = (self.extent(vector).div_ceil(step), (STRIP_BYTES / tile_bytes).min(4 * FAR / size / step));
         let strips = tiles.div_ceil(most.max(1)).next_multiple_of(2).min(tiles);
         let fits = tile_bytes <= 256 * step && tiles.div_ceil(strips) * tile_bytes <= Passes::MAX_BYTES;
-        tile.passes = Some(fits.then_some(Passes { steps, strips })?);
+        tile.passes = Some(fits.then_some(Passes { steps, strips, is_compensated })?);
         tile.order.sort_by_key(|axis| (sharing.contains(axis), *axis == vector));
         Some(())
     }
