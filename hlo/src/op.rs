@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Computation, Dims, ElementType, Shape, Tensor, Window};
+use crate::{Computation, Dims, ElementType, Shape, Size, Tensor, Window};
 
 /// A nested computation. It reads only its parameters, never the values around it.
 pub type Region = Arc<Computation>;
@@ -16,6 +16,13 @@ pub enum Op {
     Iota {
         shape: Shape,
         dimension: usize,
+    },
+    /// A run-time size, as a scalar i64.
+    Size(Size),
+    /// `(operand, scalar)`. The elements from `length` on along `dimension` become the scalar.
+    Mask {
+        dimension: usize,
+        length: Size,
     },
 
     Unary(UnaryOp),
@@ -300,6 +307,8 @@ impl Op {
         match self {
             Self::Constant(_) => "constant",
             Self::Iota { .. } => "iota",
+            Self::Size(_) => "size",
+            Self::Mask { .. } => "mask",
             Self::Unary(op) => op.name(),
             Self::Binary(op) => op.name(),
             Self::Compare { .. } => "compare",

@@ -22,6 +22,7 @@ pub(super) fn masses(computation: &Computation, weights: &[usize]) -> Vec<Option
                 Some(Some(tensor.shape().count()).filter(|&count| count >= LEAST_CONSTANT).unwrap_or(0))
             }
             Op::While { .. } | Op::Case(_) | Op::CustomCall(_) | Op::Fft { .. } => None,
+            Op::Size(_) | Op::Mask { .. } => None,
             _ => operands.iter().try_fold(0, |most, operand| Some(masses[operand.index()]?.max(most))),
         };
         masses.extend(results.iter().map(|_| mass));

@@ -153,7 +153,7 @@ impl Oracle<'_> {
         };
         Ok(match op {
             Op::Constant(tensor) => vec![Ball::given(tensor.clone())],
-            Op::Iota { .. } => vec![Ball::exact(centers(&x)?.remove(0))],
+            Op::Iota { .. } | Op::Size(_) | Op::Mask { .. } => vec![Ball::exact(centers(&x)?.remove(0))],
             Op::Barrier | Op::CustomCall(_) => x,
             Op::Call(callee) => self.results(callee, x)?,
             Op::Case(branches) => {

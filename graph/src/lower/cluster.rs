@@ -1,6 +1,7 @@
 //! A set of nodes that lowers to one computation.
 
-use luffer_hlo::{Builder, Computation, Error, ErrorKind, Result, Shape, Tensor, ensure};
+use luffer_hlo::size::{Bounded, Extent, Request};
+use luffer_hlo::{Builder, Computation, ElementType, Error, ErrorKind, Result, Shape, Size, Sizes, Tensor, ensure};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -13,12 +14,30 @@ pub enum Argument {
     Shape(Shape),
     /// Required for inputs that are [`Use::Constant`].
     Constant(Tensor),
+    /// A tensor with run-time sizes, for [`Cluster::lower_bounded`]. `shape` is its capacity. If it is dense, lowering
+    /// takes only the element type from that, since ranges may narrow.
+    Sized {
+        shape: Shape,
+        extent: Extent,
+    },
+    /// A small tensor of integers whose elements are sizes, for [`Cluster::lower_bounded`]. It can stand for a constant.
+    Sizes {
+        shape: Shape,
+        values: Vec<Size>,
+    },
 }
 
 impl Argument {
+    /// A dense tensor with run-time sizes.
+    pub fn dense(element: ElementType, sizes: Sizes) -> Self {
+        let extent = Extent::dense(sizes);
+        Self::Sized { shape: Shape { element, dims: extent.capacity() }, extent }
+    }
+
+    /// With run-time sizes, the capacity.
     pub fn shape(&self) -> &Shape {
         match self {
-            Self::Shape(shape) => shape,
+            Self::Shape(shape) | Self::Sized { shape, .. } | Self::Sizes { shape, .. } => shape,
             Self::Constant(tensor) => tensor.shape(),
         }
     }
@@ -145,7 +164,7 @@ impl Cluster {
         let inputs = arguments.iter().zip(&parameters).map(|(argument, &parameter)| match argument {
             Argument::Constant(tensor) if is_small(tensor.shape()) => tensor.clone().into(),
             Argument::Constant(tensor) => Operand { value: Some(parameter), ..tensor.clone().into() },
-            Argument::Shape(_) => Operand::computed(&b, parameter),
+            _ => Operand::computed(&b, parameter),
         });
         let mut slots = self.fill_slots(inputs)?;
         for ((slot, tensor, _), &parameter) in weights.zip(&parameters[arguments.len()..]) {
@@ -153,6 +172,13 @@ impl Cluster {
         }
         let results = self.run(&b, graph, slots)?.iter().map(|result| result.value(&b)).collect::<Result<Vec<_>>>()?;
         b.finish(results)
+    }
+
+    /// As [`lower`](Self::lower), for arguments in terms of the request's symbols.
+    ///
+    /// An error of any kind means only that these ranges cannot be had: the exact shapes may still lower.
+    pub fn lower_bounded(&self, _graph: &Graph, _arguments: &[Argument], _request: &Request) -> Result<Bounded> {
+        Err(luffer_hlo::unsupported!("graphs do not take run-time sizes yet"))
     }
 
     /// Adds the nodes to a computation that is being built. Weights become constants.

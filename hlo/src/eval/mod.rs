@@ -23,7 +23,7 @@ mod windows;
 
 pub use library::{Gemm, Library, Plain};
 
-use crate::{Computation, Op, Result, Shape, Tensor, ensure, summation};
+use crate::{Computation, Op, Result, Shape, Tensor, ensure, invalid, summation};
 
 /// Runs `computation`. An error names the source of the instruction that failed.
 pub fn evaluate(computation: &Computation, arguments: &[Tensor], library: &dyn Library) -> Result<Vec<Tensor>> {
@@ -93,6 +93,9 @@ pub(crate) fn apply(op: &Op, mut x: Vec<Tensor>, shapes: &[Shape], library: &dyn
     let result = match op {
         Op::Constant(tensor) => tensor.clone(),
         Op::Iota { shape, dimension } => movement::iota(shape, *dimension)?,
+        Op::Size(size) | Op::Mask { length: size, .. } => {
+            return Err(invalid!("the run-time size {size} has no value"));
+        }
         Op::Unary(_)
         | Op::Binary(_)
         | Op::Compare { .. }

@@ -79,7 +79,13 @@ fn form_to_move(retyper: &Retyper, instruction: &Instruction) -> Form {
             Form::Working
         }
         Op::Sort { .. } | Op::TopK(_) | Op::Broadcast { .. } => Form::Working,
-        Op::Select | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_) | Op::Pad(_)
+        Op::Select
+        | Op::Reshape(_)
+        | Op::Transpose(_)
+        | Op::Reverse(_)
+        | Op::Slice(_)
+        | Op::Pad(_)
+        | Op::Mask { .. }
             if instruction.operands.iter().any(computed) =>
         {
             Form::Working

@@ -28,6 +28,8 @@ fn dispatch(op: &Op, operands: &[&Shape]) -> Result<Shapes> {
             check_dimensions("dimension", &[*dimension], shape.rank())?;
             shape.clone()
         }
+        Op::Size(_) => exactly(operands).map(|[]| Shape::scalar(ElementType::I64))?,
+        Op::Mask { dimension, .. } => movement::mask(exactly(operands)?, *dimension)?,
         Op::Unary(op) => elementwise::unary(*op, only()?)?,
         Op::Binary(op) => elementwise::binary(*op, exactly(operands)?)?,
         Op::Compare { .. } => {

@@ -55,6 +55,12 @@ pub(super) fn pad([operand, filler]: [&Shape; 2], padding: &[PadDimension]) -> R
     Ok(shape)
 }
 
+pub(super) fn mask([operand, filler]: [&Shape; 2], dimension: usize) -> Result<Shape> {
+    check_equal("filler", &Shape::scalar(operand.element), filler)?;
+    check_dimensions("dimension", &[dimension], operand.rank())?;
+    Ok(operand.clone())
+}
+
 pub(super) fn concatenate(operands: &[&Shape], dimension: usize) -> Result<Shape> {
     let mut shape = (*operands.first().ok_or_else(|| invalid!("expected at least one operand"))?).clone();
     check_dimensions("dimension", &[dimension], shape.rank())?;

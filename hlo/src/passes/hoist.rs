@@ -1,7 +1,7 @@
 //! Loop-invariant code motion.
 //!
 //! Every invariant value of a loop is first made outside it. The loop is then rebuilt to take those that it still needs
-//! as unchanged state, except for constants, iotas and broadcasts, which cost nothing to make again inside.
+//! as unchanged state, except for constants, sizes, iotas and broadcasts, which cost nothing to make again inside.
 
 use rustc_hash::FxHashMap;
 
@@ -14,7 +14,7 @@ use crate::{Computation, Instruction, Op, Region, Shape, Value, Values};
 const MAX_STORED: usize = 4096;
 
 fn is_free(op: &Op) -> bool {
-    matches!(op, Op::Constant(_) | Op::Iota { .. } | Op::Broadcast { .. })
+    matches!(op, Op::Constant(_) | Op::Size(_) | Op::Iota { .. } | Op::Broadcast { .. })
 }
 
 /// A loop's condition or body.

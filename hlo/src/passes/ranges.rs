@@ -27,6 +27,7 @@ fn before_wrapping(r: &Rewriter, value: Value, levels: usize) -> Option<Bounds> 
     let operand = |position: usize| bounds(r, operands[position], levels);
     match op {
         Op::Constant(_) => r.integer_splat(value).map(|constant| (constant, constant)),
+        Op::Size(size) => Some((size.bounds().0.into(), size.bounds().1.into())),
         Op::Iota { shape, dimension } => Some((0, shape.dims[*dimension].saturating_sub(1) as i128)),
         Op::Convert(_) | Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_) => {
             operand(0)

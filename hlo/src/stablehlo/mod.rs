@@ -20,7 +20,8 @@ use ir::{Function, Name};
 pub use types::TensorType;
 use types::Type;
 
-use crate::{Computation, Result, Shape, ensure, invalid};
+use crate::size::{Bounded, Request};
+use crate::{Computation, Result, Shape, Sizes, ensure, invalid};
 
 /// A set of functions, entered through `main` or through its only public function.
 ///
@@ -97,6 +98,11 @@ impl Module {
             ensure!(parameter.admits(argument), "argument {position}: expected {parameter}, found {argument}");
         }
         lower::function(self, self.main()?, arguments)
+    }
+
+    /// As [`lower`](Self::lower), for dense arguments whose sizes are in terms of the request's symbols.
+    pub fn lower_bounded(&self, _arguments: &[Sizes], _request: &Request) -> Result<Bounded> {
+        Err(crate::unsupported!("StableHLO does not take run-time sizes yet"))
     }
 
     fn main(&self) -> Result<&Function> {

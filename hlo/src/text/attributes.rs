@@ -61,6 +61,8 @@ pub(super) fn blank_op(name: &str) -> Option<Op> {
     let (region, dims, element) = (Region::default, Dims::new, ElementType::F32);
     Some(match name {
         "iota" => Op::Iota { shape: Item::blank(), dimension: 0 },
+        "size" => Op::Size(Size::ZERO),
+        "mask" => Op::Mask { dimension: 0, length: Size::ZERO },
         "compare" => Op::Compare { direction: Direction::Eq, total_order: false },
         "select" => Op::Select,
         "convert" => Op::Convert(element),
@@ -127,6 +129,8 @@ impl Record for Op {
                 vec![]
             }
             Op::Iota { shape, dimension } => vec![required("shape", shape), required("dimension", dimension)],
+            Op::Size(size) => vec![required("value", size)],
+            Op::Mask { dimension, length } => vec![required("dimension", dimension), required("length", length)],
             Op::Compare { direction, total_order } => {
                 vec![required("direction", direction), optional("total_order", total_order)]
             }
@@ -287,6 +291,8 @@ attributes! {
     Vec<u8>: "a string", |x: &Self| Literal::String(x.clone()), Literal::String(bytes) => Some(bytes.clone());
     String: "UTF-8", |x: &Self| Literal::String(x.clone().into()),
         Literal::String(bytes) => Self::from_utf8(bytes.clone()).ok();
+    Size: "a size", |x: &Self| Literal::String(format!("{x:#}").into()),
+        Literal::String(bytes) => Some(String::from_utf8_lossy(bytes).parse()?);
     WindowDimension: "{…}", write_record, Literal::Record(fields) => Some(read_record(Item::blank(), fields)?);
     PadDimension: "{…}", write_record, Literal::Record(fields) => Some(read_record(Item::blank(), fields)?);
     ConvolutionLayout: "{…}", write_record, Literal::Record(f) => Some(read_record(Self::channels_first(0), f)?);

@@ -71,6 +71,7 @@ impl<T: Input> Request<'_, T> {
         let same = |(input, argument): (&T, &Argument)| match argument {
             Argument::Shape(shape) => input.shape() == shape,
             Argument::Constant(tensor) => input.shape() == tensor.shape() && input.bytes() == tensor.bytes(),
+            Argument::Sized { .. } | Argument::Sizes { .. } => false,
         };
         self.profiled == signature.profiled && self.inputs.iter().zip(&signature.arguments).all(same)
     }
