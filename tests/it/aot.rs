@@ -99,6 +99,15 @@ fn an_object_gives_the_bits_of_the_jit_on_any_number_of_threads() {
 }
 
 #[test]
+fn an_object_neither_uses_nor_changes_the_flags_of_any_thread() {
+    let folder = Folder::new();
+    folder.write("m.hlo", include_str!("odd_flags/square.hlo")).write("main.c", include_str!("odd_flags/main.c"));
+    folder.succeed("compile m.hlo --name square");
+    run(&folder, "cc -Wall -Wextra -Werror main.c square.o -pthread -o main");
+    run(&folder, "./main");
+}
+
+#[test]
 fn two_models_with_state_and_odd_names_link_into_c_and_cpp() {
     let folder = example();
     folder.succeed("compile m.mlir --name classify");

@@ -8,7 +8,7 @@ use cranelift::prelude::{InstBuilder, IntCC};
 use cranelift_module::{FuncId, Linkage};
 use luffer_hlo::Result;
 
-use super::entry::RUN;
+use super::entry::{RUN, Support};
 use super::{Export, Platform, Prototype, Refusal, Variant, Writer};
 use crate::Level;
 
@@ -55,10 +55,14 @@ fn requirements(level: Level) -> [u64; 4] {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn export(&mut self, platform: &Platform, Export { symbol, variants }: &'a Export) -> Result<()> {
-        let serial = self.serial_for(&format!("{symbol}.serial_for"))?;
+    pub(super) fn export(
+        &mut self,
+        platform: &Platform,
+        Export { symbol, variants }: &'a Export,
+        support: Support,
+    ) -> Result<()> {
         let define = |variant: &'a Variant| {
-            Ok((variant.target.level(), self.variant(&format!("{symbol}.{}", variant.target), variant, serial)?))
+            Ok((variant.target.level(), self.variant(&format!("{symbol}.{}", variant.target), variant, support)?))
         };
         let mut choices = variants.iter().map(define).collect::<Result<Vec<_>>>()?;
         choices.sort();

@@ -5,6 +5,7 @@
 mod archive;
 mod dispatch;
 mod entry;
+mod float_flags;
 mod platform;
 mod weights;
 
@@ -83,7 +84,8 @@ pub fn write(platform: &Platform, name: &str, exports: &[Export], constants: &[(
         let id = writer.module.declare_data(symbol, Linkage::Export, false, false).map_err(internal)?;
         writer.define_data(id, tensor)?;
     }
-    exports.iter().try_for_each(|export| writer.export(platform, export))?;
+    let support = writer.support(name, platform)?;
+    exports.iter().try_for_each(|export| writer.export(platform, export, support))?;
     writer.finish()
 }
 

@@ -31,7 +31,11 @@ impl Platform {
 
     /// The level that every CPU of the platform is taken to run.
     pub fn baseline(&self) -> Level {
-        if self.0.architecture == Architecture::X86_64 { Level::Baseline } else { Level::Neon }
+        if self.is_x86() { Level::Baseline } else { Level::Neon }
+    }
+
+    pub(super) fn is_x86(&self) -> bool {
+        self.0.architecture == Architecture::X86_64
     }
 
     pub fn has_host_architecture(&self) -> bool {
