@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::c_void;
+use std::num::NonZeroUsize;
 use std::slice;
 use std::sync::atomic::AtomicU32;
 
@@ -38,6 +39,8 @@ pub struct Program {
     interface: Interface,
     /// For each result, the parameter whose memory it may take.
     donors: Vec<Option<usize>>,
+    /// The same pairs, by parameter.
+    heirs: Vec<Option<usize>>,
     _code: Box<dyn Send + Sync>,
 }
 
@@ -46,11 +49,15 @@ impl Program {
     /// `entry` must follow the calling convention with exactly this interface, for as long as `code` lives.
     pub unsafe fn new(entry: Entry, code: impl Send + Sync + 'static, interface: Interface) -> Self {
         let mut donors = vec![None; interface.results.len()];
+        let mut heirs = vec![None; interface.parameters.len()];
         for &(parameter, result) in &interface.donations {
             assert_eq!(interface.parameters[parameter], interface.results[result]);
-            donors[result] = Some(parameter);
+            if donors[result].is_none() && heirs[parameter].is_none() {
+                donors[result] = Some(parameter);
+                heirs[parameter] = Some(result);
+            }
         }
-        Self { entry, interface, donors, _code: Box::new(code) }
+        Self { entry, interface, donors, heirs, _code: Box::new(code) }
     }
 
     pub fn interface(&self) -> &Interface {
@@ -99,37 +106,53 @@ impl Program {
         allocate: impl Fn(&Shape) -> Result<Tensor>,
     ) -> Result<Vec<Tensor>> {
         assert!(scratch.len() >= self.scratch_bytes() && scratch.as_ptr().addr().is_multiple_of(ALIGNMENT));
-        let Interface { inputs, results: shapes, library_calls, .. } = &self.interface;
+        let Interface { inputs, library_calls, .. } = &self.interface;
         self.check(arguments)?;
         context.check_cancelled()?;
         let (table, workspace) = scratch.split_at_mut(self.table_bytes());
-        let (input_table, output_table) = bytemuck::cast_slice_mut::<_, usize>(table).split_at_mut(inputs.len());
-        let mut results = Vec::with_capacity(shapes.len());
-        for ((shape, donor), address) in shapes.iter().zip(&self.donors).zip(&mut *output_table) {
-            let donated = donor.and_then(|donor| Some((writable(&mut arguments[donor])?, arguments[donor].clone())));
-            let result;
-            (*address, result) = match donated {
-                Some(donated) => donated,
-                None => {
-                    let mut fresh = allocate(shape)?;
-                    assert_eq!(fresh.shape(), shape);
-                    (writable(&mut fresh).expect("a new tensor is not shared"), fresh)
-                }
-            };
-            results.push(result);
-        }
-        for (input, address) in inputs.iter().zip(&mut *input_table) {
-            let tensor = match input {
-                Input::Parameter(index) => &arguments[*index],
-                Input::Bound(tensor) => tensor,
-            };
-            *address = readable(tensor);
-        }
+        let (input_table, output_table) = bytemuck::cast_slice_mut(table).split_at_mut(inputs.len());
+        let results = self.bind(input_table, output_table, arguments, allocate)?;
         let call = Call { context, library_calls, timeline: RefCell::new(timeline), failure: Mutex::new(None) };
         let (inputs, outputs) = (input_table.as_ptr().cast(), output_table.as_ptr().cast());
         // SAFETY: every buffer has the size that the interface states, and nothing else can reach an output.
         let status = unsafe { (self.entry)(inputs, outputs, workspace.as_mut_ptr(), &call.host()) };
         call.outcome(status).map(|()| results)
+    }
+
+    /// Fills the tables of addresses, and gives the tensors that will hold the results.
+    ///
+    /// A writable address stands for a mutable borrow of the storage, which lasts until the run ends. Any call of its
+    /// methods meanwhile could move or free the bytes, so a donated argument is also read through that address.
+    fn bind(
+        &self,
+        input_table: &mut [Address],
+        output_table: &mut [Address],
+        arguments: &mut [Tensor],
+        allocate: impl Fn(&Shape) -> Result<Tensor>,
+    ) -> Result<Vec<Tensor>> {
+        for (donor, address) in self.donors.iter().zip(&mut *output_table) {
+            *address = donor.and_then(|donor| writable(&mut arguments[donor]));
+        }
+        for (input, address) in self.interface.inputs.iter().zip(input_table) {
+            *address = match *input {
+                Input::Parameter(index) => {
+                    let donated = self.heirs[index].and_then(|heir| output_table[heir]);
+                    donated.or_else(|| readable(&arguments[index]))
+                }
+                Input::Bound(ref tensor) => readable(tensor),
+            };
+        }
+        let mut results = Vec::with_capacity(self.donors.len());
+        for ((shape, donor), address) in self.interface.results.iter().zip(&self.donors).zip(output_table) {
+            if let (Some(donor), Some(_)) = (donor, &address) {
+                results.push(arguments[*donor].clone());
+            } else {
+                let fresh = results.push_mut(allocate(shape)?);
+                assert_eq!(fresh.shape(), shape);
+                *address = Some(writable(fresh).expect("a new tensor is not shared"));
+            }
+        }
+        Ok(results)
     }
 
     fn check(&self, arguments: &[Tensor]) -> Result<()> {
@@ -147,17 +170,20 @@ impl Program {
     }
 }
 
+/// An entry of a table of pointers.
+type Address = Option<NonZeroUsize>;
+
 /// Safe code can implement `Storage`, so the length that it gave before is not relied on.
-fn readable(tensor: &Tensor) -> usize {
+fn readable(tensor: &Tensor) -> Address {
     let bytes = tensor.bytes();
     assert!(bytes.len() == tensor.shape().bytes(), "a tensor's storage has changed its length");
-    bytes.as_ptr().expose_provenance()
+    NonZeroUsize::new(bytes.as_ptr().expose_provenance())
 }
 
 /// As [`readable`], unless the bytes are shared or read-only.
-fn writable(tensor: &mut Tensor) -> Option<usize> {
+fn writable(tensor: &mut Tensor) -> Address {
     let length = tensor.shape().bytes();
-    Some(tensor.bytes_mut().filter(|bytes| bytes.len() == length)?.as_mut_ptr().expose_provenance())
+    NonZeroUsize::new(tensor.bytes_mut().filter(|bytes| bytes.len() == length)?.as_mut_ptr().expose_provenance())
 }
 
 /// The host's side of one run.
@@ -246,7 +272,7 @@ unsafe extern "C" fn mark(call: *mut c_void, step: usize, end: usize) {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
+    use std::sync::{Arc, OnceLock};
     use std::time::Duration;
 
     use luffer_hlo::{CustomCall, ElementType, Storage};
@@ -317,6 +343,29 @@ mod tests {
         let fickle = |readers| Tensor::new(Shape::scalar(ElementType::I32), Fickle(vec![1], Mutex::new(0..readers)));
         assert_eq!(run("copy", &mut [fickle(9).unwrap()], None).unwrap(), [Tensor::scalar(11)]);
         assert!(catch_panic(|| run("copy", &mut [fickle(1)?], None)).unwrap_err().message.ends_with("its length"));
+    }
+
+    #[test]
+    fn storage_that_moves_its_bytes_is_left_alone_while_they_are_written() {
+        /// Reading it moves the bytes that it last lent for writing.
+        struct Restless {
+            written: Mutex<Vec<i32>>,
+            read: OnceLock<Vec<i32>>,
+        }
+        impl Storage for Restless {
+            fn bytes(&self) -> &[u8] {
+                self.read.get_or_init(|| std::mem::take(&mut *self.written.lock()).to_vec()).bytes()
+            }
+
+            fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+                self.written.get_mut().extend(self.read.take().into_iter().flatten());
+                self.written.get_mut().bytes_mut()
+            }
+        }
+        let restless = Restless { written: Mutex::new(vec![1]), read: OnceLock::new() };
+        let mut given = [Tensor::new(Shape::scalar(ElementType::I32), restless).unwrap()];
+        assert_eq!(run("copy", &mut given, None).unwrap(), [Tensor::scalar(11)]);
+        assert_eq!(given, [Tensor::scalar(11)]);
     }
 
     #[test]

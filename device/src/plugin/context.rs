@@ -42,7 +42,7 @@ impl Context {
     /// For a run, which lasts until [`finish`] is given the result.
     pub fn of_run(node: Arc<NodeInfo>, resources: Resources, inputs: Vec<Tensor>, done: Completion) -> *mut Self {
         let inputs: Vec<_> = inputs.into_iter().map(aligned).collect();
-        let views = inputs.iter().map(|input| view(input.shape(), input.bytes().as_ptr())).collect();
+        let views = inputs.iter().map(|input| view(input.shape(), data(input))).collect();
         let run = Some(Run { resources, _inputs: inputs, outputs: Vec::new(), done });
         Box::into_raw(Box::new(Self { node, inputs: views, run, ..Self::default() }))
     }
@@ -75,6 +75,14 @@ fn view(shape: &Shape, data: *const u8) -> abi::Tensor {
         LazyLock::new(|| ElementType::ALL.iter().map(|element| CString::new(element.name()).unwrap()).collect());
     let element = NAMES[shape.element as usize].as_ptr();
     abi::Tensor { element, rank: shape.rank(), dims: shape.dims.as_ptr(), data }
+}
+
+/// Safe code can implement `Storage`, so what it gave before is not relied on.
+fn data(tensor: &Tensor) -> *const u8 {
+    let bytes = tensor.bytes();
+    let is_aligned = bytes.as_ptr().addr().is_multiple_of(tensor.element().real().bytes());
+    assert!(is_aligned && bytes.len() == tensor.shape().bytes(), "a tensor's storage has changed its bytes");
+    bytes.as_ptr()
 }
 
 /// Weights in a mapped file may start at any byte.
