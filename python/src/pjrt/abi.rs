@@ -7,9 +7,11 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ops::Deref;
 
-use luffer::{ElementType, Error, ErrorKind, Result};
+use luffer::{ElementType, Result};
 use luffer_hlo::{ensure, unsupported};
 use luffer_runtime::catch_panic;
+
+use super::error::Error;
 
 /// A field that the function writes, or never reads.
 pub type Out<T> = MaybeUninit<T>;
@@ -58,7 +60,7 @@ impl<const N: usize> Extension<N> {
 macro_rules! functions {
     ($($(#[$meta:meta])* fn $name:ident($($field:ident: $type:ty),* $(,)?) $body:block)*) => {$(
         $(#[$meta])*
-        pub unsafe extern "C" fn $name(arguments: *mut std::ffi::c_void) -> Option<Box<luffer::Error>> {
+        pub unsafe extern "C" fn $name(arguments: *mut std::ffi::c_void) -> Option<Box<$crate::pjrt::error::Error>> {
             #[repr(C)]
             struct Fields<'call> {
                 $($field: $type,)*
@@ -85,7 +87,7 @@ pub unsafe fn enter<T>(arguments: *mut c_void, body: fn(&mut T) -> Result<()>) -
         // SAFETY: the struct is long enough, and is ours for the call.
         body(unsafe { &mut (*arguments.cast::<Versioned<T>>()).fields })
     };
-    catch_panic(call).err().map(Box::new)
+    catch_panic(call).err().map(Error::new)
 }
 
 /// A pointer and then a count. One that comes in is valid for the call; one that goes out, while its owner lives.
@@ -169,16 +171,6 @@ impl NamedValue {
     pub fn integer(&self) -> Option<i64> {
         // SAFETY: the kind says which field is set.
         if self.kind == Self::INTEGER { Some(unsafe { self.value.integer }) } else { None }
-    }
-}
-
-pub fn error_code(kind: ErrorKind) -> u32 {
-    match kind {
-        ErrorKind::Cancelled => 1,
-        ErrorKind::Invalid => 3,
-        ErrorKind::Limit => 8,
-        ErrorKind::Unsupported => 12,
-        _ => 13,
     }
 }
 

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::abi::{NamedValue, Out, Span, Versioned, functions};
 use super::event::Event;
+use super::memory::{MEMORY, Memory};
 use crate::callback::{self, Function};
 
 /// How far Python may run ahead of the device. Each waiting run keeps its inputs alive.
@@ -56,11 +57,12 @@ impl Client {
     }
 }
 
-/// The device, its description or its memory. There is one of each, so only the address matters.
+/// The device or its description. There is one of each, so only the address matters.
 pub type Handle = &'static [usize; 2];
 
 static THE_ONE: [usize; 2] = [0; 2];
 pub static ONLY: [Handle; 1] = [&THE_ONE];
+static MEMORIES: [&Memory; 1] = [&MEMORY];
 pub const MEMORY_KIND: &str = "device";
 
 /// The newest StableHLO that the reader knows. JAX writes its programs for this version or its own, whichever is older.
@@ -100,6 +102,8 @@ constants! {
     memory_kind: Span<u8> = Span::text(MEMORY_KIND);
     the_one: Handle = ONLY[0];
     list_of_one: Span<Handle> = Span::of(&ONLY);
+    memory: &'static Memory = &MEMORY;
+    memories: Span<&'static Memory> = Span::of(&MEMORIES);
     coordinates: Span<[i32; 2]> = Span::of(&[[0, 0]]);
     empty: [usize; 2] = [0, 0];
     zero: i32 = 0;

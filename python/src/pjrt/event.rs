@@ -1,15 +1,16 @@
-//! Errors and events.
+//! Events.
 
-use luffer::{Error, Result, device};
+use luffer::{Result, device};
 
-use super::abi::{Out, Span, error_code, functions};
+use super::abi::{Out, functions};
+use super::error::Error;
 
 /// The end of a run, or `None` for what was done at once.
 #[derive(Clone, Default)]
 pub struct Event(pub Option<device::Event>);
 
 impl Event {
-    pub fn failed(error: Error) -> Self {
+    pub fn failed(error: luffer::Error) -> Self {
         Self(Some(device::Event::ready(Err(error))))
     }
 
@@ -23,18 +24,6 @@ impl Event {
 }
 
 functions! {
-    fn destroy_error(error: Option<Box<Error>>) {
-        error.take()
-    }
-
-    fn error_message(error: &'call Error, message: Out<Span<u8>>) {
-        message.write(Span::text(&error.message))
-    }
-
-    fn code_of_error(error: &'call Error, code: Out<u32>) {
-        code.write(error_code(error.kind))
-    }
-
     fn destroy(event: Option<Box<Event>>) {
         event.take()
     }
@@ -51,7 +40,7 @@ functions! {
         let (callback, argument) = (*callback, *argument);
         match &event.0 {
             None => callback(None, argument),
-            Some(event) => event.on_ready(move |outcome| callback(outcome.as_ref().err().cloned().map(Box::new), argument)),
+            Some(event) => event.on_ready(move |outcome| callback(outcome.as_ref().err().cloned().map(Error::new), argument)),
         }
     }
 }

@@ -3,9 +3,11 @@
 mod abi;
 mod buffer;
 mod client;
+mod error;
 mod event;
 mod executable;
 mod layouts;
+mod memory;
 mod program;
 
 use abi::{Extension, Function, Versioned};
@@ -34,8 +36,8 @@ macro_rules! table {
     ($($name:ident $(= $function:path)?,)*) => { &[$(table!(@ $name $($function)?),)*] };
     (@ $name:ident $function:path) => { $function };
     (@ $name:ident) => {{
-        extern "C" fn refuse(_: *mut std::ffi::c_void) -> Option<Box<luffer::Error>> {
-            Some(Box::new(luffer_hlo::unsupported!("Luffer does not implement PJRT_{}", stringify!($name))))
+        extern "C" fn refuse(_: *mut std::ffi::c_void) -> Option<Box<error::Error>> {
+            Some(error::Error::new(luffer_hlo::unsupported!("Luffer does not implement PJRT_{}", stringify!($name))))
         }
         refuse
     }};
@@ -65,9 +67,9 @@ static SHARDINGS: Extension<2> = Extension::new(
 );
 
 const FUNCTIONS: &[Function] = table! {
-    Error_Destroy = event::destroy_error,
-    Error_Message = event::error_message,
-    Error_GetCode = event::code_of_error,
+    Error_Destroy = error::destroy,
+    Error_Message = error::message,
+    Error_GetCode = error::code,
     Plugin_Initialize = nothing,
     Plugin_Attributes = client::plugin_attributes,
     Event_Destroy = event::destroy,
@@ -84,7 +86,7 @@ const FUNCTIONS: &[Function] = table! {
     Client_AddressableDevices = list_of_one,
     Client_LookupDevice = client::look_up_device,
     Client_LookupAddressableDevice = client::look_up_device,
-    Client_AddressableMemories = list_of_one,
+    Client_AddressableMemories = client::memories,
     Client_Compile = executable::compile,
     Client_DefaultDeviceAssignment = client::default_assignment,
     Client_BufferFromHostBuffer = buffer::from_host_buffer,
@@ -97,8 +99,8 @@ const FUNCTIONS: &[Function] = table! {
     Device_GetDescription = the_one,
     Device_IsAddressable = yes,
     Device_LocalHardwareId = zero,
-    Device_AddressableMemories = list_of_one,
-    Device_DefaultMemory = the_one,
+    Device_AddressableMemories = client::memories,
+    Device_DefaultMemory = client::memory,
     Device_MemoryStats = client::memory_stats,
     Memory_Id = zero,
     Memory_Kind = client::memory_kind,
@@ -131,7 +133,7 @@ const FUNCTIONS: &[Function] = table! {
     Buffer_GetMemoryLayout,
     Buffer_OnDeviceSizeInBytes = buffer::size,
     Buffer_Device = the_one,
-    Buffer_Memory = the_one,
+    Buffer_Memory = client::memory,
     Buffer_Delete = buffer::delete,
     Buffer_IsDeleted = buffer::is_deleted,
     Buffer_CopyToDevice = buffer::copy,
