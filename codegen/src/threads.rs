@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use luffer_runtime::Home;
+use luffer_runtime::{Home, thread_builder, with_default_float_flags};
 
 /// The work that repays starting a thread. A unit is about the time that one value takes the wide emitter.
 const COST_PER_THREAD: usize = 2000;
@@ -36,9 +36,9 @@ pub fn map<S, R: Send>(
         let start = |home: Home| {
             let help = move || {
                 home.leave();
-                work()
+                with_default_float_flags(work)
             };
-            (0..others).flat_map(|_| thread::Builder::new().spawn_scoped(scope, help)).collect()
+            (0..others).flat_map(|_| thread_builder("luffer-codegen").spawn_scoped(scope, help)).collect()
         };
         let others = if others == 0 { Vec::new() } else { Home::start(start) };
         let mut results = work();

@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 // Not `parking_lot`, whose global table of sleepers would point at threads that a forked child does not have.
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use luffer_runtime::PerProcess;
-use luffer_runtime::abi::STACK_BYTES;
+use luffer_runtime::{PerProcess, thread_builder, with_default_float_flags};
 
 use crate::event::contain_panic;
 
@@ -46,14 +45,13 @@ impl Workers {
     pub fn submit(&self, job: impl FnOnce() + Send + 'static) {
         let (queue, unfinished) = (&*self.queue, self.hold());
         let job = move || {
-            contain_panic(job);
+            contain_panic(|| with_default_float_flags(job));
             drop(unfinished);
         };
         let mut state = lock(&queue.state);
         if state.jobs.len() >= state.idle && state.threads < self.limit {
             let served = queue.clone();
-            let builder = std::thread::Builder::new().name(self.name.into()).stack_size(12 * STACK_BYTES);
-            state.threads += usize::from(builder.spawn(move || served.serve()).is_ok());
+            state.threads += usize::from(thread_builder(self.name).spawn(move || served.serve()).is_ok());
         }
         if state.threads == 0 {
             drop(state);

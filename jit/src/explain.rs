@@ -3,6 +3,7 @@
 use luffer_codegen::Artifact;
 use luffer_graph::NodeId;
 use luffer_hlo::{Result, Tensor};
+use luffer_runtime::enter;
 
 use crate::Session;
 use crate::plan::{Step, Work};
@@ -27,6 +28,10 @@ impl Session {
     /// The parts, in the order in which they start. With inputs, it runs what it must to learn each signature.
     #[doc(hidden)]
     pub fn explain(&self, inputs: Option<&[Tensor]>) -> Result<Vec<Part>> {
+        enter(|| self.parts(inputs))
+    }
+
+    fn parts(&self, inputs: Option<&[Tensor]>) -> Result<Vec<Part>> {
         let lowered = inputs.map(|inputs| self.0.check(inputs).map(|()| self.0.plan.lower(inputs))).transpose()?;
         let mut compiled = lowered.into_iter().flatten().map(|lowered| {
             let lowered = lowered?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use luffer_device::{AttributeValue, KernelDefinition, KernelRegistry, NodeInfo, OpSchema};
 use luffer_graph::{Attribute, Context, Node, OpDefinition, Registry};
 use luffer_hlo::{Result, Tensor, Value, unsupported};
-use luffer_runtime::CustomCalls;
+use luffer_runtime::{CustomCalls, with_default_float_flags};
 
 use crate::Lowering;
 
@@ -43,7 +43,10 @@ impl Extensions {
     ) -> &mut Self {
         let definition = OpDefinition::new(schema.op().domain.clone(), schema.op().name.clone());
         self.kernels.add_schema(schema.clone());
-        let lower = move |cx: &Context| lower(&Lowering::new(cx, node_info(cx.node, Some(&schema))?));
+        let lower = move |cx: &Context| {
+            let lowering = Lowering::new(cx, node_info(cx.node, Some(&schema))?);
+            with_default_float_flags(|| lower(&lowering))
+        };
         self.ops_mut().register(definition.lowering(lower).constants(constants.to_vec()));
         self
     }
@@ -63,8 +66,9 @@ impl Extensions {
     /// # Safety
     /// The libraries' code runs in this process, and must keep to the header.
     pub unsafe fn load_plugins(&mut self, path: impl AsRef<Path>) -> Result<&mut Self> {
+        // A library that was built with `-ffast-math` changes the flags as it loads.
         // SAFETY: the caller vouches for the libraries.
-        unsafe { self.kernels.load_plugins(path.as_ref()) }?;
+        with_default_float_flags(|| unsafe { self.kernels.load_plugins(path.as_ref()) })?;
         Ok(self.declare_ops())
     }
 

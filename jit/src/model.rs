@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use luffer_device::Variable;
 use luffer_graph::{Dimension, Graph, Node, Origin, TensorId, TensorType, file, onnx, tensorflow};
 use luffer_hlo::{Computation, Region, Result, invalid, stablehlo, text};
-use luffer_runtime::Busy;
+use luffer_runtime::{Busy, enter};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Extensions;
@@ -55,22 +55,17 @@ impl Model {
     pub(crate) fn open_with(path: &Path, extensions: &Extensions) -> Result<Self> {
         let _busy = Busy::begin()?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        let form = match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
-            "onnx" => Form::Graph(Arc::new(onnx::load(path, extensions.ops())?)),
-            _ if tensorflow::is_model(path) => Form::Graph(Arc::new(tensorflow::load(path, extensions.ops())?)),
-            extension => Form::read(&file::map(path)?, extension).map_err(|error| error.at(path.display()))?,
-        };
-        Self::new(&name, form).map_err(|error| error.at(path.display()))
+        enter(|| Self::new(&name, Form::open(path, extensions)?).map_err(|error| error.at(path.display())))
     }
 
     /// Reads StableHLO text, or Luffer's own HLO text. `name` appears in statistics.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        Self::new(name, Form::read(text.as_bytes(), "mlir")?)
+        enter(|| Self::new(name, Form::read(text.as_bytes(), "mlir")?))
     }
 
     /// Reads StableHLO: a portable artifact, or text. `name` appears in statistics.
     pub fn from_stablehlo(name: &str, bytes: &[u8]) -> Result<Self> {
-        Self::new(name, Form::StableHlo(stablehlo::Module::read(bytes)?))
+        enter(|| Self::new(name, Form::StableHlo(stablehlo::Module::read(bytes)?)))
     }
 
     /// A model of one HLO computation. `name` appears in statistics.
@@ -135,6 +130,14 @@ impl Model {
 }
 
 impl Form {
+    fn open(path: &Path, extensions: &Extensions) -> Result<Self> {
+        match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
+            "onnx" => Ok(Self::Graph(Arc::new(onnx::load(path, extensions.ops())?))),
+            _ if tensorflow::is_model(path) => Ok(Self::Graph(Arc::new(tensorflow::load(path, extensions.ops())?))),
+            extension => Self::read(&file::map(path)?, extension).map_err(|error| error.at(path.display())),
+        }
+    }
+
     fn read(bytes: &[u8], extension: &str) -> Result<Self> {
         let unknown =
             || invalid!("expected a model: .onnx, .pb, .pbtxt, .mlir, .mlirbc, or HLO text that starts with `hlo 1`");

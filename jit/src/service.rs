@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use luffer_codegen::Target;
 use luffer_device::{Cpu, Device, KernelContext, Workers};
 use luffer_hlo::{Result, ensure, invalid};
-use luffer_runtime::{Busy, Context, ThreadPool};
+use luffer_runtime::{Busy, Context, ThreadPool, enter};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -72,7 +72,7 @@ impl Service {
 
     /// A session with other feeds, fetches or placement.
     pub fn session_with(&self, model: &Model, options: &SessionOptions) -> Result<Session> {
-        Session::new(self, model, options)
+        enter(|| Session::new(self, model, options))
     }
 
     /// The first is the default.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use luffer_device::{Device, Event, Kernel, KernelContext, Launch, Outcome, RunOptions};
 use luffer_graph::{Graph, NodeId, Origin, TensorId};
 use luffer_hlo::{Result, Tensor, ensure, invalid};
-use luffer_runtime::Busy;
+use luffer_runtime::{Busy, enter};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -150,7 +150,7 @@ impl Session {
     pub fn compile_ahead(&self) -> Result<[usize; 2]> {
         match (&self.model().0.form, &self.0.plan.steps[..]) {
             (Form::Hlo(computation), [Step { work: Work::Cluster(cluster), device, .. }]) => {
-                cluster.compile_ahead(computation.parameter_shapes(), device.resources())
+                enter(|| cluster.compile_ahead(computation.parameter_shapes(), device.resources()))
             }
             _ => Err(invalid!("only an HLO computation has a signature before its first run")),
         }
@@ -160,7 +160,7 @@ impl Session {
     #[doc(hidden)]
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Lowered>> {
         self.0.check(inputs)?;
-        self.0.plan.lower(inputs).into_iter().collect()
+        enter(|| self.0.plan.lower(inputs).into_iter().collect())
     }
 }
 

@@ -225,6 +225,32 @@ def test_errors_in_callbacks_become_exceptions() -> None:
     assert "nan" in str(error.get())
 
 
+ON_A_SMALL_THREAD = """
+import threading, jax, luffer, numpy as np
+
+def attend(x):
+    return jax.pure_callback(np.negative, x, jax.nn.softmax(x @ x.mT) @ x)
+
+def work():
+    results.append(np.asarray(lowered.compile()(x)))
+    jax.clear_caches()
+
+x, results = np.ones((4, 256, 64), np.float32), []
+lowered = jax.jit(attend).lower(x)
+threading.stack_size(128 << 10)
+thread = threading.Thread(target=work)
+thread.start()
+thread.join()
+np.testing.assert_allclose(results[0], -x, rtol=1e-5)
+"""
+
+
+@pytest.mark.parametrize("mode", ["strict", "off"])
+def test_a_thread_with_little_stack_compiles_runs_and_calls_back(mode: str) -> None:
+    done = python(ON_A_SMALL_THREAD, LUFFER_MODE=mode)
+    assert done.returncode == 0, done.stderr
+
+
 def test_an_error_names_the_line() -> None:
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"test_jax\.py:\d+.*limit"):
         jax.jit(lambda x: jnp.broadcast_to(x, (1 << 22, 1 << 22)).sum())(1.0)

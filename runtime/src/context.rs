@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use luffer_hlo::eval::{Gemm, Library};
-use luffer_hlo::{CustomCall, Error, ErrorKind, FftKind, Op, Result, Storage, Tensor, ensure, infer, unsupported};
-use parking_lot::Mutex;
+use luffer_hlo::{CustomCall, Error, ErrorKind, FftKind, Op, Result, Tensor, ensure, infer, unsupported};
 
 use crate::fft::Planners;
-use crate::{Allocator, Buffer, CancelToken, ThreadPool, gemm, lapack};
+use crate::workspaces::Workspaces;
+use crate::{Allocator, CancelToken, ThreadPool, gemm, lapack, sweep, with_default_float_flags};
 
 /// The threads and memory of one device.
 pub struct Runtime {
     pool: ThreadPool,
     allocator: Arc<Allocator>,
-    /// One for each call that has ever run at the same time as the others.
-    workspaces: Mutex<Vec<Buffer>>,
+    workspaces: Workspaces,
     pub(crate) planners: Planners,
+    sweeps: sweep::Schedule,
 }
 
 impl Runtime {
@@ -25,8 +26,9 @@ impl Runtime {
         Self {
             pool: ThreadPool::new(threads),
             allocator: Arc::default(),
-            workspaces: Mutex::default(),
+            workspaces: Workspaces::default(),
             planners: Planners::default(),
+            sweeps: sweep::Schedule::new(),
         }
     }
 
@@ -46,15 +48,17 @@ impl Runtime {
 
     /// Lends `body` at least `bytes` of aligned memory.
     pub(crate) fn with_workspace<R>(&self, bytes: usize, body: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
-        let pooled = self.workspaces.lock().pop();
-        let mut workspace = match pooled.filter(|workspace| workspace.bytes().len() >= bytes) {
-            Some(workspace) => workspace,
-            None => self.allocator.allocate_lasting(bytes)?,
-        };
-        workspace.reuse();
-        let result = body(workspace.as_mut_slice());
-        self.workspaces.lock().push(workspace);
-        Ok(result)
+        self.workspaces.lend(&self.allocator, bytes, body)
+    }
+
+    /// Frees what is kept for reuse and has not been needed lately. Every call does this, with the time of its start.
+    #[inline]
+    pub fn release_unused_memory(&self, now: Instant) {
+        if self.sweeps.claim(now) {
+            self.workspaces.sweep();
+            self.allocator.sweep();
+            self.planners.sweep();
+        }
     }
 }
 
@@ -111,7 +115,8 @@ impl Library for Context<'_> {
                 (None, None) => return Err(unsupported!("no custom call target `{name}` is registered")),
             };
         let checked = || {
-            let results = target(call, operands)?;
+            // A user's routine may leave other flags behind.
+            let results = with_default_float_flags(|| target(call, operands))?;
             let (expected, found) = (call.results.len(), results.len());
             ensure!(expected == found, "expected {expected} results, found {found}");
             for (expected, found) in call.results.iter().zip(results.iter().map(Tensor::shape)) {

@@ -14,6 +14,7 @@ use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use crate::ThreadPool;
 use crate::memory::check_room;
+use crate::sweep::Kept;
 
 /// About how many elements one task transforms.
 const TASK_ELEMENTS: usize = 1 << 13;
@@ -21,6 +22,8 @@ const TASK_ELEMENTS: usize = 1 << 13;
 const KEPT_PLANS: usize = 8;
 /// …and their lengths add up to this.
 const KEPT_ELEMENTS: usize = 1 << 21;
+/// From this length up, a plan is also forgotten once it goes unused.
+const SWEPT_LENGTH: usize = 1 << 16;
 
 #[derive(Default)]
 pub(crate) struct Planners {
@@ -49,6 +52,16 @@ impl Planners {
         }
         Ok(())
     }
+
+    pub(crate) fn sweep(&self) {
+        self.single.sweep();
+        self.double.sweep();
+    }
+
+    #[cfg(test)]
+    pub(crate) fn forward_lengths(&self) -> Vec<usize> {
+        self.single.forward.0.lock().keys().copied().collect()
+    }
 }
 
 /// About the most that plans and scratch take, for complex numbers of `width` bytes and `data` bytes of them.
@@ -69,7 +82,7 @@ fn scratch_bytes(lengths: &[usize], width: usize, data: usize, threads: usize) -
 ///
 /// Each comes from a planner of its own. One that is kept never frees a plan, and builds on those that it has, so
 /// rounding would depend on what ran before.
-struct Plans<P: ?Sized>(Mutex<BTreeMap<usize, Arc<P>>>);
+struct Plans<P: ?Sized>(Mutex<BTreeMap<usize, Kept<Arc<P>>>>);
 
 impl<P: ?Sized> Default for Plans<P> {
     fn default() -> Self {
@@ -79,15 +92,20 @@ impl<P: ?Sized> Default for Plans<P> {
 
 impl<P: ?Sized> Plans<P> {
     fn get(&self, length: usize, make: impl FnOnce() -> Arc<P>) -> Arc<P> {
-        if let Some(plan) = self.0.lock().get(&length) {
-            return plan.clone();
+        if let Some(plan) = self.0.lock().get_mut(&length) {
+            plan.mark_needed();
+            return plan.value.clone();
         }
         let plan = make();
         let mut plans = self.0.lock();
         if plans.len() >= KEPT_PLANS && plans.keys().sum::<usize>() >= KEPT_ELEMENTS {
             plans.clear();
         }
-        plans.entry(length).or_insert(plan).clone()
+        plans.entry(length).or_insert(Kept::new(plan)).value.clone()
+    }
+
+    fn sweep(&self) {
+        self.0.lock().retain(|&length, plan| length < SWEPT_LENGTH || plan.survives_sweep());
     }
 }
 
@@ -100,6 +118,13 @@ struct Planner<T: FftNum> {
 }
 
 impl<T: FftNum + Float + Pod> Planner<T> {
+    fn sweep(&self) {
+        self.forward.sweep();
+        self.inverse.sweep();
+        self.real_forward.sweep();
+        self.real_inverse.sweep();
+    }
+
     fn transform_bytes(&self, pool: &ThreadPool, kind: FftKind, lengths: &[usize], input: &[u8], output: &mut [u8]) {
         let input: Cow<[T]> = match bytemuck::try_cast_slice(input) {
             Ok(aligned) => aligned.into(),

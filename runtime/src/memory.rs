@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::PerProcess;
 use crate::abi::ALIGNMENT;
+use crate::sweep::Kept;
 
 /// From this size up, `malloc` would hand freed memory back to the system, and each call would fault it in again.
 const MAPPED_BYTES: usize = 64 << 10;
@@ -25,7 +26,7 @@ const CHECKED_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub struct Allocator {
     /// Oldest first.
-    idle: PerProcess<Mutex<Vec<Block>>>,
+    idle: PerProcess<Mutex<Vec<Kept<Block>>>>,
     bytes_in_use: AtomicUsize,
     peak_bytes: AtomicUsize,
     allocations: AtomicUsize,
@@ -71,23 +72,28 @@ impl Allocator {
         AllocatorStats {
             bytes_in_use: self.bytes_in_use.load(Relaxed),
             peak_bytes: self.peak_bytes.load(Relaxed),
-            idle_bytes: self.idle.lock().iter().map(|block| block.capacity).sum(),
+            idle_bytes: self.idle.lock().iter().map(|block| block.value.capacity).sum(),
             allocations: self.allocations.load(Relaxed),
         }
     }
 
+    pub(crate) fn sweep(&self) {
+        // Unmapping takes long, so it waits until the lock is free.
+        let _unwanted: Vec<_> = self.idle.lock().extract_if(.., |block| !block.survives_sweep()).collect();
+    }
+
     fn take_idle(&self, capacity: usize) -> Option<Block> {
         let mut idle = self.idle.lock();
-        if let Some(newest) = idle.iter().rposition(|block| block.capacity == capacity) {
-            let mut block = idle.remove(newest);
+        if let Some(newest) = idle.iter().rposition(|block| block.value.capacity == capacity) {
+            let mut block = idle.remove(newest).value;
             drop(idle);
             block.reuse();
             return Some(block);
         }
-        let mut left: usize = idle.iter().map(|block| block.capacity).sum();
+        let mut left: usize = idle.iter().map(|block| block.value.capacity).sum();
         idle.retain(|block| {
             let keep = left <= IDLE_BYTES;
-            left -= block.capacity;
+            left -= block.value.capacity;
             keep
         });
         None
@@ -167,7 +173,7 @@ impl Drop for Buffer {
         self.owner.bytes_in_use.fetch_sub(self.bytes, Relaxed);
         if self.recycled {
             let empty = Block { memory: Memory::Heap(Vec::new()), start: 0, capacity: 0, uses: 0 };
-            self.owner.idle.lock().push(std::mem::replace(&mut self.block, empty));
+            self.owner.idle.lock().push(Kept::new(std::mem::replace(&mut self.block, empty)));
         }
     }
 }

@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::PerProcess;
-use crate::abi::{STACK_BYTES, Task};
+use crate::abi::Task;
 use crate::placement::{Home, Whereabouts};
+use crate::{PerProcess, thread_builder, with_default_float_flags};
 
 /// How long a waiting thread keeps its core to itself.
 const SPIN: Duration = Duration::from_micros(100);
@@ -68,7 +68,7 @@ impl ThreadPool {
         }
         let panic = Mutex::new(None);
         let guarded: &(dyn Fn(usize) + Sync) = &|index| {
-            if let Err(payload) = catch_unwind(AssertUnwindSafe(|| body(index))) {
+            if let Err(payload) = catch_unwind(AssertUnwindSafe(|| with_default_float_flags(|| body(index)))) {
                 *panic.lock() = Some(payload);
             }
         };
@@ -103,8 +103,8 @@ impl Crew {
         // The share of a worker that cannot be started is stolen like any other.
         let start = |seat, home: Home| {
             let board = board.clone();
-            let builder = thread::Builder::new().name(format!("luffer-{seat}")).stack_size(4 * STACK_BYTES);
-            Some((seat, builder.spawn(move || board.serve(seat, home)).ok()?.thread().clone()))
+            let serve = move || with_default_float_flags(|| board.serve(seat, home));
+            Some((seat, thread_builder(format!("luffer-{seat}")).spawn(serve).ok()?.thread().clone()))
         };
         let workers = Home::start(|home| (1..threads).filter_map(|seat| start(seat, home)).collect());
         let has_room = threads <= ThreadPool::available_threads();

@@ -18,3 +18,4 @@ mod sums;
 mod support;
 mod surface;
 mod tensorflow;
+mod threads;

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use function::{Compiler, Function};
 use luffer_codegen::object::{self, Platform};
 use luffer_hlo::{Result, Tensor, ensure, invalid};
+use luffer_runtime::enter;
 use shapes::Shapes;
 
 use crate::config::choice;
@@ -51,7 +52,7 @@ impl Build {
 
     /// The settings in a TOML file, which later calls override.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        settings::read(path.as_ref()).map_err(|error| error.at(path.as_ref().display()))
+        enter(|| settings::read(path.as_ref())).map_err(|error| error.at(path.as_ref().display()))
     }
 
     /// What files, functions and macros are named after: letters, digits and underscores.
@@ -101,6 +102,10 @@ impl Build {
 
     /// Writes the code, `NAME.h` and `NAME.rs`, and returns their paths. A build that fails changes no file.
     pub fn write(&self, model: &Model, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        enter(|| self.compile_into(model, folder.as_ref()))
+    }
+
+    fn compile_into(&self, model: &Model, folder: &Path) -> Result<Vec<PathBuf>> {
         self.check_names()?;
         let (name, platform) = (&self.name, Platform::new(self.target.as_deref())?);
         let compiler = Compiler::new(self, model, &platform)?;
@@ -114,7 +119,7 @@ impl Build {
         let exports: Vec<_> = functions.into_iter().map(|Function { export, .. }| export).collect();
         let object = object::write(&platform, name, &exports, &state)?;
 
-        let mut files = files::Staged::new(folder.as_ref())?;
+        let mut files = files::Staged::new(folder)?;
         match self.emit {
             Emit::Object => files.add(format!("{name}.o"), &object)?,
             Emit::Static => {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 pub(crate) use budget::Budget;
 use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
 use luffer_hlo::{Region, Result, Shape, Tensor, eval};
-use luffer_runtime::{Busy, Context, Timeline, catch_panic, forks};
+use luffer_runtime::{Busy, Context, Timeline, catch_panic, enter, forks};
 use policy::{Decision, History};
 use signature::{Input, Request, Signature};
 pub use source::Lowered;
@@ -163,6 +163,7 @@ impl ClusterKernel {
         counts: Counts,
     ) -> Outcome {
         let (library, start) = (self.service.library(context), Instant::now());
+        library.runtime.release_unused_memory(start);
         let outcome = match &context.options.profile {
             None => executable.program.run(library, inputs, None),
             Some(profile) => self.run_profiled(entry, executable, library, inputs, profile),
@@ -191,6 +192,7 @@ impl ClusterKernel {
 
     fn evaluate(&self, entry: &Entry, context: KernelContext, inputs: &[Tensor]) -> Outcome {
         let (computation, start) = (self.lowered(entry)?, Instant::now());
+        context.resources.runtime().release_unused_memory(start);
         let arguments = [inputs, &self.source.weights].concat();
         let outcome = eval::evaluate(&computation, &arguments, &self.service.library(context));
         self.count(entry, Counts { uncompiled_runs: 1, uncompiled_time: start.elapsed(), ..Counts::default() });
@@ -279,14 +281,14 @@ impl ClusterKernel {
 
 impl Kernel for ClusterKernel {
     fn compute(&self, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
-        let request = self.request(inputs, context.options.profile.is_some());
-        // Holding the entry keeps its code alive, even if it is evicted meanwhile.
-        let entry = self.table.find(request).unwrap_or_else(|| self.admit(request));
-        entry.charge.touch();
-        match entry.compiled() {
-            Some(executable) => self.run(&entry, executable, context, inputs, Counts { hits: 1, ..Counts::default() }),
-            None => self.miss(&entry, context, inputs),
-        }
+        enter(|| {
+            let request = self.request(inputs, context.options.profile.is_some());
+            // Holding the entry keeps its code alive, even if it is evicted meanwhile.
+            let entry = self.table.find(request).unwrap_or_else(|| self.admit(request));
+            entry.charge.touch();
+            let Some(executable) = entry.compiled() else { return self.miss(&entry, context, inputs) };
+            self.run(&entry, executable, context, inputs, Counts { hits: 1, ..Counts::default() })
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use luffer_device::{Kernel, KernelContext, Outcome};
 use luffer_graph::Node;
 use luffer_hlo::{ErrorKind, Result, Tensor};
+use luffer_runtime::enter;
 
 use super::{Plan, Request};
 use crate::cluster::ClusterKernel;
@@ -42,12 +43,12 @@ impl Splittable {
 
 impl Kernel for Splittable {
     fn compute(&self, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
-        match self.whole.compute(context, inputs) {
+        enter(|| match self.whole.compute(context, inputs) {
             Err(error) if error.kind == ErrorKind::Unsupported && self.whole.failed_to_lower(context, inputs) => {
                 let pieces = self.pieces.get_or_init(|| self.split()).as_ref().map_err(Clone::clone)?;
                 pieces.run(&mut inputs.to_vec(), context.options)
             }
             outcome => outcome,
-        }
+        })
     }
 }

@@ -7,7 +7,7 @@ use luffer_device::{Completion, Device, Kernel, KernelContext, KernelDefinition,
 use luffer_device::{OpName, OpSchema, Outcome, Profile, RunOptions};
 use luffer_graph::{Graph, Interpreter, Node, NodeId, Runner};
 use luffer_hlo::{Result, Shape, Tensor, ensure, unsupported};
-use luffer_runtime::catch_panic;
+use luffer_runtime::{catch_panic, enter};
 
 use super::{Plan, Request};
 use crate::extensions::node_info;
@@ -112,10 +112,11 @@ impl NodeKernel {
 impl Kernel for NodeKernel {
     fn compute(&self, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
         let (site, start) = (&self.site, Instant::now());
-        let outcome = match catch_panic(|| self.pick(inputs)).map_err(|error| site.node().blame(error))? {
+        context.resources.runtime().release_unused_memory(start);
+        let outcome = enter(|| match catch_panic(|| self.pick(inputs)).map_err(|error| site.node().blame(error))? {
             Some((kernel, shapes)) => site.check(catch_panic(|| kernel.compute(context, inputs)), shapes),
             None => self.run_built_in(context, inputs),
-        };
+        });
         // The kernels in its subgraphs have rows of their own.
         site.record(context.options.profile.as_ref().filter(|_| self.bodies.is_empty()), start);
         outcome

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use luffer::{Result, Shape};
 use luffer_hlo::{ensure, invalid, unsupported};
+use luffer_runtime::enter;
 
 use super::abi::{Out, Owned, Span, TOKEN_TYPE, Versioned, functions, slice, type_number};
 use super::buffer::Buffer;
@@ -43,7 +44,7 @@ struct Outputs {
 
 impl Executable {
     fn new(client: &'static Client, module: &[u8], options: &[u8]) -> Result<Box<Self>> {
-        let (program, mut outputs) = (Arc::new(Program::new(client, module)?), Outputs::default());
+        let (program, mut outputs) = (Arc::new(enter(|| Program::new(client, module))?), Outputs::default());
         for shape in &program.results {
             outputs.types.push(type_number(shape.element)?);
             outputs.ranks.push(shape.rank());

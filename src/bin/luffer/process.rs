@@ -5,7 +5,7 @@
 use std::process::ExitCode;
 
 use luffer::{ErrorKind, Result};
-use luffer_runtime::catch_panic;
+use luffer_runtime::{catch_panic, enter};
 
 /// Runs the command, and reports its error.
 pub fn guard(command: impl FnOnce() -> Result<()>) -> ExitCode {
@@ -15,7 +15,7 @@ pub fn guard(command: impl FnOnce() -> Result<()>) -> ExitCode {
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    let Err(error) = catch_panic(command) else { return ExitCode::SUCCESS };
+    let Err(error) = catch_panic(|| enter(command)) else { return ExitCode::SUCCESS };
     tell!("error: {error}");
     if error.kind == ErrorKind::Internal {
         tell!("This is a fault in Luffer. RUST_BACKTRACE=1 may show where, and --mode off may avoid it.");

@@ -14,7 +14,7 @@ use std::time::Duration;
 use known::KnownFailures;
 use luffer::{CancelToken, Mode, Result, RunOptions, Service};
 use luffer_hlo::invalid;
-use luffer_runtime::{ThreadPool, catch_panic};
+use luffer_runtime::{ThreadPool, catch_panic, thread_builder};
 
 use crate::parse;
 use crate::progress::Progress;
@@ -105,7 +105,6 @@ impl Args {
         tests: &[(PathBuf, Runner)],
         mut report: impl FnMut(&Path, Result<Pass>) -> Result<()>,
     ) -> Result<()> {
-        const STACK_BYTES: usize = 8 << 20;
         let (senders, outcomes): (Vec<_>, Vec<_>) = tests.iter().map(|_| mpsc::sync_channel(1)).unzip();
         let (next, progress) = (AtomicUsize::new(0), Progress::bar("Testing", tests.len()));
         let work = || {
@@ -120,7 +119,7 @@ impl Args {
         };
         thread::scope(|scope| {
             for _ in 0..self.settings.threads.unwrap_or_else(ThreadPool::available_threads).min(tests.len()) {
-                let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+                let thread = thread_builder("luffer-test").spawn_scoped(scope, work);
                 thread.map_err(|error| invalid!("cannot start a thread: {error}"))?;
             }
             let outcomes = outcomes.into_iter().map(|outcome| outcome.recv().expect("every test is run"));
