@@ -6,7 +6,8 @@ use faer::perm::swap_rows_idx;
 use faer::prelude::*;
 use faer::{Accum, Par};
 
-use crate::field::{Field, scale};
+use crate::field::Field;
+use crate::scaling::SQUARABLE;
 
 /// Factors `a` in place, and gives the row that each step swapped with its own.
 ///
@@ -21,9 +22,7 @@ pub fn lu<T: Field>(mut a: MatMut<T>) -> Vec<usize> {
         let pivot = (1..a.nrows()).fold(0, |best, row| if size(row) > size(best) { row } else { best });
         swap_rows_idx(a.rb_mut(), 0, pivot);
         let (top, below) = a.split_at_row_mut(1);
-        if top[(0, 0)] != T::zero() {
-            scale(below, top[(0, 0)].recip());
-        }
+        divide(below.col_mut(0), top[(0, 0)]);
         return vec![pivot];
     }
     let half = steps / 2;
@@ -37,6 +36,16 @@ pub fn lu<T: Field>(mut a: MatMut<T>) -> Vec<usize> {
     swap_rows(below.rb_mut(), &later);
     pivots.extend(later.iter().map(|row| row + half));
     pivots
+}
+
+/// Turns what lies below a pivot into multipliers. The reciprocal is quicker, but an extreme pivot has none.
+fn divide<T: Field>(column: ColMut<T>, pivot: T) {
+    if SQUARABLE.contains(&pivot.larger_part()) {
+        let reciprocal = T::one() / pivot;
+        column.iter_mut().for_each(|x| *x *= reciprocal);
+    } else if pivot != T::zero() {
+        column.iter_mut().for_each(|x| *x = x.over(pivot));
+    }
 }
 
 /// A column at a time, since columns are contiguous.
@@ -65,7 +74,7 @@ pub fn solve_tridiagonal<T: Field>(
             std::mem::swap(&mut next, &mut rows[k - 1]);
             swap_rows_idx(x.rb_mut(), k - 1, k);
         }
-        let factor = if next[0] == zero { zero } else { next[0] / rows[k - 1][0] };
+        let factor = if next[0] == zero { zero } else { next[0].over(rows[k - 1][0]) };
         rows[k] = [next[1] - factor * rows[k - 1][1], next[2] - factor * rows[k - 1][2], zero];
         x.rb_mut().col_iter_mut().for_each(|mut x| x[k] = x[k] - factor * x[k - 1]);
     }
@@ -77,7 +86,8 @@ pub fn solve_tridiagonal<T: Field>(
     }
     for mut x in x.col_iter_mut() {
         for k in (0..n).rev() {
-            x[k] = (k + 1..n.min(k + 3)).fold(x[k], |rest, later| rest - rows[k][later - k] * x[later]) / rows[k][0];
+            let rest = (k + 1..n.min(k + 3)).fold(x[k], |rest, later| rest - rows[k][later - k] * x[later]);
+            x[k] = rest.over(rows[k][0]);
         }
     }
     rows.iter().all(|row| row[0] != zero).then_some(())

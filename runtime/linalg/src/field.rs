@@ -1,14 +1,24 @@
 //! Real and complex numbers under one name, and matrices of them.
 
 use faer::traits::ComplexField;
-use faer::{Mat, MatRef, c64};
+use faer::{ColMut, Mat, MatMut, MatRef, c64};
 use num_complex::ComplexFloat;
 
 use crate::Matrix;
+use crate::scaling::unit_of;
 
 pub trait Field: ComplexField<Real = f64> + ComplexFloat<Real = f64> + From<f64> {
     /// A real field drops the imaginary part.
     fn narrowed(number: c64) -> Self;
+
+    fn times(self, factor: f64) -> Self;
+
+    /// A quotient that does not overflow or underflow on the way, as `/` of complex numbers does.
+    fn over(self, divisor: Self) -> Self;
+
+    fn larger_part(self) -> f64 {
+        self.re().abs().max(self.im().abs())
+    }
 
     fn widened(self) -> c64 {
         c64::new(self.re(), self.im())
@@ -28,11 +38,28 @@ impl Field for f64 {
     fn narrowed(number: c64) -> Self {
         number.re
     }
+
+    fn times(self, factor: f64) -> Self {
+        self * factor
+    }
+
+    fn over(self, divisor: Self) -> Self {
+        self / divisor
+    }
 }
 
 impl Field for c64 {
     fn narrowed(number: c64) -> Self {
         number
+    }
+
+    fn times(self, factor: f64) -> Self {
+        self * factor
+    }
+
+    fn over(self, divisor: Self) -> Self {
+        let [above, below] = [self, divisor].map(|number| unit_of(number.larger_part()));
+        (self / above) / (divisor / below) * (above / below)
     }
 }
 
@@ -61,14 +88,12 @@ pub fn self_adjoint<T: Field>(a: MatRef<T>, lower: bool) -> Mat<T> {
     })
 }
 
-/// Multiplies every element by `factor`.
-pub fn scale<T: Field>(a: faer::MatMut<T>, factor: T) {
-    a.col_iter_mut().flat_map(|column| column.iter_mut()).for_each(|x| *x *= factor);
+/// The first `N` columns of a column-major matrix.
+pub fn columns<T, const N: usize>(a: MatMut<'_, T>) -> [&mut [T]; N] {
+    let mut columns = a.col_iter_mut().flat_map(ColMut::try_as_col_major_mut);
+    std::array::from_fn(|_| columns.next().expect("a contiguous column").as_slice_mut())
 }
 
-/// Divides `a` by a power of two near its largest element, and gives that. `None` if an element is not finite.
-pub fn normalize<T: Field>(a: &mut Mat<T>) -> Option<f64> {
-    const EXPONENT: u64 = 0x7ff << 52;
-    let unit = f64::from_bits(a.norm_max().to_bits() & EXPONENT).max(f64::MIN_POSITIVE);
-    a.is_all_finite().then(|| scale(a.as_mut(), T::real(1.0 / unit))).map(|()| unit)
+pub fn with_columns_in_order<T: Field>(a: MatRef<T>, order: &[usize]) -> Mat<T> {
+    Mat::from_fn(a.nrows(), order.len(), |row, column| a[(row, order[column])])
 }

@@ -7,78 +7,111 @@ use faer::perm::swap_cols_idx;
 use faer::prelude::*;
 use faer::{Accum, Par};
 
-use crate::field::{Field, adjoint, scale, self_adjoint};
+use crate::field::{Field, adjoint, columns, self_adjoint, with_columns_in_order};
+use crate::scaling::{SQUARABLE, length, normalize};
 
 /// How many reflectors are applied in one product.
 const BLOCK: usize = 32;
 
-/// A product of reflectors, as `I - v t vᴴ`.
-pub struct Reflectors<T> {
-    v: Mat<T>,
-    t: Mat<T>,
+/// A panel of up to so many elements stays in the cache while its reflectors are applied one by one.
+const CACHED_ELEMENTS: usize = 1 << 15;
+
+/// Finds the reflector whose adjoint leaves one real number in `x`, and gives its τ. Its vector takes the place of the
+/// zeros.
+///
+/// As in LAPACK's `larfg`, an extreme `x` is scaled first. That is no rare case: in a matrix of ones, each step leaves
+/// only the rounding errors of the step before, so that the twentieth column is subnormal.
+#[inline]
+pub fn annihilate<T: Field>(x: &mut [T]) -> T {
+    if x[0].im() == 0.0 && x[1..].iter().all(|&x| x == T::zero()) {
+        return T::zero();
+    }
+    let plain_length = |x: &[T]| match x.len() {
+        ..=4 => x.iter().map(|x| x.re() * x.re() + x.im() * x.im()).sum::<f64>().sqrt(),
+        _ => ColRef::from_slice(x).norm_l2(),
+    };
+    let mut unit = 1.0;
+    let mut length = plain_length(x);
+    if !SQUARABLE.contains(&length) {
+        unit = normalize(ColMut::from_slice_mut(x).as_mat_mut());
+        length = plain_length(x);
+    }
+    let beta = -length.copysign(x[0].re());
+    let head = x[0] - T::real(beta);
+    let reciprocal = T::one() / head;
+    x[1..].iter_mut().for_each(|x| *x *= reciprocal);
+    x[0] = T::real(beta * unit);
+    T::narrowed(head.widened() / -beta)
 }
 
-impl<T: Field> Reflectors<T> {
-    /// Of the vectors below the diagonal of `packed`.
-    fn new(packed: MatRef<T>, scales: &[T]) -> Self {
-        let unit = |row, column| if row == column { T::one() } else { T::zero() };
-        let v = Mat::from_fn(packed.nrows(), scales.len(), |i, j| if i > j { packed[(i, j)] } else { unit(i, j) });
-        let mut t = Mat::from_fn(scales.len(), scales.len(), |i, j| unit(i, j) * scales[j]);
-        if scales.len() > 1 {
-            let overlaps = v.adjoint() * &v;
-            for (row, column) in (0..scales.len()).flat_map(|column| (0..column).map(move |row| (row, column))) {
-                let sum = (row..column).fold(T::zero(), |sum, k| sum + t[(row, k)] * overlaps[(k, column)]);
-                t[(row, column)] = -scales[column] * sum;
-            }
+struct Reflector<T> {
+    v: Col<T>,
+    tau: T,
+}
+
+impl<T: Field> Reflector<T> {
+    /// [Annihilates](annihilate) the first column of `a`.
+    fn annihilating(a: MatMut<T>) -> Self {
+        let [x] = columns(a);
+        let tau = annihilate(x);
+        Self { v: Col::from_fn(x.len(), |row| if row == 0 { T::one() } else { x[row] }), tau }
+    }
+
+    /// `c ← hᴴ c`.
+    fn apply_adjoint_left(&self, c: MatMut<T>) {
+        if self.tau != T::zero() {
+            let weights = self.v.adjoint() * c.rb();
+            matmul(c, Accum::Add, self.v.as_mat(), weights.as_mat(), -self.tau.conj(), Par::Seq);
         }
-        Self { v, t }
     }
 
-    /// The reflector whose adjoint leaves one real number in the column `x`. Its vector takes the place of the zeros.
-    pub fn annihilating(mut x: MatMut<T>) -> Self {
-        let (first, rest) = (x[(0, 0)], x.rb().get(1.., ..).norm_l2());
-        let mut tau = T::zero();
-        if rest != 0.0 || first.im() != 0.0 {
-            let length = T::real(-first.abs().hypot(rest).copysign(first.re()));
-            tau = (length - first) * length.recip();
-            scale(x.rb_mut(), (first - length).recip());
-            x[(0, 0)] = length;
+    /// `c ← c h`.
+    fn apply_right(&self, c: MatMut<T>) {
+        if self.tau != T::zero() {
+            let weights = c.rb() * &self.v;
+            matmul(c, Accum::Add, weights.as_mat(), self.v.adjoint().as_mat(), -self.tau, Par::Seq);
         }
-        Self::new(x.rb(), &[tau])
     }
+}
 
-    fn scale(&self) -> T {
-        self.t[(0, 0)]
+/// `c ← q c`, or `qᴴ c`, for the reflectors below the diagonal of `packed`, whose product is `q = I - v t vᴴ`.
+fn apply_block<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, c: MatMut<T>) {
+    if c.ncols() == 0 {
+        return;
     }
-
-    /// `c ← q c`, or `qᴴ c`.
-    pub fn apply_left(&self, c: MatMut<T>, is_adjoint: bool) {
-        let t = if is_adjoint { adjoint(self.t.as_ref()) } else { self.t.clone() };
-        let weights = t * (self.v.adjoint() * c.rb());
-        matmul(c, Accum::Add, &self.v, weights, -T::one(), Par::Seq);
+    let unit = |row, column| if row == column { T::one() } else { T::zero() };
+    let v = Mat::from_fn(packed.nrows(), scales.len(), |i, j| if i > j { packed[(i, j)] } else { unit(i, j) });
+    let mut t = Mat::from_fn(scales.len(), scales.len(), |i, j| unit(i, j) * scales[j]);
+    let overlaps = v.adjoint() * &v;
+    for (row, column) in (0..scales.len()).flat_map(|column| (0..column).map(move |row| (row, column))) {
+        let sum = (row..column).fold(T::zero(), |sum, k| sum + t[(row, k)] * overlaps[(k, column)]);
+        t[(row, column)] = -scales[column] * sum;
     }
-
-    /// `c ← c q`.
-    pub fn apply_right(&self, c: MatMut<T>) {
-        let weights = c.rb() * &self.v * &self.t;
-        matmul(c, Accum::Add, weights, self.v.adjoint(), -T::one(), Par::Seq);
-    }
+    let t = if is_adjoint { adjoint(t.as_ref()) } else { t };
+    let weights = t * (v.adjoint() * c.rb());
+    matmul(c, Accum::Add, &v, weights, -T::one(), Par::Seq);
 }
 
 /// Settles column `k`, and gives its reflector's scale.
 fn qr_step<T: Field>(a: MatMut<T>, k: usize) -> T {
     let (column, rest) = a.get_mut(k.., k..).split_at_col_mut(1);
-    let reflector = Reflectors::annihilating(column);
-    reflector.apply_left(rest, true);
-    reflector.scale()
+    let reflector = Reflector::annihilating(column);
+    reflector.apply_adjoint_left(rest);
+    reflector.tau
 }
 
 pub fn qr<T: Field>(mut a: MatMut<T>) -> Vec<T> {
-    let (steps, mut scales) = (a.nrows().min(a.ncols()), Vec::new());
-    for start in (0..steps).step_by(BLOCK) {
-        let (mut panel, rest) = a.rb_mut().get_mut(start.., start..).split_at_col_mut(BLOCK.min(steps - start));
-        scales.extend((0..panel.ncols()).map(|k| qr_step(panel.rb_mut(), k)));
-        Reflectors::new(panel.rb(), &scales[start..]).apply_left(rest, true);
+    let steps = a.nrows().min(a.ncols());
+    let width = match steps {
+        _ if steps > BLOCK => BLOCK,
+        8.. if a.nrows() * a.ncols() > CACHED_ELEMENTS => steps.div_ceil(2),
+        _ => return (0..steps).map(|k| qr_step(a.rb_mut(), k)).collect(),
+    };
+    let mut scales = Vec::new();
+    for start in (0..steps).step_by(width) {
+        let (mut panel, rest) = a.rb_mut().get_mut(start.., start..).split_at_col_mut(width.min(steps - start));
+        scales.extend(qr(panel.rb_mut()));
+        apply_block(panel.rb(), &scales[start..], true, rest);
     }
     scales
 }
@@ -87,10 +120,10 @@ pub fn qr<T: Field>(mut a: MatMut<T>) -> Vec<T> {
 pub fn pivoted_qr<T: Field>(a: &mut Mat<T>, goes_first: &[bool]) -> (Vec<usize>, Vec<T>) {
     let mut order = Vec::from_iter(0..a.ncols());
     order.sort_by_key(|&column| !goes_first[column]);
-    *a = Mat::from_fn(a.nrows(), a.ncols(), |row, column| a[(row, order[column])]);
+    *a = with_columns_in_order(a.as_ref(), &order);
     let steps = (0..a.nrows().min(a.ncols())).map(|k| {
         if !goes_first[order[k]] {
-            let lengths = (k..a.ncols()).map(|column| (column, a.get(k.., column).norm_l2()));
+            let lengths = (k..a.ncols()).map(|column| (column, length(a.get(k.., column))));
             let (longest, _) = lengths.fold((k, 0.0), |best, next| if next.1 > best.1 { next } else { best });
             swap_cols_idx(a.as_mut(), k, longest);
             order.swap(k, longest);
@@ -108,19 +141,28 @@ pub fn apply_q<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, mut 
         blocks.reverse();
     }
     for (start, scales) in blocks {
-        Reflectors::new(packed.get(start.., start..), scales).apply_left(c.rb_mut().get_mut(start.., ..), is_adjoint);
+        apply_block(packed.get(start.., start..), scales, is_adjoint, c.rb_mut().get_mut(start.., ..));
     }
 }
 
 /// `a ← qᴴ a q`, which is zero below its first subdiagonal, where the reflectors go.
 pub fn hessenberg<T: Field>(mut a: MatMut<T>) -> Vec<T> {
     let steps = (1..a.nrows()).map(|k| {
-        let reflector = Reflectors::annihilating(a.rb_mut().get_mut(k.., k - 1..k));
+        let reflector = Reflector::annihilating(a.rb_mut().get_mut(k.., k - 1..k));
         reflector.apply_right(a.rb_mut().get_mut(.., k..));
-        reflector.apply_left(a.rb_mut().get_mut(k.., k..), true);
-        reflector.scale()
+        reflector.apply_adjoint_left(a.rb_mut().get_mut(k.., k..));
+        reflector.tau
     });
     steps.collect()
+}
+
+/// The `q` whose reflectors lie below the first subdiagonal of `packed`, as [`hessenberg`] leaves them.
+pub fn hessenberg_basis<T: Field>(packed: MatRef<T>, scales: &[T]) -> Mat<T> {
+    let mut q = Mat::identity(packed.nrows(), packed.nrows());
+    if !scales.is_empty() {
+        apply_q(packed.get(1.., ..), scales, false, q.get_mut(1.., 1..));
+    }
+    q
 }
 
 /// Reduces one triangle of a self-adjoint matrix. Gives the diagonal, the one beside it, and the scales.
@@ -138,4 +180,24 @@ pub fn tridiagonal<T: Field>(mut a: MatMut<T>, lower: bool) -> (Vec<f64>, Vec<f6
     a.copy_from_triangular_lower(&whole);
     let band = |offset: usize| (offset..a.nrows()).map(|row| a[(row, row - offset)].re()).collect();
     (band(0), band(1), scales)
+}
+
+/// `a ← qᴴ a p`, which is real and upper bidiagonal, for an `a` that is not wide.
+///
+/// `q` is left in `a` as by [`qr`]. Gives its scales, and the reflectors and scales of `p` for [`hessenberg_basis`].
+pub fn bidiagonal<T: Field>(mut a: MatMut<T>) -> (Vec<T>, Mat<T>, Vec<T>) {
+    let n = a.ncols();
+    let mut right = Mat::zeros(n, n);
+    let [mut left_scales, mut right_scales] = [Vec::new(), Vec::new()];
+    for k in 0..n {
+        left_scales.push(qr_step(a.rb_mut(), k));
+        if k + 1 < n {
+            (k + 1..n).for_each(|column| right[(column, k)] = a[(k, column)].conj());
+            let reflector = Reflector::annihilating(right.get_mut(k + 1.., k..));
+            reflector.apply_right(a.rb_mut().get_mut(k + 1.., k + 1..));
+            a[(k, k + 1)] = right[(k + 1, k)];
+            right_scales.push(reflector.tau);
+        }
+    }
+    (left_scales, right, right_scales)
 }

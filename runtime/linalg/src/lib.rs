@@ -1,10 +1,20 @@
 //! Factorisations of one matrix, in double precision and in LAPACK's conventions, on `faer`.
 //!
+//! Eigenvalues and singular values of small matrices are found by QR iterations with LAPACK's safeguards. Large ones
+//! go to `faer`'s [blocked] methods, which lack those, so their results are [check]ed.
+//!
 //! This is a crate of its own so that `faer`'s generic code is instantiated once, whatever else changes.
 
+mod balance;
+mod band;
+mod blocked;
+mod check;
+mod eigenvectors;
 mod elimination;
 mod field;
 mod householder;
+mod rotation;
+mod scaling;
 mod schur;
 mod spectral;
 #[cfg(test)]
@@ -74,7 +84,7 @@ impl Routine {
         }
     }
 
-    /// Runs on operands that it [accepts](Self::accepts). `None` means that an iteration did not converge.
+    /// Runs on operands that it [accepts](Self::accepts). `None` means that there is no answer, as for NaN.
     pub fn run(self, operands: &[Matrix], is_complex: bool) -> Option<Results> {
         if is_complex { self.run_in::<c64>(operands) } else { self.run_in::<f64>(operands) }
     }
@@ -133,15 +143,15 @@ impl Routine {
                 vec![numbers(&vectors), values, done]
             }
             Self::Eigen { left, right } => {
-                let (values, [left, right]) = spectral::eigen(a, [left, right])?;
+                let spectral::Eigen { values, vectors: [left, right] } = spectral::eigen(a, [left, right])?;
                 [eigenvalues::<T>(values), vec![numbers(&left), numbers(&right), done]].concat()
             }
             Self::Schur => {
-                let (vectors, values) = schur::schur(&mut a)?;
+                let (vectors, values) = spectral::schur(&mut a)?;
                 [vec![numbers(&a), numbers(&vectors)], eigenvalues::<T>(values), vec![done.clone(), done]].concat()
             }
             Self::Svd(vectors) => {
-                let (u, values, v) = spectral::svd(a, vectors)?;
+                let spectral::Svd { u, values, v } = spectral::svd(a, vectors)?;
                 vec![Vec::new(), values, numbers(&u), numbers(&field::adjoint(v.as_ref())), done]
             }
         })

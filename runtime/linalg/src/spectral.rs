@@ -1,90 +1,177 @@
-//! Eigenvalues and singular values. Each function gives `None` for input that is not finite, or if it does not converge.
+//! Eigenvalues and singular values: the steps of each decomposition, and the choice of method.
+//!
+//! Each function gives `None` for input that is not finite, or if it does not converge.
 
-use faer::diag::Diag;
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::evd::{self, ComputeEigenvectors};
-use faer::linalg::svd;
+use faer::c64;
 use faer::prelude::*;
-use faer::{Par, c64};
 
-use crate::SingularVectors;
-use crate::field::{Field, normalize, scale};
+use crate::balance::Balance;
+use crate::band::Band;
+use crate::field::{Field, adjoint, with_columns_in_order};
+use crate::householder::{self, apply_q, hessenberg_basis};
+use crate::scaling::{bring_into_range, normalize, scale};
+use crate::schur::schur_form;
+use crate::{SingularVectors, blocked, check, eigenvectors};
 
-fn real_parts<T: Field>(values: &Diag<T>, unit: f64) -> Vec<f64> {
-    values.column_vector().iter().map(|value| value.re() * unit).collect()
-}
+/// From this order on, self-adjoint eigenproblems and singular values try a [blocked] method first.
+pub const BLOCKED_SYMMETRIC: usize = 33;
+/// The same for other eigenproblems. Below it, `faer` too takes one shift or two at a time.
+pub const BLOCKED_GENERAL: usize = 75;
 
 /// The vectors, and the values in ascending order.
 pub fn self_adjoint_eigen<T: Field>(mut a: Mat<T>) -> Option<(Mat<T>, Vec<f64>)> {
-    let (n, unit) = (a.nrows(), normalize(&mut a)?);
-    let (mut values, mut vectors) = (Diag::zeros(n), Mat::zeros(n, n));
-    let mut memory =
-        MemBuffer::new(evd::self_adjoint_evd_scratch::<T>(n, ComputeEigenvectors::Yes, Par::Seq, default()));
-    let stack = MemStack::new(&mut memory);
-    evd::self_adjoint_evd(a.as_ref(), values.as_mut(), Some(vectors.as_mut()), Par::Seq, stack, default()).ok()?;
-    Some((vectors, real_parts(&values, unit)))
+    let n = a.nrows();
+    if !a.is_all_finite() {
+        return None;
+    }
+    if n >= BLOCKED_SYMMETRIC
+        && let Some(found) = blocked::self_adjoint_eigen(a.as_ref())
+    {
+        return Some(found);
+    }
+    let unit = bring_into_range(a.as_mut());
+    let (mut values, mut beside, scales) = householder::tridiagonal(a.as_mut(), true);
+    let mut vectors = hessenberg_basis(a.as_ref(), &scales);
+    Band { diagonal: &mut values, beside: &mut beside, left: vectors.as_mut(), right: Mat::zeros(0, n).as_mut() }
+        .diagonalize_symmetric()?;
+    let mut order = Vec::from_iter(0..n);
+    order.sort_by(|&i, &j| values[i].total_cmp(&values[j]));
+    Some((with_columns_in_order(vectors.as_ref(), &order), order.iter().map(|&k| values[k] * unit).collect()))
 }
 
-/// `u`, the values in descending order, and `v`.
-pub fn svd<T: Field>(mut a: Mat<T>, vectors: SingularVectors) -> Option<(Mat<T>, Vec<f64>, Mat<T>)> {
-    let ((m, n), unit) = (a.shape(), normalize(&mut a)?);
-    let [mut u, mut v] = [m, n].map(|rows| match vectors {
-        SingularVectors::No => Mat::new(),
-        SingularVectors::Thin => Mat::identity(rows, m.min(n)),
-        SingularVectors::Full => Mat::identity(rows, rows),
-    });
-    let mut values = Diag::zeros(m.min(n));
-    let mut memory = MemBuffer::new(svd::svd_scratch::<T>(m, n, vectors, vectors, Par::Seq, default()));
-    let [left, right] = [&mut u, &mut v].map(wanted);
-    svd::svd(a.as_ref(), values.as_mut(), left, right, Par::Seq, MemStack::new(&mut memory), default()).ok()?;
-    Some((u, real_parts(&values, unit), v))
+/// `a = u diag(values) vᴴ`, with the values in descending order. Vectors that were not asked for have no elements.
+pub struct Svd<T> {
+    pub u: Mat<T>,
+    pub values: Vec<f64>,
+    pub v: Mat<T>,
 }
 
-fn wanted<T>(vectors: &mut Mat<T>) -> Option<MatMut<'_, T>> {
-    (vectors.ncols() > 0).then(|| vectors.as_mut())
+pub fn svd<T: Field>(mut a: Mat<T>, vectors: SingularVectors) -> Option<Svd<T>> {
+    let (m, n) = a.shape();
+    if m < n {
+        return svd(adjoint(a.as_ref()), vectors).map(|Svd { u, values, v }| Svd { u: v, values, v: u });
+    }
+    if !a.is_all_finite() {
+        return None;
+    }
+    let unit = bring_into_range(a.as_mut());
+    let u_columns = match vectors {
+        SingularVectors::No => None,
+        SingularVectors::Thin => Some(n),
+        SingularVectors::Full => Some(m),
+    };
+    // From this shape on, `faer` would start with its own QR, which drops columns that are nearly dependent.
+    let mut found = if 6 * m >= 11 * n { tall_svd(a, u_columns) } else { squarish_svd(a, u_columns) }?;
+    found.values.iter_mut().for_each(|value| *value *= unit);
+    Some(found)
+}
+
+/// Through the R of a QR factorisation.
+fn tall_svd<T: Field>(mut a: Mat<T>, u_columns: Option<usize>) -> Option<Svd<T>> {
+    let (m, n) = a.shape();
+    let scales = householder::qr(a.as_mut());
+    let r = Mat::from_fn(n, n, |row, column| if row <= column { a[(row, column)] } else { T::zero() });
+    let mut found = squarish_svd(r, u_columns.map(|_| n))?;
+    if let Some(columns) = u_columns {
+        let mut u = Mat::identity(m, columns);
+        u.get_mut(..n, ..n).copy_from(&found.u);
+        apply_q(a.as_ref(), &scales, false, u.as_mut());
+        found.u = u;
+    }
+    Some(found)
+}
+
+/// Through a bidiagonal form.
+fn squarish_svd<T: Field>(mut a: Mat<T>, u_columns: Option<usize>) -> Option<Svd<T>> {
+    let (m, n) = a.shape();
+    let none = || Mat::zeros(0, n);
+    if n >= BLOCKED_SYMMETRIC {
+        let found = match u_columns {
+            Some(columns) => blocked::svd(a.as_ref(), columns),
+            None => blocked::bidiagonal(a.as_ref()).and_then(|bands| bidiagonal_svd(none(), bands, none())),
+        };
+        if found.is_some() {
+            return found;
+        }
+    }
+    let (left_scales, right, right_scales) = householder::bidiagonal(a.as_mut());
+    let bands = [0, 1].map(|offset| (offset..n).map(|k| a[(k - offset, k)].re()).collect());
+    let Some(columns) = u_columns else { return bidiagonal_svd(none(), bands, none()) };
+    let mut u = Mat::identity(m, columns);
+    apply_q(a.as_ref(), &left_scales, false, u.as_mut());
+    bidiagonal_svd(u, bands, hessenberg_basis(right.as_ref(), &right_scales))
+}
+
+/// Of `u b vᴴ`, where `b` has these two diagonals, and a row of zeros for each further column of `u`.
+fn bidiagonal_svd<T: Field>(mut u: Mat<T>, [mut values, mut beside]: [Vec<f64>; 2], mut v: Mat<T>) -> Option<Svd<T>> {
+    let n = values.len();
+    Band { diagonal: &mut values, beside: &mut beside, left: u.as_mut(), right: v.as_mut() }.diagonalize_upper()?;
+    (0..n).filter(|&k| values[k] < 0.0).for_each(|k| scale(v.get_mut(.., k..k + 1), -1.0));
+    let mut order = Vec::from_iter(0..u.ncols());
+    order[..n].sort_by(|&i, &j| values[j].abs().total_cmp(&values[i].abs()));
+    Some(Svd {
+        u: with_columns_in_order(u.as_ref(), &order),
+        values: order[..n].iter().map(|&k| values[k].abs()).collect(),
+        v: with_columns_in_order(v.as_ref(), &order[..n]),
+    })
+}
+
+/// Turns `t` into its [Schur form](schur_form) `zᴴ t z`. Gives `z` and the eigenvalues.
+pub fn schur<T: Field>(t: &mut Mat<T>) -> Option<(Mat<T>, Vec<c64>)> {
+    if !t.is_all_finite() {
+        return None;
+    }
+    // Scaling is left out, since `z` must be unitary.
+    let balance = Balance::permuting(t.as_mut());
+    let unit = bring_into_range(t.as_mut());
+    let (z, values) = schur_form(t, true)?;
+    scale(t.as_mut(), unit);
+    Some((balance.restore_order(z), values.iter().map(|value| value * unit).collect()))
+}
+
+pub struct Eigen {
+    pub values: Vec<c64>,
+    /// The left ones and the right ones. A side that was not asked for is empty.
+    pub vectors: [Mat<c64>; 2],
 }
 
 /// The values, and the left and right vectors that `sides` asks for.
-pub fn eigen<T: Field>(mut a: Mat<T>, sides: [bool; 2]) -> Option<(Vec<c64>, [Mat<c64>; 2])> {
-    let (n, unit) = (a.nrows(), normalize(&mut a)?);
-    let [left, right] = sides.map(|side| if side { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No });
-    let mut memory = MemBuffer::new(evd::evd_scratch::<T>(n, left, right, Par::Seq, default()));
-    let (stack, sizes) = (MemStack::new(&mut memory), sides.map(|side| if side { n } else { 0 }));
-    let (values, mut vectors): (Vec<c64>, _) = if T::IS_REAL {
-        let (a, mut packed) = (a.map(|x| x.re()), sizes.map(|n| Mat::zeros(n, n)));
-        let ([mut re, mut im], [left, right]) = ([n, n].map(Diag::zeros), packed.each_mut().map(wanted));
-        evd::evd_real(a.as_ref(), re.as_mut(), im.as_mut(), left, right, Par::Seq, stack, default()).ok()?;
-        let values: Vec<_> = (0..n).map(|k| c64::new(re[k], im[k])).collect();
-        let vectors = packed.map(|packed| unpack_pairs(packed, &values));
-        (values, vectors)
-    } else {
-        let (a, mut values, mut vectors) = (a.map(|x| x.widened()), Diag::zeros(n), sizes.map(|n| Mat::zeros(n, n)));
-        let [left, right] = vectors.each_mut().map(wanted);
-        evd::evd_cplx(a.as_ref(), values.as_mut(), left, right, Par::Seq, stack, default()).ok()?;
-        (values.column_vector().iter().copied().collect(), vectors)
-    };
-    vectors.iter_mut().flat_map(|vectors| vectors.col_iter_mut()).for_each(standardize);
-    Some((values.into_iter().map(|value| value * unit).collect(), vectors))
-}
-
-/// The vectors of two conjugate values share two columns: the parts of the first.
-fn unpack_pairs(packed: Mat<f64>, values: &[c64]) -> Mat<c64> {
-    let (mut vectors, mut k) = (packed.map(|&x| c64::from(x)), 0);
-    while k < packed.ncols() {
-        let is_pair = values[k].im != 0.0;
-        for row in (0..packed.nrows()).filter(|_| is_pair) {
-            vectors[(row, k)].im = packed[(row, k + 1)];
-            vectors[(row, k + 1)] = vectors[(row, k)].conj();
-        }
-        k += 1 + usize::from(is_pair);
+pub fn eigen<T: Field>(a: Mat<T>, sides: [bool; 2]) -> Option<Eigen> {
+    if !a.is_all_finite() {
+        return None;
     }
-    vectors
+    let mut balanced = a.clone();
+    let balance = Balance::permuting_and_scaling(balanced.as_mut());
+    let restore = |Eigen { values, vectors: [left, right] }| {
+        let mut vectors = [balance.restore_eigenvectors(left, true), balance.restore_eigenvectors(right, false)];
+        vectors.iter_mut().flat_map(|vectors| vectors.col_iter_mut()).for_each(eigenvectors::standardize);
+        Eigen { values, vectors }
+    };
+    if a.nrows() >= BLOCKED_GENERAL
+        && let Some(found) = blocked::eigen(balanced.as_ref(), sides).map(restore)
+        && found.has_vectors_of(a.as_ref())
+    {
+        return Some(found);
+    }
+    eigen_by_schur_form(balanced, sides).map(restore)
 }
 
-/// Gives a vector length 1, and makes its largest element real.
-fn standardize(mut vector: ColMut<c64>) {
-    let largest = (0..vector.nrows()).max_by(|&i, &j| vector[i].norm().total_cmp(&vector[j].norm())).unwrap_or(0);
-    let factor = vector[largest].conj() / vector[largest].norm() / vector.norm_l2();
-    scale(vector.rb_mut().as_mat_mut(), factor);
-    vector[largest].im = 0.0;
+fn eigen_by_schur_form<T: Field>(mut t: Mat<T>, [left, right]: [bool; 2]) -> Option<Eigen> {
+    let unit = bring_into_range(t.as_mut());
+    let (z, values) = schur_form(&mut t, left || right)?;
+    let z = z.map(|x| x.widened());
+    let left = if left { &z * eigenvectors::left(&t, &values) } else { Mat::new() };
+    let right = if right { &z * eigenvectors::right(&t, &values) } else { Mat::new() };
+    Some(Eigen { values: values.iter().map(|value| value * unit).collect(), vectors: [left, right] })
+}
+
+impl Eigen {
+    pub fn has_vectors_of<T: Field>(&self, a: MatRef<T>) -> bool {
+        let mut a = a.map(|x| x.widened());
+        let unit = normalize(a.as_mut());
+        let value = |k: usize| self.values[k] / unit;
+        let [left, right] = self.vectors.each_ref().map(Mat::as_ref);
+        (right.ncols() == 0 || check::maps(a.as_ref(), right, right, value))
+            && (left.ncols() == 0 || check::maps(adjoint(a.as_ref()).as_ref(), left, left, |k| value(k).conj()))
+    }
 }

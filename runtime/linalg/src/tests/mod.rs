@@ -1,9 +1,12 @@
 //! Each factorisation against its definition, on real and complex matrices of awkward kinds.
 
+mod gallery;
+
 use faer::{Scale, c64};
 
 use super::*;
 use crate::field::{adjoint, self_adjoint};
+use crate::spectral::{BLOCKED_GENERAL, BLOCKED_SYMMETRIC};
 
 type Complex = Mat<c64>;
 
@@ -41,6 +44,16 @@ impl In {
         self.matrix(1, parts).transpose().to_owned()
     }
 
+    /// The values as a column, and the left and right vectors.
+    fn eigen(self, a: &Complex, with_vectors: bool) -> (Complex, [Complex; 2]) {
+        let results = self.try_run(Routine::Eigen { left: with_vectors, right: with_vectors }, &[a]).unwrap();
+        let values = match &results[..results.len() - 3] {
+            [re, im] => REAL.vector(re) + REAL.vector(im) * Scale(c64::I),
+            both => COMPLEX.vector(&both[0]),
+        };
+        (values, [3, 2].map(|k| COMPLEX.matrix(a.nrows(), &results[results.len() - k])))
+    }
+
     fn q(self, packed: &Complex, scales: &[f64]) -> Complex {
         let (m, identity) = (packed.nrows(), Mat::identity(packed.nrows(), packed.nrows()));
         let [q] = self.run(Routine::ApplyQ { left: true, adjoint: false }, &[packed, &self.vector(scales), &identity]);
@@ -49,26 +62,25 @@ impl In {
     }
 }
 
-/// Random, zero, rank-one, cyclic, nilpotent, huge and tiny matrices of each shape.
+fn exhibits(field: In, (m, n): (usize, usize)) -> impl Iterator<Item = (&'static str, Complex)> {
+    let all = gallery::gallery(m, n, f64::MIN_POSITIVE, field.is_complex).into_iter();
+    all.map(move |(name, parts)| (name, read(Matrix { rows: m, columns: n, parts: parts.as_flattened() })))
+}
+
+/// The gallery in each shape. Large matrices take long, so they are only of the kinds that have gone wrong there.
 fn each_matrix(shapes: &[(usize, usize)], check: impl Fn(In, &Complex)) {
-    let mut random = fastrand::Rng::with_seed(0);
     for (field, &(m, n)) in shapes.iter().flat_map(|shape| [(REAL, shape), (COMPLEX, shape)]) {
-        let dense =
-            field.matrix(m, &Vec::from_iter((0..(m * n) << u8::from(field.is_complex)).map(|_| random.f64() - 0.5)));
-        check(field, &dense);
-        if m.max(n) < 10 {
-            let ones =
-                |is_one: &dyn Fn(usize, usize) -> bool| Mat::from_fn(m, n, |i, j| c64::from(f64::from(is_one(i, j))));
-            let patterns =
-                [ones(&|_, _| false), ones(&|_, _| true), ones(&|i, j| i == (j + 1) % m), ones(&|i, j| i + 1 == j)];
-            let scaled = [1e200, 1e-200].map(|factor| &dense * Scale(c64::from(factor)));
-            patterns.iter().chain(&scaled).for_each(|a| check(field, a));
+        for (name, a) in exhibits(field, (m, n)) {
+            if m.min(n) < 16 || ["random", "ones", "Jordan"].contains(&name) {
+                println!("{name}, {m}×{n}, complex: {}", field.is_complex);
+                check(field, &a);
+            }
         }
     }
 }
 
-const SQUARES: [(usize, usize); 5] = [(1, 1), (2, 2), (3, 3), (8, 8), (35, 35)];
-const RECTANGLES: [(usize, usize); 7] = [(1, 1), (1, 4), (4, 1), (6, 6), (5, 8), (40, 35), (35, 40)];
+const SQUARES: [(usize, usize); 5] = [(1, 1), (2, 2), (3, 3), (8, 8), (BLOCKED_SYMMETRIC, BLOCKED_SYMMETRIC)];
+const RECTANGLES: [(usize, usize); 8] = [(1, 1), (1, 4), (4, 1), (6, 6), (5, 8), (30, 4), (40, 35), (35, 40)];
 
 #[track_caller]
 fn assert_near(found: &Complex, expected: &Complex, size: f64) {
@@ -104,12 +116,15 @@ fn lu() {
 
 #[test]
 fn tridiagonal_solve() {
-    each_matrix(&[(1, 12), (20, 12)], |field, a| {
-        let ([below, middle, above], n) = ([0, 1, 2].map(|k| a.get(.., k..k + 1).to_owned()), a.nrows());
-        let t = Mat::from_fn(n, n, |i, j| if i.abs_diff(j) < 2 { a[(i, j + 1 - i)] } else { c64::ZERO });
-        let [.., x, _] = field.run::<5>(Routine::TridiagonalSolve, &[&below, &middle, &above, a]);
-        assert_near(&(t * field.matrix(n, &x)), a, field.matrix(n, &x).norm_l2());
-    });
+    for (field, n) in [(REAL, 1), (REAL, 20), (COMPLEX, 20)] {
+        for (_, a) in exhibits(field, (n, 12)).filter(|(name, _)| ["random", "huge", "tiny"].contains(name)) {
+            let [below, middle, above] = [0, 1, 2].map(|k| a.get(.., k..k + 1).to_owned());
+            let t = Mat::from_fn(n, n, |i, j| if i.abs_diff(j) < 2 { a[(i, j + 1 - i)] } else { c64::ZERO });
+            let [.., x, _] = field.run::<5>(Routine::TridiagonalSolve, &[&below, &middle, &above, &a]);
+            let x = field.matrix(n, &x);
+            assert_near(&(&t * &x), &a, t.norm_l2() * x.norm_l2());
+        }
+    }
 }
 
 #[test]
@@ -134,7 +149,7 @@ fn pivoted_qr() {
             (a.shape(), field.run(Routine::PivotedQr, &[a, &Mat::zeros(a.ncols(), 1)]));
         let (r, ordered) = (field.matrix(m, &packed), Mat::from_fn(m, n, |i, j| a[(i, order[j] as usize - 1)]));
         assert_near(&(field.q(&r, &scales) * upper(&r, 0)), &ordered, a.norm_l2());
-        assert!((1..m.min(n)).all(|k| r[(k, k)].norm() <= r[(k - 1, k - 1)].norm() * (1.0 + 1e-12)));
+        assert!((1..m.min(n)).all(|k| r[(k, k)].norm() <= r[(k - 1, k - 1)].norm() * (1.0 + 1e-12) + 1e-320));
     });
 }
 
@@ -174,18 +189,92 @@ fn self_adjoint_eigen() {
 
 #[test]
 fn eigen() {
-    each_matrix(&SQUARES, |field, a| {
-        let (n, results) = (a.nrows(), field.try_run(Routine::Eigen { left: true, right: true }, &[a]).unwrap());
-        let values = match &results[..results.len() - 3] {
-            [re, im] => REAL.vector(re) + REAL.vector(im) * Scale(c64::I),
-            both => COMPLEX.vector(&both[0]),
-        };
-        let ([left, right], w) =
-            ([3, 2].map(|k| COMPLEX.matrix(n, &results[results.len() - k])), diagonal(&values, n, n));
+    each_matrix(&[(1, 1), (2, 2), (3, 3), (8, 8), (BLOCKED_GENERAL, BLOCKED_GENERAL)], |field, a| {
+        let (values, [left, right]) = field.eigen(a, true);
+        let w = diagonal(&values, a.nrows(), a.nrows());
         assert_near(&(a * &right), &(&right * &w), a.norm_l2());
         assert_near(&(left.adjoint() * a), &(&w * left.adjoint()), a.norm_l2());
         assert!(left.col_iter().chain(right.col_iter()).all(|vector| (vector.norm_l2() - 1.0).abs() < 1e-14));
     });
+}
+
+/// Each expected value must be found, to within this share of its own size.
+#[track_caller]
+fn assert_values(found: &Complex, expected: impl IntoIterator<Item = c64>, share: f64) {
+    for expected in expected {
+        let is_found = found.col(0).iter().any(|found| (found - expected).norm() <= share * expected.norm());
+        assert!(is_found, "expected {expected} in {found:?}");
+    }
+}
+
+#[test]
+fn eigenvalues_do_not_depend_on_units() {
+    for (field, n) in [(REAL, 3), (COMPLEX, 8), (REAL, BLOCKED_GENERAL)] {
+        let (_, a) = exhibits(field, (n, n)).next().unwrap();
+        let unit = |k: usize| 1e200_f64.powf(k as f64 / n as f64);
+        let (values, _) = field.eigen(&Mat::from_fn(n, n, |i, j| a[(i, j)] * (unit(i) / unit(j))), false);
+        assert_values(&values, field.eigen(&a, false).0.col(0).iter().copied(), 1e-11);
+    }
+}
+
+#[test]
+fn roots_of_polynomials() {
+    for roots in [[1e6, 2e6, 3e6, 4e6, 5e6], [1e-30, 2e-30, 3e-30, 4e-30, 5e-30], [1e-8, 1e-4, 1.0, 1e4, 1e8]] {
+        let mut coefficients = [1.0, 0.0, 0.0, 0.0, 0.0, 0.0];
+        for root in roots {
+            (1..6).rev().for_each(|k| coefficients[k] -= root * coefficients[k - 1]);
+        }
+        let companion =
+            Mat::from_fn(5, 5, |i, j| c64::from(if i == 0 { -coefficients[j + 1] } else { f64::from(i == j + 1) }));
+        for field in [REAL, COMPLEX] {
+            assert_values(&field.eigen(&companion, false).0, roots.map(c64::from), 1e-11);
+        }
+    }
+}
+
+#[test]
+fn a_reordered_triangle_has_exact_eigenvalues() {
+    let order = [3, 0, 4, 2, 1];
+    let a = Mat::from_fn(5, 5, |i, j| c64::from(f64::from(order[i] >= order[j])));
+    assert_eq!(REAL.eigen(&a, false).0, Mat::full(5, 1, c64::ONE));
+    assert_eq!(REAL.run::<6>(Routine::Schur, &[&a])[2], [1.0; 5]);
+}
+
+#[test]
+fn small_values_of_graded_matrices_keep_their_digits() {
+    for field in [REAL, COMPLEX] {
+        let [downwards, upwards] = [[1.0, 1e-20, 1e-20, 2e-40], [2e-40, 1e-20, 1e-20, 1.0]].map(|a| REAL.matrix(2, &a));
+        let symmetric = |a| REAL.vector(&field.run::<3>(Routine::SelfAdjointEigen { lower: true }, &[a])[1]);
+        for found in [symmetric(&downwards), symmetric(&upwards), field.eigen(&downwards, false).0] {
+            assert_values(&found, [1.0, 1e-40].map(c64::from), 1e-14);
+        }
+        // A bidiagonal matrix's singular values multiply to the product of its diagonal.
+        let a = Mat::from_fn(6, 6, |i, j| c64::from(if i == j { 1e-10 } else { f64::from(i + 1 == j) }));
+        let [_, values, ..] = field.run::<5>(Routine::Svd(SingularVectors::No), &[&a]);
+        assert!((values.iter().product::<f64>() / 1e-60 - 1.0).abs() < 1e-14, "{values:?}");
+    }
+}
+
+/// A failed check would go unseen but for the time that it costs.
+#[test]
+fn blocked_methods_pass_their_checks_on_ordinary_matrices() {
+    let random = |n| exhibits(REAL, (n, n)).next().unwrap().1.map(|x| x.re);
+    let a = random(BLOCKED_SYMMETRIC);
+    assert!(blocked::self_adjoint_eigen(self_adjoint(a.as_ref(), true).as_ref()).is_some());
+    assert!(blocked::svd(a.as_ref(), a.ncols()).is_some());
+    let a = random(BLOCKED_GENERAL);
+    assert!(blocked::eigen(a.as_ref(), [true; 2]).unwrap().has_vectors_of(a.as_ref()));
+}
+
+#[test]
+fn empty_matrices() {
+    use Routine::*;
+    let square = [Hessenberg, Tridiagonal { lower: false }, SelfAdjointEigen { lower: true }, Schur];
+    for routine in square.into_iter().chain([Lu, Qr, Eigen { left: true, right: true }, Svd(SingularVectors::Thin)]) {
+        assert!(REAL.try_run(routine, &[&Mat::new()]).unwrap()[0].is_empty());
+    }
+    let [_, _, u, ..] = REAL.run::<5>(Svd(SingularVectors::Full), &[&Mat::zeros(2, 0)]);
+    assert_eq!(u, [1.0, 0.0, 0.0, 1.0]);
 }
 
 #[test]
