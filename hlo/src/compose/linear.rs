@@ -2,7 +2,7 @@
 
 use super::formula::values;
 use super::{conjugate, repeat};
-use crate::ElementType::I32;
+use crate::ElementType::{F32, I32};
 use crate::{BinaryOp, Builder, Dims, IndexDimensions, Result, Shape, Term, Value, ensure};
 
 /// The sizes of a batch of matrices. Its vectors are matrices of one row or one column.
@@ -137,27 +137,57 @@ fn reflect<'b>(m: &Matrices, a: Term<'b>, v: Term<'b>, tau: Term<'b>) -> Term<'b
     a - m.spread(v) * m.spread(spread_like(tau, projection) * projection)
 }
 
+/// The power of two at or below an f32 or f64, or the least normal number. Its reciprocal is exact.
+fn unit_of(size: Term<'_>) -> Term<'_> {
+    let least = if size.element() == F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    (size.bits() & size.constant(f64::INFINITY).bits()).bitcast(size.element()).max(least)
+}
+
+/// Applies a function to the real and to the imaginary parts.
+fn each_part<'b>(x: Term<'b>, function: impl Fn(Term<'b>) -> Term<'b>) -> Term<'b> {
+    if x.element().is_complex() { function(x.real()).complex(function(x.imag())) } else { function(x) }
+}
+
+fn larger_part(x: Term<'_>) -> Term<'_> {
+    if x.element().is_complex() { x.real().abs().max(x.imag().abs()) } else { x.abs() }
+}
+
+/// `|x|²`.
+fn squared(x: Term<'_>) -> Term<'_> {
+    if x.element().is_complex() { x.real() * x.real() + x.imag() * x.imag() } else { x * x }
+}
+
 /// Householder QR: R with the reflectors below it, and their scales.
+///
+/// As in LAPACK's `larfg`, each reflector is found from a scaled column. One that is subnormal has too few digits to
+/// give an orthogonal reflector, and the rounding errors in a matrix of low rank soon become that small.
 pub fn qr(b: &Builder, a: Value) -> Result<(Value, Value)> {
     let m = Matrices::of_floats(b, a)?;
+    let element = m.shape.element;
+    if element.is_narrow_float() {
+        let (factors, taus) = qr(b, b.convert(a, F32)?)?;
+        return Ok((b.convert(factors, element)?, b.convert(taus, element)?));
+    }
     let taus = b.full(&m.shape.with_dims(&m.diagonal()), 0)?;
     let state = repeat(b, m.diagonal()[m.row], &[a, taus], |b, k, state| {
         let [k, a, taus] = [k, state[0], state[1]].map(|x| b.term(x));
         let column = line(a, m.column, k);
-        let (alpha, places) = (line(column, m.row, k), indices(column, m.row));
-        let below = places.le(k).select(0.0, column.abs());
-        let largest_below = fold(BinaryOp::Max, below, 0.0, m.row);
-        let is_settled = largest_below.eq(0.0) & alpha.imag().eq(0.0);
+        let places = indices(column, m.row);
+        let first = line(column, m.row, k);
+        let below = places.le(k).select(0.0, column);
+        let largest_below = fold(BinaryOp::Max, larger_part(below), 0.0, m.row);
+        let is_settled = largest_below.eq(0.0) & first.imag().eq(0.0);
 
-        // Scaling keeps the squares within range.
-        let scale = largest_below.max(alpha.abs());
-        let [scaled, first] = [below / spread_like(scale, below), alpha.abs() / scale];
-        let norm = scale * (first * first + fold(BinaryOp::Add, scaled * scaled, 0.0, m.row)).sqrt();
-        let beta = is_settled.select(alpha, alpha.real().lt(0.0).select(norm, -norm).convert(a.element()));
-        let tau = is_settled.select(0.0, (beta - alpha) / beta);
-        let v = reflector(&m, column / spread_like(is_settled.select(1.0, alpha - beta), column), k);
+        let unit = unit_of(largest_below.max(larger_part(first)));
+        let [alpha, scaled] = [first, below].map(|x| each_part(x, |part| part * spread_like(1.0 / unit, part)));
+        let norm = (squared(alpha) + fold(BinaryOp::Add, squared(scaled), 0.0, m.row)).sqrt();
+        let beta = alpha.real().lt(0.0).select(norm, -norm);
+        let head = alpha - beta.convert(element);
+        let tau = is_settled.select(0.0, each_part(head, |part| part / -beta));
+        let v = reflector(&m, scaled / spread_like(is_settled.select(1.0, head), column), k);
 
-        let settled = places.lt(k).select(column, places.eq(k).select(spread_like(beta, column), v));
+        let diagonal = is_settled.select(first, (beta * unit).convert(element));
+        let settled = places.lt(k).select(column, places.eq(k).select(spread_like(diagonal, column), v));
         let (columns, reflected) = (indices(a, m.column), reflect(&m, a, v, tau.then(conjugate)));
         values([columns.lt(k).select(a, columns.eq(k).select(m.spread(settled), reflected)), record(taus, k, tau)])
     })?;
