@@ -1,6 +1,7 @@
 //! Determinants, by LU factorisation.
 
-use luffer_hlo::{BinaryOp, Builder, Result, Value, compose, ensure};
+use luffer_hlo::ElementType::F64;
+use luffer_hlo::{BinaryOp, Builder, Result, Term, Value, compose, ensure};
 
 use super::{dims_from_rank, einsum, reduce};
 
@@ -21,7 +22,16 @@ pub fn determinant_factors(b: &Builder, x: Value) -> Result<(Value, usize)> {
     Ok((b.select(in_place, pivots, b.neg(pivots)?)?, axis))
 }
 
+/// The product of the factors. Where a partial product might leave the range, as that of 1e30, 1e30, 1e-30 and 1e-30
+/// does in f32, it is found from their logarithms.
 pub fn determinant(b: &Builder, x: Value) -> Result<Value> {
     let (factors, axis) = determinant_factors(b, x)?;
-    reduce(b, BinaryOp::Mul, factors, &[axis])
+    let element = b.element(factors);
+    let along = |op, x: Term| reduce(b, op, x.value()?, &[axis]).map(|result| b.term(result));
+    let factors = b.term(factors);
+    let logarithms = factors.abs().convert(F64).log();
+    let least: f64 = if element.real() == F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+    let is_in_range = along(BinaryOp::Add, logarithms.abs())?.lt(-least.ln());
+    let size = along(BinaryOp::Add, logarithms)?.exp().convert(element);
+    is_in_range.select(along(BinaryOp::Mul, factors)?, along(BinaryOp::Mul, factors.sign())? * size).value()
 }

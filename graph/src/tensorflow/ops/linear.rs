@@ -20,7 +20,7 @@ pub fn ops() -> Vec<Op> {
         op("MatrixTriangularSolve", solve_triangular),
         op("MatrixSolve", |cx| solve(cx, matrices(cx, 0, "adjoint")?, cx.input(1)?)),
         op("MatrixInverse", |cx| solve(cx, matrices(cx, 0, "adjoint")?, identity_like(cx, cx.input_shape(0)?)?)),
-        op("MatrixDeterminant", |cx| determinant(cx, cx.input(0)?)),
+        op("MatrixDeterminant", |cx| widened(cx, cx.input(0)?, |x| determinant(cx, x))),
         op("LogMatrixDeterminant", log_determinant).outputs(&["sign", "log_abs_determinant"]),
         op("MatrixSolveLs", least_squares),
         op("Lu", lu).outputs(&["lu", "p"]),
