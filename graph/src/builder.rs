@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use luffer_hlo::{Error, ErrorKind, Result, Tensor, ensure};
+use luffer_hlo::{ElementType, Error, ErrorKind, Result, Tensor, ensure};
 use rustc_hash::FxHashSet;
 
 use crate::{Attributes, Graph, Node, NodeId, Origin, TensorId, TensorInfo, TensorType};
@@ -10,11 +10,17 @@ use crate::{Attributes, Graph, Node, NodeId, Origin, TensorId, TensorInfo, Tenso
 #[derive(Debug, Default)]
 pub struct GraphBuilder {
     graph: Graph,
+    marks_halves: bool,
 }
 
 impl GraphBuilder {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// For a graph whose f16 values stay in f32 between ops. See [`Halves`](crate::Halves).
+    pub fn marking_halves() -> Self {
+        Self { marks_halves: true, ..Self::default() }
     }
 
     pub fn so_far(&self) -> &Graph {
@@ -53,6 +59,9 @@ impl GraphBuilder {
         let id = NodeId::from_index(self.graph.nodes.len());
         let define = |name: &str| self.define(name, Origin::Node(id), TensorType::default());
         node.outputs = outputs.iter().map(AsRef::as_ref).map(define).collect::<Result<_>>()?;
+        if self.marks_halves {
+            self.propagate_halves(&mut node);
+        }
         self.graph.depth = node.subgraphs().map(|graph| graph.depth + 1).fold(self.graph.depth, usize::max);
         self.graph.nodes.push(node);
         Ok(id)
@@ -80,6 +89,11 @@ impl GraphBuilder {
         Ok(())
     }
 
+    /// Marks a half that neither its own type nor its op's rule shows to be one. It must come before any node reads it.
+    pub(crate) fn mark_half(&mut self, id: TensorId, is_half: bool) {
+        self.graph.tensors[id.index()].is_half |= is_half;
+    }
+
     pub fn finish(mut self, outputs: impl IntoIterator<Item = TensorId>) -> Result<Graph> {
         self.graph.outputs = outputs.into_iter().collect();
         self.graph.outputs.iter().try_for_each(|&id| self.check_tensor(id))?;
@@ -92,8 +106,20 @@ impl GraphBuilder {
         if !name.is_empty() {
             self.graph.names.insert(name.clone(), id);
         }
-        self.graph.tensors.push(TensorInfo { name, origin, declared });
+        let element = if let Origin::Weight(value) = &origin { Some(value.element()) } else { declared.element };
+        let is_half = self.marks_halves && element == Some(ElementType::F16);
+        self.graph.tensors.push(TensorInfo { name, origin, declared, is_half });
         Ok(id)
+    }
+
+    fn propagate_halves(&mut self, node: &mut Node) {
+        let is_half = |input: &Option<TensorId>| input.is_some_and(|id| self.graph.tensor(id).is_half);
+        if node.inputs.iter().any(is_half) {
+            node.half_inputs = node.inputs.iter().map(is_half).collect();
+        }
+        for (index, &output) in node.outputs.iter().enumerate() {
+            self.mark_half(output, node.op.half_rule.is_some_and(|rule| rule(node, index)));
+        }
     }
 
     fn check_unused(&self, name: &str) -> Result<()> {

@@ -50,6 +50,8 @@ pub struct TensorInfo {
     pub origin: Origin,
     /// Binding for inputs; for the rest, only what the model says.
     pub declared: TensorType,
+    /// If it is a float, it is f16 to the model, and may be stored unrounded as f32. See [`Halves`](crate::Halves).
+    pub is_half: bool,
 }
 
 /// Nodes over named tensors. Only a [`GraphBuilder`](crate::GraphBuilder) makes one, and it never changes.

@@ -1,11 +1,12 @@
 //! Running nodes one at a time on the host: kernels for what HLO cannot express, and the evaluator for the rest.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use luffer_hlo::eval::{Library, Plain};
 use luffer_hlo::{ErrorKind, Result, Tensor, ensure, invalid, unsupported};
 
-use crate::{Attributes, Graph, Node, Origin, lower};
+use crate::{Attributes, Checks, Graph, Halves, Node, Origin, TensorId, lower, round_half};
 
 /// Runs the subgraphs of control flow that stays on the host.
 pub trait Runner {
@@ -43,7 +44,11 @@ impl Node {
         let run = || {
             let kernel = self.op.kernel.as_ref().ok_or_else(|| unsupported!("no kernel is registered for it"))?;
             ensure!(inputs.len() == self.inputs.len(), "expected {} inputs, found {}", self.inputs.len(), inputs.len());
-            let call = Call { node: self, attrs: self.attrs(), inputs, runner };
+            let mut inputs = Cow::from(inputs);
+            if self.op.halves == Halves::Rounded && !self.half_inputs.is_empty() {
+                self.round_halves(inputs.to_mut().iter_mut().flatten())?;
+            }
+            let call = Call { node: self, attrs: self.attrs(), inputs: &inputs, runner };
             let mut results = kernel(&call)?;
             call.attrs.check_all_read()?;
             let (asked, given) = (self.outputs.len(), results.len());
@@ -56,15 +61,22 @@ impl Node {
 }
 
 /// Runs a graph node by node, with no clusters and no state: each run sees the variables' first values.
-pub struct Interpreter<'a>(pub &'a dyn Library);
+pub struct Interpreter<'a> {
+    pub library: &'a dyn Library,
+    pub checks: Checks,
+}
 
-impl Interpreter<'_> {
+impl<'a> Interpreter<'a> {
+    pub fn new(library: &'a dyn Library) -> Self {
+        Self { library, checks: Checks::default() }
+    }
+
     /// The node's outputs, after the variable's new value if it writes one.
     pub fn run_node(&self, node: &Node, inputs: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
         if node.obstacle().is_some() {
             return node.run_kernel(inputs, self);
         }
-        match lower::evaluate_node(node, inputs, self.0, None) {
+        match lower::evaluate_node(self.checks, node, inputs, self.library, None) {
             Err(error) if error.kind == ErrorKind::Unsupported && node.op.has_kernel() => node.run_kernel(inputs, self),
             results => results,
         }
@@ -73,7 +85,7 @@ impl Interpreter<'_> {
 
 impl Runner for Interpreter<'_> {
     fn run(&self, graph: &Arc<Graph>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.0.check_cancelled()?;
+        self.library.check_cancelled()?;
         interpret(graph, inputs, |node, inputs| self.run_node(node, inputs))
     }
 }
@@ -82,8 +94,8 @@ impl Runner for Interpreter<'_> {
 pub(crate) fn run_initializers(graph: &Graph) -> Result<Vec<Tensor>> {
     const MAX_WORK: usize = 1 << 28;
     interpret(graph, &[], |node, inputs| match node.obstacle() {
-        Some(_) => node.run_kernel(inputs, &Interpreter(&Plain)),
-        None => lower::evaluate_node(node, inputs, &Plain, Some(MAX_WORK)),
+        Some(_) => node.run_kernel(inputs, &Interpreter::new(&Plain)),
+        None => lower::evaluate_node(Checks::default(), node, inputs, &Plain, Some(MAX_WORK)),
     })
 }
 
@@ -104,5 +116,9 @@ fn interpret(
         let results = node.written_variable().into_iter().chain(node.outputs.iter().copied());
         results.zip(run_node(node, &inputs)?).for_each(|(id, tensor)| values[id.index()] = Some(tensor));
     }
-    Ok(graph.outputs.iter().filter_map(|id| values[id.index()].clone()).collect())
+    let output = |&id: &TensorId| {
+        let mut value = values[id.index()].clone()?;
+        Some(if graph.tensor(id).is_half { round_half(&mut value).map(|()| value) } else { Ok(value) })
+    };
+    graph.outputs.iter().filter_map(output).collect()
 }

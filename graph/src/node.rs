@@ -20,6 +20,8 @@ pub struct Node {
     pub captures: usize,
     /// Filled in by [`GraphBuilder::add`](crate::GraphBuilder::add).
     pub outputs: SmallVec<[TensorId; 2]>,
+    /// Whether each input is a half; empty if none is. Filled in likewise.
+    pub(crate) half_inputs: Vec<bool>,
     /// Nodes that must finish first, although no data comes from them.
     pub control_inputs: Vec<NodeId>,
     /// `None` leaves the choice to the session.
@@ -42,6 +44,7 @@ impl Node {
             inputs: inputs.into_iter().map(Some).collect(),
             captures: 0,
             outputs: SmallVec::new(),
+            half_inputs: Vec::new(),
             control_inputs: Vec::new(),
             device: None,
             kernel_label: None,
@@ -81,6 +84,10 @@ impl Node {
 
     /// Puts the node's name and op before an error's message.
     pub fn blame(&self, error: Error) -> Error {
-        error.at(format_args!("node '{}' ({})", self.name, self.op))
+        error.at(self.place())
+    }
+
+    pub(crate) fn place(&self) -> String {
+        format!("node '{}' ({})", self.name, self.op)
     }
 }

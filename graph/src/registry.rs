@@ -9,7 +9,7 @@ use luffer_hlo::{Error, Result, Tensor, unsupported};
 use rustc_hash::FxHashMap;
 
 use crate::lower::{IntoOperands, Operands};
-use crate::{Call, Context, Node};
+use crate::{Call, Context, Halves, Node};
 
 /// What a lowering needs of an input, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +36,9 @@ pub struct OpDefinition {
     pub stateful: bool,
     pub(crate) lowering: Option<Box<Lowering>>,
     pub(crate) kernel: Option<Box<Kernel>>,
+    pub(crate) halves: Halves,
+    /// Whether a node's output is a half; `None` if only the model can say.
+    pub(crate) half_rule: Option<fn(&Node, usize) -> bool>,
     constant_inputs: Cow<'static, [usize]>,
     shape_inputs: Cow<'static, [usize]>,
     use_rule: Option<fn(&Node, usize) -> Use>,
@@ -51,6 +54,8 @@ impl OpDefinition {
             stateful: false,
             lowering: None,
             kernel: None,
+            halves: Halves::Rounded,
+            half_rule: None,
             constant_inputs: Cow::Borrowed(&[]),
             shape_inputs: Cow::Borrowed(&[]),
             use_rule: None,
@@ -88,6 +93,15 @@ impl OpDefinition {
     /// For an op of which only some nodes can be lowered. The rule says why one cannot.
     pub fn unless(self, rule: fn(&Node) -> Option<String>) -> Self {
         Self { obstacle_rule: Some(rule), ..self }
+    }
+
+    pub fn halves(self, halves: Halves) -> Self {
+        Self { halves, ..self }
+    }
+
+    /// Says which outputs are f16 to the model. For one that is no float, either answer will do.
+    pub fn half_if(self, rule: fn(&Node, usize) -> bool) -> Self {
+        Self { half_rule: Some(rule), ..self }
     }
 
     pub fn has_lowering(&self) -> bool {

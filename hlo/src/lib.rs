@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod bounds;
 mod builder;
 pub mod compose;
 mod computation;

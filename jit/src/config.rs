@@ -147,6 +147,9 @@ pub struct Config {
     pub min_cluster_size: usize,
     /// A cluster of more nodes is split; there is no limit by default.
     pub max_cluster_size: usize,
+    /// An index out of range in an ONNX or TensorFlow gather or scatter is an error that names the node. By default, a
+    /// read clamps it and a write skips it.
+    pub check_indices: bool,
     pub extensions: Extensions,
 }
 
@@ -169,6 +172,7 @@ impl Config {
             cache_min_compile_time: Duration::ZERO,
             min_cluster_size: 1,
             max_cluster_size: usize::MAX,
+            check_indices: false,
             extensions: Extensions::default(),
         }
     }

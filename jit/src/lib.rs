@@ -14,6 +14,7 @@ mod explain;
 mod extensions;
 mod lowering;
 mod model;
+pub mod names;
 mod partition;
 mod plan;
 mod prepare;

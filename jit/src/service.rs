@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock, Weak};
 
 use luffer_codegen::Target;
 use luffer_device::{Cpu, Device, KernelContext, Workers};
+use luffer_graph::Checks;
 use luffer_hlo::{Result, ensure, invalid};
 use luffer_runtime::{Busy, Context, ThreadPool, enter};
 use parking_lot::Mutex;
@@ -113,6 +114,10 @@ impl Service {
             bytes: self.0.budget.bytes(),
             clusters: clusters.iter().map(|cluster| cluster.stats()).collect(),
         }
+    }
+
+    pub(crate) fn checks(&self) -> Checks {
+        Checks { indices: self.0.config.check_indices }
     }
 
     /// What compiled and evaluated HLO draw on.

@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::model::Form;
+use crate::names::{abridged, check_names};
 use crate::plan::{Plan, Request, Step, Work};
 use crate::{Lowered, Model, Port, Service};
 
@@ -112,15 +113,16 @@ impl Session {
     /// As [`run`](Self::run), with inputs by name.
     pub fn run_named<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, Tensor)>) -> Result<Vec<Tensor>> {
         let mut given = vec![None; self.inputs().len()];
+        let mut unknown = Vec::new();
         for (name, tensor) in inputs {
-            ensure!(
-                given[position("input", self.inputs(), name)?].replace(tensor).is_none(),
-                "input '{name}' is given twice"
-            );
+            match self.inputs().iter().position(|port| port.name == name) {
+                Some(position) => ensure!(given[position].replace(tensor).is_none(), "input '{name}' is given twice"),
+                None => unknown.push(name),
+            }
         }
-        let present =
-            |(tensor, port): (Option<_>, &Port)| tensor.ok_or_else(|| invalid!("input '{}' is missing", port.name));
-        self.run_with(given.into_iter().zip(self.inputs()).map(present).collect::<Result<_>>()?, &RunOptions::default())
+        let missing = self.inputs().iter().zip(&given).filter(|(_, tensor)| tensor.is_none());
+        check_names(&unknown, &missing.map(|(port, _)| &*port.name).collect::<Vec<_>>())?;
+        self.run_with(given.into_iter().flatten().collect(), &RunOptions::default())
     }
 
     /// As [`run`](Self::run), with cancellation or a profile. Donated inputs may be overwritten.
@@ -261,5 +263,5 @@ pub(crate) fn position(what: &str, ports: &[Port], name: &str) -> Result<usize> 
 }
 
 fn names(ports: &[Port]) -> String {
-    ports.iter().map(|port| &*port.name).collect::<Vec<_>>().join(", ")
+    abridged(ports.iter().map(|port| &port.name))
 }

@@ -39,6 +39,7 @@ class Session:
         cache_dir: Where compiled code is kept between processes.
         feed: Interior tensors or weights to take as inputs.
         fetch: Tensors to compute, in place of the model's outputs.
+        check_indices: Whether an index out of range in a gather or scatter is an error, rather than clamped or skipped.
     """
 
     def __init__(
@@ -52,9 +53,10 @@ class Session:
         cache_dir: str | PathLike[str] | None = None,
         feed: Sequence[str] = (),
         fetch: Sequence[str] = (),
+        check_indices: bool | None = None,
     ) -> None:
         settings = {"mode": mode, "threads": threads, "cpu": cpu, "backend": backend, "cache_dir": cache_dir}
-        self._native = _native.Session(path, {**settings, "feed": feed, "fetch": fetch})
+        self._native = _native.Session(path, {**settings, "feed": feed, "fetch": fetch, "check_indices": check_indices})
         inputs, outputs = json.loads(self._native.ports())
         self._inputs = tuple(_port(*port) for port in inputs)
         self._outputs = tuple(_port(*port) for port in outputs)
@@ -100,7 +102,8 @@ class Session:
     def _given(self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike]) -> list[_native.Given]:
         if isinstance(inputs, Mapping):
             if inputs.keys() != self._input_names:
-                raise _native.Error(f"expected the inputs {list(self._input_names)}, found {list(inputs)}")
+                unknown = [str(name) for name in inputs if name not in self._input_names]
+                _native.check_names(unknown, [name for name in self._input_names if name not in inputs])
             inputs = [inputs[port.name] for port in self._inputs]
         elif not isinstance(inputs, Sequence):
             raise TypeError(f"expected a dict or a list of arrays, found {type(inputs).__name__}")

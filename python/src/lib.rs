@@ -26,10 +26,16 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
     py.detach(|| (luffer_command::run(arguments) != ExitCode::SUCCESS).into())
 }
 
+/// Refuses a call whose inputs are not the model's, as Rust's `run_named` does.
+#[pyfunction]
+fn check_names(unknown: Vec<String>, missing: Vec<String>) -> PyResult<()> {
+    luffer_jit::names::check_names(&unknown, &missing).map_err(raise)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Error, array::Memory, callback::Callback, command, session::Session};
+    use super::{Error, array::Memory, callback::Callback, check_names, command, session::Session};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

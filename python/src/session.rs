@@ -24,6 +24,7 @@ struct Settings {
     cpu: Option<String>,
     backend: Option<String>,
     cache_dir: Option<PathBuf>,
+    check_indices: Option<bool>,
     feed: Vec<String>,
     fetch: Vec<String>,
 }
@@ -33,12 +34,13 @@ impl Session {
     #[new]
     fn new(py: Python, path: PathBuf, settings: Settings) -> PyResult<Self> {
         without_gil(py, || {
-            let Settings { mode, threads, cpu, backend, cache_dir, feed, fetch } = settings;
+            let Settings { mode, threads, cpu, backend, cache_dir, check_indices, feed, fetch } = settings;
             let mut config = luffer_command::config_from_environment(luffer::Mode::default())?;
             config.mode = mode.map_or(Ok(config.mode), |mode| mode.parse())?;
             config.cpu = cpu.map_or(Ok(config.cpu), |cpu| cpu.parse())?;
             config.backend = backend.map_or(Ok(config.backend), |backend| backend.parse())?;
             config.threads = threads.or(config.threads);
+            config.check_indices = check_indices.unwrap_or(config.check_indices);
             if cache_dir.is_some() {
                 (config.cache_dir, config.cache_min_compile_time) = (cache_dir, Duration::ZERO);
             }

@@ -75,7 +75,7 @@ def test_an_output_never_aliases_an_input(tmp_path: Path, element: str, dtype: t
 def test_errors_say_what_was_expected(model: Path) -> None:
     session = luffer.Session(model)
     for action, message in [
-        (lambda: session.run({"z": X}), r"expected the inputs \['x'\], found \['z'\]"),
+        (lambda: session.run({"z": X}), "^no input is named 'z'; input 'x' is missing$"),
         (lambda: session.run([X.astype(np.float64)]), r"input 'x': expected f32\[batch,3\], found f64\[2,3\]"),
         (lambda: session.run([np.array([None])]), "input 'x': arrays of object"),
         (lambda: session.run([]), "expected 1 inputs"),

@@ -23,7 +23,8 @@ def test_names() -> None:
     assert issubclass(luffer.Error, Exception)
     assert [field.name for field in dataclasses.fields(luffer.Port)] == ["name", "dtype", "shape"]
     assert describe(luffer.Session) == (
-        "(path, mode=None, *, threads=None, cpu=None, backend=None, cache_dir=None, feed=(), fetch=())"
+        "(path, mode=None, *, threads=None, cpu=None, backend=None, cache_dir=None, feed=(), fetch=(), "
+        "check_indices=None)"
     )
     assert {name: describe(member) for name, member in vars(luffer.Session).items() if name[0] != "_"} == {
         "inputs": "property",

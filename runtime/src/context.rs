@@ -107,6 +107,9 @@ impl Library for Context<'_> {
     }
 
     fn custom_call(&self, call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+        if let Some(error) = luffer_hlo::bounds::failure(call, operands) {
+            return Err(error);
+        }
         let name = &call.target;
         let target: &dyn Fn(&CustomCall, &[Tensor]) -> _ =
             match (self.custom_calls.0.get(name), name.strip_prefix("lapack_")) {

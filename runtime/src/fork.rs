@@ -74,7 +74,7 @@ impl Busy {
         STATE.fetch_update(Relaxed, Relaxed, next).map(|_| Self(())).map_err(|_| {
             unsupported!(
                 "this process was forked while another thread was opening, running or compiling a model, so it \
-                 cannot use Luffer; fork between runs and after `wait_for_compiles`, or start a new process"
+                 cannot use Luffer; fork while nothing runs or compiles in the background, or start a new process"
             )
         })
     }

@@ -63,12 +63,15 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<Array>> {
     let bytes = file::map(path)?;
     let arrays = match extension(path).as_str() {
         _ if bytes.starts_with(npy::MAGIC) => npy::read(&mut &bytes[..], bytes.len() as u64).map(|array| vec![array]),
-        _ if bytes.starts_with(b"PK") => npz::read(&bytes),
+        _ if safetensors::has_header(&bytes) => safetensors::read(&bytes),
+        _ if npz::MAGIC.iter().any(|magic| bytes.starts_with(magic)) => npz::read(&bytes),
         "pb" => onnx::read_tensor(bytes).and_then(|(name, tensor)| {
             let tensor = fill(tensor.shape().clone(), &mut tensor.bytes())?;
             Ok(vec![Array { name: (!name.is_empty()).then_some(name), tensor, is_raw: false }])
         }),
-        extension if extension == "safetensors" || bytes.get(8) == Some(&b'{') => safetensors::read(&bytes),
+        // These are damaged, and their readers say how.
+        "safetensors" => safetensors::read(&bytes),
+        "npz" => npz::read(&bytes),
         _ => Err(invalid!("expected tensors as .npz, .npy, .safetensors or an ONNX TensorProto (.pb)")),
     };
     arrays.map_err(|error| error.at(path.display()))

@@ -9,7 +9,7 @@ use safetensors::{Dtype, SafeTensors};
 use super::{Array, damaged, fill};
 use crate::{ElementType, Result, Shape, Tensor};
 
-const TYPES: [(Dtype, ElementType); 16] = [
+const TYPES: [(Dtype, ElementType); 19] = [
     (Dtype::BOOL, ElementType::Bool),
     (Dtype::I8, ElementType::I8),
     (Dtype::I16, ElementType::I16),
@@ -21,12 +21,22 @@ const TYPES: [(Dtype, ElementType); 16] = [
     (Dtype::U64, ElementType::U64),
     (Dtype::F8_E4M3, ElementType::F8E4M3Fn),
     (Dtype::F8_E5M2, ElementType::F8E5M2),
+    (Dtype::F8_E4M3FNUZ, ElementType::F8E4M3Fnuz),
+    (Dtype::F8_E5M2FNUZ, ElementType::F8E5M2Fnuz),
     (Dtype::F8_E8M0, ElementType::F8E8M0Fnu),
     (Dtype::F16, ElementType::F16),
     (Dtype::BF16, ElementType::Bf16),
     (Dtype::F32, ElementType::F32),
     (Dtype::F64, ElementType::F64),
+    (Dtype::C64, ElementType::C64),
 ];
+
+/// The format has no magic number: a file starts with its header's length, which may spell another format's.
+pub fn has_header(bytes: &[u8]) -> bool {
+    let Some((length, rest)) = bytes.split_first_chunk() else { return false };
+    let header = usize::try_from(u64::from_le_bytes(*length)).ok().and_then(|length| rest.get(..length));
+    header.is_some_and(|header| header.trim_ascii_start().starts_with(b"{"))
+}
 
 pub fn read(bytes: &[u8]) -> Result<Vec<Array>> {
     let mut views = SafeTensors::deserialize(bytes).map_err(damaged)?.tensors();

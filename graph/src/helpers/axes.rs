@@ -87,10 +87,10 @@ pub fn reshaped_dims(from: &Shape, target: &[i64]) -> Result<Dims> {
     Ok(dims)
 }
 
-/// `shape`'s dimensions without the given ones, which must have size 1; by default, without all of size 1.
+/// `shape`'s dimensions without the given ones, which must have size 1 and may repeat; by default, without all of size 1.
 pub fn squeezed_dims(shape: &Shape, removed: Option<&[i64]>) -> Result<Dims> {
     let Some(removed) = removed else { return Ok(shape.dims.iter().copied().filter(|&size| size != 1).collect()) };
-    let removed = axes(removed, shape.rank())?;
+    let removed = removed.iter().map(|&entry| axis(entry, shape.rank())).collect::<Result<Dims>>()?;
     ensure!(removed.iter().all(|&axis| shape.dims[axis] == 1), "cannot squeeze axes {removed:?} of {shape}");
     Ok(shape.sizes(&shape.dimensions_except(&[&removed])))
 }

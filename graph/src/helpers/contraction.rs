@@ -61,7 +61,7 @@ struct Term {
     labels: Vec<Label>,
 }
 
-/// NumPy's `einsum`. Operands are contracted from left to right.
+/// NumPy's `einsum`, and TensorFlow's, whose output may repeat a label. Operands are contracted from left to right.
 pub fn einsum(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> {
     contract(b, &equation.replace(' ', ""), operands).map_err(|error| error.at(format_args!("equation '{equation}'")))
 }
@@ -92,8 +92,7 @@ fn contract(b: &Builder, equation: &str, operands: &[Value]) -> Result<Value> {
         result = result.multiply(b, term.diagonal(b)?, |label| needed_after(step, label))?;
     }
     let result = result.sum_unless(b, |label| output.contains(label))?;
-    let permutation = output.iter().map(|label| result.position(label)).collect::<Option<Dims>>();
-    b.transpose(result.value, &permutation.ok_or_else(|| invalid!("the output has a label that no operand has"))?)
+    result.arranged(b, &output)
 }
 
 fn parse(text: &str, ellipsis: usize) -> Result<Vec<Label>> {
@@ -122,6 +121,19 @@ impl Term {
             }
         }
         Ok(Self { value, labels })
+    }
+
+    /// Puts the dimensions in the order of `output`. A label that repeats there makes a diagonal, with zeros around it.
+    fn arranged(&self, b: &Builder, output: &[Label]) -> Result<Value> {
+        let sources = output.iter().map(|label| self.position(label)).collect::<Option<Dims>>();
+        let sources = sources.ok_or_else(|| invalid!("the output has a label that no operand has"))?;
+        let first = |axis: usize| output.iter().take_while(|&&label| label != output[axis]).count();
+        let (distinct, repeated): (Dims, Dims) = (0..output.len()).partition(|&axis| first(axis) == axis);
+        let ordered = b.transpose(self.value, &distinct.iter().map(|&axis| sources[axis]).collect::<Dims>())?;
+        let dims = b.shape(self.value).sizes(&sources);
+        repeated.into_iter().try_fold(b.broadcast(ordered, &dims, &distinct)?, |value, axis| {
+            keep_where(b, b.eq(positions(b, &dims, first(axis))?, positions(b, &dims, axis)?)?, value)
+        })
     }
 
     fn sum_unless(self, b: &Builder, kept: impl Fn(&Label) -> bool) -> Result<Self> {

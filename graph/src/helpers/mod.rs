@@ -14,6 +14,7 @@ mod random;
 mod reduce;
 mod resize;
 mod sampling;
+mod scatter_mean;
 mod selection;
 mod window;
 
@@ -29,5 +30,6 @@ pub use random::*;
 pub use reduce::*;
 pub use resize::*;
 pub use sampling::*;
+pub use scatter_mean::*;
 pub use selection::*;
 pub use window::*;

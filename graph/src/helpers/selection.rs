@@ -63,10 +63,17 @@ pub struct Unique {
     pub counts: Vec<usize>,
 }
 
-/// In ascending order if `sorted`, or else in order of first occurrence.
-pub fn unique(x: &Tensor, axis: usize, sorted: bool) -> Result<Unique> {
+/// Whether [`unique`] takes one NaN for another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Nans {
+    Equal,
+    Distinct,
+}
+
+/// In ascending order if `sorted`, with NaN last, or else in order of first occurrence.
+pub fn unique(x: &Tensor, axis: usize, sorted: bool, nans: Nans) -> Result<Unique> {
     ensure!(axis < x.dims().len() && !x.element().is_complex(), "cannot order {} along axis {axis}", x.shape());
-    let (size, run, keys) = (x.dims()[axis], product(&x.dims()[axis + 1..]), order_keys(x));
+    let (size, run, keys) = (x.dims()[axis], product(&x.dims()[axis + 1..]), order_keys(x, nans));
     check_limit("a number of empty slices", if keys.is_empty() { size } else { 0 }, 1 << 20)?;
     let mut groups = BTreeMap::<Vec<i64>, Vec<usize>>::new();
     for position in 0..size {
@@ -87,14 +94,17 @@ pub fn unique(x: &Tensor, axis: usize, sorted: bool) -> Result<Unique> {
 }
 
 /// Integers that order as the elements do. Both zeros have one key.
-fn order_keys(x: &Tensor) -> Vec<i64> {
-    let float_key = |value: f64| {
+fn order_keys(x: &Tensor, nans: Nans) -> Vec<i64> {
+    let float_key = |(position, value): (usize, f64)| {
+        if value.is_nan() {
+            return f64::INFINITY.to_bits() as i64 + 1 + if nans == Nans::Distinct { position as i64 } else { 0 };
+        }
         let bits = (value + 0.0).to_bits() as i64;
         if bits < 0 { bits ^ i64::MAX } else { bits }
     };
     match x.element() {
         ElementType::U64 => x.view::<i64>().iter().map(|bits| bits ^ i64::MIN).collect(),
-        element if element.is_float() => x.to_f64s().into_iter().map(float_key).collect(),
+        element if element.is_float() => x.to_f64s().into_iter().enumerate().map(float_key).collect(),
         _ => x.to_i64s(),
     }
 }

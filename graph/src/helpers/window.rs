@@ -19,9 +19,11 @@ pub fn split_padding(total: i64, odd_high: bool) -> (i64, i64) {
 
 /// Pads so that the output's size is the input's over the stride, rounded up.
 pub fn pad_same(dimension: &mut WindowDimension, input: usize, odd_high: bool) {
-    let last_start = input.div_ceil(dimension.stride).saturating_sub(1) * dimension.stride;
-    (dimension.low, dimension.high) =
-        split_padding((last_start as i64 + extent(dimension) - input as i64).max(0), odd_high);
+    let total = match input.div_ceil(dimension.stride) {
+        0 => 0,
+        output => ((output - 1) * dimension.stride) as i64 + extent(dimension) - input as i64,
+    };
+    (dimension.low, dimension.high) = split_padding(total.max(0), odd_high);
 }
 
 /// Adds padding for a last window that sticks out, unless that window would start beyond the input.

@@ -5,7 +5,7 @@ use luffer_hlo::{Builder, Computation, ElementType, Error, ErrorKind, Result, Sh
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Operands, fold_or_lower, is_small};
+use super::{Checks, Operands, fold_or_lower, is_small};
 use crate::{Graph, NodeId, Operand, TensorId, Use};
 
 /// What a signature says of one input of a cluster.
@@ -71,6 +71,8 @@ pub struct Cluster {
     weights: Vec<TensorId>,
     outputs: Vec<TensorId>,
     output_slots: Vec<Slot>,
+    /// The outputs that are halves, and leave as they are stored. Other halves are rounded.
+    unrounded: Vec<TensorId>,
     obstacle: Option<String>,
 }
 
@@ -108,6 +110,15 @@ impl Cluster {
             cluster.weight_slots.push((slot, tensor.clone(), is_parameter));
         }
         cluster
+    }
+
+    /// Spares these outputs their rounding, because later nodes read them.
+    pub fn leaving_unrounded(self, unrounded: Vec<TensorId>) -> Self {
+        Self { unrounded, ..self }
+    }
+
+    pub fn unrounded(&self) -> &[TensorId] {
+        &self.unrounded
     }
 
     /// Finds, from the last node back, the most that is needed of each slot, and whether instructions read it.
@@ -157,7 +168,7 @@ impl Cluster {
     }
 
     /// `graph` is the one that the cluster was made from, and `arguments` has an entry for each input.
-    pub fn lower(&self, graph: &Graph, arguments: &[Argument]) -> Result<Computation> {
+    pub fn lower(&self, graph: &Graph, checks: Checks, arguments: &[Argument]) -> Result<Computation> {
         let weights = self.weight_slots.iter().filter(|(.., is_parameter)| *is_parameter);
         let shapes = arguments.iter().map(Argument::shape).chain(weights.clone().map(|(_, tensor, _)| tensor.shape()));
         let (b, parameters) = Builder::new(shapes.cloned())?;
@@ -170,7 +181,8 @@ impl Cluster {
         for ((slot, tensor, _), &parameter) in weights.zip(&parameters[arguments.len()..]) {
             slots[*slot] = Some(Operand { value: Some(parameter), ..tensor.clone().into() });
         }
-        let results = self.run(&b, graph, slots)?.iter().map(|result| result.value(&b)).collect::<Result<Vec<_>>>()?;
+        let results =
+            self.run(&b, graph, checks, slots)?.iter().map(|result| result.value(&b)).collect::<Result<Vec<_>>>()?;
         b.finish(results)
     }
 
@@ -182,8 +194,8 @@ impl Cluster {
     }
 
     /// Adds the nodes to a computation that is being built. Weights become constants.
-    pub(super) fn inline(&self, b: &Builder, graph: &Graph, inputs: &[Operand]) -> Result<Operands> {
-        self.run(b, graph, self.fill_slots(inputs.iter().cloned())?)
+    pub(super) fn inline(&self, b: &Builder, graph: &Graph, checks: Checks, inputs: &[Operand]) -> Result<Operands> {
+        self.run(b, graph, checks, self.fill_slots(inputs.iter().cloned())?)
     }
 
     fn fill_slots(&self, inputs: impl ExactSizeIterator<Item = Operand>) -> Result<Vec<Option<Operand>>> {
@@ -194,15 +206,20 @@ impl Cluster {
         Ok(slots)
     }
 
-    fn run(&self, b: &Builder, graph: &Graph, mut slots: Vec<Option<Operand>>) -> Result<Operands> {
+    fn run(&self, b: &Builder, graph: &Graph, checks: Checks, mut slots: Vec<Option<Operand>>) -> Result<Operands> {
         for step in &self.steps {
             let node = graph.node(step.node);
             let inputs = step.inputs.iter().map(|slot| slots[(*slot)?].clone()).collect();
-            let results = fold_or_lower(b, node, inputs, step.demanded).map_err(|error| node.blame(error))?;
+            let results = fold_or_lower(b, checks, node, inputs, step.demanded).map_err(|error| node.blame(error))?;
             step.results.iter().zip(results).for_each(|(&slot, result)| slots[slot] = Some(result));
         }
         let missing = || Error::new(ErrorKind::Internal, "an output of a cluster was never computed");
-        self.output_slots.iter().map(|&slot| slots[slot].clone().ok_or_else(missing)).collect()
+        let output = |(&slot, id): (&Slot, &TensorId)| {
+            let stored = slots[slot].clone().ok_or_else(missing)?;
+            let rounds = graph.tensor(*id).is_half && !self.unrounded.contains(id);
+            if rounds { stored.half_as(b, ElementType::F16, Use::Data) } else { Ok(stored) }
+        };
+        self.output_slots.iter().zip(&self.outputs).map(output).collect()
     }
 }
 

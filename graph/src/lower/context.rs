@@ -2,10 +2,12 @@
 
 use std::ops::Deref;
 
+use luffer_hlo::bounds::Bounds;
 use luffer_hlo::{Builder, Result, Shape, Tensor, Value, ensure, invalid};
 
+use super::is_small;
 use crate::helpers::check_limit;
-use crate::{Attributes, Node, Operand};
+use crate::{Attributes, Checks, Node, Operand};
 
 /// The longest list of sizes, axes or scales. A few bytes of a model can stand for a constant of any length.
 const MAX_LIST: usize = 1 << 16;
@@ -13,6 +15,7 @@ const MAX_LIST: usize = 1 << 16;
 /// A node's inputs and attributes. It is also the HLO builder, through `Deref`.
 pub struct Context<'a> {
     builder: &'a Builder,
+    pub checks: Checks,
     pub node: &'a Node,
     pub attrs: Attributes<'a>,
     inputs: &'a [Option<Operand>],
@@ -27,8 +30,8 @@ impl Deref for Context<'_> {
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(builder: &'a Builder, node: &'a Node, inputs: &'a [Option<Operand>]) -> Self {
-        Self { builder, node, attrs: node.attrs(), inputs }
+    pub(super) fn new(builder: &'a Builder, checks: Checks, node: &'a Node, inputs: &'a [Option<Operand>]) -> Self {
+        Self { builder, checks, node, attrs: node.attrs(), inputs }
     }
 
     pub fn version(&self) -> u32 {
@@ -90,6 +93,19 @@ impl<'a> Context<'a> {
     /// An input's value, if it happens to be known.
     pub fn known(&self, index: usize) -> Option<&'a Tensor> {
         self.optional_operand(index)?.known()
+    }
+
+    /// Makes an index out of range in an input an error, if [`Checks::indices`] asks for that.
+    pub fn check_indices(&self, index: usize, bounds: &Bounds) -> Result<()> {
+        if !self.checks.indices {
+            return Ok(());
+        }
+        let indices = self.operand(index)?;
+        match indices.known() {
+            // A computation must not depend on the values of a weight that is its parameter.
+            Some(known) if is_small(known.shape()) || indices.value.is_none() => bounds.check(known),
+            _ => bounds.check_when_run(self, indices.value(self)?, &self.node.place()),
+        }
     }
 
     /// The value of an input that the op marks as [`Use::Constant`](crate::Use::Constant).

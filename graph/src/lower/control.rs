@@ -6,19 +6,20 @@ use luffer_hlo::{
     Builder, ElementType, Error, ErrorKind, Op, Region, Result, Shape, Value, Values, ensure, unsupported,
 };
 
-use super::{Operands, is_small};
+use super::{Checks, Operands, is_small};
 use crate::helpers::{check_count, dims_from_rank, int, read_row, write_row};
 use crate::{Graph, Node, Operand, Use};
 
 /// Adds a subgraph's nodes to `b`, and gives its outputs.
-pub fn inline(b: &Builder, graph: &Graph, inputs: &[Operand]) -> Result<Operands> {
-    graph.as_cluster().inline(b, graph, inputs)
+pub fn inline(b: &Builder, graph: &Graph, checks: Checks, inputs: &[Operand]) -> Result<Operands> {
+    graph.as_cluster().inline(b, graph, checks, inputs)
 }
 
 /// The shapes that a subgraph gives.
 pub fn output_shapes(b: &Builder, graph: &Graph, inputs: &[Operand]) -> Result<Vec<Shape>> {
     let (trial, parameters) = Builder::new(passed_values(b, inputs)?.into_iter().map(|value| b.shape(value)))?;
-    Ok(inline(&trial, graph, &received(inputs, &parameters))?.into_iter().map(|output| output.shape).collect())
+    let outputs = inline(&trial, graph, Checks::default(), &received(inputs, &parameters))?;
+    Ok(outputs.into_iter().map(|output| output.shape).collect())
 }
 
 /// What lowering a subgraph needs of one of its inputs.
@@ -56,11 +57,11 @@ pub fn computed(b: &Builder, values: &[Value]) -> Vec<Operand> {
 }
 
 /// Runs the branch that the scalar i32 `index` picks; out of range, the last. The branches' shapes must agree.
-pub fn case(b: &Builder, index: Value, branches: &[&Graph], inputs: &[Operand]) -> Result<Values> {
+pub fn case(b: &Builder, index: Value, branches: &[&Graph], checks: Checks, inputs: &[Operand]) -> Result<Values> {
     let passed = passed_values(b, inputs)?;
     let branch = |graph: &&Graph| {
         Builder::region(passed.iter().map(|&value| b.shape(value)), |b, parameters| {
-            values(b, &inline(b, graph, &received(inputs, parameters))?)
+            values(b, &inline(b, graph, checks, &received(inputs, parameters))?)
         })
     };
     let regions: Vec<Region> = branches.iter().map(branch).collect::<Result<_>>()?;

@@ -9,6 +9,8 @@ mod context;
 mod control;
 mod operand;
 
+use std::borrow::Cow;
+
 pub use cluster::{Argument, Cluster};
 pub use context::Context;
 pub use control::*;
@@ -26,19 +28,41 @@ pub(crate) fn is_small(shape: &Shape) -> bool {
     shape.count() <= 32
 }
 
+/// What a lowering depends on beside its node and its inputs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Checks {
+    /// An index out of range in a gather or a scatter is an error, rather than clamped or skipped.
+    pub indices: bool,
+}
+
 type Inputs = SmallVec<[Option<Operand>; 4]>;
 
 /// Adds a node's instructions to `b`. The results are its outputs, after the variable's new value if it writes one.
-fn lower_node(b: &Builder, node: &Node, inputs: &[Option<Operand>]) -> Result<Operands> {
+fn lower_node(b: &Builder, checks: Checks, node: &Node, inputs: &[Option<Operand>]) -> Result<Operands> {
     let lowering = node.op.lowering.as_ref().ok_or_else(|| unsupported!("it has no lowering to HLO"))?;
     b.set_source(Source::new(node.name.clone()));
-    let cx = Context::new(b, node, inputs);
+    let inputs = convert_halves(b, node, inputs)?;
+    let cx = Context::new(b, checks, node, &inputs);
     let mut results = lowering(&cx)?;
     cx.attrs.check_all_read()?;
     let (asked, given) = (node.outputs.len() + usize::from(node.op.writes_variable), results.len());
     ensure!(asked <= given, "expected at most {given} outputs, found {asked}");
     results.truncate(asked);
     Ok(results)
+}
+
+/// The inputs, with the halves among them in the type that the op takes.
+fn convert_halves<'a>(b: &Builder, node: &Node, inputs: &'a [Option<Operand>]) -> Result<Cow<'a, [Option<Operand>]>> {
+    if node.half_inputs.is_empty() {
+        return Ok(inputs.into());
+    }
+    let stored = inputs.iter().enumerate().filter_map(|(index, input)| Some((index, input.as_ref()?.shape.element)));
+    let element = node.type_of_halves(stored);
+    let convert = |(index, input): (usize, &Option<Operand>)| match input {
+        Some(half) if node.reads_half(index) => half.half_as(b, element, node.op.input_use(node, index)).map(Some),
+        _ => Ok(input.clone()),
+    };
+    inputs.iter().enumerate().map(convert).collect()
 }
 
 /// A node that was lowered on its own, from inputs that are known.
@@ -49,10 +73,10 @@ struct Detached {
 }
 
 impl Detached {
-    fn lower(node: &Node, mut inputs: Inputs) -> Result<Self> {
+    fn lower(checks: Checks, node: &Node, mut inputs: Inputs) -> Result<Self> {
         inputs.iter_mut().flatten().for_each(|input| input.value = None);
         let (b, _) = Builder::new([])?;
-        let results = lower_node(&b, node, &inputs)?;
+        let results = lower_node(&b, checks, node, &inputs)?;
         let pending = results.iter().filter(|result| result.known.is_none()).map(|result| result.value(&b));
         let pending = pending.collect::<Result<Vec<_>>>()?;
         Ok(Self { computation: b.finish(pending)?, known: results.into_iter().map(|result| result.known).collect() })
@@ -83,12 +107,12 @@ impl Detached {
 }
 
 /// Computes a node's results now if they are `demanded` or cheap, and otherwise adds its instructions to `b`.
-fn fold_or_lower(b: &Builder, node: &Node, inputs: Inputs, demanded: bool) -> Result<Operands> {
+fn fold_or_lower(b: &Builder, checks: Checks, node: &Node, inputs: Inputs, demanded: bool) -> Result<Operands> {
     let at_hand = |input: &Operand| input.known.is_some() && is_small(&input.shape);
     if !demanded && !inputs.iter().flatten().all(at_hand) {
-        return lower_node(b, node, &inputs);
+        return lower_node(b, checks, node, &inputs);
     }
-    let detached = Detached::lower(node, inputs)?;
+    let detached = Detached::lower(checks, node, inputs)?;
     let results = if detached.is_cheap() {
         detached.evaluate(&eval::Plain)?
     } else if demanded {
@@ -102,13 +126,15 @@ fn fold_or_lower(b: &Builder, node: &Node, inputs: Inputs, demanded: bool) -> Re
 
 /// Runs one node through its lowering and the evaluator. `max_work` bounds the operations of each instruction.
 pub(crate) fn evaluate_node(
+    checks: Checks,
     node: &Node,
     inputs: &[Option<Tensor>],
     library: &dyn Library,
     max_work: Option<usize>,
 ) -> Result<Vec<Tensor>> {
     let run = || {
-        let detached = Detached::lower(node, inputs.iter().map(|input| input.clone().map(Operand::from)).collect())?;
+        let inputs = inputs.iter().map(|input| input.clone().map(Operand::from)).collect();
+        let detached = Detached::lower(checks, node, inputs)?;
         if let Some(limit) = max_work {
             check_limit("a number of operations", work(&detached.computation), limit)?;
         }

@@ -1,7 +1,10 @@
 //! What lowering knows of a tensor.
 
-use luffer_hlo::{Builder, Error, ErrorKind, Result, Shape, Tensor, Value, Values};
+use luffer_hlo::{Builder, ElementType, Error, ErrorKind, Result, Shape, Tensor, Value, Values};
 use smallvec::{SmallVec, smallvec};
+
+use super::is_small;
+use crate::Use;
 
 /// A tensor during lowering: an HLO value, a value that is already known, or both, as a large weight is.
 #[derive(Clone, Debug)]
@@ -40,6 +43,25 @@ impl Operand {
         shape.check_limits()?;
         let value = self.value.map(|value| b.reshape(value, dims)).transpose()?;
         Ok(Self { shape, value, known: self.known.as_ref().map(|tensor| tensor.reshape(dims)).transpose()? })
+    }
+
+    /// A half as f16 or f32, for a reader that needs this much of it. A large weight stays stored as it is.
+    pub(super) fn half_as(&self, b: &Builder, element: ElementType, usage: Use) -> Result<Self> {
+        if !matches!(self.shape.element, ElementType::F16 | ElementType::F32) {
+            return Ok(self.clone());
+        }
+        Ok(match &self.known {
+            _ if usage == Use::Shape => {
+                Self { shape: self.shape.with_element(ElementType::F16), value: None, known: None }
+            }
+            _ if self.shape.element == element => self.clone(),
+            Some(tensor) if is_small(&self.shape) => tensor.convert(element)?.into(),
+            Some(tensor) if usage == Use::Constant => {
+                let value = self.value.map(|value| b.convert(value, element)).transpose()?;
+                Self { value, ..tensor.convert(element)?.into() }
+            }
+            _ => Self::computed(b, b.convert(self.value(b)?, element)?),
+        })
     }
 }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use luffer_hlo::{Error, ErrorKind, Result, Tensor, ensure, invalid, unsupported};
+use luffer_hlo::{ElementType, Error, ErrorKind, Result, Tensor, ensure, invalid, unsupported};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -39,7 +39,7 @@ pub fn read(model: &proto::Model, files: ExternalFiles, budget: Budget, registry
         calls: Vec::new(),
     };
     reader.check_supported(graph)?;
-    let (level, outputs) = reader.graph(graph, Level::default())?;
+    let (level, outputs) = reader.graph(graph, Level::new(Vec::new()), &[])?;
     let mut graph = level.builder.finish(outputs)?;
     graph.weight_files = reader.files.paths();
     Ok(graph)
@@ -52,13 +52,17 @@ fn domain(name: &str) -> &str {
 /// Each domain's version.
 type Opsets<'a> = FxHashMap<&'a str, i64>;
 
-/// Of two imports of one domain, the first counts.
+/// Of two imports of one domain, the highest counts.
 fn opsets(imports: &[proto::Opset]) -> Opsets<'_> {
-    imports.iter().rev().map(|opset| (domain(&opset.domain), opset.version)).collect()
+    let mut opsets = Opsets::default();
+    for import in imports {
+        let version = opsets.entry(domain(&import.domain)).or_insert(import.version);
+        *version = import.version.max(*version);
+    }
+    opsets
 }
 
 /// A graph that is being built.
-#[derive(Default)]
 struct Level {
     builder: GraphBuilder,
     /// The enclosing graph's tensors that this one takes as its last inputs, in order.
@@ -70,6 +74,22 @@ struct Level {
 }
 
 impl Level {
+    fn new(captures: Vec<TensorId>) -> Self {
+        let builder = GraphBuilder::marking_halves();
+        Self { builder, captures, local: FxHashMap::default(), defaults: FxHashSet::default() }
+    }
+
+    fn is_half(&self, id: TensorId) -> bool {
+        self.builder.so_far().tensor(id).is_half
+    }
+
+    /// Adds the input that stands for a tensor of the enclosing graph.
+    fn captured_input(&mut self, is_half: bool) -> Result<TensorId> {
+        let id = self.builder.input("", TensorType::default())?;
+        self.builder.mark_half(id, is_half);
+        Ok(id)
+    }
+
     /// A weight whose value the reader may rely on.
     fn fixed_weight(&self, id: TensorId) -> Option<&Tensor> {
         self.builder.so_far().weight(id).filter(|_| !self.defaults.contains(&id))
@@ -86,6 +106,8 @@ struct Scope<'a> {
     names: FxHashMap<&'a str, Option<Binding>>,
     /// A function's body sees no names but its own, and they do not show in the graph.
     is_function: bool,
+    /// The inner tensors that the graph declares as f16. Nothing else tells that of the outputs of users' ops.
+    halves: FxHashSet<&'a str>,
 }
 
 /// A call that is being inlined.
@@ -195,13 +217,14 @@ impl<'a> Reader<'a> {
     /// Passes a tensor down to the innermost graph. Small weights are copied instead, which keeps them known.
     fn capture(&mut self, (home, mut id): Binding) -> Result<TensorId> {
         let weight = self.levels[home].fixed_weight(id).filter(|weight| is_small(weight.shape())).cloned();
+        let is_half = self.levels[home].is_half(id);
         for level in &mut self.levels[home + 1..] {
             let inner = match (level.local.get(&id), &weight) {
                 (Some(&inner), _) => inner,
                 (None, Some(weight)) => level.builder.weight("", weight.clone())?,
                 (None, None) => {
                     level.captures.push(id);
-                    level.builder.input("", TensorType::default())?
+                    level.captured_input(is_half)?
                 }
             };
             level.local.insert(id, inner);
@@ -226,11 +249,17 @@ impl<'a> Reader<'a> {
 /// Graphs, nodes and attributes.
 impl<'a> Reader<'a> {
     /// Reads a graph into a level that already has its list of `captures`, and gives its outputs.
-    fn graph(&mut self, graph: &'a proto::Graph, level: Level) -> Result<(Level, Vec<TensorId>)> {
+    ///
+    /// A subgraph need not declare its inputs' types. Its last ones have those of its node's, which `halves` describes.
+    fn graph(&mut self, graph: &'a proto::Graph, level: Level, halves: &[bool]) -> Result<(Level, Vec<TensorId>)> {
         let ports = graph.input.len() + graph.output.len();
         self.spend_if_inlined(|| ENTRY_BYTES * (ports + graph.weight_names().count()))?;
         self.levels.push(level);
-        self.scopes.push(Scope::default());
+        let is_f16 = |info: &&proto::ValueInfo| {
+            tensor::declared_type(&info.declared).is_ok_and(|declared| declared.element == Some(ElementType::F16))
+        };
+        let declared = graph.value_info.iter().chain(&graph.output).filter(is_f16).map(|info| &*info.name);
+        self.scopes.push(Scope { halves: declared.collect(), ..Scope::default() });
         // An input with an initializer is a weight, which a caller may still feed by its name.
         let given: FxHashSet<_> = graph.weight_names().collect();
         let (defaults, inputs): (Vec<_>, Vec<_>) = graph.input.iter().partition(|input| given.contains(&*input.name));
@@ -239,9 +268,14 @@ impl<'a> Reader<'a> {
             let id = self.builder().input(&input.name, declared)?;
             self.bind(&input.name, id)?;
         }
-        let level = self.level();
-        for &outer in &level.captures {
-            level.local.insert(outer, level.builder.input("", TensorType::default())?);
+        for (id, &is_half) in self.builder().so_far().inputs().to_vec().into_iter().rev().zip(halves.iter().rev()) {
+            self.builder().mark_half(id, is_half);
+        }
+        if let [.., enclosing, level] = &mut self.levels[..] {
+            for outer in level.captures.clone() {
+                let inner = level.captured_input(enclosing.is_half(outer))?;
+                level.local.insert(outer, inner);
+            }
         }
         let at_weight = |name: &str, error: Error| error.at(format_args!("weight '{name}'"));
         for weight in &graph.initializer {
@@ -324,16 +358,22 @@ impl<'a> Reader<'a> {
 
     fn add(&mut self, node: Node, outputs: &'a [String]) -> Result<()> {
         let names: Vec<_> = outputs.iter().map(|name| self.public(name)).collect();
+        let is_users = node.op.half_rule.is_none();
         let id = self.builder().add(node, &names)?;
-        let ids = self.builder().so_far().node(id).outputs.clone();
-        outputs.iter().zip(ids).try_for_each(|(name, id)| self.bind(name, id))
+        for (name, id) in outputs.iter().zip(self.builder().so_far().node(id).outputs.clone()) {
+            let is_half = is_users && self.scopes.last().is_some_and(|scope| scope.halves.contains(&**name));
+            self.builder().mark_half(id, is_half);
+            self.bind(name, id)?;
+        }
+        Ok(())
     }
 
     /// Reads a node's subgraphs. Each takes all that any of them captures.
     fn attach_subgraphs(&mut self, node: &mut Node, subgraphs: &[(&str, &'a proto::Graph)]) -> Result<()> {
         let (mut captures, mut unfinished) = (Vec::new(), Vec::new());
         for &(name, graph) in subgraphs {
-            let (level, outputs) = self.graph(graph, Level { captures, ..Level::default() })?;
+            let halves: Vec<_> = node.inputs.iter().map(|id| id.is_some_and(|id| self.level().is_half(id))).collect();
+            let (level, outputs) = self.graph(graph, Level::new(captures), &halves)?;
             captures = level.captures.clone();
             unfinished.push((name, level, outputs));
         }

@@ -24,6 +24,13 @@ pub fn element_type(code: i64) -> Result<ElementType> {
     }
 }
 
+/// The type that `TensorProto.DataType` has under this name, among those of opset 1.
+pub fn named_element_type(name: &str) -> Result<ElementType> {
+    const FROM_1: &str = "FLOAT UINT8 INT8 UINT16 INT16 INT32 INT64 STRING BOOL FLOAT16 DOUBLE UINT32 UINT64";
+    let found = FROM_1.split(' ').zip(1..).find(|(known, _)| known.eq_ignore_ascii_case(name));
+    element_type(found.ok_or_else(|| invalid!("'{name}' is not an ONNX element type"))?.1)
+}
+
 pub fn declared_type(declared: &proto::Type) -> Result<TensorType> {
     let proto::Type { tensor, sequence, map, sparse_tensor, optional } = declared;
     for (present, kind) in [(sequence, "a sequence"), (map, "a map"), (sparse_tensor, "sparse"), (optional, "optional")]

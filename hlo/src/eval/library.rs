@@ -1,6 +1,6 @@
 //! What the evaluator takes from outside this crate.
 
-use crate::{CustomCall, FftKind, Result, Tensor, unsupported};
+use crate::{CustomCall, FftKind, Result, Tensor, bounds, unsupported};
 
 /// A row-major `c = a · b`, with `a` and `b` read through (row, column) strides in elements.
 pub struct Gemm<'a, T> {
@@ -56,8 +56,9 @@ impl Library for Plain {
         Err(unsupported!("{} needs the runtime library", kind.name()))
     }
 
-    fn custom_call(&self, call: &CustomCall, _: &[Tensor]) -> Result<Vec<Tensor>> {
-        Err(unsupported!("custom call {:?} needs the runtime library", call.target))
+    fn custom_call(&self, call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+        let lacking = || unsupported!("custom call {:?} needs the runtime library", call.target);
+        Err(bounds::failure(call, operands).unwrap_or_else(lacking))
     }
 
     fn check_cancelled(&self) -> Result<()> {

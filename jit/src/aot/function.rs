@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use luffer_codegen::object::{Binding, Export, Platform, Variant};
 use luffer_codegen::{Argument, Level, Options, Target};
-use luffer_graph::{Cluster, Graph, Origin, TensorId, Use};
+use luffer_graph::{Checks, Cluster, Graph, Origin, TensorId, Use};
 use luffer_hlo::{Builder, Computation, Error, ErrorKind, Op, Region, Result, Shape, Tensor, invalid, unsupported};
 use luffer_runtime::{Runtime, ThreadPool};
 
@@ -156,7 +156,7 @@ impl<'a> Compiler<'a> {
         let (whole, fetches) = match (&self.extent, &self.model.0.form) {
             (Extent::Nodes(graph, cluster), _) => {
                 let arguments: Vec<_> = shapes.into_iter().map(luffer_graph::Argument::Shape).collect();
-                return cluster.lower(graph, &arguments).map(Arc::new);
+                return cluster.lower(graph, Checks::default(), &arguments).map(Arc::new);
             }
             (Extent::Results(fetches), Form::StableHlo(module)) => (Arc::new(module.lower(&shapes)?), fetches),
             (Extent::Results(fetches), Form::Hlo(computation)) => (computation.clone(), fetches),

@@ -3,6 +3,7 @@
 use luffer_graph::Dimension;
 use luffer_hlo::{Result, Shape, ensure, invalid};
 
+use crate::names::abridged;
 use crate::{Model, Port};
 
 /// Sizes by the name of an input, or of a symbolic dimension.
@@ -27,12 +28,8 @@ pub(super) fn settle(model: &Model, inputs: &[Port], layers: [&[(String, Vec<usi
                     vec![(name, sizes[0])]
                 }
                 None => {
-                    let names: Vec<_> =
-                        inputs.iter().map(|port| format!("'{}' ({})", port.name, port.declared)).collect();
-                    return Err(invalid!(
-                        "no input or dimension is named '{name}'; the model takes {}",
-                        names.join(", ")
-                    ));
+                    let taken = abridged(inputs.iter().map(|port| format!("'{}' ({})", port.name, port.declared)));
+                    return Err(invalid!("no input or dimension is named '{name}'; the model takes {taken}"));
                 }
             };
             for (port, settled) in inputs.iter().zip(&mut settled) {

@@ -51,6 +51,8 @@ fn evaluation(computation: &Computation, instruction: &Instruction, threads: usi
     let folding = |region: &Computation| if region.as_binary().is_some() { EVALUATE_ELEMENT } else { EVALUATE_REGION };
     let work = match op {
         Op::Constant(_) | Op::Reshape(_) | Op::Barrier => return EVALUATE_INSTRUCTION,
+        // A bounds check.
+        Op::Case(_) if results.is_empty() => return EVALUATE_INSTRUCTION,
         // Nothing bounds what these cost uncompiled.
         Op::While { .. } | Op::Case(_) | Op::Call(_) => f64::INFINITY,
         Op::Dot { dimensions, .. } => {

@@ -65,7 +65,7 @@ impl ClusterKernel {
     /// What would be compiled for these inputs.
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Lowered> {
         let signature = Signature::from(self.request(inputs, false));
-        let computation = self.source.lower(&signature)?;
+        let computation = self.source.lower(&signature, self.service.checks())?;
         let options = self.source.options(self.service.0.target, &computation, false);
         let Source { name, inputs, weights, .. } = &self.source;
         let (name, signature, weights) = (name.clone(), signature.describe(inputs), weights.clone());
@@ -133,6 +133,10 @@ impl ClusterKernel {
         // Its own requests are counted here, so that threads that miss together each get another number.
         let request = entry.requests.fetch_add(1, Relaxed) + 1;
         self.count(entry, Counts { misses: 1, ..Counts::default() });
+        if self.source.can_split {
+            // What does not lower whole runs in pieces, so no compile has failed.
+            self.lowered(entry)?;
+        }
         let history = History { request, signature: entry.counters.read(), cluster: self.counters.read() };
         let unprepared = if self.prepared.get().is_some() { 0 } else { self.source.weights.len() };
         let estimate = || {
@@ -211,7 +215,7 @@ impl ClusterKernel {
             return outcome.clone();
         }
         let start = Instant::now();
-        let outcome = self.source.lower(&entry.signature);
+        let outcome = self.source.lower(&entry.signature, self.service.checks());
         self.count(entry, Counts { compile_time: start.elapsed(), ..Counts::default() });
         // A request that chose the evaluator may get here after another has compiled.
         if entry.compiled().is_none() {

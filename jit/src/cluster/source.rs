@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use luffer_codegen::{Options, Target};
-use luffer_graph::{Cluster, NodeId, TensorId, Use};
+use luffer_graph::{Checks, Cluster, NodeId, TensorId, Use};
 use luffer_hlo::{Computation, Instruction, Op, Region, Result, Shape, Tensor};
 
 use super::Signature;
@@ -23,6 +23,8 @@ pub(crate) struct Source {
     pub weights: Vec<Tensor>,
     /// `None` for a whole HLO program.
     pub nodes: Option<Cluster>,
+    /// Some node has a host kernel, on which it can run if it turns out not to lower.
+    pub can_split: bool,
 }
 
 /// Equal for two clusters exactly if they can share their code.
@@ -32,6 +34,7 @@ pub(crate) struct ClusterKey {
     nodes: Vec<NodeId>,
     inputs: Vec<TensorId>,
     outputs: Vec<TensorId>,
+    unrounded: Vec<TensorId>,
     /// Inputs that may be overwritten: by the given result, or else by the first of their shape.
     donors: Vec<(usize, Option<usize>)>,
 }
@@ -58,6 +61,7 @@ impl Source {
             constant: vec![false; model.inputs().len()],
             weights: Vec::new(),
             nodes: None,
+            can_split: false,
         }
     }
 
@@ -65,18 +69,20 @@ impl Source {
         let graph = model.graph().expect("only graphs have nodes");
         let nodes: Vec<_> = cluster.nodes().collect();
         let (inputs, outputs) = (cluster.inputs().to_vec(), cluster.outputs().to_vec());
+        let unrounded = cluster.unrounded().to_vec();
         Self {
             name: format!("{}:{}", model.name(), graph.node(nodes[0]).name),
             model: model.clone(),
             inputs: inputs.iter().map(|&id| graph.tensor(id).name.to_string()).collect(),
             constant: cluster.input_uses().iter().map(|&usage| usage == Use::Constant).collect(),
             weights: cluster.weights().iter().filter_map(|&id| graph.weight(id)).cloned().collect(),
-            key: Arc::new(ClusterKey { model: model.0.id, nodes, inputs, outputs, donors }),
+            can_split: nodes.iter().any(|&id| graph.node(id).op.has_kernel()),
+            key: Arc::new(ClusterKey { model: model.0.id, nodes, inputs, outputs, unrounded, donors }),
             nodes: Some(cluster),
         }
     }
 
-    pub(super) fn lower(&self, signature: &Signature) -> Result<Region> {
+    pub(super) fn lower(&self, signature: &Signature, checks: Checks) -> Result<Region> {
         match (&self.model.0.form, &self.nodes) {
             (Form::Hlo(computation), _) => Ok(computation.clone()),
             (Form::StableHlo(module), _) => {
@@ -84,7 +90,8 @@ impl Source {
                 module.lower(&shapes).map(Arc::new)
             }
             (Form::Graph(graph), nodes) => {
-                nodes.as_ref().expect("a graph's cluster has nodes").lower(graph, &signature.arguments).map(Arc::new)
+                let cluster = nodes.as_ref().expect("a graph's cluster has nodes");
+                cluster.lower(graph, checks, &signature.arguments).map(Arc::new)
             }
         }
     }

@@ -7,7 +7,7 @@ use luffer_graph::{Cluster, Graph, Node, NodeId, Origin, TensorId};
 use luffer_hlo::{Result, invalid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::fallback::{self, Splittable};
+use super::fallback::Splittable;
 use super::node::NodeKernel;
 use super::{Destination, Operand, Plan, Step, Work};
 use crate::cluster::{ClusterKernel, Source};
@@ -26,6 +26,8 @@ pub(crate) struct Request {
     pub nodes: Vec<NodeId>,
     pub feeds: Vec<TensorId>,
     pub fetches: Vec<TensorId>,
+    /// The fetches that are halves, and go to further nodes rather than to the user.
+    pub unrounded: FxHashSet<TensorId>,
     pub donated: FxHashSet<TensorId>,
     /// Further nodes to keep out of clusters, and why.
     pub excluded: FxHashMap<NodeId, String>,
@@ -34,8 +36,8 @@ pub(crate) struct Request {
 impl Request {
     pub fn new(service: &Service, model: &Model, device: usize) -> Self {
         let (service, model) = (service.clone(), model.clone());
-        let (nodes, feeds, fetches, donated, excluded) = Default::default();
-        Self { service, model, device, nodes, feeds, fetches, donated, excluded }
+        let (nodes, feeds, fetches, unrounded, donated, excluded) = Default::default();
+        Self { service, model, device, nodes, feeds, fetches, unrounded, donated, excluded }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -98,7 +100,9 @@ impl Plan {
         if let Some(last) = steps.last_mut() {
             last.overlaps = false;
         }
-        Ok(Self::new(steps, request.feeds.len(), wiring.writers.len(), outputs))
+        let rounds = |id: &TensorId| request.graph().tensor(*id).is_half && !request.unrounded.contains(id);
+        let halves = (0..request.fetches.len()).filter(|&output| rounds(&request.fetches[output])).collect();
+        Ok(Self { halves, ..Self::new(steps, request.feeds.len(), wiring.writers.len(), outputs) })
     }
 
     fn new(mut steps: Vec<Step>, input_count: usize, slot_count: usize, mut outputs: Vec<Operand>) -> Self {
@@ -119,7 +123,7 @@ impl Plan {
         };
         let is_direct = matches!(&steps[..], [step] if are(&step.inputs, 0..input_count)
             && are(&outputs, input_count..input_count + step.results.len()));
-        Self { steps, slot_count, outputs, is_direct }
+        Self { steps, slot_count, outputs, halves: Vec::new(), is_direct }
     }
 }
 
@@ -131,6 +135,8 @@ struct Wiring<'a> {
     homes: Vec<usize>,
     /// The tensors that leave their part, each with its rank among that part's results: fetches first, in order.
     exports: FxHashMap<TensorId, usize>,
+    /// The halves among them that nodes are yet to read.
+    unrounded: FxHashSet<TensorId>,
     /// Where each tensor is by now. A variable is here only if it is fed.
     slots: FxHashMap<TensorId, usize>,
     /// For each slot, the step that writes it.
@@ -152,11 +158,13 @@ impl<'a> Wiring<'a> {
             graph.node(reader).inputs.iter().flatten().filter(is_foreign)
         });
         let slots: FxHashMap<_, _> = request.feeds.iter().copied().zip(0..).collect();
+        let halves = crossing.clone().filter(|&&id| graph.tensor(id).is_half);
+        let unrounded = halves.chain(&request.unrounded).copied().collect();
         let mut exports = FxHashMap::default();
         for (rank, &id) in request.fetches.iter().chain(crossing).filter(|id| !slots.contains_key(id)).enumerate() {
             exports.entry(id).or_insert(rank);
         }
-        Self { request, graph, homes, exports, slots, writers: vec![None; request.feeds.len()] }
+        Self { request, graph, homes, exports, unrounded, slots, writers: vec![None; request.feeds.len()] }
     }
 
     fn step(&mut self, position: usize, part: Part) -> Result<Step> {
@@ -179,7 +187,7 @@ impl<'a> Wiring<'a> {
                 let (inputs, outputs) = (cluster.inputs().to_vec(), cluster.outputs().to_vec());
                 let donors = self.donors(&inputs, &written);
                 let cluster = ClusterKernel::shared(service, Source::of_nodes(model, cluster, donors));
-                let kernel: Arc<dyn Kernel> = match nodes().any(fallback::has_host_kernel) {
+                let kernel: Arc<dyn Kernel> = match cluster.source.can_split {
                     true => Arc::new(Splittable::new(Request::new(service, model, part.device), cluster.clone())),
                     false => cluster.clone(),
                 };
@@ -207,7 +215,8 @@ impl<'a> Wiring<'a> {
         let outputs = members().flat_map(|node| &node.outputs).copied();
         let mut exported: Vec<_> = outputs.filter(|id| self.exports.contains_key(id)).collect();
         exported.sort_by_key(|id| self.exports[id]);
-        Cluster::with_inputs(self.graph, nodes, &fed, &[written, &exported].concat())
+        let unrounded = exported.iter().copied().filter(|id| self.unrounded.contains(id)).collect();
+        Cluster::with_inputs(self.graph, nodes, &fed, &[written, &exported].concat()).leaving_unrounded(unrounded)
     }
 
     fn donors(&self, inputs: &[TensorId], written: &[TensorId]) -> Vec<(usize, Option<usize>)> {

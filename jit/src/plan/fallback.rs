@@ -3,17 +3,11 @@
 use std::sync::{Arc, OnceLock};
 
 use luffer_device::{Kernel, KernelContext, Outcome};
-use luffer_graph::Node;
 use luffer_hlo::{ErrorKind, Result, Tensor};
 use luffer_runtime::enter;
 
 use super::{Plan, Request};
 use crate::cluster::ClusterKernel;
-
-/// Whether the node can still run if it turns out not to lower.
-pub(super) fn has_host_kernel(node: &Node) -> bool {
-    node.op.has_kernel()
-}
 
 /// Runs a cluster whole if it lowers, and otherwise in pieces around the nodes that have host kernels.
 pub(super) struct Splittable {
@@ -30,11 +24,12 @@ impl Splittable {
 
     fn split(&self) -> Result<Plan> {
         let cluster = self.whole.source.nodes.as_ref().expect("it is part of a graph");
-        let suspects = cluster.nodes().filter(|&id| has_host_kernel(self.request.graph().node(id)));
+        let suspects = cluster.nodes().filter(|&id| self.request.graph().node(id).op.has_kernel());
         Plan::of_graph(&Request {
             nodes: cluster.nodes().collect(),
             feeds: cluster.inputs().to_vec(),
             fetches: cluster.outputs().to_vec(),
+            unrounded: cluster.unrounded().iter().copied().collect(),
             excluded: suspects.map(|id| (id, "it may not lower".into())).collect(),
             ..self.request.clone()
         })

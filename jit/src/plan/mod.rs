@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 pub(crate) use build::Request;
 use luffer_device::{Device, Event, Kernel, Launch, Outcome, RunOptions, Variable, Workers};
-use luffer_graph::NodeId;
+use luffer_graph::{NodeId, round_half};
 use luffer_hlo::{Result, Tensor};
 use smallvec::SmallVec;
 
@@ -23,6 +23,8 @@ pub(crate) struct Plan {
     /// The inputs have the first slots.
     slot_count: usize,
     outputs: Vec<Operand>,
+    /// The outputs to round, if their steps have not.
+    halves: Vec<usize>,
     /// The one step takes the plan's inputs and gives its outputs, both in order.
     is_direct: bool,
 }
@@ -68,6 +70,12 @@ static HOLE: LazyLock<Tensor> = LazyLock::new(|| Tensor::vector(Vec::<u8>::new()
 impl Plan {
     /// Takes the inputs if it can use their memory, and leaves other tensors in their place.
     pub fn run(&self, inputs: &mut [Tensor], options: &RunOptions) -> Outcome {
+        let mut outputs = self.run_steps(inputs, options)?;
+        self.halves.iter().try_for_each(|&half| round_half(&mut outputs[half]))?;
+        Ok(outputs)
+    }
+
+    fn run_steps(&self, inputs: &mut [Tensor], options: &RunOptions) -> Outcome {
         if self.is_direct {
             return self.steps[0].device.compute(&*self.steps[0].kernel, inputs, options);
         }

@@ -73,8 +73,13 @@ impl NodeKernel {
     }
 
     /// The registered kernel for these inputs, and the shapes that it must give; `None` for the built-in one.
-    fn pick(&self, inputs: &[Tensor]) -> Result<Option<(&dyn Kernel, Promised)>> {
+    ///
+    /// Users' kernels see the types that the model declares.
+    fn pick(&self, inputs: &mut [Tensor]) -> Result<Option<(&dyn Kernel, Promised)>> {
         let node = self.site.node();
+        if self.is_users() {
+            node.round_halves(&mut *inputs)?;
+        }
         let Some((definition, kernel)) = self.registered.iter().find(|(definition, _)| definition.accepts(inputs))
         else {
             if is_built_in(node) && node.kernel_label.is_none() {
@@ -95,7 +100,7 @@ impl NodeKernel {
         if node.op.has_kernel() && (node.obstacle().is_some() || !self.bodies.is_empty()) {
             return node.run_kernel(&inputs, &Bodies { kernel: self, context });
         }
-        Interpreter(&self.service.library(context)).run_node(node, &inputs)
+        Interpreter { library: &self.service.library(context), checks: self.service.checks() }.run_node(node, &inputs)
     }
 
     fn plan_body(&self, graph: &Arc<Graph>) -> Result<Plan> {
@@ -123,7 +128,7 @@ impl Kernel for NodeKernel {
     }
 
     fn compute_async(&self, context: KernelContext, mut inputs: Vec<Tensor>, done: Completion) {
-        let Ok(Some((kernel, shapes))) = catch_panic(|| self.pick(&inputs)) else {
+        let Ok(Some((kernel, shapes))) = catch_panic(|| self.pick(&mut inputs)) else {
             return done.finish(context.run(self, &mut inputs));
         };
         let (site, start, RunOptions { profile, .. }) = (self.site.clone(), Instant::now(), context.options.clone());
@@ -178,7 +183,8 @@ impl Runner for Bodies<'_> {
         let (expected, found) = (graph.inputs().len(), inputs.len());
         ensure!(expected == found, "expected {expected} inputs to a subgraph, found {found}");
         let Some(position) = kernel.site.node().subgraphs().position(|own| Arc::ptr_eq(own, graph)) else {
-            return Interpreter(&kernel.service.library(context)).run(graph, inputs);
+            let library = &kernel.service.library(context);
+            return Interpreter { library, checks: kernel.service.checks() }.run(graph, inputs);
         };
         let plan = kernel.bodies[position].get_or_init(|| kernel.plan_body(graph)).as_ref().map_err(Clone::clone)?;
         plan.run(&mut inputs.to_vec(), context.options)

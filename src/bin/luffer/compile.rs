@@ -6,7 +6,9 @@ use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Command};
 use luffer::aot::{Build, Emit};
 use luffer::{CpuLevel, Dims, Result};
+use luffer_hlo::{invalid, unsupported};
 
+use crate::inputs::check_shapes;
 use crate::job::{FETCH_HELP, MODEL_HELP};
 use crate::parse;
 use crate::progress::Progress;
@@ -53,6 +55,13 @@ const CPU_HELP: &str = "The levels to compile for, of which a call runs the best
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        check_shapes(&self.shape)
+            .map_err(|error| invalid!("{error}; for several, list signatures in a --config file"))?;
+        if self.settings.check_indices {
+            return Err(unsupported!(
+                "an object file cannot check indices; omit --check-indices and LUFFER_CHECK_INDICES"
+            ));
+        }
         let mut build = self.config.map_or_else(|| Ok(Build::default()), Build::from_file)?;
         build = self.name.into_iter().fold(build, Build::name);
         build = self.emit.into_iter().fold(build, Build::emit);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use luffer::files::{self, Array};
 use luffer::{Dimension, Dims, ElementType, Model, Port, Result, Session, Shape, Tensor};
 use luffer_hlo::{ensure, invalid};
+use luffer_jit::names::abridged;
 use luffer_runtime::Allocator;
 
 use crate::compare::reals;
@@ -66,7 +67,7 @@ impl InputArgs {
     }
 
     fn dims_of(&self, name: &str) -> Option<&Dims> {
-        self.shape.iter().rfind(|(key, _)| key == name).map(|(_, dims)| dims)
+        self.shape.iter().find(|(key, _)| key == name).map(|(_, dims)| dims)
     }
 
     /// The size of each symbolic dimension that an input or `--shape` settles.
@@ -116,7 +117,12 @@ pub fn name_all(arrays: Vec<Array>, model: &Model) -> Result<Vec<(String, Array)
         let name = name.ok_or_else(|| invalid!("there are more arrays than inputs; {}", list(ports)))?;
         let position = ports.iter().position(|port| port.name == name);
         let is_interior = || model.graph().is_some_and(|graph| graph.find(&name).is_ok());
-        ensure!(position.is_some() || is_interior(), "no input is named '{name}'; {}", list(ports));
+        if position.is_none() && !is_interior() {
+            // What was meant is likely among those that are not given.
+            let (present, absent): (Vec<_>, Vec<_>) =
+                ports.iter().cloned().partition(|port| taken.contains(&port.name));
+            return Err(invalid!("no input is named '{name}'; {}", list(&[absent, present].concat())));
+        }
         let earlier = named.insert((position.unwrap_or(usize::MAX), name.clone()), array);
         ensure!(earlier.is_none(), "input '{name}' is given twice");
     }
@@ -124,8 +130,18 @@ pub fn name_all(arrays: Vec<Array>, model: &Model) -> Result<Vec<(String, Array)
 }
 
 fn list(ports: &[Port]) -> String {
-    let ports: Vec<_> = ports.iter().map(|port| format!("'{}' ({})", port.name, port.declared)).collect();
-    format!("the model takes {}", if ports.is_empty() { "nothing".into() } else { ports.join(", ") })
+    let described = ports.iter().map(|port| format!("'{}' ({})", port.name, port.declared));
+    format!("the model takes {}", if ports.is_empty() { "nothing".into() } else { abridged(described) })
+}
+
+/// Refuses two shapes for one name, of which only one could count.
+pub fn check_shapes(shapes: &[(String, Dims)]) -> Result<()> {
+    let mut seen = BTreeMap::new();
+    for (name, dims) in shapes {
+        let earlier = seen.insert(name, dims).unwrap_or(dims);
+        ensure!(earlier == dims, "--shape: expected one shape for '{name}', found {earlier:?} and {dims:?}");
+    }
+    Ok(())
 }
 
 /// Both names and paths may hold `=`, so it prefers the split whose file exists.

@@ -60,6 +60,7 @@ impl JobArgs {
     }
 
     pub fn open(&self, service: &Service) -> Result<Opened> {
+        inputs::check_shapes(&self.inputs.shape)?;
         let _progress = Progress::spinner("Reading");
         let arrays = self.inputs.read()?;
         let start = Instant::now();

@@ -39,6 +39,9 @@ pub struct Settings {
     /// Load code from a cache folder that other users may write to
     #[arg(long, env = "LUFFER_CACHE_SHARED", value_parser = FalseyValueParser::new())]
     pub cache_shared: bool,
+    /// Fail on an index out of range in an ONNX or TensorFlow gather or scatter, rather than clamp or skip it
+    #[arg(long, env = "LUFFER_CHECK_INDICES", value_parser = FalseyValueParser::new())]
+    pub check_indices: bool,
     /// Load ops and kernels from a shared library, or from each one in a folder
     #[arg(long, value_name = "FILE_OR_FOLDER")]
     pub plugin: Vec<PathBuf>,
@@ -52,6 +55,7 @@ impl Settings {
         config.cache_dir = self.cache_dir.clone().filter(|_| !self.no_cache);
         config.cache_dir_bytes = self.cache_limit();
         (config.cache_read_only, config.cache_shared) = (self.cache_read_only, self.cache_shared);
+        config.check_indices = self.check_indices;
         for path in &self.plugin {
             // SAFETY: the user asked for this library by name.
             unsafe { config.extensions.load_plugins(path) }?;

@@ -2,10 +2,10 @@
 
 use luffer_hlo::{BinaryOp, Builder, Direction, ElementType, Result, Tensor, Value, compose, ensure};
 
-use super::op;
+use super::{like, op};
 use crate::helpers::*;
 use crate::lower::is_small;
-use crate::{Context, OpDefinition};
+use crate::{Context, Halves, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
     let unary = |name, function: fn(&Builder, Value) -> Result<Value>| op(name, move |cx| function(cx, cx.input(0)?));
@@ -39,7 +39,8 @@ pub fn ops() -> Vec<OpDefinition> {
         unary("Not", Builder::not),
         unary("BitwiseNot", Builder::not),
         unary("IsNaN", |b, x| b.ne(x, x)),
-        op("IsInf", is_inf),
+        // Models ask this to learn whether a value has overflowed.
+        op("IsInf", is_inf).halves(Halves::Rounded),
         arithmetic("Add", BinaryOp::Add),
         arithmetic("Sub", BinaryOp::Sub),
         arithmetic("Mul", BinaryOp::Mul),
@@ -63,7 +64,7 @@ pub fn ops() -> Vec<OpDefinition> {
         op("Sum", |cx| combine(cx, BinaryOp::Add)),
         op("Mean", average),
         op("Clip", clip),
-        op("Where", |cx| select(cx, cx.input(0)?, cx.input(1)?, cx.input(2)?)),
+        op("Where", |cx| select(cx, cx.input(0)?, cx.input(1)?, cx.input(2)?)).half_if(like::<1>),
     ]
 }
 

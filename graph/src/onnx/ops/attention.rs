@@ -1,5 +1,6 @@
 //! Attention, and rotary position embeddings.
 
+use luffer_hlo::bounds::Bounds;
 use luffer_hlo::{BinaryOp, Builder, ElementType, PadDimension, Result, Shape, Value, ensure, invalid};
 
 use super::{element_attribute, op};
@@ -7,7 +8,15 @@ use crate::helpers::*;
 use crate::{Context, OpDefinition, lower};
 
 pub fn ops() -> Vec<OpDefinition> {
-    vec![op("Attention", attention), op("LinearAttention", linear_attention), op("RotaryEmbedding", rotary)]
+    vec![
+        // The values, and the past state, may have a type of their own.
+        op("Attention", attention).half_if(|node, output| node.reads_half(if output == 2 { 2 } else { 0 })),
+        op("LinearAttention", linear_attention).half_if(|node, output| {
+            let has_past = node.inputs.get(3).is_some_and(Option::is_some);
+            node.reads_half(if output > 0 && has_past { 3 } else { 0 })
+        }),
+        op("RotaryEmbedding", rotary),
+    ]
 }
 
 /// From `[batch, steps, heads × size]` to `[batch, steps, heads, size]`.
@@ -183,6 +192,9 @@ fn rotary(cx: &Context) -> Result<Value> {
     let (parts, axis) = if cx.attrs.or("interleaved", false)? { ([pairs, 2], 4) } else { ([2, pairs], 3) };
     let paired = cx.reshape(head, &[&[batch, heads, steps], &parts[..]].concat())?;
     let (real, imaginary) = (pick(cx, paired, axis, 0)?, pick(cx, paired, axis, 1)?);
+    if cx.has_input(3) {
+        cx.check_indices(3, &Bounds::new(&dims_from_rank(cx, cx.input(1)?, 1)?[..1]))?;
+    }
     let angles = |index| {
         let table = cx.input(index)?;
         let rows = cx.optional(3)?.map_or(Ok(table), |positions| take(cx, table, positions, 0, 0))?;

@@ -2,16 +2,32 @@
 
 use luffer_hlo::{Builder, ElementType, Result, Value, ensure};
 
-use super::{element_type, op};
+use super::{element_type, like, op};
 use crate::helpers::*;
-use crate::{Context, OpDefinition, Operand};
+use crate::onnx::tensor::named_element_type;
+use crate::{Attribute, Attributes, Context, Halves, Node, OpDefinition, Operand};
 
 pub fn ops() -> Vec<OpDefinition> {
     vec![
-        op("Cast", |cx| cast(cx, element_type(cx.attrs.require("to")?)?)),
-        op("CastLike", |cx| cast(cx, cx.input_shape(1)?.element)).shapes(&[1]),
-        op("BitCast", bit_cast),
+        op("Cast", |cx| cast(cx, target(&cx.attrs)?)).halves(Halves::Stored).half_if(gives_half),
+        op("CastLike", |cx| cast(cx, cx.input_shape(1)?.element))
+            .shapes(&[1])
+            .halves(Halves::Stored)
+            .half_if(like::<1>),
+        op("BitCast", bit_cast).halves(Halves::Rounded).half_if(gives_half),
     ]
+}
+
+/// Before opset 6, the type went by its name.
+fn target(attrs: &Attributes) -> Result<ElementType> {
+    match attrs.raw("to") {
+        Some(Attribute::String(name)) => named_element_type(name),
+        _ => element_type(attrs.require("to")?),
+    }
+}
+
+fn gives_half(node: &Node, _: usize) -> bool {
+    target(&node.attrs()) == Ok(ElementType::F16)
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +86,7 @@ fn to_power_of_two(b: &Builder, x: Value, rounding: Rounding, saturate: bool) ->
 /// A boolean counts as a byte.
 fn bit_cast(cx: &Context) -> Result<Value> {
     let stored = |element| if element == ElementType::Bool { ElementType::U8 } else { element };
-    let (from, to) = (cx.input_shape(0)?.element, element_type(cx.attrs.require("to")?)?);
+    let (from, to) = (cx.input_shape(0)?.element, target(&cx.attrs)?);
     ensure!(stored(from).bits() == stored(to).bits(), "expected types of one width, found {from} and {to}");
     cx.convert(cx.bitcast(cx.convert(cx.input(0)?, stored(from))?, stored(to))?, to)
 }

@@ -8,14 +8,21 @@ use luffer_hlo::{ensure, invalid, unsupported};
 use super::{filled_list, op, scalar_input};
 use crate::helpers::*;
 use crate::lower::{self, IntoOperands, Operands, captured_use, computed, deferred, values, varying_shapes};
-use crate::{Attributes, Call, Context, Dimension, Graph, Node, OpDefinition, Operand, Use};
+use crate::{Attributes, Call, Checks, Context, Dimension, Graph, Halves, Node, OpDefinition, Operand, Use};
 
 pub fn ops() -> Vec<OpDefinition> {
-    vec![
-        op("If", lower_if).kernel(run_if).uses(captured_use),
-        op("Loop", lower_loop).kernel(run_loop).uses(loop_use).unless(varying_shapes),
-        op("Scan", lower_scan).kernel(run_scan).uses(captured_use).unless(varying_shapes),
-    ]
+    // As in ONNX Runtime, halves are rounded on their way into a subgraph and out of it.
+    let ops = [
+        op("If", lower_if).kernel(run_if).uses(captured_use).half_if(body_gives_half::<0>),
+        op("Loop", lower_loop).kernel(run_loop).uses(loop_use).unless(varying_shapes).half_if(body_gives_half::<1>),
+        op("Scan", lower_scan).kernel(run_scan).uses(captured_use).unless(varying_shapes).half_if(body_gives_half::<0>),
+    ];
+    ops.map(|op| op.halves(Halves::Rounded)).into()
+}
+
+/// The rule for outputs that are the subgraphs' from the `FIRST` on.
+fn body_gives_half<const FIRST: usize>(node: &Node, output: usize) -> bool {
+    node.subgraphs().any(|graph| graph.outputs().get(FIRST + output).is_some_and(|&id| graph.tensor(id).is_half))
 }
 
 fn holds(flag: &Tensor) -> Result<bool> {
@@ -33,10 +40,12 @@ fn branches<'a>(attrs: &Attributes<'a>) -> Result<[&'a Arc<Graph>; 2]> {
 fn lower_if(cx: &Context) -> Result<Operands> {
     let (branches, captures) = (branches(&cx.attrs)?, cx.operands_from(1)?);
     if let Some(known) = cx.known(0) {
-        return lower::inline(cx, branches[usize::from(holds(known)?)], &captures);
+        return lower::inline(cx, branches[usize::from(holds(known)?)], cx.checks, &captures);
     }
     let index = cx.convert(scalar_input(cx, 0)?, ElementType::I32)?;
-    Ok(lower::case(cx, index, &branches.map(|graph| &**graph), &captures).map_err(deferred)?.into_operands(cx))
+    Ok(lower::case(cx, index, &branches.map(|graph| &**graph), cx.checks, &captures)
+        .map_err(deferred)?
+        .into_operands(cx))
 }
 
 fn run_if(call: &Call) -> Result<Vec<Tensor>> {
@@ -67,10 +76,17 @@ impl<'a> LoopBody<'a> {
         Dims::from_elem(1, self.graph.tensor(self.graph.inputs()[index]).declared.dims.as_ref().map_or(0, Vec::len))
     }
 
-    fn inline(&self, b: &Builder, iteration: Value, state: &[Value], captures: &[Operand]) -> Result<Operands> {
+    fn inline(
+        &self,
+        b: &Builder,
+        checks: Checks,
+        iteration: Value,
+        state: &[Value],
+        captures: &[Operand],
+    ) -> Result<Operands> {
         let iteration = Operand::computed(b, iteration).reshape(b, &self.dims_of_input(0))?;
         let first = [iteration, Tensor::from_bools(&self.dims_of_input(1), [true])?.into()];
-        lower::inline(b, self.graph, &[&first[..], &computed(b, state), captures].concat()).map_err(deferred)
+        lower::inline(b, self.graph, checks, &[&first[..], &computed(b, state), captures].concat()).map_err(deferred)
     }
 }
 
@@ -89,7 +105,7 @@ fn lower_loop(cx: &Context) -> Result<Values> {
         let starts = !cx.has_input(1) || holds(cx.constant_input(1)?)?;
         let trips = cx.has_input(0).then(|| cx.int(0)).ok_or_else(unknown)??;
         return lower::scan(cx, if starts { trips.max(0) as usize } else { 0 }, &state, &[], &captures, |b, step| {
-            let results = body.inline(b, step.index, step.state, step.invariants)?;
+            let results = body.inline(b, cx.checks, step.index, step.state, step.invariants)?;
             if results[0].known().map_or(Ok(false), holds)? { values(b, &results[1..]) } else { Err(unknown()) }
         });
     }
@@ -98,7 +114,7 @@ fn lower_loop(cx: &Context) -> Result<Values> {
     let more = |b: &Builder, carried: &[Value], _: &[Operand]| b.and(b.lt(carried[0], carried[1])?, carried[2]);
     let carried = [&[int(cx, 0)?, trips, starts], &state[..]].concat();
     let results = lower::while_loop(cx, &carried, &captures, more, |b, carried, captures| {
-        let results = values(b, &body.inline(b, carried[0], &carried[3..], captures)?)?;
+        let results = values(b, &body.inline(b, cx.checks, carried[0], &carried[3..], captures)?)?;
         Ok([&[plus(b, carried[0], 1)?, carried[1], b.reshape(results[0], &[])?], &results[1..]].concat())
     })?;
     Ok(results[3..].into())
@@ -194,7 +210,7 @@ impl<'a> ScanBody<'a> {
     }
 
     /// `inputs` are the state and then the sequences.
-    fn lower(&self, b: &Builder, inputs: &[Value], captures: &[Operand]) -> Result<Values> {
+    fn lower(&self, b: &Builder, checks: Checks, inputs: &[Value], captures: &[Operand]) -> Result<Values> {
         let (state, sequences) = inputs.split_at(self.state);
         let oriented = |x, traversal: &Traversal| if traversal.backward { b.reverse(x, &[0]) } else { Ok(x) };
         let arranged = |(&x, traversal): (_, &Traversal)| {
@@ -203,7 +219,7 @@ impl<'a> ScanBody<'a> {
         let sequences = sequences.iter().zip(&self.inputs).map(arranged).collect::<Result<Vec<_>>>()?;
         let mut results = lower::scan(b, b.dims(sequences[0])[0], state, &sequences, captures, |b, step| {
             let inputs = [&computed(b, step.state), &computed(b, step.slices), step.invariants].concat();
-            values(b, &lower::inline(b, self.graph, &inputs)?)
+            values(b, &lower::inline(b, self.graph, checks, &inputs)?)
         })?;
         for (rows, traversal) in results[self.state..].iter_mut().zip(&self.outputs) {
             *rows = move_axis(b, oriented(*rows, traversal)?, 0, axis(traversal.axis, b.rank(*rows))?)?;
@@ -215,7 +231,7 @@ impl<'a> ScanBody<'a> {
 fn lower_scan(cx: &Context) -> Result<Values> {
     let (body, captures) = (ScanBody::of(cx.node, &cx.attrs)?, cx.operands_from(cx.input_count())?);
     if cx.version() >= 9 {
-        return body.lower(cx, &cx.all_inputs()?, &captures);
+        return body.lower(cx, cx.checks, &cx.all_inputs()?, &captures);
     }
     if cx.has_input(0) {
         return Err(unsupported!("sequence lengths are not supported"));
@@ -224,7 +240,7 @@ fn lower_scan(cx: &Context) -> Result<Values> {
     let inputs = (1..cx.input_count()).map(|index| cx.input(index)).collect::<Result<Vec<_>>>()?;
     let batch = dims_from_rank(cx, inputs[0], 1)?[0];
     lower::scan(cx, batch, &[], &inputs, &captures, |b, sample| {
-        Ok(body.lower(b, sample.slices, sample.invariants)?.to_vec())
+        Ok(body.lower(b, cx.checks, sample.slices, sample.invariants)?.to_vec())
     })
 }
 

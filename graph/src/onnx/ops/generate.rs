@@ -4,20 +4,21 @@ use std::f64::consts::TAU;
 
 use luffer_hlo::{ElementType, Result, Shape, Tensor, Value, ensure, invalid, unsupported};
 
-use super::{element_attribute, op};
+use super::{as_stated, as_stated_or_like_input, element_attribute, like, op};
 use crate::helpers::*;
-use crate::{Attribute, Attributes, Context, OpDefinition};
+use crate::{Attribute, Attributes, Context, Node, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
-    let window = |name, terms: &'static [f64]| op(name, move |cx| cosine_window(cx, terms)).constants(&[0]);
+    let window =
+        |name, terms: &'static [f64]| op(name, move |cx| cosine_window(cx, terms)).constants(&[0]).half_if(as_stated);
     vec![
         op("Constant", |cx| constant_value(&cx.attrs)),
-        op("ConstantOfShape", constant_of_shape).constants(&[0]),
-        op("EyeLike", eye_like).shapes(&[0]),
+        op("ConstantOfShape", constant_of_shape).constants(&[0]).half_if(fills_with_half),
+        op("EyeLike", eye_like).shapes(&[0]).half_if(as_stated_or_like_input),
         op("Range", range).constants(&[0, 1, 2]),
-        op("OneHot", one_hot_values).constants(&[1]),
+        op("OneHot", one_hot_values).constants(&[1]).half_if(like::<2>),
         window("HannWindow", &[0.5, -0.5]),
-        op("HammingWindow", hamming_window).constants(&[0]),
+        op("HammingWindow", hamming_window).constants(&[0]).half_if(as_stated),
         window("BlackmanWindow", &[0.42, -0.5, 0.08]),
     ]
 }
@@ -42,6 +43,10 @@ pub fn constant_value(attrs: &Attributes) -> Result<Tensor> {
         Some((name, _)) => attrs.require::<&Tensor>(name).cloned(),
         None => Err(invalid!("attribute 'value' is missing")),
     }
+}
+
+fn fills_with_half(node: &Node, _: usize) -> bool {
+    node.attrs().require::<&Tensor>("value").is_ok_and(|value| value.element() == ElementType::F16)
 }
 
 fn constant_of_shape(cx: &Context) -> Result<Value> {

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use luffer_hlo::{Builder, ElementType, Result, Shape, Value, ensure, unsupported};
 
-use super::{element_attribute, op};
+use super::{as_stated, element_attribute, op};
 use crate::helpers::*;
 use crate::{Context, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
-    vec![op("DequantizePacked", dequantize)]
+    vec![op("DequantizePacked", dequantize).half_if(as_stated)]
 }
 
 /// A name, a block's elements and bytes, and how to decode it.

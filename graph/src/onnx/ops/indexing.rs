@@ -1,22 +1,23 @@
-//! Gathers and scatters. An index that is out of range is an error if it is known, and otherwise is clamped by a read
-//! and skipped by a write.
+//! Gathers and scatters. An index that is out of range is an error if it is known, or if indices are checked.
+//! Otherwise it is clamped by a read and skipped by a write.
 
+use luffer_hlo::bounds::Bounds;
 use luffer_hlo::{BinaryOp, ElementType, Result, Value, ensure};
 
 use super::op;
 use crate::helpers::*;
 use crate::lower::is_small;
-use crate::{Context, OpDefinition};
+use crate::{Context, Halves, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
     vec![
-        op("Gather", gather),
-        op("GatherElements", gather_elements),
-        op("GatherND", gather_coordinates),
+        op("Gather", gather).halves(Halves::Stored),
+        op("GatherElements", gather_elements).halves(Halves::Stored),
+        op("GatherND", gather_coordinates).halves(Halves::Stored),
         op("Scatter", scatter_elements),
         op("ScatterElements", scatter_elements),
         op("ScatterND", scatter_coordinates),
-        op("TensorScatter", tensor_scatter),
+        op("TensorScatter", tensor_scatter).halves(Halves::Stored),
     ]
 }
 
@@ -24,22 +25,12 @@ pub fn ops() -> Vec<OpDefinition> {
 ///
 /// Large weights are not read: a computation must not depend on their values.
 fn indices(cx: &Context, sizes: &[usize]) -> Result<Value> {
-    if let Some(known) = small_indices(cx)? {
-        for (&index, &size) in known.iter().zip(sizes.iter().cycle()) {
-            resolved(index, size)?;
-        }
+    let (wrapped, bounds) = (wrap_indices(cx, cx.input(1)?, sizes)?, Bounds::wrapping(sizes));
+    match cx.known(1).filter(|known| is_small(known.shape())) {
+        Some(known) => bounds.check(known)?,
+        None => cx.check_indices(1, &bounds)?,
     }
-    wrap_indices(cx, cx.input(1)?, sizes)
-}
-
-fn small_indices(cx: &Context) -> Result<Option<Vec<i64>>> {
-    cx.known(1).filter(|known| is_small(known.shape())).map(|_| cx.ints(1)).transpose()
-}
-
-fn resolved(index: i64, size: usize) -> Result<usize> {
-    let position = if index < 0 { index + size as i64 } else { index };
-    ensure!((0..size as i64).contains(&position), "index {index} is out of range for a dimension of {size}");
-    Ok(position as usize)
+    Ok(wrapped)
 }
 
 /// The first input, the axis and its size.
@@ -51,8 +42,10 @@ fn data_and_axis(cx: &Context) -> Result<(Value, usize, usize)> {
 
 fn gather(cx: &Context) -> Result<Value> {
     let (x, axis, size) = data_and_axis(cx)?;
-    if let Some(&[index]) = small_indices(cx)?.as_deref() {
-        let position = resolved(index, size)?;
+    if let Some(known) = cx.known(1).filter(|known| known.shape().count() == 1) {
+        let index = cx.int(1)?;
+        Bounds::wrapping(&[size]).check(known)?;
+        let position = index.rem_euclid(size as i64) as usize;
         let slice = cx.slice_along(x, axis, position..position + 1)?;
         return cx.reshape(slice, &spliced(&cx.dims(x), axis, &cx.input_shape(1)?.dims));
     }
@@ -69,20 +62,38 @@ fn gather_coordinates(cx: &Context) -> Result<Value> {
     gather_nd(cx, x, indices(cx, &addressed_sizes(cx, x, cx.input(1)?, batch)?)?, batch)
 }
 
-fn reduction(cx: &Context) -> Result<Option<BinaryOp>> {
-    use BinaryOp::*;
-    let named = [("none", None), ("add", Some(Add)), ("mul", Some(Mul)), ("max", Some(Max)), ("min", Some(Min))];
-    cx.attrs.choice("reduction", &named)
+/// How an element and its updates become one.
+#[derive(Clone, Copy)]
+enum Reduction {
+    Replace,
+    Combine(BinaryOp),
+    Mean,
+}
+
+fn scatter(cx: &Context, x: Value, coordinates: Value, updates: Value) -> Result<Value> {
+    let named = [
+        ("none", Reduction::Replace),
+        ("add", Reduction::Combine(BinaryOp::Add)),
+        ("mul", Reduction::Combine(BinaryOp::Mul)),
+        ("max", Reduction::Combine(BinaryOp::Max)),
+        ("min", Reduction::Combine(BinaryOp::Min)),
+        ("mean", Reduction::Mean),
+    ];
+    match cx.attrs.choice("reduction", &named)? {
+        Reduction::Replace => scatter_nd(cx, x, coordinates, updates, None),
+        Reduction::Combine(op) => scatter_nd(cx, x, coordinates, updates, Some(op)),
+        Reduction::Mean => scatter_mean(cx, x, coordinates, updates),
+    }
 }
 
 fn scatter_elements(cx: &Context) -> Result<Value> {
     let (x, axis, size) = data_and_axis(cx)?;
-    scatter_nd(cx, x, element_coordinates(cx, indices(cx, &[size])?, axis)?, cx.input(2)?, reduction(cx)?)
+    scatter(cx, x, element_coordinates(cx, indices(cx, &[size])?, axis)?, cx.input(2)?)
 }
 
 fn scatter_coordinates(cx: &Context) -> Result<Value> {
     let [x, given, updates] = cx.inputs()?;
-    scatter_nd(cx, x, indices(cx, &addressed_sizes(cx, x, given, 0)?)?, updates, reduction(cx)?)
+    scatter(cx, x, indices(cx, &addressed_sizes(cx, x, given, 0)?)?, updates)
 }
 
 /// Writes each sample's new steps into a cache, from that sample's own position on.

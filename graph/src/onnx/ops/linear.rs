@@ -1,5 +1,6 @@
 //! Matrix products and determinants.
 
+use luffer_hlo::bounds::Bounds;
 use luffer_hlo::{Dims, DotDimensions, ElementType, Op, Result, Value};
 
 use super::op;
@@ -21,9 +22,13 @@ fn gemm(cx: &Context) -> Result<Value> {
     let [lhs, rhs] = cx.inputs()?;
     let alpha = cx.attrs.or("alpha", 1_f32)?;
     let beta = cx.attrs.or("beta", 1_f32)?;
-    dims_of::<2>(cx, lhs).and(dims_of::<2>(cx, rhs))?;
+    if cx.version() < 29 {
+        dims_of::<2>(cx, lhs)?;
+    }
+    dims_of::<2>(cx, rhs)?;
+    let last = dims_from_rank(cx, lhs, 1)?.len() - 1;
     let dimensions = DotDimensions {
-        lhs_contracting: Dims::from_slice(&[usize::from(!cx.attrs.or("transA", false)?)]),
+        lhs_contracting: Dims::from_slice(&[last.saturating_sub(cx.attrs.or("transA", false)?.into())]),
         rhs_contracting: Dims::from_slice(&[usize::from(cx.attrs.or("transB", false)?)]),
         ..DotDimensions::default()
     };
@@ -43,6 +48,7 @@ fn gemm(cx: &Context) -> Result<Value> {
 fn grouped_matmul(cx: &Context) -> Result<Value> {
     let [x, weights, groups] = cx.inputs()?;
     dims_of::<3>(cx, weights).and(dims_of::<2>(cx, groups))?;
+    cx.check_indices(2, &Bounds::new(&cx.dims(weights)[..1]))?;
     let equation = if cx.attrs.or("transB", false)? { "mk,msnk->msn" } else { "mk,mskn->msn" };
     let product = einsum(cx, equation, &[x, take(cx, weights, groups, 0, 0)?])?;
     cx.optional(3)?.map_or(Ok(product), |bias| cx.add(product, take(cx, bias, groups, 0, 0)?))

@@ -14,7 +14,7 @@ pub fn ops() -> Vec<OpDefinition> {
         op("BiasGelu", |cx| gelu(cx, with_bias(cx, cx.input(0)?, 1)?, false)),
         op("FastGelu", |cx| gelu(cx, with_bias(cx, cx.input(0)?, 1)?, true)),
         op("QuickGelu", |cx| swish(cx, cx.input(0)?, cx.attrs.or("alpha", 1.702)?)),
-        op("SkipLayerNormalization", skip_layer_norm),
+        op("SkipLayerNormalization", skip_layer_norm).half_if(|node, output| node.reads_half(0) && output % 3 == 0),
     ];
     ops.iter_mut().for_each(|op| op.domain = MICROSOFT.into());
     ops

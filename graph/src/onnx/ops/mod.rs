@@ -35,7 +35,7 @@ pub use random::{draws_random_numbers, seed};
 use super::tensor::element_type;
 use crate::helpers::axes;
 use crate::lower::IntoOperands;
-use crate::{Attributes, Context, OpDefinition};
+use crate::{Attributes, Context, Halves, Node, OpDefinition};
 
 /// The domain of ONNX Runtime's own ops.
 pub const MICROSOFT: &str = "com.microsoft";
@@ -72,11 +72,38 @@ pub fn all() -> impl Iterator<Item = OpDefinition> {
     families.into_iter().flat_map(|family| family())
 }
 
+/// An op that computes on halves in f32, and whose float outputs have its first input's type.
 fn op<R: IntoOperands>(
     name: &'static str,
     lower: impl Fn(&Context) -> Result<R> + Send + Sync + 'static,
 ) -> OpDefinition {
-    OpDefinition::new("", name).lowering(lower)
+    OpDefinition::new("", name).lowering(lower).halves(Halves::Widened).half_if(like::<0>)
+}
+
+/// Ops that only move elements.
+fn moving(ops: Vec<OpDefinition>) -> Vec<OpDefinition> {
+    ops.into_iter().map(|op| op.halves(Halves::Stored)).collect()
+}
+
+/// The rule for outputs that have the type of an input.
+fn like<const INPUT: usize>(node: &Node, _: usize) -> bool {
+    node.reads_half(INPUT)
+}
+
+/// Whether an attribute names f16; `None` if it names no type.
+fn names_half(node: &Node, name: &str) -> Option<bool> {
+    let code = node.attrs().get(name).ok()?.filter(|&code| code != 0)?;
+    Some(element_type(code) == Ok(ElementType::F16))
+}
+
+/// The rule for outputs whose type an attribute gives, and which are otherwise f32.
+fn as_stated(node: &Node, _: usize) -> bool {
+    ["dtype", "output_dtype", "output_datatype"].iter().any(|name| names_half(node, name) == Some(true))
+}
+
+/// The rule for outputs whose type an attribute gives, or else the first input.
+fn as_stated_or_like_input(node: &Node, _: usize) -> bool {
+    names_half(node, "dtype").unwrap_or(node.reads_half(0))
 }
 
 /// The element type that an attribute names. Zero stands for none.

@@ -1,26 +1,26 @@
 //! Ops that move elements by a fixed pattern.
 
-use luffer_hlo::{Dims, ElementType, PadDimension, Result, Value, ensure};
+use luffer_hlo::{Dims, ElementType, PadDimension, Result, Value, ensure, invalid};
 
-use super::{axes_or_all, list, op, required_list, scalar_input};
+use super::{axes_or_all, list, moving, op, required_list, scalar_input};
 use crate::helpers::*;
 use crate::{Context, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
-    vec![
+    moving(vec![
         op("Transpose", transpose),
         op("Concat", concat),
         op("Split", split_evenly_or_by_sizes).constants(&[1]),
         op("Slice", slice).constants(&[1, 2, 3, 4]),
         op("Expand", expand).constants(&[1]),
-        op("Tile", |cx| tile(cx, cx.input(0)?, &sizes(&cx.ints(1)?)?)).constants(&[1]),
+        op("Tile", tile_axes).constants(&[1, 2]),
         op("Pad", pad).constants(&[1, 3]),
         op("CenterCropPad", center_crop_pad).constants(&[1]),
         op("DepthToSpace", depth_to_space),
         op("SpaceToDepth", space_to_depth),
         op("ReverseSequence", reverse_sequence),
         op("Trilu", trilu),
-    ]
+    ])
 }
 
 fn transpose(cx: &Context) -> Result<Value> {
@@ -34,11 +34,32 @@ fn concat(cx: &Context) -> Result<Value> {
     cx.concatenate(&cx.all_inputs()?, axis(along, cx.input_shape(0)?.rank())?)
 }
 
+/// In opset 1, inputs that hold sizes or axes had the data's type, which was a float.
+fn whole_numbers(cx: &Context, index: usize) -> Result<Vec<i64>> {
+    let numbers = cx.floats(index)?;
+    ensure!(numbers.iter().all(|x| x.fract() == 0.0), "expected whole numbers as input {index}, found {numbers:?}");
+    Ok(numbers.into_iter().map(|x| x as i64).collect())
+}
+
+/// Before opset 6, a third input named the one axis to tile.
+fn tile_axes(cx: &Context) -> Result<Value> {
+    let x = cx.input(0)?;
+    if cx.version() >= 6 || !cx.has_input(2) {
+        return tile(cx, x, &sizes(&cx.ints(1)?)?);
+    }
+    let (&[copies], &[along]) = (&whole_numbers(cx, 1)?[..], &whole_numbers(cx, 2)?[..]) else {
+        return Err(invalid!("expected one number of tiles and one axis"));
+    };
+    tile(cx, x, &spliced(&vec![1; cx.rank(x)], axis(along, cx.rank(x))?, &[size(copies)?]))
+}
+
 fn split_evenly_or_by_sizes(cx: &Context) -> Result<Vec<Value>> {
     let x = cx.input(0)?;
     let axis = axis(cx.attrs.or("axis", 0)?, cx.rank(x))?;
     let (total, count) = (cx.dims(x)[axis], cx.attrs.get("num_outputs")?);
-    let sizes = match (list(cx, "split", 1, 13)?, count) {
+    let given =
+        if cx.version() < 2 && cx.has_input(1) { Some(whole_numbers(cx, 1)?) } else { list(cx, "split", 1, 13)? };
+    let sizes = match (given, count) {
         (Some(given), _) => sizes(&given)?,
         (None, None) => Dims::from_elem(divide("elements", total, cx.output_count())?, cx.output_count()),
         (None, Some(count)) => {

@@ -10,7 +10,7 @@ use crate::{Context, OpDefinition};
 const MAX_SKIP: usize = 1024;
 
 pub fn ops() -> Vec<OpDefinition> {
-    vec![op("TfIdfVectorizer", tf_idf)]
+    vec![op("TfIdfVectorizer", tf_idf).half_if(|_, _| false)]
 }
 
 fn tf_idf(cx: &Context) -> Result<Value> {

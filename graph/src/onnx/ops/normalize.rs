@@ -2,17 +2,21 @@
 
 use luffer_hlo::{BinaryOp, Builder, Dims, ElementType, Result, Value, ensure, unsupported};
 
-use super::{axes_or_all, element_attribute, op};
+use super::{axes_or_all, element_attribute, like, names_half, op};
 use crate::helpers::*;
 use crate::{Context, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
     vec![
-        op("BatchNormalization", batch),
+        op("BatchNormalization", batch)
+            .half_if(|node, output| node.reads_half(if output == 0 { 0 } else { 2 + output })),
         op("InstanceNormalization", instance),
         op("GroupNormalization", group),
-        op("LayerNormalization", layer),
-        op("RMSNormalization", root_mean_square),
+        op("LayerNormalization", layer).half_if(|node, output| match output {
+            0 => node.reads_half(1),
+            _ => names_half(node, "stash_type") == Some(true),
+        }),
+        op("RMSNormalization", root_mean_square).half_if(like::<1>),
         op("MeanVarianceNormalization", mean_variance),
         op("LpNormalization", lp),
         op("LRN", local_response),

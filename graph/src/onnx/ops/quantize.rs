@@ -4,14 +4,15 @@ use luffer_hlo::{BinaryOp, Builder, Dims, ElementType, Result, Value, ensure};
 
 use super::cast::saturated;
 use super::convolution::convolve;
-use super::{element_attribute, op, scalar_input};
+use super::{element_attribute, names_half, op, scalar_input};
 use crate::helpers::*;
 use crate::{Context, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
     vec![
         op("QuantizeLinear", quantize),
-        op("DequantizeLinear", dequantize),
+        op("DequantizeLinear", dequantize)
+            .half_if(|node, _| names_half(node, "output_dtype").unwrap_or(node.reads_half(1))),
         op("DynamicQuantizeLinear", dynamic_quantize),
         op("MatMulInteger", |cx| integer_matmul(cx, [0, 2], [1, 3])),
         op("ConvInteger", |cx| integer_conv(cx, [0, 2], [1, 3])),

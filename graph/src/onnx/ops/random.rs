@@ -2,7 +2,7 @@
 
 use luffer_hlo::{BinaryOp, ElementType, Result, Shape, Tensor, Value, compose, ensure, invalid};
 
-use super::{element_attribute, op};
+use super::{as_stated, as_stated_or_like_input, element_attribute, op};
 use crate::helpers::*;
 use crate::lower::Operands;
 use crate::{Attribute, Attributes, Context, Node, OpDefinition, Operand, TensorId};
@@ -10,11 +10,11 @@ use crate::{Attribute, Attributes, Context, Node, OpDefinition, Operand, TensorI
 pub fn ops() -> Vec<OpDefinition> {
     let given = |cx: &Context| Ok(Shape { element: ElementType::F32, dims: sizes(cx.attrs.require("shape")?)? });
     vec![
-        op("RandomUniform", move |cx| uniform(cx, &given(cx)?)),
-        op("RandomUniformLike", |cx| uniform(cx, cx.input_shape(0)?)).shapes(&[0]),
-        op("RandomNormal", move |cx| normal(cx, &given(cx)?)),
-        op("RandomNormalLike", |cx| normal(cx, cx.input_shape(0)?)).shapes(&[0]),
-        op("Bernoulli", bernoulli),
+        op("RandomUniform", move |cx| uniform(cx, &given(cx)?)).half_if(as_stated),
+        op("RandomUniformLike", |cx| uniform(cx, cx.input_shape(0)?)).shapes(&[0]).half_if(as_stated_or_like_input),
+        op("RandomNormal", move |cx| normal(cx, &given(cx)?)).half_if(as_stated),
+        op("RandomNormalLike", |cx| normal(cx, cx.input_shape(0)?)).shapes(&[0]).half_if(as_stated_or_like_input),
+        op("Bernoulli", bernoulli).half_if(as_stated_or_like_input),
         op("Multinomial", multinomial),
         op("Dropout", dropout),
     ]

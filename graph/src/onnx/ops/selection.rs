@@ -2,17 +2,19 @@
 
 use luffer_hlo::{Result, Tensor, ensure, invalid};
 
+use super::{like, moving};
 use crate::helpers::*;
 use crate::{Call, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
-    let host = |name, kernel: fn(&Call) -> Result<Vec<Tensor>>| OpDefinition::new("", name).kernel(kernel);
-    vec![
+    let host =
+        |name, kernel: fn(&Call) -> Result<Vec<Tensor>>| OpDefinition::new("", name).kernel(kernel).half_if(like::<0>);
+    moving(vec![
         host("NonZero", |call| Ok(vec![nonzero(call.input(0)?, false)?])),
         host("Compress", compress),
         host("Unique", distinct),
         host("NonMaxSuppression", suppress),
-    ]
+    ])
 }
 
 /// The first input and the axis. Without an axis, the input is flattened.
@@ -31,7 +33,7 @@ fn compress(call: &Call) -> Result<Vec<Tensor>> {
 
 fn distinct(call: &Call) -> Result<Vec<Tensor>> {
     let (x, axis) = input_and_axis(call)?;
-    let Unique { first, inverse, counts } = unique(&x, axis, call.attrs.or("sorted", true)?)?;
+    let Unique { first, inverse, counts } = unique(&x, axis, call.attrs.or("sorted", true)?, Nans::Equal)?;
     Ok(vec![slices(&x, axis, &first)?, dims_tensor(&first), dims_tensor(&inverse), dims_tensor(&counts)])
 }
 

@@ -2,13 +2,13 @@
 
 use luffer_hlo::{Result, Tensor, invalid, unsupported};
 
-use super::{list, op, required_list};
+use super::{list, moving, op, required_list};
 use crate::helpers::*;
 use crate::{Context, OpDefinition, Operand};
 
 pub fn ops() -> Vec<OpDefinition> {
     let empty = || unsupported!("an optional value that is empty is not supported");
-    vec![
+    moving(vec![
         op("Shape", shape).shapes(&[0]),
         op("Size", |cx| Ok(Tensor::scalar(cx.input_shape(0)?.count() as i64))).shapes(&[0]),
         op("Identity", |cx| cx.operand(0).cloned()),
@@ -23,7 +23,7 @@ pub fn ops() -> Vec<OpDefinition> {
         }),
         op("OptionalGetElement", |cx| cx.operand(0).cloned()),
         op("OptionalHasElement", |cx| Tensor::from_bools(&[], [cx.has_input(0)])).shapes(&[0]),
-    ]
+    ])
 }
 
 fn shape(cx: &Context) -> Result<Tensor> {

@@ -2,7 +2,7 @@
 
 use luffer_hlo::{Builder, Dims, ElementType, FftKind, Op, Result, Tensor, Value, ensure};
 
-use super::{element_attribute, op};
+use super::{as_stated, element_attribute, op};
 use crate::helpers::*;
 use crate::{Context, OpDefinition};
 
@@ -10,7 +10,7 @@ pub fn ops() -> Vec<OpDefinition> {
     vec![
         op("DFT", |cx| in_f64(cx, dft)).constants(&[1, 2]),
         op("STFT", |cx| in_f64(cx, stft)).constants(&[1, 3]),
-        op("MelWeightMatrix", mel_weights).constants(&[0, 1, 2, 3, 4]),
+        op("MelWeightMatrix", mel_weights).constants(&[0, 1, 2, 3, 4]).half_if(as_stated),
     ]
 }
 

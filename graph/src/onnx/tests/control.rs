@@ -11,7 +11,7 @@ fn run_whole(model: &proto::Model, inputs: &[&str]) -> Result<Vec<Tensor>> {
     let (graph, mut inputs) = (model.read()?, tensors(inputs));
     let cluster = graph.as_cluster();
     assert_eq!(cluster.obstacle(), None);
-    let computation = cluster.lower(&graph, &arguments(&graph, &inputs))?;
+    let computation = cluster.lower(&graph, Checks::default(), &arguments(&graph, &inputs))?;
     inputs.extend(cluster.weights().iter().filter_map(|&id| graph.weight(id)).cloned());
     evaluate(&computation, &inputs, &RUNTIME.context())
 }
@@ -37,7 +37,7 @@ fn check_both(model: &proto::Model, inputs: &[&str], expected: &[&str]) {
             .clone()
     };
     let operands: Vec<_> = node.inputs.iter().map(|input| input.map(value)).collect();
-    assert_gives(node.run_kernel(&operands, &Interpreter(&RUNTIME.context())), expected);
+    assert_gives(node.run_kernel(&operands, &Interpreter::new(&RUNTIME.context())), expected);
 }
 
 #[track_caller]
@@ -98,7 +98,8 @@ fn shape_arithmetic_leaves_no_instruction() {
     ];
     let graph = graph("x", &lines, "y").model(17).read().unwrap();
     assert_eq!(graph.as_cluster().input_uses(), [Use::Data]);
-    let computation = graph.as_cluster().lower(&graph, &arguments(&graph, &tensors(&["f32[5,2,3]"]))).unwrap();
+    let computation =
+        graph.as_cluster().lower(&graph, Checks::default(), &arguments(&graph, &tensors(&["f32[5,2,3]"]))).unwrap();
     let ops: Vec<_> = computation.instructions().iter().map(|instruction| &instruction.op).collect();
     assert!(matches!(ops[..], [Op::Unary(_), Op::Reshape(dims)] if dims[..] == [5, 6]), "{ops:?}");
 }
@@ -167,7 +168,7 @@ fn heavy_work_is_not_done_during_lowering() {
 
     let pool = "y = MaxPool(x) kernel_shape=[1000001,1000001] pads=[500000,500000,500000,500000]";
     let graph = graph("", &["x := f32[1,1,1,1]", pool], "y").model(17).read().unwrap();
-    let computation = graph.as_cluster().lower(&graph, &[]).unwrap();
+    let computation = graph.as_cluster().lower(&graph, Checks::default(), &[]).unwrap();
     assert!(computation.instructions().iter().any(|instruction| matches!(instruction.op, Op::ReduceWindow { .. })));
 }
 
@@ -178,6 +179,6 @@ fn a_subgraph_sees_what_is_fed_in_place_of_a_default() {
     let graph = outer.with("then_branch", branch()).with("else_branch", branch()).model(17).read().unwrap();
     let (nodes, fed) = (Vec::from_iter(graph.node_ids()), tensor("f32[] {5}"));
     let cluster = Cluster::with_inputs(&graph, &nodes, &[graph.find("w").unwrap()], graph.outputs());
-    let computation = cluster.lower(&graph, &[Argument::Shape(fed.shape().clone())]).unwrap();
+    let computation = cluster.lower(&graph, Checks::default(), &[Argument::Shape(fed.shape().clone())]).unwrap();
     assert_gives(evaluate(&computation, &[fed], &RUNTIME.context()), &["f32[] {-5}"]);
 }

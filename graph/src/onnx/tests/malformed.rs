@@ -79,12 +79,12 @@ fn is_light(computation: &Computation) -> bool {
 /// Gives whether the model ran.
 fn try_model(bytes: Vec<u8>, inputs: &[Tensor]) -> bool {
     let Ok(graph) = crate::onnx::read(bytes.into(), Registry::standard()).map(Arc::new) else { return false };
-    let lowered = graph.as_cluster().lower(&graph, &control::arguments(&graph, inputs));
+    let lowered = graph.as_cluster().lower(&graph, Checks::default(), &control::arguments(&graph, inputs));
     let cancel = CancelToken::with_timeout(Duration::from_millis(20)).unwrap();
     let library = Context { cancel: Some(&cancel), ..RUNTIME.context() };
     let needs_host = || graph.nodes().iter().any(|node| node.op.has_kernel());
     lowered.map_or_else(|_| needs_host(), |computation| is_light(&computation))
-        && Interpreter(&library).run(&graph, inputs).is_ok()
+        && Interpreter::new(&library).run(&graph, inputs).is_ok()
 }
 
 #[test]

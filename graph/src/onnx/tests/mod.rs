@@ -14,7 +14,7 @@ use prost::Message;
 
 use super::proto;
 use super::tensor::element_type;
-use crate::{Graph, Interpreter, Registry, Runner};
+use crate::{Checks, Graph, Interpreter, Registry, Runner};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new(1));
 
@@ -120,7 +120,7 @@ impl proto::Model {
     }
 
     fn run(&self, inputs: &[&str]) -> Result<Vec<Tensor>> {
-        Interpreter(&RUNTIME.context()).run(&self.read()?, &tensors(inputs))
+        Interpreter::new(&RUNTIME.context()).run(&self.read()?, &tensors(inputs))
     }
 }
 

@@ -31,7 +31,8 @@ pub fn cases() -> impl Iterator<Item = Case> {
 #[test]
 fn each_case_gives_its_results_or_its_error() {
     let failure = |case: Case| {
-        let outcome = case.model.read().and_then(|graph| Interpreter(&RUNTIME.context()).run(&graph, &case.inputs));
+        let outcome =
+            case.model.read().and_then(|graph| Interpreter::new(&RUNTIME.context()).run(&graph, &case.inputs));
         let holds = match (&outcome, case.expected[0].strip_prefix("error: ")) {
             (Ok(found), None) => agree(&tensors(&case.expected), found),
             (Err(error), Some(part)) => error.message.contains(part),
@@ -78,7 +79,7 @@ fn random_ops_have_their_distributions() {
 fn a_seed_fixes_the_sequence_of_runs() {
     let two_runs = |attributes: &str| {
         let graph = graph("", &[&format!("y = RandomUniform() shape=[8] {attributes}")], "y").model(22).read().unwrap();
-        [(); 2].map(|()| Interpreter(&RUNTIME.context()).run(&graph, &[]).unwrap())
+        [(); 2].map(|()| Interpreter::new(&RUNTIME.context()).run(&graph, &[]).unwrap())
     };
     let seeded = two_runs("seed=3.0");
     assert_ne!(seeded[0], seeded[1]);
@@ -111,7 +112,7 @@ fn block_formats_decode() {
         let line = format!("y = DequantizePacked(x) format=gguf:{format} shape=[2,{elements}]");
         let blocks = Tensor::vector((0..2 * bytes).map(|position: usize| ((position * 37 + 11) % 239) as u8).collect());
         let graph = graph("x", &[&line], "y").model(29).read().unwrap();
-        let decoded = Interpreter(&RUNTIME.context()).run(&graph, &[blocks]).unwrap()[0].to_f64s();
+        let decoded = Interpreter::new(&RUNTIME.context()).run(&graph, &[blocks]).unwrap()[0].to_f64s();
         let scaled = decoded.chunks(elements).flat_map(|block| {
             let greatest = block.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
             block.iter().map(move |value| value / greatest)

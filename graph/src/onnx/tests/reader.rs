@@ -85,7 +85,8 @@ fn a_chain_of_100_000_nodes_needs_no_deep_stack() {
     let lines: Vec<_> = (0..100_000).rev().map(|link| format!("t{} = Neg(t{link})", link + 1)).collect();
     let graph = graph("t0", &lines.iter().map(String::as_str).collect::<Vec<_>>(), "t100000").model(17).read().unwrap();
     let inputs = tensors(&["i32[2] {1, -2}"]);
-    let computation = graph.as_cluster().lower(&graph, &control::arguments(&graph, &inputs)).unwrap();
+    let computation =
+        graph.as_cluster().lower(&graph, Checks::default(), &control::arguments(&graph, &inputs)).unwrap();
     assert_gives(luffer_hlo::eval::evaluate(&computation, &inputs, &RUNTIME.context()), &["i32[2] {1, -2}"]);
 }
 

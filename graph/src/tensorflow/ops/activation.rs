@@ -33,12 +33,17 @@ pub fn ops() -> Vec<Op> {
         formula("SeluGrad", |gradient, y| gradient * y.lt(0.0).select(y + SELU_SCALE * SELU_ALPHA, SELU_SCALE)),
         formula("SoftplusGrad", |gradient, x| gradient * x.logistic()),
         formula("SoftsignGrad", |gradient, x| gradient / ((x.abs() + 1.0) * (x.abs() + 1.0))),
-        formula("SigmoidGrad", |y, gradient| gradient * conjugate(y * (1.0 - y))),
-        formula("TanhGrad", |y, gradient| gradient * conjugate(1.0 - y * y)),
-        formula("SqrtGrad", |y, gradient| gradient * 0.5 / conjugate(y)),
-        formula("RsqrtGrad", |y, gradient| gradient * -0.5 * conjugate(y * y * y)),
-        formula("ReciprocalGrad", |y, gradient| -gradient * conjugate(y * y)),
+        formula("SigmoidGrad", |y, gradient| gradient * y * (1.0 - y)),
+        formula("TanhGrad", |y, gradient| gradient * (1.0 - y * y)),
+        formula("SqrtGrad", |y, gradient| unless_zero(gradient, gradient * 0.5 / conjugate(y))),
+        formula("RsqrtGrad", |y, gradient| unless_zero(gradient, gradient * conjugate(y) * conjugate(y * y) * -0.5)),
+        formula("ReciprocalGrad", |y, gradient| unless_zero(gradient, -gradient * conjugate(y * y))),
     ]
+}
+
+/// A gradient of zero stays zero at a pole, so that a mask hides it.
+fn unless_zero<'b>(gradient: Term<'b>, result: Term<'b>) -> Term<'b> {
+    gradient.eq(0.0).select(0.0, result)
 }
 
 fn conjugate(x: Term) -> Term {

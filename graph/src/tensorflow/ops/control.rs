@@ -52,11 +52,12 @@ fn chosen<'a>(node: &Node, attrs: &Attributes<'a>, selector: &Tensor) -> Result<
 fn lower_branch(cx: &Context) -> Result<Operands> {
     let captures = cx.operands_from(1)?;
     if let Some(selector) = cx.known(0) {
-        return lower::inline(cx, chosen(cx.node, &cx.attrs, selector)?, &captures);
+        return lower::inline(cx, chosen(cx.node, &cx.attrs, selector)?, cx.checks, &captures);
     }
     let selector = if cx.node.op.name == "If" { truth(cx, cx.operand(0)?)? } else { scalar(cx, 0)? };
     let branches: Vec<&Graph> = cx.attrs.require::<&[Arc<Graph>]>(BODIES)?.iter().map(|graph| &**graph).collect();
-    let results = lower::case(cx, cx.convert(selector, ElementType::I32)?, &branches, &captures).map_err(deferred)?;
+    let results =
+        lower::case(cx, cx.convert(selector, ElementType::I32)?, &branches, cx.checks, &captures).map_err(deferred)?;
     Ok(results.into_operands(cx))
 }
 
@@ -77,7 +78,7 @@ fn lower_while(cx: &Context) -> Result<Values> {
     let [condition, step] = loop_bodies(&cx.attrs, cx.input_count())?;
     let captures = cx.operands_from(cx.input_count())?;
     let apply = |graph: &Graph, b: &Builder, state: &[Value], captures: &[Operand]| {
-        lower::inline(b, graph, &[&computed(b, state), captures].concat()).map_err(deferred)
+        lower::inline(b, graph, cx.checks, &[&computed(b, state), captures].concat()).map_err(deferred)
     };
     let mut state = cx.all_inputs()?;
     if state.iter().any(|&value| is_unshaped(&cx.shape(value))) {

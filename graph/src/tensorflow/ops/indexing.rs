@@ -1,5 +1,6 @@
 //! Gathers, scatters and segment reductions.
 
+use luffer_hlo::bounds::Bounds;
 use luffer_hlo::{BinaryOp, Builder, ElementType, Result, Shape, Value, ensure};
 
 use super::{Op, op, row_numbers};
@@ -61,7 +62,15 @@ pub fn gather(cx: &Context) -> Result<Value> {
     let ([x, indices], batch) = (cx.inputs()?, cx.attrs.or("batch_dims", 0_i64)?);
     let batch = size(if batch < 0 { batch + cx.rank(indices) as i64 } else { batch })?;
     let along = if cx.has_input(2) { axis(cx.int(2)?, cx.rank(x))? } else { batch };
-    take(cx, x, indices, along, batch)
+    let slices = take(cx, x, indices, along, batch)?;
+    cx.check_indices(1, &Bounds::new(&[cx.dims(x)[along]]))?;
+    Ok(slices)
+}
+
+/// An input that picks slices of `x` along its first dimension.
+pub fn row_indices(cx: &Context, index: usize, x: Value) -> Result<Value> {
+    cx.check_indices(index, &Bounds::new(&dims_from_rank(cx, x, 1)?[..1]))?;
+    cx.input(index)
 }
 
 /// Whether an index out of range reads zeros or is skipped, where by default it is TensorFlow's error.
@@ -72,23 +81,29 @@ fn ignores_bad_indices(cx: &Context) -> Result<bool> {
 pub fn gather_coordinates(cx: &Context) -> Result<Value> {
     let [x, indices] = cx.inputs()?;
     let slices = gather_nd(cx, x, indices, 0)?;
+    let sizes = addressed_sizes(cx, x, indices, 0)?;
     if !ignores_bad_indices(cx)? {
+        cx.check_indices(1, &Bounds::new(&sizes))?;
         return Ok(slices);
     }
-    let limits = broadcast_to(cx, cx.constant(dims_tensor(&addressed_sizes(cx, x, indices, 0)?))?, &cx.dims(indices))?;
+    let limits = broadcast_to(cx, cx.constant(dims_tensor(&sizes))?, &cx.dims(indices))?;
     let (coordinates, last) = (cx.term(indices).convert(ElementType::I64), cx.rank(indices) - 1);
     let is_valid = reduce(cx, BinaryOp::And, (coordinates.ge(0) & coordinates.lt(limits)).value()?, &[last])?;
     keep_where(cx, cx.broadcast(is_valid, &cx.dims(slices), &Vec::from_iter(0..last))?, slices)
 }
 
 pub fn scatter_coordinates(cx: &Context, combine: Option<BinaryOp>) -> Result<Value> {
-    scatter_at(cx, cx.inputs()?, combine)
+    scatter_at(cx, cx.input(0)?, 1, combine)
 }
 
-/// A vector of indices stands for a column.
-fn scatter_at(cx: &Context, [x, indices, updates]: [Value; 3], combine: Option<BinaryOp>) -> Result<Value> {
-    ignores_bad_indices(cx)?;
+/// The indices are the input `first`, and the updates the next. A vector of indices stands for a column.
+fn scatter_at(cx: &Context, x: Value, first: usize, combine: Option<BinaryOp>) -> Result<Value> {
+    let (indices, updates) = (cx.input(first)?, cx.input(first + 1)?);
     let is_column = cx.rank(indices) == 1 && cx.rank(updates) == cx.rank(x);
+    if !ignores_bad_indices(cx)? {
+        let sizes = if is_column { dims_from_rank(cx, x, 1)?[..1].into() } else { addressed_sizes(cx, x, indices, 0)? };
+        cx.check_indices(first, &Bounds::new(&sizes))?;
+    }
     if is_column {
         scatter_rows(cx, x, indices, updates, combine)
     } else {
@@ -97,10 +112,10 @@ fn scatter_at(cx: &Context, [x, indices, updates]: [Value; 3], combine: Option<B
 }
 
 fn scatter_into_zeros(cx: &Context) -> Result<Value> {
-    let [indices, updates] = cx.inputs()?;
+    let updates = cx.input(1)?;
     let zeros = cx.full(&cx.shape(updates).with_dims(&sizes(&cx.ints(2)?)?), 0)?;
     let combine = if cx.element(updates) == ElementType::Bool { BinaryOp::Or } else { BinaryOp::Add };
-    scatter_at(cx, [zeros, indices, updates], Some(combine))
+    scatter_at(cx, zeros, 0, Some(combine))
 }
 
 /// Updates the slices of `x` along its first dimension. A scalar update goes to all their elements.
@@ -178,8 +193,8 @@ fn scaled_segments(b: &Builder, data: Value, ids: Value, count: usize, power: f6
 
 fn sparse_segments(cx: &Context, power: f64, count: usize) -> Result<Value> {
     cx.attrs.ignore(&["sparse_gradient"]);
-    let [data, rows, ids] = cx.inputs()?;
-    scaled_segments(cx, take(cx, data, rows, 0, 0)?, ids, count, power)
+    let data = cx.input(0)?;
+    scaled_segments(cx, take(cx, data, row_indices(cx, 1, data)?, 0, 0)?, cx.input(2)?, count, power)
 }
 
 fn densify(cx: &Context) -> Result<Value> {

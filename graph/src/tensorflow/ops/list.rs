@@ -5,8 +5,8 @@
 
 use luffer_hlo::{Builder, Dims, ElementType, Result, Shape, Tensor, Value, ensure, invalid, unsupported};
 
-use super::indexing::scatter_rows;
-use super::{Op, op, row_numbers, scalar};
+use super::indexing::{row_indices, scatter_rows};
+use super::{Op, op, row_numbers};
 use crate::helpers::*;
 use crate::{Context, Node, TensorType, Use};
 
@@ -26,16 +26,16 @@ pub fn ops() -> Vec<Op> {
         op("TensorListConcatV2", |cx| concatenated(cx, shaped(cx, 0, Some(1))?))
             .constants(&[1])
             .outputs(&["tensor", "lengths"]),
-        op("TensorListGetItem", |cx| read_row(cx, shaped(cx, 0, Some(2))?, scalar(cx, 1)?)).constants(&[2]),
-        op("TensorListGather", |cx| take(cx, shaped(cx, 0, Some(2))?, cx.input(1)?, 0, 0)).constants(&[2]),
+        op("TensorListGetItem", |cx| get_item(cx, shaped(cx, 0, Some(2))?)).constants(&[2]),
+        op("TensorListGather", |cx| gather(cx, shaped(cx, 0, Some(2))?)).constants(&[2]),
         op("TensorListSetItem", |cx| set_item(cx, cx.input(0)?)).uses(growing_index),
         op("TensorListResize", |cx| with_size(cx, cx.input(0)?, 0, size(cx.int(1)?)?)).constants(&[1]),
         op("TensorListPushBack", push),
         op("TensorListPopBack", pop).constants(&[1]).outputs(&["output_handle", "tensor"]),
         op("TensorArrayV3", array).constants(&[0]).outputs(&["handle", "flow"]),
         op("TensorArraySizeV3", |cx| length(cx, 1)).shapes(&[0, 1]),
-        op("TensorArrayReadV3", |cx| read_row(cx, shaped(cx, 2, None)?, scalar(cx, 1)?)).shapes(&[0]),
-        op("TensorArrayGatherV3", |cx| take(cx, shaped(cx, 2, None)?, cx.input(1)?, 0, 0)).shapes(&[0]),
+        op("TensorArrayReadV3", |cx| get_item(cx, shaped(cx, 2, None)?)).shapes(&[0]),
+        op("TensorArrayGatherV3", |cx| gather(cx, shaped(cx, 2, None)?)).shapes(&[0]),
         op("TensorArrayConcatV3", |cx| concatenated(cx, shaped(cx, 1, None)?))
             .shapes(&[0])
             .outputs(&["value", "lengths"]),
@@ -141,10 +141,22 @@ fn may_grow(attrs: &crate::Attributes) -> Result<bool> {
     attrs.or("resize_if_index_out_of_bounds", false)
 }
 
+fn position(cx: &Context, list: Value) -> Result<Value> {
+    cx.reshape(row_indices(cx, 1, list)?, &[])
+}
+
+fn get_item(cx: &Context, list: Value) -> Result<Value> {
+    read_row(cx, list, position(cx, list)?)
+}
+
+fn gather(cx: &Context, list: Value) -> Result<Value> {
+    take(cx, list, row_indices(cx, 1, list)?, 0, 0)
+}
+
 fn set_item(cx: &Context, list: Value) -> Result<Value> {
     typed(cx)?;
     let list = if may_grow(&cx.attrs)? { grown(cx, list, size(cx.int(1)?)? + 1)? } else { list };
-    write_row(cx, holding(cx, list, cx.input_shape(2)?)?, scalar(cx, 1)?, cx.input(2)?)
+    write_row(cx, holding(cx, list, cx.input_shape(2)?)?, position(cx, list)?, cx.input(2)?)
 }
 
 /// The list grows to hold all the indices, which are the given constant input.

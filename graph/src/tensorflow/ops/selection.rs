@@ -28,7 +28,7 @@ fn distinct(call: &Call) -> Result<Vec<Tensor>> {
         [along] => axis(along, x.dims().len())?,
         _ => check_count("dimension", 1, x.dims().len()).map(|()| 0)?,
     };
-    let Unique { first, inverse, counts } = unique(x, along, false)?;
+    let Unique { first, inverse, counts } = unique(x, along, false, Nans::Distinct)?;
     Ok(vec![
         slices(x, along, &first)?,
         index_vector(&call.attrs, "out_idx", &inverse)?,
@@ -48,7 +48,7 @@ fn difference(call: &Call) -> Result<Vec<Tensor>> {
         x.shape().with_dims(&[x.dims()[0] + removed.shape().count()]),
         [x.bytes(), removed.bytes()].concat(),
     )?;
-    let groups = unique(&both, 0, false)?.inverse;
+    let groups = unique(&both, 0, false, Nans::Distinct)?.inverse;
     let removed: FxHashSet<_> = groups[x.dims()[0]..].iter().collect();
     let kept: Vec<usize> = (0..x.dims()[0]).filter(|&position| !removed.contains(&groups[position])).collect();
     Ok(vec![slices(x, 0, &kept)?, index_vector(&call.attrs, "out_idx", &kept)?])

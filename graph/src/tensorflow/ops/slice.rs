@@ -1,5 +1,6 @@
 //! Slices.
 
+use luffer_hlo::bounds::Bounds;
 use luffer_hlo::{Builder, Dims, PadDimension, Result, SliceDimension, Value, ensure, invalid};
 
 use super::{Op, op};
@@ -149,6 +150,7 @@ fn strided_slice(cx: &Context) -> Result<Value> {
     if !selection.indexed.is_empty() {
         let (mut sizes, mut starts) = (cx.dims(x), vec![int(cx, 0)?; cx.rank(x)]);
         for &(axis, input) in &selection.indexed {
+            cx.check_indices(input, &Bounds::wrapping(&[sizes[axis]]))?;
             starts[axis] = wrap_indices(cx, super::scalar(cx, input)?, &[std::mem::replace(&mut sizes[axis], 1)])?;
         }
         x = cx.dynamic_slice(x, &starts, &sizes)?;

@@ -2,7 +2,7 @@
 
 use luffer_hlo::{BinaryOp, Result, Tensor, Value};
 
-use super::indexing::{gather, gather_coordinates, scatter_coordinates, scatter_rows};
+use super::indexing::{gather, gather_coordinates, row_indices, scatter_coordinates, scatter_rows};
 use super::{Access, Op, op, shape, slice};
 use crate::Context;
 
@@ -29,7 +29,7 @@ pub fn ops() -> Vec<Op> {
         ("ResourceScatterMin", Some(Min)),
         ("ResourceScatterMax", Some(Max)),
     ] {
-        ops.push(writing(op(name, move |cx| scatter_rows(cx, cx.input(0)?, cx.input(1)?, cx.input(2)?, combine))));
+        ops.push(writing(op(name, move |cx| scatter(cx, combine))));
     }
     for (name, combine) in
         [("ResourceScatterNdUpdate", None), ("ResourceScatterNdAdd", Some(Add)), ("ResourceScatterNdSub", Some(Sub))]
@@ -47,6 +47,11 @@ fn reading(mut op: Op) -> Op {
 fn writing(mut op: Op) -> Op {
     op.traits.access = Some(Access::Write);
     op.outputs(&[])
+}
+
+fn scatter(cx: &Context, combine: Option<BinaryOp>) -> Result<Value> {
+    let variable = cx.input(0)?;
+    scatter_rows(cx, variable, row_indices(cx, 1, variable)?, cx.input(2)?, combine)
 }
 
 fn descend(cx: &Context) -> Result<Value> {

@@ -117,7 +117,7 @@ fn function(cx: &Context, position: usize) -> Result<Region> {
     let graph =
         cx.attrs.require::<&[Arc<Graph>]>(BODIES)?.get(position).ok_or_else(|| invalid!("a function is missing"))?;
     let parameters = vec![Shape::scalar(cx.input_shape(0)?.element); 2];
-    Builder::region(parameters, |b, x| values(b, &lower::inline(b, graph, &computed(b, x))?))
+    Builder::region(parameters, |b, x| values(b, &lower::inline(b, graph, cx.checks, &computed(b, x))?))
 }
 
 fn reduce_dimensions(cx: &Context) -> Result<Value> {
