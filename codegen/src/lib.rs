@@ -1,5 +1,7 @@
 //! The compiler from HLO to native code. [`compile`] lists its stages.
 
+include!(concat!(env!("OUT_DIR"), "/test_each_target.rs"));
+
 mod artifact;
 mod compile;
 mod emit;

@@ -15,10 +15,12 @@ pub enum Level {
     Avx512Vnni,
     /// AArch64.
     Neon,
+    /// AArch64 with the dot products of FEAT_I8MM.
+    NeonI8mm,
 }
 
 impl Level {
-    pub const ALL: [Self; 5] = [Self::Baseline, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Neon];
+    pub const ALL: [Self; 6] = [Self::Baseline, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Neon, Self::NeonI8mm];
 
     /// The best level that this machine runs.
     pub fn native() -> Self {
@@ -35,13 +37,18 @@ impl Level {
             Self::Avx2 => Self::Baseline.runs_here() && has!("avx2" "fma" "bmi1" "bmi2" "lzcnt" "f16c"),
             Self::Avx512 => Self::Avx2.runs_here() && has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"),
             Self::Avx512Vnni => Self::Avx512.runs_here() && has!("avx512vnni"),
-            Self::Neon => false,
+            Self::Neon | Self::NeonI8mm => false,
         }
     }
 
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
     pub fn runs_here(self) -> bool {
-        cfg!(target_arch = "aarch64") && self == Self::Neon
+        self == Self::Neon || self == Self::NeonI8mm && std::arch::is_aarch64_feature_detected!("i8mm")
+    }
+
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    pub fn runs_here(self) -> bool {
+        false
     }
 
     pub const fn name(self) -> &'static str {
@@ -51,11 +58,12 @@ impl Level {
             Self::Avx512 => "avx512",
             Self::Avx512Vnni => "avx512vnni",
             Self::Neon => "neon",
+            Self::NeonI8mm => "i8mm",
         }
     }
 
     pub const fn is_x86(self) -> bool {
-        !matches!(self, Self::Neon)
+        !matches!(self, Self::Neon | Self::NeonI8mm)
     }
 
     /// How many 32-bit lanes its widest register has.
@@ -134,9 +142,9 @@ impl Target {
         if self.lanes == 16 || !self.level.is_x86() { 32 } else { 16 }
     }
 
-    /// Whether it multiplies four bytes to a lane.
+    /// Whether it has a packed dot product of bytes, four to a lane: VNNI's `vpdpbusd`, or its twin `usdot`.
     pub const fn has_vnni(self) -> bool {
-        matches!(self.level, Level::Avx512Vnni)
+        matches!(self.level, Level::Avx512Vnni | Level::NeonI8mm)
     }
 
     pub const fn has_fma(self) -> bool {

@@ -160,7 +160,12 @@ fn main() -> ExitCode {
     }
     let mut campaign = Campaign { arguments, machine: Machine::new(), passed: 0, failed: 0, strictness: [0; 3] };
     let outcome = campaign.run().inspect_err(|error| eprintln!("error: {error}"));
-    let Campaign { passed, failed, strictness: [exact, bounded, open], .. } = campaign;
+    let Campaign { arguments, passed, failed, strictness: [exact, bounded, open], .. } = campaign;
+    for stage in arguments.only {
+        if matches!(stage, Stage::Compiled(target) if !target.runs_here()) {
+            println!("{stage}: compiled but not run, since this CPU cannot");
+        }
+    }
     println!("results: {exact} exact, {bounded} within a bound, {open} with elements that rounding may decide");
     println!("{passed} passed, {failed} failed");
     if outcome.is_ok() && failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

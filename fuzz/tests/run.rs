@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use luffer_codegen::{Level, Options, Stage, Target, compile, dump};
+use luffer_codegen::{Level, Options, Stage, Target, compile, dump, test_each_target};
 use luffer_hlo::text;
 
 fn passes(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) {
@@ -19,14 +19,27 @@ fn files(folder: &str) -> impl Iterator<Item = PathBuf> {
     std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().map(|entry| entry.unwrap().path())
 }
 
-#[test]
-fn random_programs() {
-    passes(["0..200"]);
+/// The random programs, and the files of both folders.
+fn all_pass(stages: &str) {
+    let programs = ["0..200".into()].into_iter().chain(files("regressions")).chain(files("paths"));
+    passes(programs.chain(["--only".into(), stages.into()]));
+}
+
+test_each_target!(compiled_code);
+
+fn compiled_code(target: Target) {
+    all_pass(&target.to_string());
 }
 
 #[test]
-fn regressions() {
-    passes(files("regressions"));
+fn optimized_hlo() {
+    all_pass("passes");
+}
+
+#[test]
+fn targets_that_cannot_run_here_compile() {
+    let targets = Target::all().filter(|target| !target.runs_here()).map(|target| target.to_string());
+    all_pass(&Vec::from_iter(targets).join(","));
 }
 
 /// Each file is meant for one of the compiler's fast paths. Its comments say what the loops look like if it gets there.
@@ -41,5 +54,4 @@ fn fast_paths() {
         assert_eq!(stated("// kernels: ").next(), Some(&*kernels), "{path:?}\n{loops}");
         stated("// shows: ").for_each(|text| assert!(loops.contains(text), "{path:?} lacks {text:?}\n{loops}"));
     }
-    passes(files("paths"));
 }

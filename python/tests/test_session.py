@@ -51,6 +51,14 @@ def test_sessions_share_a_disk_cache(model: Path) -> None:
         assert session.stats()["disk_hits"] == hits
 
 
+def test_cranelift_can_compile_everything(model: Path) -> None:
+    session, x = luffer.Session(model, mode="strict", backend="cranelift"), np.tile(X, (50, 1))
+    np.testing.assert_array_equal(session.run([x])[0], np.maximum(x @ WEIGHTS, 0), strict=True)
+    assert {fusion["backend"] for fusion in session.explain([x])["parts"][0]["fusions"]} == {"cranelift"}
+    with pytest.raises(luffer.Error, match="expected one of auto, cranelift, found 'llvm'"):
+        luffer.Session(model, backend="llvm")  # type: ignore[arg-type]
+
+
 def test_arrays_are_not_copied(model: Path) -> None:
     session, x = luffer.Session(model), np.ones((100_000, 3), np.float32)
     tracemalloc.start()

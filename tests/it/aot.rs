@@ -7,9 +7,10 @@ use std::process::Command;
 
 use luffer::aot::{Build, Emit};
 use luffer::graph::{GraphBuilder, Node};
-use luffer::{Config, CpuLevel, Dimension, ElementType, Mode, Model, Service, Shape, Tensor, TensorType};
+use luffer::{CpuLevel, Dimension, ElementType, Model, Service, Shape, Tensor, TensorType};
+use luffer_codegen::{Target, test_each_target};
 
-use crate::support::{Folder, assert_contains};
+use crate::support::{Folder, assert_contains, strict_for};
 
 const CLASSIFY: &str = include_str!("../../examples/aot-c/model.mlir");
 const SHARES: &str = "0.657 0.089 0.012 0.242\n0.012 0.242 0.657 0.089\n";
@@ -75,26 +76,22 @@ fn every_kind_of_file_links() {
     assert!(!run(&folder, "readelf --sections --wide classify.o").contains(" WA"));
 }
 
-#[test]
-fn an_object_gives_the_bits_of_the_jit_on_any_number_of_threads() {
+test_each_target!(an_object_gives_the_bits_of_the_jit_on_any_number_of_threads);
+
+fn an_object_gives_the_bits_of_the_jit_on_any_number_of_threads(target: Target) {
     let (folder, model, x) = (Folder::new(), layer(), wave(&[300, 256]));
     folder.write("driver.c", include_str!("../../.ci/aot-driver.c")).write("input0", x.bytes());
-    for &cpu in CpuLevel::ALL {
-        let mut config = Config::new(Mode::Strict);
-        config.cpu = cpu;
-        let Ok(service) = Service::new(config) else { continue };
-        let expected = service.session(&model).unwrap().run(std::slice::from_ref(&x)).unwrap().remove(0);
-        // The best of the levels is the one that runs.
-        Build::new("model")
-            .shape("rows", &[300])
-            .cpus([cpu, CpuLevel::Baseline])
-            .write(&model, folder.path(""))
-            .unwrap();
-        run(&folder, "cc driver.c model.o -pthread -o driver");
-        for threads in [1, 3] {
-            run(folder.write("output0", x.bytes()), &format!("./driver . {threads} 5"));
-            assert!(fs::read(folder.path("output0")).unwrap() == expected.bytes(), "{cpu} on {threads} threads");
-        }
+    let config = strict_for(target);
+    // The best of the levels is the one that runs.
+    let build =
+        Build::new("model").shape("rows", &[300]).cpus([config.cpu, CpuLevel::Baseline]).backend(config.backend);
+    build.write(&model, folder.path("")).unwrap();
+    let session = Service::new(config).unwrap().session(&model).unwrap();
+    let expected = session.run(std::slice::from_ref(&x)).unwrap().remove(0);
+    run(&folder, "cc driver.c model.o -pthread -o driver");
+    for threads in [1, 3] {
+        run(folder.write("output0", x.bytes()), &format!("./driver . {threads} 5"));
+        assert!(fs::read(folder.path("output0")).unwrap() == expected.bytes(), "on {threads} threads");
     }
 }
 

@@ -1,5 +1,6 @@
 //! `luffer explain`, `ops`, profiles and traces.
 
+use luffer_codegen::Target;
 use serde_json::{Value, json};
 
 use crate::support::{Folder, assert_contains, onnx_chain};
@@ -38,6 +39,31 @@ fn explain_gives_clusters_reasons_fusions_and_memory() {
     assert_eq!((&first["signature"], &first["bytes"]["results"]), (&json!("t0: f32[100]"), &json!(400)));
     assert_eq!(first["fusions"].as_array().unwrap().iter().map(nodes).collect::<Vec<_>>(), ["n1 n2"]);
     assert!(report["peak_bytes"].as_u64().unwrap() > 400);
+}
+
+#[test]
+fn reports_name_the_back_end_of_each_kernel() {
+    let folder = Folder::new();
+    folder.write("scalar.hlo", "hlo 1 @main(%x: f32[]) { %y = exp(%x) return %y }");
+    folder.write("vector.hlo", "hlo 1 @main(%x: f32[100]) { %y = exp(%x) return %y }");
+    let widest = if Target::native().is_wide() { "wide" } else { "cranelift" };
+    for (arguments, expected) in
+        [("scalar.hlo", "cranelift"), ("vector.hlo", widest), ("vector.hlo --backend cranelift", "cranelift")]
+    {
+        let report = parse(&folder.succeed(&format!("explain {arguments} --json")));
+        assert_eq!(report["parts"][0]["fusions"][0]["backend"], expected);
+        assert_contains(&folder.succeed(&format!("explain {arguments}")), &format!("exp_0  {expected}"));
+
+        let listing = folder.succeed(&format!("opt {arguments} --emit cranelift"));
+        assert_contains(&listing, "; entry\nfunction ");
+        assert_eq!(listing.contains("; exp_0\nfunction "), expected == "cranelift", "{listing}");
+
+        folder.succeed("cache clear");
+        folder.succeed(&format!("cache warm {arguments}"));
+        let id = parse(&folder.succeed("cache ls --json"))[0]["id"].as_str().unwrap().to_owned();
+        assert_eq!(parse(&folder.succeed(&format!("cache show {id} --json")))["steps"][0]["backend"], expected);
+        assert_contains(&folder.succeed(&format!("cache show {id}")), &format!("exp_0  {expected}"));
+    }
 }
 
 #[test]

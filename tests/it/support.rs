@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use luffer::{Tensor, files};
+use luffer::{Backend, Config, CpuLevel, Mode, Tensor, files};
+use luffer_codegen::{Level, Target};
 use tempfile::TempDir;
 
 /// An empty folder in which `luffer` runs, with its cache and without the caller's `LUFFER_*` settings.
@@ -101,4 +102,17 @@ pub fn onnx_chain(ops: &[(&str, &str)]) -> Vec<u8> {
     }
     let opset = |domain: &str, version: u8| field(8, [field(1, domain), vec![0x10, version]].concat());
     [vec![0x08, 8], field(7, graph), opset("", 17), opset("example", 1)].concat()
+}
+
+/// The settings that compile for a target which this CPU runs.
+pub fn strict_for(target: Target) -> Config {
+    let mut config = Config::new(Mode::Strict);
+    config.cpu = match target.level() {
+        Level::Baseline | Level::Neon => CpuLevel::Baseline,
+        Level::Avx2 => CpuLevel::Avx2,
+        Level::Avx512 => CpuLevel::Avx512,
+        Level::Avx512Vnni | Level::NeonI8mm => CpuLevel::Native,
+    };
+    config.backend = if target.is_wide() { Backend::Auto } else { Backend::Cranelift };
+    config
 }

@@ -4,37 +4,64 @@ use cranelift_codegen::Context;
 use cranelift_codegen::binemit::Reloc;
 use luffer_hlo::{Error, ErrorKind, Result};
 
-use super::{Emitted, Reference, clif, emitter, internal, wide};
-use crate::kernel::Function;
+use super::{Emitted, Referent, clif, emitter, internal, wide};
+use crate::kernel::{self, Datum, Function};
 use crate::{Code, Emitter, Options, Symbol, Target, threads};
 
-type Compiled = (Emitted, Vec<Reference>);
+/// Functions start on cache lines, which also aligns their constant pools.
+const FUNCTION_ALIGNMENT: usize = 64;
+const DATUM_BYTES: usize = size_of::<i64>();
 
-/// The code of `functions`, in their order.
+/// The code of `functions`, in their order. Each is followed by its data.
 pub fn link(functions: &[Function], options: &Options) -> Result<Code> {
     let target = options.target;
-    let costs: Vec<usize> = functions.iter().map(cost).collect();
-    let compiled = threads::map(&costs, Context::new, |context, index| compile(context, &functions[index], target));
-    let compiled: Vec<Compiled> = compiled.into_iter().collect::<Result<_>>()?;
-    // Padding is an instruction that traps.
-    let padding = if target.level().is_x86() { 0xcc } else { 0 };
-    let mut code = Code::default();
-    code.bytes.reserve(compiled.iter().map(|(emitted, _)| emitted.bytes.len().next_multiple_of(64)).sum());
-    for (function, (emitted, _)) in functions.iter().zip(&compiled) {
-        let start = code.bytes.len().next_multiple_of(64);
-        code.bytes.resize(start, padding);
-        code.bytes.extend_from_slice(&emitted.bytes);
-        code.symbols.push(Symbol { name: function.name.clone(), range: start..start + emitted.instructions });
+    if options.verify {
+        kernel::verify(functions, target)?;
     }
-    for (symbol, (_, references)) in code.symbols.iter().zip(&compiled) {
-        for reference in references {
-            let site = symbol.range.start + reference.offset;
-            let distance =
-                code.symbols[reference.callee.0 as usize].range.start as i64 + reference.addend - site as i64;
-            patch(&mut code.bytes[site..], reference.kind, distance)?;
+    let costs: Vec<usize> = functions.iter().map(cost).collect();
+    let emitted = threads::map(&costs, || None, |context, index| compile(context, &functions[index], target));
+    let emitted: Vec<Emitted> = emitted.into_iter().collect::<Result<_>>()?;
+    if options.verify {
+        // Only now is it known what each function spills.
+        kernel::verify_stack(functions, &Vec::from_iter(emitted.iter().map(|emitted| emitted.stack_bytes)))?;
+    }
+    join(functions, &emitted, target)
+}
+
+fn join(functions: &[Function], emitted: &[Emitted], target: Target) -> Result<Code> {
+    let mut symbols = Vec::new();
+    let mut data_starts = Vec::new();
+    let mut length = 0_usize;
+    for (function, emitted) in functions.iter().zip(emitted) {
+        let start = length.next_multiple_of(FUNCTION_ALIGNMENT);
+        let data_start = (start + emitted.bytes.len()).next_multiple_of(DATUM_BYTES);
+        symbols.push(Symbol { name: function.name.clone(), range: start..start + emitted.instructions });
+        data_starts.push(data_start);
+        length = data_start + DATUM_BYTES * function.data.len();
+    }
+
+    // Padding is an instruction that traps.
+    let mut bytes = vec![if target.level().is_x86() { 0xcc } else { 0 }; length];
+    for (number, (function, emitted)) in functions.iter().zip(emitted).enumerate() {
+        let start = symbols[number].range.start;
+        let distance = |site: usize, to: Referent| match to {
+            Referent::Function(id) => symbols[id.index()].range.start as i64 - site as i64,
+            Referent::Data => data_starts[number] as i64 - site as i64,
+        };
+        bytes[start..][..emitted.bytes.len()].copy_from_slice(&emitted.bytes);
+        for reference in &emitted.references {
+            let site = start + reference.offset;
+            patch(&mut bytes[site..], reference.kind, distance(site, reference.to) + reference.addend)?;
+        }
+        for (site, datum) in (data_starts[number]..).step_by(DATUM_BYTES).zip(&function.data) {
+            let value = match *datum {
+                Datum::Integer(integer) => integer,
+                Datum::DistanceTo(id) => distance(site, Referent::Function(id)),
+            };
+            bytes[site..][..DATUM_BYTES].copy_from_slice(&value.to_le_bytes());
         }
     }
-    Ok(code)
+    Ok(Code { bytes, symbols })
 }
 
 /// Roughly the time that a function takes to compile. Cranelift spends several times as long on a value.
@@ -45,10 +72,11 @@ fn cost(function: &Function) -> usize {
     }
 }
 
-fn compile(context: &mut Context, function: &Function, target: Target) -> Result<Compiled> {
+/// A thread keeps one context for all that it gives Cranelift.
+fn compile(context: &mut Option<Context>, function: &Function, target: Target) -> Result<Emitted> {
     let compiled = match emitter(function) {
-        Emitter::Cranelift => clif::compile(context, function, target),
-        Emitter::Wide => wide::compile(function, target),
+        Emitter::Cranelift => clif::compile(context.get_or_insert_with(Context::new), function, target),
+        Emitter::Wide => Ok(wide::compile(function)),
     };
     compiled.map_err(|error| error.at(&function.name))
 }
@@ -56,8 +84,11 @@ fn compile(context: &mut Context, function: &Function, target: Target) -> Result
 /// Makes the instruction at the start of `site` refer to the byte `distance` after it.
 fn patch(site: &mut [u8], kind: Reloc, distance: i64) -> Result<()> {
     let within = |bits: u32| {
-        let message = || format!("the code spans more than the {} MiB that a call can reach", 1 << (bits - 20));
-        (distance.abs() < 1 << bits).then_some(()).ok_or_else(|| Error::new(ErrorKind::Limit, message()))
+        if distance.abs() < 1 << bits {
+            return Ok(());
+        }
+        let message = format!("the code spans more than the {} MiB that a call can reach", 1 << (bits - 20));
+        Err(Error::new(ErrorKind::Limit, message))
     };
     let old = u32::from_le_bytes([site[0], site[1], site[2], site[3]]);
     let mut write = |at: usize, word: u32| site[at..at + 4].copy_from_slice(&word.to_le_bytes());

@@ -23,7 +23,7 @@ use crate::{Emitter, Target};
 
 /// The emitter that takes a function.
 pub fn emitter(function: &Function) -> Emitter {
-    if function.lanes == Target::NARROW_LANES { Emitter::Cranelift } else { Emitter::Wide }
+    if function.is_wide() { Emitter::Wide } else { Emitter::Cranelift }
 }
 
 /// The functions that Cranelift takes, as it receives them, and a comment in place of each of the others.
@@ -38,18 +38,28 @@ pub fn cranelift_ir(functions: &[Function], target: Target) -> String {
 }
 
 /// The position-independent code of one function.
-pub struct Emitted {
-    pub bytes: Vec<u8>,
+struct Emitted {
+    bytes: Vec<u8>,
     /// How many bytes come before the constant pool.
-    pub instructions: usize,
+    instructions: usize,
+    references: Vec<Reference>,
+    /// All that a call of it takes, without its own calls: its frame, spills, saved registers and return address.
+    stack_bytes: usize,
 }
 
-/// A place in a function's code that names another function.
+/// A place in a function's code that the linker fills in.
 struct Reference {
     offset: usize,
     kind: Reloc,
     addend: i64,
-    callee: FunctionId,
+    to: Referent,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Referent {
+    Function(FunctionId),
+    /// The start of the function's own data.
+    Data,
 }
 
 pub(crate) fn internal(message: impl std::fmt::Display) -> Error {

@@ -3,6 +3,26 @@
 use crate::kernel::{Access, Builder, Condition, Function, Lane, Type, Value};
 use crate::{LoadedCode, Options, Target, emit};
 
+/// As `test_each_target!`, and one more test in which the same checks compile their code for the remaining targets.
+macro_rules! test_or_compile_each_target {
+    ($($check:ident),* $(,)?) => {
+        test_each_target!($($check),*);
+
+        #[test]
+        fn targets_that_cannot_run_here_compile() {
+            for target in crate::Target::all().filter(|target| !target.runs_here()) {
+                $($check(target);)*
+            }
+        }
+    };
+}
+pub(crate) use test_or_compile_each_target;
+
+/// A function for the emitter of the target's width, even if it has no vectors.
+pub fn finish(b: Builder) -> Function {
+    Function { lanes: b.lanes, ..b.finish() }
+}
+
 /// One way to compile a lane-wise computation.
 #[derive(Clone, Copy, Debug)]
 pub struct Form {
@@ -11,9 +31,9 @@ pub struct Form {
 }
 
 impl Form {
-    /// Scalars and vectors, on every target.
-    pub fn all() -> impl Iterator<Item = Self> {
-        Target::all().flat_map(|target| [false, true].map(|vector| Self { target, vector }))
+    /// On scalars, and on vectors.
+    pub fn both(target: Target) -> impl Iterator<Item = Self> {
+        [false, true].into_iter().map(move |vector| Self { target, vector })
     }
 
     pub fn builder(self, parameter_count: usize) -> Builder {
@@ -56,7 +76,7 @@ impl Form {
             }
             b.store(access(0, result_lane), if self.vector { b.splat(result) } else { result });
         });
-        run(&[b.finish()], self.target, &mut memory)?;
+        run(&[finish(b)], self.target, &mut memory)?;
         let bits = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
         Some(memory.chunks(width(result_lane)).take(rows).map(bits).collect())
     }
@@ -64,7 +84,7 @@ impl Form {
 
 /// Calls the first function with the address of `memory`, or gives `None` if the code compiles but cannot run here.
 pub fn run(functions: &[Function], target: Target, memory: &mut [u8]) -> Option<i32> {
-    let code = emit::link(functions, &Options::new(target))
+    let code = emit::link(functions, &Options { verify: true, ..Options::new(target) })
         .unwrap_or_else(|error| panic!("{target}: {error}\n{}", functions[0]));
     let loaded = target.runs_here().then(|| LoadedCode::load(&code).unwrap())?;
     let null = std::ptr::null_mut();

@@ -2,9 +2,22 @@
 
 use Lane::{Bool, F32, F64, I32, I64};
 
-use crate::emit::testing::{Form, run};
+use crate::emit::testing::{Form, finish, run, test_or_compile_each_target};
 use crate::kernel::*;
 use crate::{Level, Options, Target, emit};
+
+test_or_compile_each_target!(
+    unary_ops,
+    binary_ops,
+    rotations,
+    comparisons_and_selections,
+    conversions,
+    multiply_adds,
+    packed_dot_products,
+    moves_between_lanes,
+    loads_and_stores,
+    loops_branches_and_calls,
+);
 
 const NUMBERS: [Lane; 4] = [I32, I64, F32, F64];
 
@@ -126,14 +139,13 @@ fn by_halves(op: Binary, lane: Lane, values: &[u64]) -> u64 {
     if let [total] = combined[..] { total } else { by_halves(op, lane, &combined) }
 }
 
-fn forms_and_lanes() -> impl Iterator<Item = (Form, Lane)> {
-    Form::all().flat_map(|form| [Bool, I32, I64, F32, F64].map(|lane| (form, lane)))
+fn forms_and_lanes(target: Target) -> impl Iterator<Item = (Form, Lane)> {
+    Form::both(target).flat_map(|form| [Bool, I32, I64, F32, F64].map(|lane| (form, lane)))
 }
 
-#[test]
-fn unary_ops() {
+fn unary_ops(target: Target) {
     use Unary::*;
-    for (form, lane) in forms_and_lanes() {
+    for (form, lane) in forms_and_lanes(target) {
         for op in [Neg, Abs, Sqrt, Floor, Ceil, Truncate, RoundEven, Not, Popcount, LeadingZeros] {
             if unary(op, lane, 1).is_some() && !(form.vector && matches!(op, Popcount | LeadingZeros)) {
                 check(form, ([lane], lane), |b, [x]| b.unary(op, x), |[x]| unary(op, lane, x));
@@ -142,12 +154,11 @@ fn unary_ops() {
     }
 }
 
-#[test]
-fn binary_ops() {
+fn binary_ops(target: Target) {
     use Binary::*;
     let commutative = [Add, Mul, Min, Max, MinUnsigned, MaxUnsigned, And, Or, Xor];
     let others = [Sub, Div, DivUnsigned, PickLess, PickGreater, Shl, ShrLogical, ShrArithmetic];
-    for (form, lane) in forms_and_lanes() {
+    for (form, lane) in forms_and_lanes(target) {
         for op in commutative.into_iter().chain(others).filter(|&op| binary(op, lane, [1, 1]).is_some()) {
             if form.vector && matches!(op, Div | DivUnsigned) && !lane.is_float() {
                 continue;
@@ -175,9 +186,8 @@ fn binary_ops() {
     }
 }
 
-#[test]
-fn rotations() {
-    for (form, lane) in forms_and_lanes().filter(|(_, lane)| matches!(lane, I32 | I64)) {
+fn rotations(target: Target) {
+    for (form, lane) in forms_and_lanes(target).filter(|(_, lane)| matches!(lane, I32 | I64)) {
         for right in [width(lane) - 13, 5] {
             let body = |b: &Builder, [x]: [Value; 1]| {
                 b.or(b.shr_logical(x, b.integer(x, right.into())), b.shl(x, b.integer(x, 13)))
@@ -187,10 +197,9 @@ fn rotations() {
     }
 }
 
-#[test]
-fn comparisons_and_selections() {
+fn comparisons_and_selections(target: Target) {
     use Condition::*;
-    for (form, lane) in forms_and_lanes() {
+    for (form, lane) in forms_and_lanes(target) {
         let choose = |[condition, x, y]: [u64; 3]| Some(if condition == 1 { x } else { y });
         check(form, ([Bool, lane, lane], lane), |b, [condition, x, y]| b.select(condition, x, y), choose);
         let conditions: &[_] = match lane {
@@ -222,9 +231,8 @@ fn comparisons_and_selections() {
     }
 }
 
-#[test]
-fn conversions() {
-    for (form, from) in forms_and_lanes().filter(|&(_, lane)| lane != Bool) {
+fn conversions(target: Target) {
+    for (form, from) in forms_and_lanes(target).filter(|&(_, lane)| lane != Bool) {
         for (to, signed) in NUMBERS.into_iter().flat_map(|to| [(to, false), (to, true)]) {
             let expected = |[bits]: [u64; 1]| {
                 let whole = if signed { integer(from, bits).into() } else { i128::from(bits) };
@@ -248,24 +256,25 @@ fn conversions() {
     }
 }
 
-#[test]
-fn products_with_sums() {
-    for form in Form::all().filter(|form| form.target.has_fma()) {
+fn multiply_adds(target: Target) {
+    for form in Form::both(target) {
         let single = |row: [u64; 3]| {
             let [x, y, z] = row.map(|bits| f32::from_bits(bits as u32));
-            Some(x.mul_add(y, z).to_bits().into())
+            Some(if target.has_fma() { x.mul_add(y, z) } else { x * y + z }.to_bits().into())
         };
-        let double = |[x, y, z]: [u64; 3]| Some(float(F64, x).mul_add(float(F64, y), float(F64, z)).to_bits());
+        let double = |row: [u64; 3]| {
+            let [x, y, z] = row.map(f64::from_bits);
+            Some(if target.has_fma() { x.mul_add(y, z) } else { x * y + z }.to_bits())
+        };
         check(form, ([F32; 3], F32), |b, [x, y, z]| b.mul_add(x, y, z), single);
         check(form, ([F64; 3], F64), |b, [x, y, z]| b.mul_add(x, y, z), double);
     }
 }
 
-#[test]
-fn products_of_the_parts_of_words() {
+fn packed_dot_products(target: Target) {
     let bytes = |a: u64, b: u64, at| i64::from((a >> (8 * at)) as u8) * i64::from((b >> (8 * at)) as i8);
     let halves = |a: u64, b: u64, at| i64::from((a >> (16 * at)) as i16) * i64::from((b >> (16 * at)) as i16);
-    for form in Form::all().filter(|form| form.vector) {
+    for form in Form::both(target).filter(|form| form.vector) {
         let dot = |[a, b, sum]: [u64; 3]| Some(wrap(I32, (0..4).fold(sum as i64, |sum, at| sum + bytes(a, b, at))));
         check(form, ([I32; 3], I32), |b, [x, y, sum]| b.dot_bytes(x, y, sum), dot);
         let dot = |[a, b, sum]: [u64; 3]| Some(wrap(I32, (0..2).fold(sum as i64, |sum, at| sum + halves(a, b, at))));
@@ -273,9 +282,8 @@ fn products_of_the_parts_of_words() {
     }
 }
 
-#[test]
-fn moves_between_lanes() {
-    for (form, lane) in forms_and_lanes().filter(|(form, _)| form.vector) {
+fn moves_between_lanes(target: Target) {
+    for (form, lane) in forms_and_lanes(target).filter(|(form, _)| form.vector) {
         let lanes = form.target.lanes();
         let column: Vec<u64> = (0..2 * lanes as i64).map(|at| wrap(lane, (at + at / 3 + 1) * 0x1_0000_0101)).collect();
         let (x, y) = column.split_at(lanes);
@@ -306,12 +314,13 @@ fn moves_between_lanes() {
     }
 }
 
-#[test]
-fn loads_and_stores() {
+fn loads_and_stores(target: Target) {
     let narrow = [(Memory::I8, 1), (Memory::U8, 1), (Memory::I16, 2), (Memory::U16, 2)].map(|form| (I32, form));
     let whole = NUMBERS.map(|lane| (lane, (Memory::Whole, width(lane) as usize / 8)));
     let before: Vec<u8> = (0..800).map(|at| (at * 37 + at / 256 + 11) as u8).collect();
-    for (form, (lane, (memory, bytes))) in Form::all().flat_map(|f| narrow.iter().chain(&whole).map(move |&m| (f, m))) {
+    for (form, (lane, (memory, bytes))) in
+        Form::both(target).flat_map(|f| narrow.iter().chain(&whole).map(move |&m| (f, m)))
+    {
         let all = (1i64 << form.target.lanes()) - 1;
         let sets = [all, all >> 1, all >> (form.target.lanes() / 2), 1, 0x69ca];
         for (scattered, set) in [false, true].into_iter().flat_map(|scattered| sets.map(|set| (scattered, set))) {
@@ -334,7 +343,7 @@ fn loads_and_stores() {
             b.store(Access::at(b.parameter(0), 300), value);
             b.store(Access { offset: 601, active: first, ..access }, value);
             let (mut found, mut expected) = (before.clone(), before.clone());
-            if run(&[b.finish()], form.target, &mut found).is_none() {
+            if run(&[finish(b)], form.target, &mut found).is_none() {
                 continue;
             }
             for at in 0..if form.vector { form.target.lanes() } else { 1 } {
@@ -354,43 +363,60 @@ fn loads_and_stores() {
 }
 
 /// Gives the `n`th Fibonacci number through a large frame, or -1 if `n` is negative.
-fn fibonacci(target: Target, lanes: usize) -> Function {
-    let b = Builder::new("fibonacci".into(), 1, target, lanes);
+fn fibonacci(target: Target) -> Function {
+    let b = Builder::new("fibonacci".into(), 1, target, target.lanes());
     let n = b.parameter(0);
     b.when(b.compare(Condition::Lt, n, b.index(0)), || b.push(Statement::Return(b.constant(I32.scalar(), u64::MAX))));
     let pair = b.fold((b.index(0), n, 1), &[b.index(0), b.index(1)], |_, pair| vec![pair[1], b.add(pair[0], pair[1])]);
     let frame = b.allocate(300 << 10);
     b.store(Access::at(frame, 0), b.add(pair[0], b.and(frame, b.index(63))));
     b.push(Statement::Return(b.load_in_order(I32.scalar(), Access::at(frame, 0))));
-    b.finish()
+    finish(b)
 }
 
+fn loops_branches_and_calls(target: Target) {
+    let b = Builder::new("entry".into(), 1, target, target.lanes());
+    let datum = b.add(b.data(&[Datum::Integer(7), Datum::DistanceTo(FunctionId(39))]), b.index(8));
+    let iteration = |state: &[Value]| {
+        let address = b.add(datum, b.load(I64.scalar(), Access::at(datum, 0)));
+        let call = |callee| vec![b.call(callee, &[state[0]])];
+        let is_even = b.compare(Condition::Eq, b.and(state[0], b.index(1)), b.index(0));
+        let term = b.branch(is_even, || call(Callee::Local(FunctionId(2))), || call(Callee::Address(address)));
+        vec![b.add(state[0], b.index(1)), b.add(state[1], term[0])]
+    };
+    let initial = [b.index(-2), b.constant(I32.scalar(), 0)];
+    let state = b.while_loop(&initial, |state| b.compare(Condition::Le, state[0], b.index(10)), iteration);
+    b.push(Statement::Return(state[1]));
+    // Enough functions to be compiled on several threads, by both emitters.
+    let callees = (0..40).map(|at| fibonacci([target, target.narrow()][at % 2]));
+    let functions: Vec<_> = [b.finish()].into_iter().chain(callees).collect();
+    assert_eq!(run(&functions, target, &mut []), target.runs_here().then_some(143 - 2));
+}
+
+/// Cranelift finds these instructions by matching trees, which a new release of it may spell otherwise.
 #[test]
-fn loops_branches_and_calls() {
-    for target in Target::all() {
-        let lanes = target.lanes();
-        let b = Builder::new("entry".into(), 1, target, lanes);
-        let pass = |state: &[Value]| {
-            let address = b.intern(Op::FunctionAddress(FunctionId(40)), I64.scalar());
-            let call = |callee| vec![b.call(callee, &[state[0]])];
-            let is_even = b.compare(Condition::Eq, b.and(state[0], b.index(1)), b.index(0));
-            let term = b.branch(is_even, || call(Callee::Local(FunctionId(1))), || call(Callee::Address(address)));
-            vec![b.add(state[0], b.index(1)), b.add(state[1], term[0])]
-        };
-        let initial = [b.index(-2), b.constant(I32.scalar(), 0)];
-        let state = b.while_loop(&initial, |state| b.compare(Condition::Le, state[0], b.index(10)), pass);
-        b.push(Statement::Return(state[1]));
-        // Enough functions to be compiled on several threads.
-        let functions: Vec<_> =
-            [b.finish()].into_iter().chain((0..40).map(|at| fibonacci(target, [lanes, 4][at % 2]))).collect();
-        assert_eq!(run(&functions, target, &mut []), target.runs_here().then_some(143 - 2));
-    }
+fn cranelift_uses_the_features_of_the_level() {
+    let listing = |level| {
+        let target = Target::new(level).narrow();
+        let b = Builder::new("dots".into(), 1, target, target.lanes());
+        let at = |offset| Access::at(b.parameter(0), offset);
+        let [x, y, z] = [0, 16, 32].map(|offset| b.load(I32.vector(), at(offset)));
+        let float = b.load(F32.vector(), at(48));
+        b.store(at(0), b.dot_halves(x, y, b.dot_bytes(x, y, z)));
+        b.store(at(48), b.mul_add(float, float, float));
+        emit::disassemble(&emit::link(&[b.finish()], &Options::new(target)).unwrap(), target)
+    };
+    let x86 = listing(Level::Avx512Vnni);
+    assert!(["vpdpbusd xmm", "vpmaddwd xmm", "vfmadd"].iter().all(|mnemonic| x86.contains(mnemonic)), "{x86}");
+    let arm = listing(Level::NeonI8mm);
+    let mut encodings = arm.lines().filter_map(|line| u32::from_str_radix(line.split_once("0x")?.1, 16).ok());
+    assert!(encodings.any(|encoding| encoding & 0xffe0_fc00 == 0x4e80_9c00), "no usdot in {arm}");
 }
 
 #[test]
 fn listings() {
     let target = Target::new(Level::Baseline);
-    let functions = [fibonacci(target, 4)];
+    let functions = [fibonacci(target)];
     assert!(emit::cranelift_ir(&functions, target).contains("explicit_slot 307264"));
     let text = emit::disassemble(&emit::link(&functions, &Options::new(target)).unwrap(), target);
     assert!(text.starts_with("fibonacci:\n       0  push rbp\n") && text.ends_with("ret\n"), "{text}");

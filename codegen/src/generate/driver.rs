@@ -1,4 +1,17 @@
 //! The entry point, which launches the kernels in order, through the loops and branches that span several.
+//!
+//! Only those loops and branches become code. The launches between them are data: a *launch list*, which one small
+//! loop walks. So the time that Cranelift spends here does not grow with the number of kernels.
+//!
+//! A launch is a record of 64-bit entries:
+//!
+//! | Entry | Holds |
+//! |---|---|
+//! | [`CALLEE`] | The distance from this entry to the kernel, or the number of a library call |
+//! | [`TASKS`] | How many tasks the kernel has; zero for a library call |
+//! | [`STEP`] | The launch's number in a profile |
+//! | [`COUNT`] | How many pointers the callee takes |
+//! | [`POINTERS`] and on | Each of them, as a [`Pointer`] |
 
 use std::mem::offset_of;
 
@@ -6,14 +19,26 @@ use luffer_runtime::abi::Host;
 
 use super::Generated;
 use super::control::{self, Steps};
-
 use crate::Target;
 use crate::flow::{BufferId, Flow};
-use crate::kernel::{Access, Builder, Callee, Function, FunctionId, Lane, Op, Value};
+use crate::kernel::{Access, Builder, Callee, Condition, Datum, Function, FunctionId, Lane, Value};
 use crate::schedule::{self, Launch};
 
-/// The most steps in one list of one function, which keeps compile time linear.
-const CHUNK: usize = 128;
+const CALLEE: usize = 0;
+const TASKS: usize = 1;
+const STEP: usize = 2;
+const COUNT: usize = 3;
+const POINTERS: usize = 4;
+
+/// The parameters of the entry point, which every function here starts with.
+const INPUTS: u32 = 0;
+const OUTPUTS: u32 = 1;
+const WORKSPACE: u32 = 2;
+const HOST: u32 = 3;
+const PARAMETERS: [u32; 4] = [INPUTS, OUTPUTS, WORKSPACE, HOST];
+
+/// The most calls, loops and branches in one list of one function, which keeps compile time linear.
+const MAX_LIST: usize = 128;
 
 /// Where the entry point finds a buffer.
 #[derive(Clone, Copy)]
@@ -21,6 +46,52 @@ pub enum Location {
     Input(usize),
     Output(usize),
     Workspace(usize),
+}
+
+/// So many bytes into the workspace; or the pointer that is stored so many bytes into another parameter.
+#[derive(Clone, Copy)]
+struct Pointer {
+    parameter: u32,
+    offset: usize,
+}
+
+impl Pointer {
+    const CANCEL_FLAG: Self = Self { parameter: HOST, offset: offset_of!(Host, cancel) };
+    /// In a record, the parameter takes this many low bits, and the offset the rest.
+    const PARAMETER_BITS: u32 = PARAMETERS.len().ilog2();
+
+    fn to(location: Location) -> Self {
+        match location {
+            Location::Input(position) => Self { parameter: INPUTS, offset: 8 * position },
+            Location::Output(position) => Self { parameter: OUTPUTS, offset: 8 * position },
+            Location::Workspace(offset) => Self { parameter: WORKSPACE, offset },
+        }
+    }
+
+    fn value(self, b: &Builder) -> Value {
+        let address = b.add(b.parameter(self.parameter), b.index(self.offset));
+        if self.parameter == WORKSPACE { address } else { control::pointer(b, address, 0) }
+    }
+
+    fn encode(self) -> Datum {
+        Datum::Integer((self.offset as i64) << Self::PARAMETER_BITS | i64::from(self.parameter))
+    }
+
+    /// The value of a pointer that is known only at run time. `parameters` is a copy of them in memory.
+    fn decode(b: &Builder, encoded: Value, parameters: Value) -> Value {
+        let parameter = b.and(encoded, b.index(PARAMETERS.len() - 1));
+        let offset = b.shr_logical(encoded, b.index(Self::PARAMETER_BITS));
+        let address = b.add(b.load(Lane::I64.scalar(), element(parameters, parameter, 0)), offset);
+        // A branch here would be hard to predict, so the workspace's pointers load something harmless.
+        let is_direct = b.compare(Condition::Eq, parameter, b.index(WORKSPACE));
+        let stored = control::pointer(b, b.select(is_direct, parameters, address), 0);
+        b.select(is_direct, address, stored)
+    }
+}
+
+/// Entry `first + index` of an array of 64-bit entries.
+fn element(array: Value, index: Value, first: usize) -> Access {
+    Access { index: Some((index, 8)), ..Access::at(array, 8 * first as i32) }
 }
 
 pub struct Driver<'a> {
@@ -32,134 +103,218 @@ pub struct Driver<'a> {
     pub profile: bool,
 }
 
-enum Call<'a> {
-    Launch(&'a Launch, usize),
-    Chunk(FunctionId),
+enum Call {
+    /// Walks a launch list.
+    Launches(Vec<Datum>),
+    /// Runs a part of a list that was too long for one function.
+    Outlined(FunctionId),
+}
+
+/// What the loop over launch lists must be able to do.
+#[derive(Default)]
+struct Needs {
+    pointers: usize,
+    library_calls: bool,
+    serial_kernels: bool,
+    parallel_kernels: bool,
+}
+
+/// What has been gathered from the flow so far.
+#[derive(Default)]
+struct Gathered {
+    steps: usize,
+    needs: Needs,
+    outlined: Vec<Function>,
 }
 
 impl Driver<'_> {
-    /// The entry point, and the functions that it is split into. In the linked code the routines lie between the two.
+    /// The entry point, and the functions that it calls. In the linked code the routines lie between the two.
     pub fn generate(&self, flow: &[Flow<Launch>]) -> (Function, Vec<Function>) {
-        let mut chunks = Vec::new();
-        let calls = self.calls(flow, &mut 0, &mut chunks);
-        (self.function("entry".into(), &calls), chunks)
+        let mut gathered = Gathered::default();
+        let calls = self.calls(flow, &mut gathered);
+        if let [Flow::Do(Call::Launches(list))] = &calls[..] {
+            let b = self.builder("entry".into(), PARAMETERS.len());
+            self.walk(&b, bounds(&b, list), &gathered.needs);
+            return (b.finish(), Vec::new());
+        }
+        let b = self.builder("launch_list".into(), PARAMETERS.len() + 2);
+        self.walk(&b, [4, 5].map(|position| b.parameter(position)), &gathered.needs);
+        let others = [b.finish()].into_iter().chain(gathered.outlined);
+        (self.function("entry".into(), &calls), others.collect())
     }
 
-    fn calls<'a>(
-        &self,
-        list: &'a [Flow<Launch>],
-        steps: &mut usize,
-        chunks: &mut Vec<Function>,
-    ) -> Vec<Flow<Call<'a>>> {
-        let convert = |flow: &'a Flow<Launch>| match flow {
-            Flow::Do(launch) => Flow::Do(Call::Launch(launch, std::mem::replace(steps, *steps + 1))),
-            Flow::While(flag, lists) => {
-                Flow::While(*flag, lists.each_ref().map(|list| self.calls(list, steps, chunks)))
+    /// The function at a position among those that follow the routines. The first walks launch lists.
+    fn after_routines(&self, position: usize) -> FunctionId {
+        FunctionId((1 + self.routines.len() + position) as u32)
+    }
+
+    fn builder(&self, name: String, parameter_count: usize) -> Builder {
+        Builder::new(name, parameter_count, self.target, self.target.lanes())
+    }
+
+    fn pointer(&self, buffer: BufferId) -> Pointer {
+        Pointer::to(self.locations[buffer.index()].expect("every buffer that is used has a location"))
+    }
+
+    /// The same flow, with neighbouring launches joined in lists.
+    fn calls(&self, list: &[Flow<Launch>], gathered: &mut Gathered) -> Vec<Flow<Call>> {
+        let mut calls = Vec::new();
+        for flow in list {
+            match flow {
+                Flow::Do(launch) => {
+                    let record = self.record(launch, gathered);
+                    match calls.last_mut() {
+                        Some(Flow::Do(Call::Launches(list))) => list.extend(record),
+                        _ => calls.push(Flow::Do(Call::Launches(record))),
+                    }
+                }
+                Flow::While(flag, lists) => {
+                    calls.push(Flow::While(*flag, lists.each_ref().map(|list| self.calls(list, gathered))));
+                }
+                Flow::Case(index, lists) => {
+                    calls.push(Flow::Case(*index, lists.iter().map(|list| self.calls(list, gathered)).collect()));
+                }
             }
-            Flow::Case(index, lists) => {
-                Flow::Case(*index, lists.iter().map(|list| self.calls(list, steps, chunks)).collect())
-            }
-        };
-        let mut calls: Vec<_> = list.iter().map(convert).collect();
-        while calls.len() > CHUNK {
-            let outline = |chunk| {
-                chunks.push(self.function(format!("entry_part_{}", chunks.len()), chunk));
-                Flow::Do(Call::Chunk(FunctionId((self.routines.len() + chunks.len()) as u32)))
+        }
+        while calls.len() > MAX_LIST {
+            let outline = |part| {
+                let number = gathered.outlined.len();
+                gathered.outlined.push(self.function(format!("entry_part_{number}"), part));
+                Flow::Do(Call::Outlined(self.after_routines(1 + number)))
             };
-            calls = calls.chunks(CHUNK).map(outline).collect();
+            calls = calls.chunks(MAX_LIST).map(outline).collect();
         }
         calls
     }
 
-    fn function(&self, name: String, calls: &[Flow<Call>]) -> Function {
-        let (b, mut longest) = (Builder::new(name, 4, self.target, self.target.lanes()), 0);
-        for flow in calls {
-            flow.for_each_step(|call| {
-                if let Call::Launch(launch, _) = call {
-                    longest = longest.max(launch.buffers.len());
+    fn record(&self, launch: &Launch, Gathered { steps, needs, .. }: &mut Gathered) -> Vec<Datum> {
+        let integer = |value: usize| Datum::Integer(value as i64);
+        let mut record = vec![integer(0); POINTERS];
+        record.extend(launch.buffers.iter().map(|&buffer| self.pointer(buffer).encode()));
+        match launch.callee {
+            schedule::Callee::Library(number) => {
+                record[CALLEE] = integer(number);
+                needs.library_calls = true;
+            }
+            schedule::Callee::Routine(number) => {
+                let Generated { tasks, extras, .. } = self.routines[number];
+                assert!(tasks > 0, "a kernel has a task");
+                record[CALLEE] = Datum::DistanceTo(FunctionId(1 + number as u32));
+                record[TASKS] = integer(tasks);
+                let zeros = (extras.zero_bytes > 0).then(|| Pointer::to(Location::Input(self.zeros)));
+                // The flag comes second even where there are no zeros, and then takes their place as well.
+                if zeros.is_some() || extras.cancel_flag {
+                    record.extend([zeros.unwrap_or(Pointer::CANCEL_FLAG), Pointer::CANCEL_FLAG].map(Pointer::encode));
                 }
-            });
+                needs.serial_kernels |= tasks == 1;
+                needs.parallel_kernels |= tasks > 1;
+            }
         }
-        control::follow(&b, &Body { driver: self, b: &b, table: b.allocate(8 * (longest + 2)) }, calls);
+        let count = record.len() - POINTERS;
+        record[COUNT] = integer(count);
+        record[STEP] = integer(*steps);
+        needs.pointers = needs.pointers.max(count);
+        *steps += 1;
+        record
+    }
+
+    fn function(&self, name: String, calls: &[Flow<Call>]) -> Function {
+        let b = self.builder(name, PARAMETERS.len());
+        control::follow(&b, &Body { driver: self, b: &b }, calls);
         b.finish()
     }
+
+    /// Makes each launch from `start` to `end`, and returns from the function if one fails.
+    fn walk(&self, b: &Builder, [start, end]: [Value; 2], needs: &Needs) {
+        let parameters = b.allocate(8 * (PARAMETERS.len() + needs.pointers));
+        for position in PARAMETERS {
+            b.store(Access::at(parameters, 8 * position as i32), b.parameter(position));
+        }
+        let pointers = b.add(parameters, b.index(8 * PARAMETERS.len()));
+        let has_more = |state: &[Value]| b.compare(Condition::Ne, state[0], end);
+        b.while_loop(&[start], has_more, |state| {
+            let record = state[0];
+            let count = control::pointer(b, record, COUNT);
+            let next = b.add(record, b.mul(b.add(count, b.index(POINTERS)), b.index(8)));
+            b.repeat((b.index(0), count, 1), |index| {
+                let encoded = b.load(Lane::I64.scalar(), element(record, index, POINTERS));
+                b.store(element(pointers, index, 0), Pointer::decode(b, encoded, parameters));
+            });
+            self.mark(b, record, 0);
+            launch(b, record, pointers, needs);
+            self.mark(b, record, 1);
+            vec![next]
+        });
+    }
+
+    /// Tells a profile of the start (0) or the end (1) of a launch.
+    fn mark(&self, b: &Builder, record: Value, end: usize) {
+        if self.profile {
+            call_host(b, offset_of!(Host, mark), &[control::pointer(b, record, STEP), b.index(end)]);
+        }
+    }
+}
+
+/// Where a launch list starts and ends, once it is among the function's data.
+fn bounds(b: &Builder, list: &[Datum]) -> [Value; 2] {
+    let start = b.data(list);
+    [start, b.add(start, b.index(8 * list.len()))]
+}
+
+/// Calls what a record names. Only a library call or a kernel of one task can fail.
+fn launch(b: &Builder, record: Value, pointers: Value, needs: &Needs) {
+    let callee = control::pointer(b, record, CALLEE);
+    let tasks = control::pointer(b, record, TASKS);
+    let kernel = || b.add(b.add(record, b.index(8 * CALLEE)), callee);
+    let library = || vec![call_host(b, offset_of!(Host, library_call), &[callee, pointers])];
+    let serial = || vec![b.call(Callee::Address(kernel()), &[pointers, b.index(0)])];
+    let parallel = || {
+        call_host(b, offset_of!(Host, parallel_for), &[kernel(), pointers, tasks]);
+        vec![b.constant(Lane::I32.scalar(), 0)]
+    };
+    // A constant condition leaves out the side that no record takes.
+    let has_tasks = |count: usize, can_hold: bool, can_fail: bool| {
+        if can_hold && can_fail { b.compare(Condition::Eq, tasks, b.index(count)) } else { b.boolean(can_hold) }
+    };
+    let is_library = has_tasks(0, needs.library_calls, needs.serial_kernels || needs.parallel_kernels);
+    let status = b.branch(is_library, library, || {
+        b.branch(has_tasks(1, needs.serial_kernels, needs.parallel_kernels), serial, parallel)
+    });
+    control::check(b, status[0]);
+}
+
+/// Calls the function at this offset in the host's table.
+fn call_host(b: &Builder, offset: usize, arguments: &[Value]) -> Value {
+    let field = |offset: usize| control::pointer(b, b.parameter(HOST), offset / 8);
+    b.call(Callee::Address(field(offset)), &[&[field(offset_of!(Host, context))], arguments].concat())
 }
 
 struct Body<'a> {
     driver: &'a Driver<'a>,
     b: &'a Builder,
-    /// The pointers for the launch at hand.
-    table: Value,
 }
 
-impl Body<'_> {
-    fn host(&self, field: usize) -> Value {
-        control::pointer(self.b, self.b.parameter(3), field / 8)
-    }
-
-    fn call_host(&self, field: usize, arguments: &[Value]) -> Value {
-        self.b.call(Callee::Address(self.host(field)), &[&[self.host(offset_of!(Host, context))], arguments].concat())
-    }
-
-    fn launch(&self, launch: &Launch) {
-        let (b, count) = (self.b, launch.buffers.len());
-        let pass = |position: usize, pointer| b.store(Access::at(self.table, 8 * position as i32), pointer);
-        launch.buffers.iter().enumerate().for_each(|(position, &buffer)| pass(position, self.address(buffer)));
-        let number = match launch.callee {
-            schedule::Callee::Routine(number) => number,
-            schedule::Callee::Library(number) => {
-                return control::check(
-                    b,
-                    self.call_host(offset_of!(Host, library_call), &[b.index(number), self.table]),
-                );
-            }
-        };
-        let (Generated { tasks, extras, .. }, id) = (&self.driver.routines[number], FunctionId(number as u32 + 1));
-        if extras.zero_bytes > 0 {
-            pass(count, control::pointer(b, b.parameter(0), self.driver.zeros));
-        }
-        if extras.cancel_flag {
-            pass(count + 1, self.cancel_flag());
-            control::check(b, b.call(Callee::Local(id), &[self.table, b.index(0)]));
-        } else if *tasks == 1 {
-            b.call(Callee::Local(id), &[self.table, b.index(0)]);
-        } else {
-            let task = b.intern(Op::FunctionAddress(id), Lane::I64.scalar());
-            self.call_host(offset_of!(Host, parallel_for), &[task, self.table, b.index(*tasks)]);
-        }
-    }
-}
-
-impl<'a> Steps for Body<'a> {
-    type Step = Call<'a>;
+impl Steps for Body<'_> {
+    type Step = Call;
 
     fn run(&self, call: &Call) {
         let b = self.b;
-        match *call {
-            Call::Chunk(id) => {
-                control::check(b, b.call(Callee::Local(id), &[0, 1, 2, 3].map(|position| b.parameter(position))))
+        let mut arguments = Vec::from(PARAMETERS.map(|position| b.parameter(position)));
+        let callee = match call {
+            Call::Outlined(id) => *id,
+            Call::Launches(list) => {
+                arguments.extend(bounds(b, list));
+                self.driver.after_routines(0)
             }
-            Call::Launch(launch, step) => {
-                let mark = |end| {
-                    self.driver.profile.then(|| self.call_host(offset_of!(Host, mark), &[b.index(step), b.index(end)]))
-                };
-                mark(0);
-                self.launch(launch);
-                mark(1);
-            }
-        }
+        };
+        control::check(b, b.call(Callee::Local(callee), &arguments));
     }
 
     fn address(&self, buffer: BufferId) -> Value {
-        let b = self.b;
-        match self.driver.locations[buffer.index()].expect("every buffer that is used has a location") {
-            Location::Input(position) => control::pointer(b, b.parameter(0), position),
-            Location::Output(position) => control::pointer(b, b.parameter(1), position),
-            Location::Workspace(offset) => b.add(b.parameter(2), b.index(offset)),
-        }
+        self.driver.pointer(buffer).value(self.b)
     }
 
     fn cancel_flag(&self) -> Value {
-        self.host(offset_of!(Host, cancel))
+        Pointer::CANCEL_FLAG.value(self.b)
     }
 }

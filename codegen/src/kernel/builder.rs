@@ -39,7 +39,8 @@ struct Scope {
 impl Builder {
     pub fn new(name: String, parameter_count: usize, target: Target, lanes: usize) -> Self {
         let values = vec![(Op::Bound, Lane::I64.scalar()); parameter_count];
-        let function = Function { name, parameter_count, lanes, frame_bytes: 0, values, body: Block::new() };
+        let function =
+            Function { name, parameter_count, lanes, slots: Vec::new(), data: Vec::new(), values, body: Block::new() };
         let (depths, scopes) = (vec![0; parameter_count], vec![Scope::default()]);
         Self {
             target,
@@ -51,7 +52,10 @@ impl Builder {
     pub fn finish(self) -> Function {
         let body = self.close();
         let mut function = Function { body, ..self.state.into_inner().function };
-        prune::remove_unused(&mut function);
+        let used = prune::remove_unused(&mut function);
+        if !function.values.iter().zip(used).any(|((_, ty), is_used)| is_used && ty.vector) {
+            function.lanes = Target::NARROW_LANES;
+        }
         function
     }
 
@@ -74,9 +78,16 @@ impl Builder {
 
     /// The address of fresh stack memory, aligned to 64 bytes.
     pub fn allocate(&self, bytes: usize) -> Value {
-        let offset = self.state.borrow().function.frame_bytes;
-        self.state.borrow_mut().function.frame_bytes += bytes.next_multiple_of(64) as u32;
+        let offset = self.state.borrow().function.frame_bytes();
+        self.state.borrow_mut().function.slots.push(offset..offset + bytes as u32);
         self.intern(Op::FrameAddress(offset), Lane::I64.scalar())
+    }
+
+    /// The address of read-only memory that holds these entries.
+    pub fn data(&self, entries: &[Datum]) -> Value {
+        let position = self.state.borrow().function.data.len() as u32;
+        self.state.borrow_mut().function.data.extend(entries);
+        self.intern(Op::DataAddress(position), Lane::I64.scalar())
     }
 
     /// The value of `op`, computed once and as far out as its operands allow.
@@ -143,30 +154,33 @@ impl Builder {
         result
     }
 
-    /// Runs `strand` for each item, and lets the values that they compute take turns. A processor looks only so far
-    /// ahead, and would otherwise wait on one long chain while the next lies beyond its sight.
-    pub fn interleave<T>(&self, items: &[T], mut strand: impl FnMut(&T)) {
+    /// Runs `chain` for each item, and interleaves what they compute: the first value of each, then the second, and so
+    /// on. A processor looks only so far ahead, and would otherwise wait on one chain while the next lies out of sight.
+    pub fn interleave<T>(&self, items: &[T], mut chain: impl FnMut(&T)) {
         if let [only] = items {
-            return strand(only);
+            return chain(only);
         }
         let depth = self.state.borrow().scopes.len() - 1;
         let length = || self.state.borrow().scopes[depth].block.len();
-        let (start, mut turns) = (length(), Vec::new());
+        let start = length();
+        // Each new statement's position in its own chain.
+        let mut positions = Vec::new();
         for item in items {
-            strand(item);
-            turns.extend(0..length() - start - turns.len());
+            let before = length();
+            chain(item);
+            positions.extend(0..length() - before);
         }
         let State { function, scopes, .. } = &mut *self.state.borrow_mut();
-        let (statements, mut turn_of) = (&mut scopes[depth].block[start..], FxHashMap::default());
-        for (statement, turn) in statements.iter().zip(turns) {
+        let statements = &mut scopes[depth].block[start..];
+        let mut ranks = FxHashMap::default();
+        for (statement, position) in statements.iter().zip(positions) {
             let &Statement::Let(value) = statement else { return };
-            // What strands share was computed by the first that needed it.
+            // What chains share was computed by the first that needed it, and no value may pass its operands.
             let operands = function.op(value).operands();
-            let turn = operands.iter().filter_map(|operand| turn_of.get(operand).copied()).fold(turn, usize::max);
-            turn_of.insert(value, turn);
+            let rank = operands.iter().filter_map(|operand| ranks.get(operand).copied()).fold(position, usize::max);
+            ranks.insert(value, rank);
         }
-        statements
-            .sort_by_cached_key(|statement| if let Statement::Let(value) = statement { turn_of[value] } else { 0 });
+        statements.sort_by_cached_key(|statement| if let Statement::Let(value) = statement { ranks[value] } else { 0 });
     }
 
     fn open(&self, is_branch: bool) {

@@ -1,4 +1,4 @@
-//! The builder's pure ops, with the folding that index arithmetic relies on.
+//! The builder's pure ops, with the constant folding that index arithmetic relies on.
 
 use super::*;
 
@@ -96,8 +96,7 @@ impl Builder {
     pub fn binary(&self, op: Binary, a: Value, b: Value) -> Value {
         use Binary::*;
         let ([a, b], ty) = self.unify([a, b]);
-        let commutes = matches!(op, Add | Mul | Min | Max | MinUnsigned | MaxUnsigned | And | Or | Xor);
-        let (a, b) = if commutes && self.as_constant(a).is_some() { (b, a) } else { (a, b) };
+        let (a, b) = if op.commutes() && self.as_constant(a).is_some() { (b, a) } else { (a, b) };
         let known = |value: i64| self.constant(ty, value as u64);
         match (op, self.as_integer(a), self.as_integer(b)) {
             (Add, Some(x), Some(y)) => known(x.wrapping_add(y)),
@@ -138,7 +137,7 @@ impl Builder {
             return self.intern(Op::DotBytes(sum, a, b), self.ty(sum));
         }
         (0..4).fold(sum, |sum, byte| {
-            let raised = |word| self.shl(word, self.integer(word, 24 - 8 * byte));
+            let raised = |packed| self.shl(packed, self.integer(packed, 24 - 8 * byte));
             let down = self.integer(a, 24);
             self.mul_add(self.shr_logical(raised(a), down), self.shr_arithmetic(raised(b), down), sum)
         })
@@ -226,14 +225,14 @@ impl Builder {
     pub fn transpose(&self, mut rows: Vec<Value>) -> Vec<Value> {
         // Each round swaps one bit of the row's number with one of the lane's.
         for bit in (0..self.lanes.ilog2()).map(|round| 1 << round) {
-            let turn = |row: usize| {
+            let swap = |row: usize| {
                 let high = usize::from(row & bit != 0);
                 self.shuffle(rows[row & !bit], rows[row | bit], |lane| {
                     let other = if lane & bit == 0 { 0 } else { self.lanes };
                     other + if bit == 1 { lane & !3 | high << 1 | lane >> 1 & 1 } else { lane & !bit | row & bit }
                 })
             };
-            rows = (0..self.lanes).map(turn).collect();
+            rows = (0..self.lanes).map(swap).collect();
         }
         rows.chunks_mut(4).for_each(|four| four.swap(1, 2));
         rows

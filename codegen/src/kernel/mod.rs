@@ -1,16 +1,22 @@
 //! The kernel IR: structured SSA over scalars and vectors, which both emitters take.
 //!
 //! Every vector of a function has the same number of lanes, whatever their type, so a vector of 64-bit lanes takes two
-//! registers. No op traps; one given operands outside its stated range gives some value.
+//! registers. No op traps; one given operands outside its stated range gives some value. [`verify`] lists the invariants.
 
 mod builder;
 mod fold;
 pub mod math;
 mod print;
 mod prune;
+mod verify;
+
+use std::ops::Range;
 
 pub use builder::Builder;
 use smallvec::SmallVec;
+pub use verify::{verify, verify_stack};
+
+use crate::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(pub u32);
@@ -24,6 +30,12 @@ impl Value {
 /// A position in the list of functions that are linked together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FunctionId(pub u32);
+
+impl FunctionId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// Narrower integers exist only in memory. Addresses are `I64`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -111,6 +123,13 @@ pub enum Binary {
     ShrArithmetic,
 }
 
+impl Binary {
+    pub fn commutes(self) -> bool {
+        use Binary::*;
+        matches!(self, Add | Mul | Min | Max | MinUnsigned | MaxUnsigned | And | Or | Xor)
+    }
+}
+
 /// Signed for integers. For floats, only `Ne` holds if an operand is NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Condition {
@@ -131,6 +150,18 @@ pub enum Memory {
     U16,
     /// As wide as the lane, which is not `Bool`.
     Whole,
+}
+
+impl Memory {
+    /// What one lane takes in memory.
+    pub fn bytes(self, lane: Lane) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::Whole if lane.is_64_bit() => 8,
+            Self::Whole => 4,
+        }
+    }
 }
 
 /// The lanes that touch memory. A load gives zero in the others.
@@ -177,9 +208,10 @@ pub enum Op {
     Constant(u64),
     /// The `I32` vector 0, 1, 2, …
     LaneNumbers,
-    /// The address of a byte of the function's frame.
+    /// The address of the slot that starts at this byte of the function's frame.
     FrameAddress(u32),
-    FunctionAddress(FunctionId),
+    /// The address of this entry of the function's data.
+    DataAddress(u32),
     Unary(Unary, Value),
     Binary(Binary, Value, Value),
     /// `a * b + c`, rounded once. Only on targets that have it.
@@ -203,9 +235,9 @@ pub enum Op {
     Bitcast(Value),
     /// A scalar of any lane type in every lane.
     Splat(Value),
-    /// One lane of a vector of numbers.
+    /// One lane of a vector.
     Extract(Value, u8),
-    /// `(vector, scalar, lane)`, of numbers.
+    /// `(vector, scalar, lane)`.
     Insert(Value, Value, u8),
     /// Lane `i` is lane `pattern[i]` of the two vectors laid end to end. 32-bit lanes only.
     Shuffle(Value, Value, [u8; 16]),
@@ -217,7 +249,7 @@ pub enum Op {
 impl Op {
     pub fn operands(&self) -> SmallVec<[Value; 3]> {
         match *self {
-            Self::Bound | Self::Constant(_) | Self::LaneNumbers | Self::FrameAddress(_) | Self::FunctionAddress(_) => {
+            Self::Bound | Self::Constant(_) | Self::LaneNumbers | Self::FrameAddress(_) | Self::DataAddress(_) => {
                 SmallVec::new()
             }
             Self::Unary(_, a)
@@ -239,7 +271,7 @@ impl Op {
 
 pub type Block = Vec<Statement>;
 
-/// A loop variable. `value` starts as `initial` and becomes `next` after each pass, all of a loop's at once.
+/// A loop variable. `value` starts as `initial` and becomes `next` after each iteration, all of a loop's at once.
 /// After the loop it holds its last value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Carried {
@@ -302,21 +334,48 @@ pub enum Statement {
     Return(Value),
 }
 
+/// A read-only 64-bit entry that is linked after a function's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Datum {
+    Integer(i64),
+    /// The address of a function, less the address of this entry.
+    DistanceTo(FunctionId),
+}
+
 /// A function in the C convention. It returns an `I32`: zero, if it runs off the end of its body.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
     pub name: String,
     /// The first values are the parameters: at most six, all `I64`.
     pub parameter_count: usize,
-    /// The lanes in each vector: 4, 8 or 16. Cranelift takes a function with 4, and the wide emitter the others.
+    /// The lanes in each vector: 4, 8 or 16. A function that has no vectors counts as one with 4.
     pub lanes: usize,
-    /// Stack memory, aligned to 64 bytes.
-    pub frame_bytes: u32,
+    /// The bytes of each piece of the frame, in order. Each starts at a multiple of [`SLOT_ALIGNMENT`].
+    pub slots: Vec<Range<u32>>,
+    pub data: Vec<Datum>,
     pub values: Vec<(Op, Type)>,
     pub body: Block,
 }
 
+/// A cache line, and the widest vector.
+pub const SLOT_ALIGNMENT: u32 = 64;
+
 impl Function {
+    /// Whether its vectors are wider than Cranelift's.
+    pub fn is_wide(&self) -> bool {
+        self.lanes > Target::NARROW_LANES
+    }
+
+    /// The stack memory that it asks for. An emitter adds what it spills and saves.
+    pub fn frame_bytes(&self) -> u32 {
+        self.slots.last().map_or(0, |slot| slot.end.next_multiple_of(SLOT_ALIGNMENT))
+    }
+
+    /// The functions whose addresses its data give.
+    pub fn addressed(&self) -> impl Iterator<Item = FunctionId> {
+        self.data.iter().filter_map(|datum| if let Datum::DistanceTo(id) = *datum { Some(id) } else { None })
+    }
+
     pub fn op(&self, value: Value) -> &Op {
         &self.values[value.index()].0
     }

@@ -7,9 +7,34 @@ use super::*;
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let parameters = self.names((0..self.parameter_count as u32).map(Value));
-        writeln!(f, "fn {}({parameters}) lanes={} frame={} {{", self.name, self.lanes, self.frame_bytes)?;
+        writeln!(f, "fn {}({parameters}) lanes={} frame={} {{", self.name, self.lanes, self.frame_bytes())?;
         self.write_block(f, &self.body, 1)?;
+        for (row, entries) in self.data.chunks(8).enumerate() {
+            let entries: Vec<_> = entries.iter().map(Datum::to_string).collect();
+            writeln!(f, "  data + {}: {}", 64 * row, entries.join(", "))?;
+        }
         writeln!(f, "}}")
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+impl Display for Type {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.vector { "a vector of " } else { "" }, lower(self.lane))
+    }
+}
+
+impl Display for Datum {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer(integer) => write!(f, "{integer}"),
+            Self::DistanceTo(id) => write!(f, "fn{}", id.0),
+        }
     }
 }
 
@@ -20,7 +45,7 @@ fn lower(item: impl fmt::Debug) -> String {
 impl Function {
     fn name_of(&self, value: Value) -> String {
         match (self.constant(value), self.ty(value).lane) {
-            (None, _) => format!("v{}", value.0),
+            (None, _) => value.to_string(),
             (Some(bits), Lane::Bool) => (bits != 0).to_string(),
             (Some(bits), Lane::I32) => (bits as i32).to_string(),
             (Some(bits), Lane::I64) => (bits as i64).to_string(),
@@ -57,7 +82,7 @@ impl Function {
             Op::Insert(.., lane) => format!("insert.{lane}"),
             Op::Shuffle(.., pattern) => format!("shuffle{:?}", &pattern[..self.lanes]),
             Op::FrameAddress(offset) => format!("frame + {offset}"),
-            Op::FunctionAddress(id) => format!("&fn{}", id.0),
+            Op::DataAddress(position) => format!("data + {}", 8 * position),
             other => lower(other).split('(').next().unwrap_or_default().to_owned(),
         };
         format!("{head} {}", self.names(op.operands()))

@@ -2,9 +2,11 @@
 
 use super::*;
 
-pub(super) fn remove_unused(function: &mut Function) {
+/// Gives whether each value is still used.
+pub(super) fn remove_unused(function: &mut Function) -> Vec<bool> {
     let mut used = vec![false; function.values.len()];
     sweep(&mut function.body, &function.values, &mut used);
+    used
 }
 
 /// Walks backwards, so every use of a value is seen before its definition.

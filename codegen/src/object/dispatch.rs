@@ -42,7 +42,7 @@ fn requirements(level: Level) -> [u64; 4] {
     let ebx = |bits: &[u32]| bits.iter().map(|bit| 1 << bit).sum::<u64>();
     let ecx = |bits: &[u32]| ebx(bits) << 32;
     let (below, added) = match level {
-        Level::Neon => return [0; 4],
+        Level::Neon | Level::NeonI8mm => return [0; 4],
         // SSE3, SSSE3, SSE4.1, SSE4.2 and POPCNT.
         Level::Baseline => return [ecx(&[0, 9, 19, 20, 23]), 0, 0, 0],
         // FMA, AVX and F16C; BMI1, AVX2 and BMI2; LZCNT; the XMM and YMM registers.

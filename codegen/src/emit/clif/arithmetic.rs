@@ -128,8 +128,8 @@ impl Translator<'_> {
     }
 
     /// Cranelift makes one `pmaddwd` of just this form.
-    pub(super) fn dot_halves(&mut self, words: [ir::Value; 2]) -> ir::Value {
-        let halves = words.map(|word| self.bitcast(word, types::I16X8));
+    pub(super) fn dot_halves(&mut self, operands: [ir::Value; 2]) -> ir::Value {
+        let halves = operands.map(|operand| self.bitcast(operand, types::I16X8));
         let [a, b] = halves.map(|half| self.ins().swiden_low(half));
         let low = self.ins().imul(a, b);
         let [a, b] = halves.map(|half| self.ins().swiden_high(half));
@@ -137,12 +137,14 @@ impl Translator<'_> {
         self.ins().iadd_pairwise(low, high)
     }
 
-    /// Cranelift makes one `vpdpbusd` of just this tree, with the signed bytes first in each product.
+    /// Cranelift makes one `vpdpbusd` or `usdot` of just this tree.
     pub(super) fn dot_bytes(&mut self, [sum, unsigned, signed]: [ir::Value; 3]) -> ir::Value {
         let [unsigned, signed] = [unsigned, signed].map(|lanes| self.bitcast(lanes, types::I8X16));
-        let low = [self.ins().swiden_low(signed), self.ins().uwiden_low(unsigned)];
-        let high = [self.ins().swiden_high(signed), self.ins().uwiden_high(unsigned)];
-        let [low, high] = [low, high].map(|[a, b]| {
+        let low = [self.ins().uwiden_low(unsigned), self.ins().swiden_low(signed)];
+        let high = [self.ins().uwiden_high(unsigned), self.ins().swiden_high(signed)];
+        let [low, high] = [low, high].map(|[unsigned, signed]| {
+            // Its two rules differ in the order of the factors.
+            let [a, b] = if self.is_x86 { [signed, unsigned] } else { [unsigned, signed] };
             let products = self.ins().imul(a, b);
             let low = self.ins().swiden_low(products);
             let high = self.ins().swiden_high(products);
@@ -165,7 +167,7 @@ impl Translator<'_> {
         let masks = self.each_part([a, b], |this, [a, b]| {
             if is_float { this.ins().fcmp(float, a, b) } else { this.ins().icmp(integer, a, b) }
         });
-        if masks.len() == 2 { self.low_words(&masks) } else { masks[0] }
+        if masks.len() == 2 { self.low_halves(&masks) } else { masks[0] }
     }
 
     pub(super) fn select(&mut self, condition: Value, on_true: Value, on_false: Value) -> Parts {

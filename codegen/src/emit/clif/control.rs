@@ -23,7 +23,7 @@ pub(super) fn translate(function: &Function, target: Target, into: &mut ir::Func
         frame: None,
         zeros: None,
         addresses: FxHashMap::default(),
-        callees: FxHashMap::default(),
+        imports: FxHashMap::default(),
     };
     let parameters = (0..function.parameter_count as u32).map(Value);
     let entry = this.block_taking(parameters.clone());
@@ -114,7 +114,7 @@ impl Translator<'_> {
         }
     }
 
-    /// The test is at the bottom, and is repeated before the loop only if that may run no pass.
+    /// The test is at the bottom, and is repeated before the loop only if that may run no iteration.
     fn counted_loop(
         &mut self,
         index: Value,
@@ -155,8 +155,8 @@ impl Translator<'_> {
         self.enter(top, values);
         self.statements(test);
         let condition = self.single(condition);
-        let [pass, after] = self.fork(condition);
-        self.cursor.insert_block(pass);
+        let [iteration, after] = self.fork(condition);
+        self.cursor.insert_block(iteration);
         self.statements(body);
         self.jump(top, carried.iter().map(|carried| carried.next));
         self.cursor.insert_block(after);
@@ -176,10 +176,10 @@ impl Translator<'_> {
         self.enter(after, values);
     }
 
-    pub(super) fn callee(&mut self, id: FunctionId, parameter_count: usize) -> ir::FuncRef {
+    pub(super) fn import(&mut self, referent: Referent, parameter_count: usize) -> ir::FuncRef {
         let func = &mut *self.cursor.func;
-        *self.callees.entry((id, parameter_count)).or_insert_with(|| {
-            let name = ir::ExternalName::User(func.declare_imported_user_function(ir::UserExternalName::new(0, id.0)));
+        *self.imports.entry(referent).or_insert_with(|| {
+            let name = ir::ExternalName::User(func.declare_imported_user_function(referent.name()));
             let signature = func.import_signature(signature(parameter_count));
             func.import_function(ir::ExtFuncData { name, signature, colocated: true, patchable: false })
         })
@@ -189,7 +189,7 @@ impl Translator<'_> {
         let arguments: SmallVec<[_; 6]> = arguments.iter().map(|&argument| self.single(argument)).collect();
         let call = match callee {
             Callee::Local(id) => {
-                let callee = self.callee(id, arguments.len());
+                let callee = self.import(Referent::Function(id), arguments.len());
                 self.ins().call(callee, &arguments)
             }
             Callee::Address(address) => {

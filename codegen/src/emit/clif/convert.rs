@@ -16,7 +16,7 @@ impl Translator<'_> {
                 parts.iter().map(|&a| self.convert_alike(a, part, signed)).collect()
             }
             (F64, I64) if !self.is_x86 => parts.iter().map(|&a| self.convert_alike(a, part, signed)).collect(),
-            (I64, I32) => smallvec![self.low_words(&parts)],
+            (I64, I32) => smallvec![self.low_halves(&parts)],
             (I32, I64) if signed => smallvec![self.ins().swiden_low(parts[0]), self.ins().swiden_high(parts[0])],
             (I32, I64) => smallvec![self.ins().uwiden_low(parts[0]), self.ins().uwiden_high(parts[0])],
             (I32 | F32, F64) => [parts[0], self.high_half(parts[0])].map(|a| self.low_half_to_f64(a, signed)).into(),

@@ -67,15 +67,15 @@ impl Translator<'_> {
         self.bitcast(shuffled, self.type_of(a))
     }
 
-    /// The same, by 32-bit words.
-    pub(super) fn shuffle(&mut self, a: ir::Value, b: ir::Value, words: [u8; 4]) -> ir::Value {
-        self.shuffle_bytes(a, b, |byte| words[byte / 4] * 4 + byte as u8 % 4)
+    /// The same, by 32-bit lanes.
+    pub(super) fn shuffle(&mut self, a: ir::Value, b: ir::Value, lanes: [u8; 4]) -> ir::Value {
+        self.shuffle_bytes(a, b, |byte| lanes[byte / 4] * 4 + byte as u8 % 4)
     }
 
     /// The low 32 bits of each 64-bit lane.
-    pub(super) fn low_words(&mut self, vector: &[ir::Value]) -> ir::Value {
-        let words = self.shuffle(vector[0], vector[1], [0, 2, 4, 6]);
-        self.bitcast(words, types::I32X4)
+    pub(super) fn low_halves(&mut self, vector: &[ir::Value]) -> ir::Value {
+        let halves = self.shuffle(vector[0], vector[1], [0, 2, 4, 6]);
+        self.bitcast(halves, types::I32X4)
     }
 
     pub(super) fn high_half(&mut self, vector: ir::Value) -> ir::Value {

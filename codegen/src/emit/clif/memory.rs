@@ -8,15 +8,6 @@ use crate::kernel::{Access, Active, Memory};
 
 const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
 
-fn lane_bytes(memory: Memory, lane: Lane) -> usize {
-    match memory {
-        Memory::I8 | Memory::U8 => 1,
-        Memory::I16 | Memory::U16 => 2,
-        Memory::Whole if lane.is_64_bit() => 8,
-        Memory::Whole => 4,
-    }
-}
-
 impl Translator<'_> {
     /// A cursor at the top of the function, for what any block may need.
     fn prologue(&mut self) -> FuncCursor<'_> {
@@ -27,7 +18,7 @@ impl Translator<'_> {
     /// The stack is aligned to 16 bytes, so the frame starts at the first multiple of 64 in a larger slot.
     pub(super) fn frame(&mut self) -> ir::Value {
         let frame = self.frame.unwrap_or_else(|| {
-            let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, self.function.frame_bytes + 64, 4);
+            let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, self.function.frame_bytes() + 64, 4);
             let mut prologue = self.prologue();
             let slot = prologue.func.create_sized_stack_slot(slot);
             let inside = prologue.ins().stack_addr(types::I64, slot, 63);
@@ -101,7 +92,7 @@ impl Translator<'_> {
 
     /// An inactive lane reads zeros from the stack, which costs no branch.
     fn load_lane(&mut self, access: &Access, ty: Lane, lane: usize) -> ir::Value {
-        let (mut register, mut offset) = self.address(access, lane, lane_bytes(access.memory, ty));
+        let (mut register, mut offset) = self.address(access, lane, access.memory.bytes(ty));
         if let Active::Where(mask) = access.active {
             let parts = self.get(mask);
             let is_active = if self.function.ty(mask).vector { self.extract(&parts, lane) } else { parts[0] };
@@ -119,11 +110,11 @@ impl Translator<'_> {
     }
 
     fn load_vector(&mut self, access: &Access, ty: Type) -> Parts {
-        let ((part, count), bytes) = (part_type(ty), lane_bytes(access.memory, ty.lane));
+        let ((part, count), bytes) = (part_type(ty), access.memory.bytes(ty.lane));
         let load = |index| {
             let (register, offset) = self.address(access, index * LANES / count, bytes);
             match access.memory {
-                // Cranelift would fold a load of floats into SSE's `cmpps`, which faults unless it is aligned.
+                // Cranelift would sink a load of floats into SSE's `cmpps`, which faults unless it is aligned.
                 Memory::Whole if self.is_sse => {
                     let bits = self.ins().load(part.as_int(), UNALIGNED, register, offset);
                     self.bitcast(bits, part)
@@ -132,8 +123,8 @@ impl Translator<'_> {
                 Memory::I16 => self.ins().sload16x4(UNALIGNED, register, offset),
                 Memory::U16 => self.ins().uload16x4(UNALIGNED, register, offset),
                 Memory::I8 | Memory::U8 => {
-                    let word = self.ins().load(types::I32, UNALIGNED, register, offset);
-                    let vector = self.ins().scalar_to_vector(types::I32X4, word);
+                    let four = self.ins().load(types::I32, UNALIGNED, register, offset);
+                    let vector = self.ins().scalar_to_vector(types::I32X4, four);
                     (0..2).fold(self.bitcast(vector, types::I8X16), |narrow, _| match access.memory {
                         Memory::I8 => self.ins().swiden_low(narrow),
                         _ => self.ins().uwiden_low(narrow),
@@ -161,7 +152,7 @@ impl Translator<'_> {
 
     pub(super) fn store(&mut self, access: &Access, value: Value) {
         let (ty, parts) = (self.function.ty(value), self.get(value));
-        let bytes = lane_bytes(access.memory, ty.lane);
+        let bytes = access.memory.bytes(ty.lane);
         let count = match access.active {
             Active::All => LANES,
             Active::First(count) => count.into(),
@@ -180,9 +171,9 @@ impl Translator<'_> {
             }
         } else {
             let packed = self.shuffle_bytes(parts[0], parts[0], |byte| ((byte / bytes * 4 + byte % bytes) % 16) as u8);
-            let words = self.bitcast(packed, if bytes == 1 { types::I32X4 } else { types::I64X2 });
-            let word = self.ins().extractlane(words, 0);
-            self.store_at(access, (0, bytes), Memory::Whole, word);
+            let lanes = self.bitcast(packed, if bytes == 1 { types::I32X4 } else { types::I64X2 });
+            let first = self.ins().extractlane(lanes, 0);
+            self.store_at(access, (0, bytes), Memory::Whole, first);
         }
     }
 

@@ -25,7 +25,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use target_lexicon::Triple;
 
-use super::{Emitted, Reference, internal};
+use super::{Emitted, Reference, Referent, internal};
 use crate::kernel::{Function, FunctionId, Lane, Op, Type, Value};
 use crate::{Level, Target};
 
@@ -38,7 +38,7 @@ pub(super) fn text(function: &Function, target: Target) -> String {
     translated.to_string()
 }
 
-pub(super) fn compile(context: &mut Context, function: &Function, target: Target) -> Result<(Emitted, Vec<Reference>)> {
+pub(super) fn compile(context: &mut Context, function: &Function, target: Target) -> Result<Emitted> {
     context.clear();
     control::translate(function, target, &mut context.func);
     context
@@ -50,13 +50,34 @@ pub(super) fn compile(context: &mut Context, function: &Function, target: Target
             offset: relocation.offset as usize,
             kind: relocation.kind,
             addend: relocation.addend,
-            callee: FunctionId(context.func.params.user_named_funcs()[name].index),
+            to: Referent::named(&context.func.params.user_named_funcs()[name]),
         }),
         ref other => Err(internal(format_args!("Cranelift's code refers to {other:?}"))),
     });
     // Only the final return has a source location. A function that loops for ever has none.
     let instructions = buffer.get_srclocs_sorted().last().map_or(buffer.total_size(), |location| location.end) as usize;
-    Ok((Emitted { bytes: buffer.data().to_vec(), instructions }, references.collect::<Result<_>>()?))
+    // Above the frame are the frame pointer and the return address.
+    let stack_bytes = buffer.frame_layout().expect("a function has a frame").frame_to_fp_offset as usize + 16;
+    Ok(Emitted {
+        bytes: buffer.data().to_vec(),
+        instructions,
+        references: references.collect::<Result<_>>()?,
+        stack_bytes,
+    })
+}
+
+/// Cranelift knows both kinds as functions: `u0:N` is function `N`, and `u1:0` the data.
+impl Referent {
+    fn name(self) -> ir::UserExternalName {
+        match self {
+            Self::Function(id) => ir::UserExternalName::new(0, id.0),
+            Self::Data => ir::UserExternalName::new(1, 0),
+        }
+    }
+
+    fn named(name: &ir::UserExternalName) -> Self {
+        if *name == Self::Data.name() { Self::Data } else { Self::Function(FunctionId(name.index)) }
+    }
 }
 
 /// Cranelift's back end for a level, which is set up once.
@@ -82,6 +103,7 @@ pub(crate) fn isa(level: Level) -> &'static isa::OwnedTargetIsa {
                 ("x86_64-unknown-linux-gnu", &["x86-64-v4", "has_avx", "has_avx512f", "has_avx512vnni"])
             }
             Level::Neon => ("aarch64-unknown-linux-gnu", &[]),
+            Level::NeonI8mm => ("aarch64-unknown-linux-gnu", &["has_i8mm"]),
         };
         let triple: Triple = triple.parse().expect("the triple is well formed");
         let mut builder = isa::lookup(triple).expect("Cranelift is built with both back ends");
@@ -108,8 +130,7 @@ struct Translator<'a> {
     zeros: Option<ir::StackSlot>,
     /// `base + index * scale`, for each block that has computed it.
     addresses: FxHashMap<(ir::Block, Value, Value, u8), ir::Value>,
-    /// By function and number of arguments.
-    callees: FxHashMap<(FunctionId, usize), ir::FuncRef>,
+    imports: FxHashMap<Referent, ir::FuncRef>,
 }
 
 /// The Cranelift type of each part of a value, and how many there are.
@@ -200,9 +221,10 @@ impl<'a> Translator<'a> {
                 let frame = self.frame();
                 smallvec![self.ins().iadd_imm_u(frame, i64::from(offset))]
             }
-            Op::FunctionAddress(id) => {
-                let callee = self.callee(id, 0);
-                smallvec![self.ins().func_addr(types::I64, callee)]
+            Op::DataAddress(position) => {
+                let data = self.import(Referent::Data, 0);
+                let start = self.ins().func_addr(types::I64, data);
+                smallvec![self.ins().iadd_imm_u(start, 8 * i64::from(position))]
             }
             Op::Unary(op, a) => self.each_part([a], |this, [a]| this.unary(op, a)),
             Op::Binary(op, a, b) => self.binary(op, a, b),

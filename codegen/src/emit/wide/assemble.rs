@@ -6,16 +6,14 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use cranelift_codegen::binemit::Reloc;
-
 use super::allocate::{Allocation, Item, Label};
 use super::encode::encode;
 use super::instruction::*;
 use super::liveness::Liveness;
 use super::opcodes::*;
 use super::program::*;
-use crate::emit::{Emitted, Reference};
-use crate::kernel::{FunctionId, Lane};
+use crate::emit::Emitted;
+use crate::kernel::Lane;
 
 const PAGE_BYTES: i32 = 4096;
 const LOOP_ALIGNMENT: usize = 32;
@@ -35,7 +33,6 @@ const NOPS: [&[u8]; 9] = [
 
 struct Assembler {
     bytes: Vec<u8>,
-    references: Vec<Reference>,
     /// The displacements that count from the pool, whose place is not yet known.
     pool_sites: Vec<usize>,
     labels: Vec<Option<usize>>,
@@ -46,31 +43,21 @@ struct Assembler {
     /// Where the old stack pointer is kept, unless the function needs no frame.
     frame_end: Option<i32>,
     saved: Vec<Register>,
-    /// Whether the upper halves of the vector registers must be cleared before other code runs.
-    is_wide: bool,
 }
 
-pub fn assemble(
-    program: &Program,
-    liveness: &Liveness,
-    allocation: &Allocation,
-    pool: &Pool,
-) -> (Emitted, Vec<Reference>) {
+pub fn assemble(program: &Program, liveness: &Liveness, allocation: &Allocation, pool: &Pool) -> Emitted {
     let (slots, slot_bytes) = assign_slots(program, liveness, &allocation.spilled);
     let frame_start = slot_bytes.next_multiple_of(64) as i32;
     let frame_end = frame_start + program.frame_bytes as i32;
-    let calls = |item: &Item| matches!(item, Item::Fixed(FixedCode::Call(_) | FixedCode::CallRax));
     let mut this = Assembler {
         bytes: Vec::with_capacity(4 * allocation.code.len() + pool.bytes.len() + 128),
-        references: Vec::new(),
         pool_sites: Vec::new(),
         labels: vec![None; allocation.label_count],
         long_jumps: Vec::new(),
         slots,
         frame_start,
-        frame_end: (frame_end > 0 || allocation.code.iter().any(calls)).then_some(frame_end),
+        frame_end: (frame_end > 0).then_some(frame_end),
         saved: Register::each(allocation.touched & Register::CALLEE_SAVED).collect(),
-        is_wide: program.registers.iter().any(|contents| contents.bytes > 16),
     };
     this.prologue();
     for (position, item) in allocation.code.iter().enumerate() {
@@ -81,7 +68,8 @@ pub fn assemble(
                 this.instruction(store.at(Address::anchored(Anchor::Slot(value), 0)));
             }
             Item::Defined(..) => {}
-            Item::Fixed(code) => this.fixed(code),
+            Item::Fixed(FixedCode::Pure(bytes)) => this.bytes.extend(bytes),
+            Item::Fixed(FixedCode::Return) => this.epilogue(),
             Item::Jump(label, _) if falls_to(label, &allocation.code[position + 1..]) => {}
             Item::Jump(label, flags) => this.jump(label, flags),
             Item::Label(label) => this.labels[label] = Some(this.bytes.len()),
@@ -144,24 +132,15 @@ impl Assembler {
             place.displacement += start;
             instruction[Field::Rm] = Some(Register::RSP);
         }
-        match (encode(&instruction, &mut self.bytes), anchor) {
-            (None, _) => {}
-            (Some(_), Some(Anchor::Function(callee))) => self.refer_to(callee),
-            (Some(site), _) => {
-                self.add_to(site, -(self.bytes.len() as i32));
-                self.pool_sites.push(site);
-            }
+        if let Some(site) = encode(&instruction, &mut self.bytes) {
+            self.add_to(site, -(self.bytes.len() as i32));
+            self.pool_sites.push(site);
         }
     }
 
     fn add_to(&mut self, site: usize, amount: i32) {
         let word = self.bytes[site..].first_chunk_mut().expect("a displacement has four bytes");
         *word = (i32::from_le_bytes(*word) + amount).to_le_bytes();
-    }
-
-    /// Has the linker point the last four bytes at a function.
-    fn refer_to(&mut self, callee: FunctionId) {
-        self.references.push(Reference { offset: self.bytes.len() - 4, kind: Reloc::X86PCRel4, addend: -4, callee });
     }
 
     fn jump(&mut self, label: Label, flags: Option<Flags>) {
@@ -207,31 +186,20 @@ impl Assembler {
         self.instruction(keep_old_pointer(frame_end));
     }
 
-    fn fixed(&mut self, code: FixedCode) {
+    fn epilogue(&mut self) {
         const VZEROUPPER: [u8; 3] = [0xc5, 0xf8, 0x77];
-        if self.is_wide && !matches!(code, FixedCode::Pure(_)) {
-            self.bytes.extend(VZEROUPPER);
+        const RET: u8 = 0xc3;
+        self.bytes.extend(VZEROUPPER);
+        if let Some(frame_end) = self.frame_end {
+            self.instruction(Instruction::load(Register::RSP, 8).at(Address::based(Register::RSP, frame_end)));
         }
-        match code {
-            FixedCode::Pure(bytes) => self.bytes.extend(bytes),
-            FixedCode::CallRax => self.bytes.extend([0xff, 0xd0]),
-            FixedCode::Call(callee) => {
-                self.bytes.extend([0xe8, 0, 0, 0, 0]);
-                self.refer_to(callee);
-            }
-            FixedCode::Return => {
-                if let Some(frame_end) = self.frame_end {
-                    self.instruction(Instruction::load(Register::RSP, 8).at(Address::based(Register::RSP, frame_end)));
-                }
-                for index in (0..self.saved.len()).rev() {
-                    self.push_or_pop(0x58, self.saved[index]);
-                }
-                self.bytes.push(0xc3);
-            }
+        for index in (0..self.saved.len()).rev() {
+            self.push_or_pop(0x58, self.saved[index]);
         }
+        self.bytes.push(RET);
     }
 
-    fn finish(mut self, pool: &Pool) -> (Emitted, Vec<Reference>) {
+    fn finish(mut self, pool: &Pool) -> Emitted {
         for (site, label) in std::mem::take(&mut self.long_jumps) {
             self.add_to(site, self.labels[label].expect("every label is placed") as i32 - (site as i32 + 4));
         }
@@ -242,6 +210,8 @@ impl Assembler {
             self.bytes.resize(start, 0xcc);
             self.bytes.extend(&pool.bytes);
         }
-        (Emitted { bytes: self.bytes, instructions }, self.references)
+        // Aligning the frame and keeping the old stack pointer take up to 64 bytes each.
+        let stack_bytes = 8 * (1 + self.saved.len()) + self.frame_end.map_or(0, |end| end as usize + 128);
+        Emitted { bytes: self.bytes, instructions, references: Vec::new(), stack_bytes }
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 use super::opcodes::*;
-use crate::kernel::{FunctionId, Lane};
+use crate::kernel::Lane;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Virtual(pub NonZeroU32);
@@ -63,6 +63,14 @@ impl Register {
         1 << self.0
     }
 
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    pub fn set_of(registers: impl IntoIterator<Item = Self>) -> RegisterSet {
+        registers.into_iter().fold(0, |set, register| set | register.bit())
+    }
+
     pub fn each(mut set: RegisterSet) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let lowest = (set != 0).then(|| Self(set.trailing_zeros() as u8))?;
@@ -97,7 +105,6 @@ pub enum Anchor {
     /// Where a register is spilled.
     Slot(Virtual),
     Pool,
-    Function(FunctionId),
 }
 
 /// A memory operand, without its registers.

@@ -1,9 +1,12 @@
-//! The wide emitter, which takes every op of the kernel IR at 8 lanes (AVX2) or 16 (AVX-512).
+//! The wide emitter, which takes the kernels whose vectors have 8 lanes (AVX2) or 16 (AVX-512).
 //!
-//! | Pass | Does |
+//! A kernel is a leaf: it makes no call and names no other function, so its code needs nothing of the linker. It clears
+//! the upper halves of the vector registers as it returns, since the 128-bit code around it would otherwise wait on them.
+//!
+//! | Stage | Does |
 //! |---|---|
 //! | [`select`] | Turns kernel statements into x86 instructions on virtual registers, still structured and in SSA form |
-//! | [`simplify`] | Drops what nothing uses, and folds loads and broadcasts into their users |
+//! | [`simplify`] | Drops what nothing uses, and makes loads and broadcasts their users' memory operands |
 //! | [`liveness`] | Finds where each register is used and how many each loop needs |
 //! | [`allocate`] | Assigns machine registers in one forward scan |
 //! | [`assemble`] | Lays out the frame, and encodes |
@@ -27,20 +30,14 @@ mod simplify;
 #[cfg(test)]
 mod tests;
 
-use luffer_hlo::Result;
-
-use super::{Emitted, Reference, internal};
-use crate::Target;
+use super::Emitted;
 use crate::kernel::Function;
 
-pub(super) fn compile(function: &Function, target: Target) -> Result<(Emitted, Vec<Reference>)> {
-    if function.lanes != target.lanes() {
-        return Err(internal(format_args!("{target} has no vectors of {} lanes", function.lanes)));
-    }
+pub(super) fn compile(function: &Function) -> Emitted {
     let mut program = select::select(function);
     simplify::simplify(&mut program);
     let liveness = liveness::analyse(&program);
     let mut pool = std::mem::take(&mut program.pool);
     let allocation = allocate::allocate(&program, &liveness, &mut pool);
-    Ok(assemble::assemble(&program, &liveness, &allocation, &pool))
+    assemble::assemble(&program, &liveness, &allocation, &pool)
 }

@@ -44,7 +44,7 @@ pub enum Span {
     Half,
     Quarter,
     /// Four bytes, or eight if W is set.
-    Word,
+    Scalar,
     Bytes(u8),
     /// It must be a register.
     Never,
@@ -59,7 +59,7 @@ pub enum Immediate {
     Shortest,
 }
 
-/// What the passes need to know of an instruction's meaning.
+/// What the stages need to know of an instruction's meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Other,
@@ -117,7 +117,7 @@ impl Opcode {
     /// The `ps`, `pd`, `ss` or `sd` form of a `ps` instruction.
     pub fn float(self, ty: Type) -> Self {
         let (is_double, is_scalar) = (ty.lane.is_64_bit(), !ty.vector);
-        let span = if is_scalar { Span::Word } else { self.span };
+        let span = if is_scalar { Span::Scalar } else { self.span };
         if self.map != Map::M0F {
             return Self { byte: self.byte + u8::from(is_scalar), span, ..self.sized(ty.lane) };
         }
@@ -151,7 +151,7 @@ impl Opcode {
             Span::Lanes | Span::Vector => length,
             Span::Half => length / 2,
             Span::Quarter => length / 4,
-            Span::Word => self.lane_bytes(),
+            Span::Scalar => self.lane_bytes(),
             Span::Bytes(bytes) => bytes,
             Span::Never => return None,
         })
@@ -186,41 +186,41 @@ macro_rules! opcodes {
 
 opcodes! {
     // General registers.
-    MOV:              Legacy NP  Main 0x8b   W0 Word => Move;
-    MOV_STORE:        Legacy NP  Main 0x89   W0 Word;
+    MOV:              Legacy NP  Main 0x8b   W0 Scalar => Move;
+    MOV_STORE:        Legacy NP  Main 0x89   W0 Scalar;
     MOV_STORE8:       Legacy NP  Main 0x88   W0 Bytes(1);
     MOV_STORE16:      Legacy P66 Main 0x89   W0 Bytes(2);
-    MOV_IMMEDIATE:    Legacy NP  Main 0xc7/0 W0 Word +I32;
+    MOV_IMMEDIATE:    Legacy NP  Main 0xc7/0 W0 Scalar +I32;
     MOVSX_8:          Legacy NP  M0F  0xbe   W0 Bytes(1);
     MOVSX_16:         Legacy NP  M0F  0xbf   W0 Bytes(2);
     MOVSXD:           Legacy NP  Main 0x63   W1 Bytes(4);
     MOVZX_8:          Legacy NP  M0F  0xb6   W0 Bytes(1);
     MOVZX_16:         Legacy NP  M0F  0xb7   W0 Bytes(2);
     XCHG:             Legacy NP  Main 0x87   W1 Never;
-    LEA:              Legacy NP  Main 0x8d   W0 Word;
-    ADD:              Legacy NP  Main 0x03   W0 Word => Commutes;
-    SUB:              Legacy NP  Main 0x2b   W0 Word;
-    SUB_IMMEDIATE:    Legacy NP  Main 0x81/5 W0 Word +Shortest;
-    IMUL:             Legacy NP  M0F  0xaf   W0 Word => Commutes;
-    IMUL_IMMEDIATE:   Legacy NP  Main 0x69   W0 Word +Shortest;
-    AND:              Legacy NP  Main 0x23   W0 Word => Commutes;
-    AND_IMMEDIATE:    Legacy NP  Main 0x81/4 W0 Word +Shortest;
-    OR:               Legacy NP  Main 0x0b   W0 Word => Commutes;
-    OR_IMMEDIATE:     Legacy NP  Main 0x81/1 W0 Word +Shortest;
-    XOR:              Legacy NP  Main 0x33   W0 Word => Commutes;
-    XOR_IMMEDIATE:    Legacy NP  Main 0x81/6 W0 Word +Shortest;
-    NEG:              Legacy NP  Main 0xf7/3 W0 Word;
-    SHL:              Legacy NP  Main 0xc1/4 W0 Word +I8;
-    SHR:              Legacy NP  Main 0xc1/5 W0 Word +I8;
-    SAR:              Legacy NP  Main 0xc1/7 W0 Word +I8;
-    SHLX:             Vex    P66 M38  0xf7   W0 Word;
-    SHRX:             Vex    PF2 M38  0xf7   W0 Word;
-    SARX:             Vex    PF3 M38  0xf7   W0 Word;
-    POPCNT:           Legacy PF3 M0F  0xb8   W0 Word;
-    LZCNT:            Legacy PF3 M0F  0xbd   W0 Word;
-    CMP:              Legacy NP  Main 0x3b   W0 Word => SetsFlags;
-    CMP_IMMEDIATE:    Legacy NP  Main 0x81/7 W0 Word +Shortest => SetsFlags;
-    CMOVO:            Legacy NP  M0F  0x40   W0 Word => ReadsFlags;
+    LEA:              Legacy NP  Main 0x8d   W0 Scalar;
+    ADD:              Legacy NP  Main 0x03   W0 Scalar => Commutes;
+    SUB:              Legacy NP  Main 0x2b   W0 Scalar;
+    SUB_IMMEDIATE:    Legacy NP  Main 0x81/5 W0 Scalar +Shortest;
+    IMUL:             Legacy NP  M0F  0xaf   W0 Scalar => Commutes;
+    IMUL_IMMEDIATE:   Legacy NP  Main 0x69   W0 Scalar +Shortest;
+    AND:              Legacy NP  Main 0x23   W0 Scalar => Commutes;
+    AND_IMMEDIATE:    Legacy NP  Main 0x81/4 W0 Scalar +Shortest;
+    OR:               Legacy NP  Main 0x0b   W0 Scalar => Commutes;
+    OR_IMMEDIATE:     Legacy NP  Main 0x81/1 W0 Scalar +Shortest;
+    XOR:              Legacy NP  Main 0x33   W0 Scalar => Commutes;
+    XOR_IMMEDIATE:    Legacy NP  Main 0x81/6 W0 Scalar +Shortest;
+    NEG:              Legacy NP  Main 0xf7/3 W0 Scalar;
+    SHL:              Legacy NP  Main 0xc1/4 W0 Scalar +I8;
+    SHR:              Legacy NP  Main 0xc1/5 W0 Scalar +I8;
+    SAR:              Legacy NP  Main 0xc1/7 W0 Scalar +I8;
+    SHLX:             Vex    P66 M38  0xf7   W0 Scalar;
+    SHRX:             Vex    PF2 M38  0xf7   W0 Scalar;
+    SARX:             Vex    PF3 M38  0xf7   W0 Scalar;
+    POPCNT:           Legacy PF3 M0F  0xb8   W0 Scalar;
+    LZCNT:            Legacy PF3 M0F  0xbd   W0 Scalar;
+    CMP:              Legacy NP  Main 0x3b   W0 Scalar => SetsFlags;
+    CMP_IMMEDIATE:    Legacy NP  Main 0x81/7 W0 Scalar +Shortest => SetsFlags;
+    CMOVO:            Legacy NP  M0F  0x40   W0 Scalar => ReadsFlags;
     SETO:             Legacy NP  M0F  0x90   W0 Bytes(1) => ReadsFlags;
     PREFETCHT0:       Legacy NP  M0F  0x18/1 W0 Bytes(1);
 
@@ -240,18 +240,18 @@ opcodes! {
     // Moves.
     VMOVUPS:          Either NP  M0F  0x10   W0 Vector => Move;
     VMOVUPS_STORE:    Either NP  M0F  0x11   W0 Vector;
-    VMOVD:            Either P66 M0F  0x6e   W0 Word => Move;
-    VMOVD_OUT:        Either P66 M0F  0x7e   W0 Word;
+    VMOVD:            Either P66 M0F  0x6e   W0 Scalar => Move;
+    VMOVD_OUT:        Either P66 M0F  0x7e   W0 Scalar;
     VMOVMSKPS:        Vex    NP  M0F  0x50   W0 Never;
     VMASKMOVPS:       Vex    P66 M38  0x2c   W0 Vector;
     VMASKMOVPD:       Vex    P66 M38  0x2d   W0 Vector;
-    VGATHERDPS:       Either P66 M38  0x92   W0 Word;
-    VSCATTERDPS:      Evex   P66 M38  0xa2   W0 Word;
-    VPBROADCASTD:     Either P66 M38  0x58   W0 Word => Broadcast;
-    VPBROADCASTQ:     Either P66 M38  0x59   WE Word => Broadcast;
+    VGATHERDPS:       Either P66 M38  0x92   W0 Scalar;
+    VSCATTERDPS:      Evex   P66 M38  0xa2   W0 Scalar;
+    VPBROADCASTD:     Either P66 M38  0x58   W0 Scalar => Broadcast;
+    VPBROADCASTQ:     Either P66 M38  0x59   WE Scalar => Broadcast;
     VPEXTRB:          Either P66 M3A  0x14   W0 Bytes(1) +I8;
     VPEXTRW:          Either P66 M3A  0x15   W0 Bytes(2) +I8;
-    VPEXTRD:          Either P66 M3A  0x16   W0 Word +I8;
+    VPEXTRD:          Either P66 M3A  0x16   W0 Scalar +I8;
     VEXTRACTF128:     Either P66 M3A  0x19   W0 Bytes(16) +I8;
     VEXTRACTF64X4:    Evex   P66 M3A  0x1b   W1 Bytes(32) +I8;
     VINSERTF128:      Either P66 M3A  0x18   W0 Bytes(16) +I8;
@@ -287,11 +287,11 @@ opcodes! {
     VRANGEPS:         Evex   P66 M3A  0x50   W0 Lanes +I8;
     VROUNDPS:         Either P66 M3A  0x08   W0 Lanes +I8;
     VROUNDPD:         Either P66 M3A  0x09   WE Lanes +I8;
-    VROUNDSS:         Either P66 M3A  0x0a   W0 Word +I8;
-    VROUNDSD:         Either P66 M3A  0x0b   WE Word +I8;
+    VROUNDSS:         Either P66 M3A  0x0a   W0 Scalar +I8;
+    VROUNDSD:         Either P66 M3A  0x0b   WE Scalar +I8;
     VCMPPS:           Either NP  M0F  0xc2   W0 Lanes +I8;
-    VUCOMISS:         Either NP  M0F  0x2e   W0 Word => SetsFlags;
-    VUCOMISD:         Either P66 M0F  0x2e   WE Word => SetsFlags;
+    VUCOMISS:         Either NP  M0F  0x2e   W0 Scalar => SetsFlags;
+    VUCOMISD:         Either P66 M0F  0x2e   WE Scalar => SetsFlags;
 
     // Integer lanes.
     VPADDD:           Either P66 M0F  0xfe   W0 Lanes => Commutes;
@@ -335,12 +335,12 @@ opcodes! {
     VPMOVZXDQ:        Either P66 M38  0x35   W0 Half;
     VPMOVDB:          Evex   PF3 M38  0x31   W0 Quarter;
     VPMOVDW:          Evex   PF3 M38  0x33   W0 Half;
-    VCVTSI2SS:        Either PF3 M0F  0x2a   W0 Word;
-    VCVTSI2SD:        Either PF2 M0F  0x2a   W0 Word;
+    VCVTSI2SS:        Either PF3 M0F  0x2a   W0 Scalar;
+    VCVTSI2SD:        Either PF2 M0F  0x2a   W0 Scalar;
     VCVTTSS2SI:       Either PF3 M0F  0x2c   W0 Bytes(4);
     VCVTTSD2SI:       Either PF2 M0F  0x2c   W0 Bytes(8);
-    VCVTSS2SD:        Either PF3 M0F  0x5a   W0 Word;
-    VCVTSD2SS:        Either PF2 M0F  0x5a   WE Word;
+    VCVTSS2SD:        Either PF3 M0F  0x5a   W0 Scalar;
+    VCVTSD2SS:        Either PF2 M0F  0x5a   WE Scalar;
     VCVTPS2PD:        Either NP  M0F  0x5a   W0 Half;
     VCVTPD2PS:        Either P66 M0F  0x5a   WE Lanes;
     VCVTDQ2PS:        Either NP  M0F  0x5b   W0 Lanes;

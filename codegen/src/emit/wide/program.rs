@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 
 use super::instruction::*;
 use super::opcodes::Flags;
-use crate::kernel::FunctionId;
 
 pub struct Program {
     /// The bytes in a vector: 32 on AVX2, and 64 on AVX-512.
@@ -102,8 +101,6 @@ pub struct Fixed {
 pub enum FixedCode {
     /// Has no effect but its result.
     Pure(&'static [u8]),
-    Call(FunctionId),
-    CallRax,
     Return,
 }
 

@@ -7,7 +7,7 @@ use super::program::*;
 
 pub fn simplify(program: &mut Program) {
     let use_counts = remove_unused(program);
-    fold_loads(program, &use_counts);
+    sink_loads(program, &use_counts);
 }
 
 /// Gives how often each register is still used.
@@ -40,7 +40,7 @@ fn remove_unused(program: &mut Program) -> Vec<u32> {
     counts
 }
 
-fn fold_loads(program: &mut Program, use_counts: &[u32]) {
+fn sink_loads(program: &mut Program, use_counts: &[u32]) {
     let has_avx512 = program.has_avx512();
     // The position of each load that has one user. None may move past `barrier`, the last store or change of control.
     let mut loads = vec![0; program.registers.len()];
@@ -57,11 +57,11 @@ fn fold_loads(program: &mut Program, use_counts: &[u32]) {
             }
         };
         if user.place.is_none() && !matches!(result, Some((_, Field::Rm))) {
-            let folded = [Some(Field::Rm), user.partner()].into_iter().flatten().find_map(|field| {
+            let sunk = [Some(Field::Rm), user.partner()].into_iter().flatten().find_map(|field| {
                 let load = Some(loads[user[field]?.index()] as usize).filter(|&load| load > barrier)?;
                 Some((field, load, as_operand(&earlier[load], user, has_avx512)?))
             });
-            if let Some((field, load, address)) = folded {
+            if let Some((field, load, address)) = sunk {
                 user.swap(field, Field::Rm);
                 *user = user.at(address);
                 earlier[load] = Step::Nothing;

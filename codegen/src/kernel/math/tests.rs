@@ -6,7 +6,7 @@
 use std::f64::consts::FRAC_PI_2;
 
 use crate::Target;
-use crate::emit::testing::Form;
+use crate::emit::testing::{Form, test_or_compile_each_target};
 use crate::kernel::{Builder, Lane, Value, math};
 
 fn encode(lane: Lane, x: f64) -> u64 {
@@ -54,7 +54,12 @@ fn error_in_ulp(lane: Lane, found: f64, exact: f64) -> f64 {
     (found - exact).abs() / (f64::from_bits(exact.to_bits() & f64::INFINITY.to_bits()).max(least) * epsilon)
 }
 
-fn check(bound: f64, function: impl Fn(&Builder, Value, Value) -> Value, reference: impl Fn(f64, f64) -> f64) {
+fn check(
+    target: Target,
+    bound: f64,
+    function: impl Fn(&Builder, Value, Value) -> Value,
+    reference: impl Fn(f64, f64) -> f64,
+) {
     let count = std::env::var("LUFFER_MATH_SAMPLES").map_or(10_000, |count| count.parse().unwrap());
     for lane in [Lane::F32, Lane::F64] {
         let (mut random, special) = (fastrand::Rng::with_seed(7), special_values());
@@ -62,28 +67,28 @@ fn check(bound: f64, function: impl Fn(&Builder, Value, Value) -> Value, referen
         let rows = special.chain((0..count).map(|_| (sample(&mut random, lane), sample(&mut random, lane))));
         let (xs, ys): (Vec<_>, Vec<_>) = rows.map(|(x, y)| (encode(lane, x), encode(lane, y))).unzip();
         let allowed = if lane == Lane::F64 && bound > 0.0 { (bound + 1.0).floor() } else { bound };
-        for target in Target::all() {
-            let run =
-                |vector| Form { target, vector }.map(&[(lane, &xs), (lane, &ys)], |b, row| function(b, row[0], row[1]));
-            let (Some(scalars), vectors) = (run(false), [run(true)]) else { continue };
-            for (row, &bits) in scalars.iter().enumerate() {
-                let [x, y, found] = [xs[row], ys[row], bits].map(|bits| decode(lane, bits));
-                let error = error_in_ulp(lane, found, reference(x, y));
-                assert!(error <= allowed, "{target} {lane:?} at {x:e}, {y:e}: {found:e} is {error} ulp off");
-                for other in vectors.iter().flatten().map(|vector| vector[row]) {
-                    let agree = other == bits || found.is_nan() && decode(lane, other).is_nan();
-                    assert!(agree, "{target} {lane:?} at {x:e}, {y:e}: scalars and vectors differ");
-                }
+        let run = |form: Form| form.map(&[(lane, &xs), (lane, &ys)], |b, row| function(b, row[0], row[1]));
+        // Whichever emitter a kernel goes to, a value has the same bits.
+        let others: Vec<_> = Form::both(target).map(run).collect();
+        let Some(scalars) = run(Form { target: target.narrow(), vector: false }) else { continue };
+        for (row, &bits) in scalars.iter().enumerate() {
+            let [x, y, found] = [xs[row], ys[row], bits].map(|bits| decode(lane, bits));
+            let error = error_in_ulp(lane, found, reference(x, y));
+            assert!(error <= allowed, "{lane:?} at {x:e}, {y:e}: {found:e} is {error} ulp off");
+            for other in others.iter().flatten().map(|results| results[row]) {
+                let agree = other == bits || found.is_nan() && decode(lane, other).is_nan();
+                assert!(agree, "{lane:?} at {x:e}, {y:e}: scalars and vectors, or the emitters, differ");
             }
         }
     }
 }
 
 macro_rules! bounds {
-    ($($name:ident($x:ident $(, $y:ident)?) within $bound:literal of $reference:expr;)*) => {$(
-        #[test]
-        fn $name() {
-            check($bound, |b, $x, _second| { $(let $y = _second;)? math::$name(b, $x $(, $y)?) }, |$x, _second| { $(let $y = _second;)? $reference });
+    ($($name:ident($x:ident $(, $y:ident)?) within $bound:literal of $reference:expr;)*) => {
+        test_or_compile_each_target!($($name,)* whole_powers_and_roots_are_exact);
+        $(
+        fn $name(target: Target) {
+            check(target, $bound, |b, $x, _second| { $(let $y = _second;)? math::$name(b, $x $(, $y)?) }, |$x, _second| { $(let $y = _second;)? $reference });
         }
     )*};
 }
@@ -107,9 +112,8 @@ bounds! {
     rem(x, y) within 0.0 of x % y;
 }
 
-#[test]
-fn whole_powers_and_roots_are_exact() {
-    for (form, lane) in Form::all().flat_map(|form| [(form, Lane::F32), (form, Lane::F64)]) {
+fn whole_powers_and_roots_are_exact(target: Target) {
+    for (form, lane) in Form::both(target).flat_map(|form| [(form, Lane::F32), (form, Lane::F64)]) {
         let limit = 2f64.powi(if lane == Lane::F32 { 24 } else { 53 });
         let column = |values: &[f64]| values.iter().map(|&x| encode(lane, x)).collect::<Vec<_>>();
         for exponent in [1, 2, 3, 5, 11] {

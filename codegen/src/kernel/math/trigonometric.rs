@@ -29,11 +29,11 @@ fn reduce(x: Number) -> (Pair, Number) {
 fn reduce_huge(x: Number) -> (Pair, Number) {
     let b = x.b;
     // No angle is nearer to a multiple of π/2 than 2^-30 as an `f32`, or 2^-62 as an `f64`.
-    let (passes, last_start) = (if x.is_single() { 9 } else { 13 }, (x.format().bias - 54) / 16);
+    let (iterations, last_start) = (if x.is_single() { 9 } else { 13 }, (x.format().bias - 54) / 16);
     let table = b.allocate(size_of_val(&TWO_OVER_PI));
-    for (word, digits) in (0..=(last_start + passes) as i32 / 4).zip(TWO_OVER_PI.chunks(4)) {
+    for (entry, digits) in (0..=(last_start + iterations) as i32 / 4).zip(TWO_OVER_PI.chunks(4)) {
         let bits = digits.iter().rfold(0, |bits, &digit| bits << 16 | u64::from(digit));
-        b.store(Access::at(table, 8 * word), b.constant(Lane::I64.scalar(), bits));
+        b.store(Access::at(table, 8 * entry), b.constant(Lane::I64.scalar(), bits));
     }
 
     let wide = x.convert(Lane::F64);
@@ -44,7 +44,7 @@ fn reduce_huge(x: Number) -> (Pair, Number) {
     let index = if b.ty(x.value).vector { start } else { start.convert(Lane::I64) };
 
     let initial = [0.0, 0.0, 0.0, 1.0].map(|number| wide.like(number).value);
-    let state = b.fold((b.index(0), b.index(2 * passes), 2), &initial, |offset, state| {
+    let state = b.fold((b.index(0), b.index(2 * iterations), 2), &initial, |offset, state| {
         let [high, low, mut turns, weight] = [0, 1, 2, 3].map(|at| x.with(state[at]));
         let access = Access { index: Some((index.value, 2)), ..Access::at(b.add(table, offset), 0) };
         let digit = x.with(b.load_in_order(b.ty(start.value), access)) & 0xffff;

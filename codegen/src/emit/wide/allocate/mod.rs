@@ -1,8 +1,24 @@
-//! Register allocation, in one forward scan.
+//! Register allocation by Belady's furthest-next-use rule, in one forward scan of a program in SSA form. It follows
+//! Braun and Hack's extension of that rule to loops, and assigns the registers as it spills.
 //!
-//! A value that is ever read back from its slot is stored there once, right after its definition. So taking a register
-//! away emits nothing, and the state is only which value each register holds. When none is free, the value whose next
-//! use is furthest away gives up its own.
+//! The state is only which value each register holds. An operand that is in no register is read from its slot, or made
+//! again if it is a constant. When no register is free, the value whose next use is furthest away gives up its own.
+//! A value that is ever read from its slot is stored there once, right after its definition, so eviction emits nothing.
+//!
+//! With two registers, and an `f` that takes no operand from memory:
+//!
+//! | Step | Code | `r0` | `r1` | Why |
+//! |---|---|---|---|---|
+//! | `a = load` | `r0 = load`, `slot = r0` | `a` | | The assembler adds the store, as `a` turns out to be spilled |
+//! | `b = load` | `r1 = load` | `a` | `b` | |
+//! | `c = load` | `r0 = load` | `c` | `b` | `b` is next used in one step, and `a` in two |
+//! | `d = f(b, c)` | `r0 = f(r1, r0)` | `d` | | `b` and `c` die |
+//! | `e = f(a, d)` | `r1 = slot`, `r0 = f(r1, r0)` | `e` | | |
+//!
+//! Where two paths meet, the first settles what each register holds and the second moves its values there ([`joins`]).
+//!
+//! It ends because no decision is taken back: the scan visits each step once, and a loop's head reads ahead only to the
+//! end of its body. A step always gets its registers, since it pins at most five and the smallest class has seven.
 
 mod joins;
 mod moves;
@@ -36,6 +52,15 @@ pub enum Item {
 /// The value in each machine register.
 type Holders = [Option<Virtual>; RegisterSet::BITS as usize];
 
+/// When a value is next read, with that step's position. The greatest is the furthest away.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum NextUse {
+    /// In this iteration of the innermost loop, or anywhere if no loop is open.
+    Ahead(u32),
+    NextIteration(u32),
+    AfterLoop(u32),
+}
+
 struct Allocator<'a> {
     program: &'a Program,
     liveness: &'a Liveness,
@@ -51,7 +76,8 @@ struct Allocator<'a> {
     /// Zero, except while a loop's head is being planned.
     weights: Vec<u32>,
     loops: Vec<joins::OpenLoop>,
-    branches: Vec<joins::OpenBranch>,
+    /// Where each open branch goes on: at its second side, or at its end.
+    branches: Vec<joins::Point>,
 }
 
 pub fn allocate(program: &Program, liveness: &Liveness, pool: &mut Pool) -> Allocation {
@@ -112,7 +138,7 @@ impl Allocator<'_> {
     }
 
     fn vacate(&mut self, register: Register) {
-        if let Some(value) = self.holders[usize::from(register.0)].take() {
+        if let Some(value) = self.holders[register.index()].take() {
             self.locations[value.index()] = None;
             self.occupied &= !register.bit();
         }
@@ -126,7 +152,7 @@ impl Allocator<'_> {
 
     fn bind(&mut self, value: Virtual, register: Register) {
         self.vacate(register);
-        self.holders[usize::from(register.0)] = Some(value);
+        self.holders[register.index()] = Some(value);
         self.locations[value.index()] = Some(register);
         self.occupied |= register.bit();
         self.out.touched |= register.bit();
@@ -141,34 +167,40 @@ impl Allocator<'_> {
     /// The best of `free` for `value`. The registers of the loop's variables wait for their next values.
     fn choose(&self, value: Virtual, free: RegisterSet) -> Option<Register> {
         let hint = self.hints[value.index()].map_or(0, Register::bit);
-        let unclaimed = free & !self.loops.last().map_or(0, |open| open.claimed);
-        let choices = [free & hint, unclaimed & !Register::CALLEE_SAVED, unclaimed, free];
-        Register::each(choices.into_iter().find(|&set| set != 0)?).next()
+        let claimed = self.loops.last().map_or(0, |open| open.claimed);
+        let unclaimed = free & !claimed;
+        // A callee-saved register costs a push and a pop.
+        let preferences = [free & hint, unclaimed & !Register::CALLEE_SAVED, unclaimed, free];
+        let best = preferences.into_iter().find(|&set| set != 0)?;
+        Register::each(best).next()
     }
 
     /// An empty register for `value`, outside `pinned`.
     fn take(&mut self, value: Virtual, pinned: RegisterSet) -> Register {
         let candidates = self.program.allocatable(self.program.contents(value).class) & !pinned;
-        self.choose(value, candidates & !self.occupied).unwrap_or_else(|| {
-            let wait = |register: &Register| self.holders[usize::from(register.0)].map(|held| self.next_use(held));
-            let victim = Register::each(candidates).max_by_key(wait).expect("no step pins a whole class");
-            self.vacate(victim);
-            victim
-        })
+        if let Some(free) = self.choose(value, candidates & !self.occupied) {
+            return free;
+        }
+        let next_use = |register: &Register| self.holders[register.index()].map(|held| self.next_use(held));
+        let victim = Register::each(candidates).max_by_key(next_use).expect("no step pins a whole class");
+        self.vacate(victim);
+        victim
     }
 
-    /// Orders values by when they are next read: in this pass of the loop, in its next pass, or after it.
-    fn next_use(&self, value: Virtual) -> (u8, u32) {
+    fn next_use(&self, value: Virtual) -> NextUse {
         let uses = self.liveness.uses(value);
-        let first_from = |position| uses.get(uses.partition_point(|&at| at < position)).copied().unwrap_or(u32::MAX);
-        let next = first_from(self.position);
-        match self.loops.last().map(|open| self.liveness.loops[open.join]) {
-            Some(around) if next > around.end => {
-                let first = first_from(around.start + 1);
-                if first <= around.end { (1, first) } else { (2, next) }
-            }
-            _ => (0, next),
+        let first_use_from = |position| {
+            let earlier = uses.partition_point(|&at| at < position);
+            uses.get(earlier).copied().unwrap_or(u32::MAX)
+        };
+        let next = first_use_from(self.position);
+        let Some(open) = self.loops.last() else { return NextUse::Ahead(next) };
+        let around = self.liveness.loops[open.join];
+        if next <= around.end {
+            return NextUse::Ahead(next);
         }
+        let first = first_use_from(around.start + 1);
+        if first <= around.end { NextUse::NextIteration(first) } else { NextUse::AfterLoop(next) }
     }
 
     fn in_register(&mut self, value: Virtual, pinned: RegisterSet) -> Register {
@@ -194,13 +226,17 @@ impl Allocator<'_> {
 
     /// Reorders operands so that the overwritten one is no longer needed, and one that is in memory can stay there.
     fn commute(&self, instruction: &mut Instruction<Virtual>) {
+        // A spent operand is in a register that nothing needs afterwards. An absent one is in none.
         let is_spent = |value: Option<Virtual>| value.is_some_and(|v| self.is_dying(v) && self.location(v).is_some());
         let is_absent = |value: Option<Virtual>| value.is_some_and(|value| self.location(value).is_none());
+        // A fused multiply-add overwrites its addend, but has other forms that overwrite a factor.
         let overwrites_factor = instruction.opcode.role == Role::Fused && !is_spent(instruction[Field::Reg]);
         if let Some(partner) = instruction.partner() {
             let (left, right) = (instruction[partner], instruction[Field::Rm]);
             let overwrites_left = partner == Field::Reg || overwrites_factor;
-            if is_absent(left) && !is_absent(right) || overwrites_left && !is_spent(left) && is_spent(right) {
+            let saves_load = is_absent(left) && !is_absent(right);
+            let saves_copy = overwrites_left && !is_spent(left) && is_spent(right);
+            if saves_load || saves_copy {
                 instruction.swap(partner, Field::Rm);
             }
         }
@@ -215,14 +251,35 @@ impl Allocator<'_> {
         }
     }
 
+    /// Emits an instruction. Its result, if it has one, goes in the field and overwrites any operand there.
     fn instruction(&mut self, mut instruction: Instruction<Virtual>, result: Option<(Virtual, Field)>) {
         self.commute(&mut instruction);
-        let Instruction { opcode, length, operands, place, immediate, zeroing } = instruction;
+        let (mut assigned, pinned) = self.assign_operands(&instruction, result.map(|(_, field)| field));
+        let Some((to, field)) = result else {
+            self.release_operands(&instruction);
+            return self.emit(assigned);
+        };
+        let overwritten = instruction[field].map(|operand| self.overwritable(operand, to, pinned));
+        // Any other result may take the register of an operand that dies here.
+        self.release_operands(&instruction);
+        let register = overwritten.unwrap_or_else(|| self.take(to, 0));
+        assigned[field] = Some(register);
+        self.emit(assigned);
+        self.define(to, register);
+    }
+
+    /// The instruction with a register or an address for each operand outside `skipped`, and the registers that it reads.
+    fn assign_operands(
+        &mut self,
+        instruction: &Instruction<Virtual>,
+        skipped: Option<Field>,
+    ) -> (Instruction<Register>, RegisterSet) {
+        let Instruction { opcode, length, operands, place, immediate, zeroing } = *instruction;
         let mut assigned = Instruction { opcode, length, operands: [None; _], place, immediate, zeroing };
-        let mut pinned =
-            operands.iter().fold(0, |set, v| set | v.and_then(|v| self.location(v)).map_or(0, Register::bit));
-        for field in Field::ALL {
-            let Some(value) = instruction[field].filter(|_| result.is_none_or(|(_, at)| at != field)) else { continue };
+        // Fetching one operand must not evict another.
+        let mut pinned = Register::set_of(operands.into_iter().flatten().filter_map(|value| self.location(value)));
+        for field in Field::ALL.into_iter().filter(|&field| Some(field) != skipped) {
+            let Some(value) = instruction[field] else { continue };
             let may_be_memory = field == Field::Rm && place.is_none() && opcode.span != Span::Never;
             if may_be_memory && let Some(address) = self.memory_operand(value, opcode, length) {
                 assigned = assigned.at(address);
@@ -232,13 +289,13 @@ impl Allocator<'_> {
                 assigned[field] = Some(register);
             }
         }
-        let overwritten = result.and_then(|(to, field)| Some(self.overwritable(instruction[field]?, to, pinned)));
-        operands.into_iter().flatten().for_each(|value| self.release_if_dead(value));
-        let Some((to, field)) = result else { return self.emit(assigned) };
-        let register = overwritten.unwrap_or_else(|| self.take(to, 0));
-        assigned[field] = Some(register);
-        self.emit(assigned);
-        self.define(to, register);
+        (assigned, pinned)
+    }
+
+    fn release_operands(&mut self, instruction: &Instruction<Virtual>) {
+        for operand in instruction.operands.into_iter().flatten() {
+            self.release_if_dead(operand);
+        }
     }
 
     fn fixed(&mut self, fixed: &Fixed) {

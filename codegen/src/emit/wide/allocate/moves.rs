@@ -6,6 +6,12 @@ use super::super::opcodes::*;
 use super::*;
 use crate::kernel::Lane;
 
+struct Move {
+    to: Register,
+    from: Register,
+    bytes: u8,
+}
+
 impl Allocator<'_> {
     pub(super) fn slot(&mut self, value: Virtual) -> Address<Register> {
         self.out.spilled[value.index()] = true;
@@ -58,30 +64,32 @@ impl Allocator<'_> {
         self.emit(instruction);
     }
 
-    /// Writes values to registers as if all at once, and records nothing.
+    /// A parallel move: writes values to registers as if all at once, and records nothing.
+    ///
+    /// Each round of its loop finishes a move, so it ends.
     pub(super) fn permute(&mut self, wanted: impl Iterator<Item = (Register, Virtual)>) {
-        let mut moves: SmallVec<[(Register, Register, u8); 8]> = SmallVec::new();
+        let mut moves: SmallVec<[Move; 8]> = SmallVec::new();
         let mut fills: SmallVec<[(Register, Virtual); 32]> = SmallVec::new();
         for (to, value) in wanted {
             self.out.touched |= to.bit();
             match self.location(value) {
                 Some(from) if from == to => {}
-                Some(from) => moves.push((to, from, self.program.contents(value).bytes)),
+                Some(from) => moves.push(Move { to, from, bytes: self.program.contents(value).bytes }),
                 None => fills.push((to, value)),
             }
         }
         while !moves.is_empty() {
-            let sources = moves.iter().fold(0, |set, (_, from, _)| set | from.bit());
-            if let Some(ready) = moves.iter().position(|(to, ..)| sources & to.bit() == 0) {
-                let (to, from, bytes) = moves.swap_remove(ready);
+            let sources = Register::set_of(moves.iter().map(|pending| pending.from));
+            if let Some(ready) = moves.iter().position(|pending| sources & pending.to.bit() == 0) {
+                let Move { to, from, bytes } = moves.swap_remove(ready);
                 self.emit(Instruction::load(to, bytes).rm(from));
             } else {
                 // Only cycles are left, and an exchange shortens one.
-                let (to, from, bytes) = moves.swap_remove(0);
-                let displaced = moves.iter_mut().find(|(_, source, _)| *source == to).expect("it is part of a cycle");
-                displaced.1 = from;
-                self.exchange(to, from, bytes.max(displaced.2));
-                moves.retain(|(to, from, _)| to != from);
+                let Move { to, from, bytes } = moves.swap_remove(0);
+                let displaced = moves.iter_mut().find(|pending| pending.from == to).expect("it is part of a cycle");
+                displaced.from = from;
+                self.exchange(to, from, bytes.max(displaced.bytes));
+                moves.retain(|pending| pending.to != pending.from);
             }
         }
         fills.into_iter().for_each(|(to, value)| self.fill(to, value));

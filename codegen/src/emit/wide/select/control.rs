@@ -1,7 +1,7 @@
-//! Statements: loops, branches and calls.
+//! Statements: loops, branches and returns.
 
 use super::*;
-use crate::kernel::{Block, Callee, Carried, Merged, Statement};
+use crate::kernel::{Block, Carried, Merged, Statement};
 
 impl Selector<'_> {
     pub(super) fn statements(&mut self, block: &Block) {
@@ -17,7 +17,7 @@ impl Selector<'_> {
                 Statement::If { condition, then, otherwise, merged } => {
                     self.branch(*condition, then, otherwise, merged);
                 }
-                Statement::Call { callee, arguments, result } => self.call(*callee, arguments, *result),
+                Statement::Call { .. } => unreachable!("a kernel makes no calls"),
                 Statement::Return(value) => {
                     let value = self.single(*value);
                     self.leave(value);
@@ -65,7 +65,7 @@ impl Selector<'_> {
         self.program.steps.push(Step::Repeat { join, when });
     }
 
-    /// The test is at the bottom, and is repeated before the loop only if that may run no pass.
+    /// The test is at the bottom, and is repeated before the loop only if that may run no iteration.
     fn counted_loop(
         &mut self,
         index: Value,
@@ -112,18 +112,6 @@ impl Selector<'_> {
         let seconds = self.flatten(merged.iter().map(|merged| merged.otherwise));
         self.close_join(join, seconds);
         self.program.steps.push(Step::EndIf(join));
-    }
-
-    fn call(&mut self, callee: Callee, arguments: &[Value], result: Value) {
-        let arguments = Register::ARGUMENTS.into_iter().zip(self.flatten(arguments.iter().copied()));
-        let (code, address) = match callee {
-            Callee::Local(id) => (FixedCode::Call(id), None),
-            Callee::Address(address) => (FixedCode::CallRax, Some((Register::RAX, self.single(address)))),
-        };
-        let result = Some((Register::RAX, self.bind_fresh(result)[0]));
-        let fixed =
-            Fixed { code, arguments: arguments.chain(address).collect(), result, clobbered: !Register::CALLEE_SAVED };
-        self.program.steps.push(Step::Fixed(Box::new(fixed)));
     }
 
     pub(super) fn leave(&mut self, status: Virtual) {

@@ -61,7 +61,7 @@ impl Selector<'_> {
         }
     }
 
-    /// Each half of a word converts exactly, and their sum is rounded once.
+    /// Each half of a dword converts exactly, and their sum is rounded once.
     fn unsigned_words_to_floats(&mut self, a: Virtual) -> Virtual {
         let [high, low] = [(Binary::ShrLogical, 16), (Binary::And, 0xffff)].map(|(op, bits)| {
             let half = self.binary_with(op, I32.vector(), a, bits);

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const WORDS: Type = Type { lane: Lane::I32, vector: true };
+const DWORDS: Type = Type { lane: Lane::I32, vector: true };
 
 /// Four two-bit choices as an immediate.
 fn choices(choice: impl Fn(usize) -> usize) -> i32 {
@@ -30,19 +30,19 @@ impl Selector<'_> {
         if self.has_avx512() {
             return self.intern(Lane::Bool.vector(), Constant::Bits(set));
         }
-        self.words(|word| (set as u32 >> (word / part_count(lane.vector())) & 1).wrapping_neg())
+        self.dwords(|dword| (set as u32 >> (dword / part_count(lane.vector())) & 1).wrapping_neg())
     }
 
     /// One bit for each lane of a vector `Bool`.
     fn mask_bits(&mut self, mask: Virtual) -> Virtual {
-        let instruction = if self.has_avx512() { Instruction::new(KMOVW_OUT, 16) } else { self.on(WORDS, VMOVMSKPS) };
+        let instruction = if self.has_avx512() { Instruction::new(KMOVW_OUT, 16) } else { self.on(DWORDS, VMOVMSKPS) };
         self.compute(Lane::I32.scalar(), instruction.rm(mask))
     }
 
     /// Two registers whose low halves are the halves of `vector`.
     pub(super) fn halves(&mut self, vector: Virtual) -> Parts {
         let opcode = if self.has_avx512() { VEXTRACTF64X4 } else { VEXTRACTF128 };
-        [vector, self.compute_in(Field::Rm, WORDS, self.on(WORDS, opcode).reg(vector).immediate(1))]
+        [vector, self.compute_in(Field::Rm, DWORDS, self.on(DWORDS, opcode).reg(vector).immediate(1))]
     }
 
     /// A register that starts with a chunk of `vector`.
@@ -50,7 +50,11 @@ impl Selector<'_> {
         if index == 0 {
             return vector;
         }
-        self.compute_in(Field::Rm, Lane::F32.scalar(), self.on(WORDS, VEXTRACTF128).reg(vector).immediate(index as i32))
+        self.compute_in(
+            Field::Rm,
+            Lane::F32.scalar(),
+            self.on(DWORDS, VEXTRACTF128).reg(vector).immediate(index as i32),
+        )
     }
 
     pub(super) fn extract(&mut self, lane: Lane, vector: Parts, index: usize) -> Virtual {
@@ -60,17 +64,17 @@ impl Selector<'_> {
             let shifted = self.binary_with(Binary::ShrLogical, Lane::I32.scalar(), bits, index as u64);
             return self.binary_with(Binary::And, ty, shifted, 1);
         }
-        let (per_part, words) = (self.lanes_per_part(lane), part_count(lane.vector()));
-        let word = index % per_part * words;
-        let chunk = self.chunk(vector[index / per_part], word / 4);
-        match word % 4 {
+        let (per_part, dwords) = (self.lanes_per_part(lane), part_count(lane.vector()));
+        let dword = index % per_part * dwords;
+        let chunk = self.chunk(vector[index / per_part], dword / 4);
+        match dword % 4 {
             0 if lane.is_float() => chunk,
             0 => self.bitcast(chunk, ty),
-            word if lane.is_float() => {
-                self.compute(ty, self.on(ty, VPSHUFD).rm(chunk).immediate(choices(|at| word + at)))
+            dword if lane.is_float() => {
+                self.compute(ty, self.on(ty, VPSHUFD).rm(chunk).immediate(choices(|at| dword + at)))
             }
-            word => {
-                let instruction = Instruction::general(VPEXTRD, lane).reg(chunk).immediate((word / words) as i32);
+            dword => {
+                let instruction = Instruction::general(VPEXTRD, lane).reg(chunk).immediate((dword / dwords) as i32);
                 self.compute_in(Field::Rm, ty, instruction)
             }
         }
@@ -78,15 +82,15 @@ impl Selector<'_> {
 
     pub(super) fn insert(&mut self, lane: Lane, mut vector: Parts, scalar: Virtual, index: usize) -> Parts {
         let (ty, per_part, splat) = (lane.vector(), self.lanes_per_part(lane), self.splat(lane, scalar));
-        let (part, index, words) = (index / per_part, index % per_part, part_count(ty));
+        let (part, index, dwords) = (index / per_part, index % per_part, part_count(ty));
         vector[part] = if self.has_avx512() {
             let mask = self.mask_of(lane, 1 << index);
             self.blend(ty, mask, splat, vector[part])
         } else {
-            let set = ((1 << words) - 1) << (index * words);
+            let set = ((1 << dwords) - 1) << (index * dwords);
             self.compute(ty, self.on(ty, VPBLENDD).vvvv(vector[part]).rm(splat).immediate(set))
         };
-        [vector[0], vector[words - 1]]
+        [vector[0], vector[dwords - 1]]
     }
 
     /// A vector whose first `count` lanes come from `scalar`, and whose others are zero.
@@ -103,7 +107,7 @@ impl Selector<'_> {
         })
     }
 
-    /// Word `i` of the result is word `source(i)` of `a` and `b` laid end to end.
+    /// Dword `i` of the result is dword `source(i)` of `a` and `b` laid end to end.
     pub(super) fn shuffle(&mut self, a: Virtual, b: Virtual, source: impl Fn(usize) -> usize) -> Virtual {
         let lanes = self.function.lanes;
         let from_b: u32 = (0..lanes).map(|lane| u32::from(source(lane) >= lanes) << lane).sum();
@@ -113,20 +117,20 @@ impl Selector<'_> {
             _ => (a, b),
         };
         if let Some(instruction) = self.shuffle_by_immediate(a, b, &source) {
-            return self.compute(WORDS, instruction);
+            return self.compute(DWORDS, instruction);
         }
-        let indices = self.words(|lane| source(lane) as u32);
+        let indices = self.dwords(|lane| source(lane) as u32);
         if a == b {
-            return self.apply(VPERMPS, WORDS, indices, a);
+            return self.apply(VPERMPS, DWORDS, indices, a);
         }
         if self.has_avx512() {
-            return self.compute(WORDS, self.on(WORDS, VPERMT2PS).reg(a).vvvv(indices).rm(b));
+            return self.compute(DWORDS, self.on(DWORDS, VPERMT2PS).reg(a).vvvv(indices).rm(b));
         }
         let [a, b] = [(a, 0), (b, 1)].map(|(vector, side)| {
             let stays = (0..lanes).all(|lane| source(lane) / lanes != side || source(lane) % lanes == lane);
-            if stays { vector } else { self.apply(VPERMPS, WORDS, indices, vector) }
+            if stays { vector } else { self.apply(VPERMPS, DWORDS, indices, vector) }
         });
-        self.compute(WORDS, self.on(WORDS, VPBLENDD).vvvv(a).rm(b).immediate(from_b as i32))
+        self.compute(DWORDS, self.on(DWORDS, VPBLENDD).vvvv(a).rm(b).immediate(from_b as i32))
     }
 
     /// The shuffles that need no vector of indices.
@@ -156,7 +160,7 @@ impl Selector<'_> {
         } else {
             return None;
         };
-        Some(self.on(WORDS, opcode).vvvv(a).rm(b).immediate(immediate))
+        Some(self.on(DWORDS, opcode).vvvv(a).rm(b).immediate(immediate))
     }
 
     pub(super) fn horizontal(&mut self, op: Binary, lane: Lane, vector: Parts) -> Virtual {
@@ -167,7 +171,7 @@ impl Selector<'_> {
         let mut total = if lane.is_64_bit() { self.binary(op, ty, vector[0], vector[1]) } else { vector[0] };
         let mut distance = self.function.lanes / 2;
         while distance >= part_count(ty) {
-            let swapped = self.shuffle(total, total, |word| word ^ distance);
+            let swapped = self.shuffle(total, total, |dword| dword ^ distance);
             total = self.binary(op, ty, total, swapped);
             distance /= 2;
         }
@@ -175,16 +179,16 @@ impl Selector<'_> {
     }
 
     fn horizontal_mask(&mut self, op: Binary, mask: Virtual) -> Virtual {
-        let (word, bits) = (Lane::I32.scalar(), self.mask_bits(mask));
+        let (dword, bits) = (Lane::I32.scalar(), self.mask_bits(mask));
         let flags = match op {
             Binary::Or => self.is_set(bits),
             Binary::And => {
-                let all = self.constant(word, (1 << self.function.lanes) - 1);
+                let all = self.constant(dword, (1 << self.function.lanes) - 1);
                 self.compare_general(Condition::Eq, Lane::I32, bits, all)
             }
             _ => {
-                let count = self.unary(Unary::Popcount, word, bits);
-                return self.binary_with(Binary::And, word, count, 1);
+                let count = self.unary(Unary::Popcount, dword, bits);
+                return self.binary_with(Binary::And, dword, count, 1);
             }
         };
         self.boolean(flags)

@@ -6,14 +6,6 @@ use crate::kernel::{Access, Active, Memory};
 /// Displacements stay within this, which leaves room to add the offset of a lane or of the frame.
 const MAX_DISPLACEMENT: i64 = 1 << 30;
 
-fn stored_bytes(memory: Memory, lane: Lane) -> usize {
-    match memory {
-        Memory::I8 | Memory::U8 => 1,
-        Memory::I16 | Memory::U16 => 2,
-        Memory::Whole => lane_bytes(lane).into(),
-    }
-}
-
 /// The lanes of one part that touch memory.
 #[derive(Clone, Copy)]
 enum Touched {
@@ -71,7 +63,7 @@ impl Selector<'_> {
         address
     }
 
-    pub(super) fn address_of(&mut self, address: Address<Virtual>) -> Virtual {
+    fn address_of(&mut self, address: Address<Virtual>) -> Virtual {
         self.compute(Lane::I64.scalar(), Instruction::general(LEA, Lane::I64).at(address))
     }
 
@@ -83,7 +75,7 @@ impl Selector<'_> {
     fn lane_address(&mut self, access: &Access, lane: Lane, index: usize) -> Address<Virtual> {
         let address = self.address(access);
         let Some(indices) = self.vector_index(access) else {
-            return address.plus(index * stored_bytes(access.memory, lane));
+            return address.plus(index * access.memory.bytes(lane));
         };
         let index = self.extract(Lane::I32, [indices; 2], index);
         Address { index: Some(self.convert_scalar(index, Lane::I32, Lane::I64, true)), ..address }
@@ -195,7 +187,7 @@ impl Selector<'_> {
 
     pub(super) fn store(&mut self, access: &Access, value: Value) {
         let (ty, parts) = (self.function.ty(value), self.get(value));
-        let (bytes, count) = (stored_bytes(access.memory, ty.lane), self.active_count(access));
+        let (bytes, count) = (access.memory.bytes(ty.lane), self.active_count(access));
         let is_scatter = self.vector_index(access).is_some();
         if !ty.vector {
             self.store_lane(access, ty.lane, 0, parts[0]);
@@ -230,7 +222,7 @@ impl Selector<'_> {
     }
 
     fn store_lane(&mut self, access: &Access, lane: Lane, index: usize, scalar: Virtual) {
-        let opcode = match stored_bytes(access.memory, lane) {
+        let opcode = match access.memory.bytes(lane) {
             1 => MOV_STORE8,
             2 => MOV_STORE16,
             _ if lane.is_float() => VMOVD_OUT.sized(lane),
@@ -240,12 +232,12 @@ impl Selector<'_> {
         self.effect(Instruction::new(opcode, 16).reg(scalar).at(address));
     }
 
-    /// Moves the low `bytes` of each of AVX2's eight words to the front.
+    /// Moves the low `bytes` of each of AVX2's eight dwords to the front.
     fn pack(&mut self, vector: Virtual, bytes: usize) -> Virtual {
         let source = |byte: usize| ((byte / bytes * 4 + byte % bytes) % 16) as u8;
-        let pattern = self.words(|word| u32::from_le_bytes(std::array::from_fn(|byte| source(word % 4 * 4 + byte))));
+        let pattern = self.dwords(|dword| u32::from_le_bytes(std::array::from_fn(|byte| source(dword % 4 * 4 + byte))));
         let chunks = self.apply(VPSHUFB, Lane::I32.vector(), vector, pattern);
-        self.shuffle(chunks, chunks, |word| (word / bytes * 4 + word % bytes) % 8)
+        self.shuffle(chunks, chunks, |dword| (dword / bytes * 4 + dword % bytes) % 8)
     }
 
     /// Stores the first `bytes` of AVX2 vectors in ever smaller pieces, since masked stores are slow on many CPUs.

@@ -32,7 +32,7 @@ struct Selector<'a> {
 pub fn select(function: &Function) -> Program {
     let mut program = Program {
         length: 4 * function.lanes as u8,
-        frame_bytes: function.frame_bytes,
+        frame_bytes: function.frame_bytes(),
         parameters: Vec::new(),
         steps: Vec::with_capacity(2 * function.values.len()),
         joins: Vec::new(),
@@ -114,8 +114,8 @@ impl Selector<'_> {
     }
 
     /// A vector of 32-bit lanes.
-    fn words(&mut self, word: impl Fn(usize) -> u32) -> Virtual {
-        let offset = self.program.pool.offset((0..self.function.lanes).flat_map(|lane| word(lane).to_le_bytes()));
+    fn dwords(&mut self, dword: impl Fn(usize) -> u32) -> Virtual {
+        let offset = self.program.pool.offset((0..self.function.lanes).flat_map(|lane| dword(lane).to_le_bytes()));
         self.intern(Lane::I32.vector(), Constant::Pooled(offset))
     }
 
@@ -230,9 +230,9 @@ impl Selector<'_> {
                 return self.insert(ty.lane, vector, scalar, lane.into());
             }
             Op::Load(access) => return self.load(&access, ty),
-            Op::LaneNumbers => self.words(|lane| lane as u32),
+            Op::LaneNumbers => self.dwords(|lane| lane as u32),
             Op::FrameAddress(offset) => self.intern(ty, Constant::FrameAddress(offset as i32)),
-            Op::FunctionAddress(id) => self.address_of(Address::anchored(Anchor::Function(id), 0)),
+            Op::DataAddress(_) => unreachable!("a kernel has no data"),
             Op::Compare(condition, a, b) => self.compare(value, condition, a, b),
             Op::Splat(scalar) => {
                 let scalar = self.single(scalar);

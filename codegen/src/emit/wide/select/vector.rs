@@ -153,7 +153,7 @@ impl Selector<'_> {
         is_rotation.then(|| self.each_part([x], |this, [x]| this.shift(VPROLD.sized(ty.lane), x, left)))
     }
 
-    /// AVX2 multiplies only the low words of 64-bit lanes.
+    /// AVX2 multiplies only the low dwords of 64-bit lanes.
     fn multiply_by_halves(&mut self, a: Virtual, b: Virtual) -> Virtual {
         let ty = Lane::I64.vector();
         let [first, second] = [(a, b), (b, a)].map(|(a, b)| {

@@ -4,9 +4,9 @@
 
 use Lane::{Bool, F32, F64, I32, I64};
 
-use crate::emit::testing::run;
+use crate::Target;
+use crate::emit::testing::{finish, run};
 use crate::kernel::*;
-use crate::{Level, Target};
 
 /// Memory is cells of this size: inputs first, then one for each store.
 const CELL_BYTES: usize = 128;
@@ -86,14 +86,10 @@ impl Generator<'_> {
 
     /// Adds statements, and gives values of `types`.
     fn block(&self, outer: &[&[Value]], depth: usize, types: &[Type]) -> Vec<Value> {
-        let (b, mut scope) = (self.b, outer.concat());
+        let mut scope = outer.concat();
         for _ in 0..self.below(60 >> depth) {
             let values = match self.below(16) {
                 0 | 1 if depth < 3 => self.nested(&scope, depth + 1),
-                2 if self.below(3) == 0 => {
-                    let arguments = [(); 6].map(|()| self.pick(&scope, I64.scalar()));
-                    vec![b.call(Callee::Local(FunctionId(1)), &arguments)]
-                }
                 3 => {
                     self.output(self.pick(&scope, self.any_type()));
                     continue;
@@ -116,13 +112,13 @@ impl Generator<'_> {
         let count = self.below(self.one_of(&[3, 12, 50]));
         let types: Vec<Type> = (0..count).map(|_| self.one_of(&[common, common, self.any_type()])).collect();
         let mut initial: Vec<Value> = types.iter().map(|&ty| self.pick(scope, ty)).collect();
-        let passes = b.and(self.pick(scope, I64.scalar()), b.index(3));
+        let trips = b.and(self.pick(scope, I64.scalar()), b.index(3));
         match self.below(3) {
-            0 => b.fold((b.index(0), passes, 1), &initial, |index, state| {
+            0 => b.fold((b.index(0), trips, 1), &initial, |index, state| {
                 self.block(&[scope, state, &[index]], depth, &types)
             }),
             1 => {
-                initial.push(passes);
+                initial.push(trips);
                 let test = |state: &[Value]| {
                     self.block(&[scope, state], depth + 1, &[]);
                     b.compare(Condition::Ne, state[count], b.index(0))
@@ -139,35 +135,22 @@ impl Generator<'_> {
     }
 }
 
-/// Mixes its six arguments in order, and overwrites many vector registers.
-fn callee(target: Target, lanes: usize) -> Function {
-    let b = Builder::new("callee".into(), 6, target, lanes);
-    let mixed = (0..6).map(|at| b.parameter(at)).reduce(|sum, next| b.add(b.mul(sum, b.index(31)), next)).unwrap();
-    let mixed = b.convert(mixed, I32, true);
-    let terms: Vec<Value> = (1..40).map(|term| b.splat(b.add(mixed, b.integer(mixed, term)))).collect();
-    b.push(Statement::Return(b.extract(terms.into_iter().reduce(|x, y| b.xor(x, y)).unwrap(), 1)));
-    b.finish()
-}
-
-fn outputs(seed: u64, target: Target, lanes: usize) -> Option<Vec<Vec<u8>>> {
-    let b = Builder::new("random".into(), 1, target, lanes);
+fn outputs(seed: u64, target: Target) -> Vec<Vec<u8>> {
+    let b = Builder::new("random".into(), 1, target, target.lanes());
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut memory: Vec<u8> = (0..CELL_BYTES * INPUT_CELLS).map(|_| rng.u8(..)).collect();
     let generator = Generator { b: &b, rng: rng.into(), outputs: Default::default() };
     generator.block(&[], 0, &[]);
     let sizes = generator.outputs.into_inner();
     memory.resize(CELL_BYTES * (INPUT_CELLS + sizes.len()), 0);
-    run(&[b.finish(), callee(target, lanes)], target, &mut memory)?;
-    Some(memory.chunks(CELL_BYTES).skip(INPUT_CELLS).zip(sizes).map(|(cell, size)| cell[..size].to_vec()).collect())
+    run(&[finish(b)], target, &mut memory).expect("this CPU runs the target");
+    memory.chunks(CELL_BYTES).skip(INPUT_CELLS).zip(sizes).map(|(cell, size)| cell[..size].to_vec()).collect()
 }
 
-#[test]
-fn random_programs_agree_with_cranelift() {
+fn agrees_with_cranelift(target: Target) {
     for seed in 0..60 {
-        let expected = outputs(seed, Target::new(Level::Avx2), 4);
-        for (target, lanes) in [(Target::new(Level::Avx2), 8), (Target::new(Level::Avx512), 16)] {
-            let found = outputs(seed, target, lanes);
-            assert!(found.is_none() || found == expected, "seed {seed} on {target}");
-        }
+        assert!(outputs(seed, target) == outputs(seed, target.narrow()), "seed {seed}");
     }
 }
+
+test_each_target!(wide: agrees_with_cranelift);

@@ -45,7 +45,7 @@ fn product_tiles_have_no_moves_or_spills() {
 }
 
 #[test]
-fn loads_broadcasts_and_displacements_are_folded() {
+fn loads_broadcasts_and_displacements_become_operands() {
     let b = Builder::new("scale".into(), 4, Target::new(Level::Avx512), 16);
     b.repeat((b.index(0), b.index(1024), 16), |row| {
         let at = |parameter, index| Access { index: Some((index, 4)), ..Access::at(b.parameter(parameter), 0) };
