@@ -65,22 +65,35 @@ impl<T> Flow<T> {
         });
     }
 
-    /// A loop or branch with each of its lists converted; or the step, if this is one.
-    pub fn map_lists<U>(self, convert: impl FnMut(Vec<Self>) -> Vec<Flow<U>>) -> Result<Flow<U>, T> {
+    /// Converts each list of a loop or a branch.
+    pub fn map_lists<U>(self, convert: impl FnMut(Vec<Self>) -> Vec<Flow<U>>) -> Mapped<T, U> {
         match self {
-            Self::Do(step) => Err(step),
-            Self::While(buffer, lists) => Ok(Flow::While(buffer, lists.map(convert))),
-            Self::Case(buffer, lists) => Ok(Flow::Case(buffer, lists.into_iter().map(convert).collect())),
+            Self::Do(step) => Mapped::Step(step),
+            Self::While(buffer, lists) => Mapped::Control(Flow::While(buffer, lists.map(convert))),
+            Self::Case(buffer, lists) => Mapped::Control(Flow::Case(buffer, lists.into_iter().map(convert).collect())),
         }
     }
 
     /// The same control flow around other steps, and with other numbers for its selectors.
     pub fn map<U>(self, rename: &impl Fn(BufferId) -> BufferId, convert: &mut impl FnMut(T) -> U) -> Flow<U> {
         match self.map_lists(|list| list.into_iter().map(|flow| flow.map(rename, convert)).collect()) {
-            Ok(Flow::While(buffer, lists)) => Flow::While(rename(buffer), lists),
-            Ok(Flow::Case(buffer, lists)) => Flow::Case(rename(buffer), lists),
-            Ok(step) => step,
-            Err(step) => Flow::Do(convert(step)),
+            Mapped::Step(step) => Flow::Do(convert(step)),
+            Mapped::Control(control) => control.map_selector(rename),
         }
     }
+
+    pub fn map_selector(self, rename: impl Fn(BufferId) -> BufferId) -> Self {
+        match self {
+            Self::Do(_) => self,
+            Self::While(buffer, lists) => Self::While(rename(buffer), lists),
+            Self::Case(buffer, lists) => Self::Case(rename(buffer), lists),
+        }
+    }
+}
+
+/// What [`Flow::map_lists`] gives.
+pub enum Mapped<T, U> {
+    /// A step, which has no lists, as it was.
+    Step(T),
+    Control(Flow<U>),
 }

@@ -1,14 +1,16 @@
-//! The compiler from HLO to native code. [`compile`] lists its stages.
+//! The compiler from HLO to native code. `compile.rs` lists its stages.
 
 include!(concat!(env!("OUT_DIR"), "/test_each_target.rs"));
 
 mod artifact;
 mod compile;
+mod describe;
 mod emit;
 mod flow;
 mod generate;
 mod kernel;
 mod loops;
+mod machine;
 pub mod object;
 mod options;
 mod plan;

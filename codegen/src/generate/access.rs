@@ -3,8 +3,8 @@
 use luffer_hlo::ElementType;
 
 use super::forward::Run;
-use super::nest::{Copy, Emitter};
-use super::tile::{SHUFFLED_STRIDE, can_shuffle, interleaved_axis};
+use super::nest::{Emitter, UnrollIndex};
+use super::tile::{SHUFFLED_STRIDE, alternating_axis, can_shuffle};
 use super::values::{Parts, Term};
 use crate::kernel::{Access, Active, Lane, Value};
 use crate::loops::{self, Expr, Id, Node, Store};
@@ -46,8 +46,11 @@ impl Emitter<'_> {
     /// An address that leads into zeros where a scalar guard fails. The choice is made outside the loops that only
     /// move on from there, as the one over a convolution's input features does.
     fn redirected(&self, slot: usize, parts: &Parts, size: i64, guard: Id, holds: Value) -> Access {
-        let (b, nest, mut reach) = (self.b, self.nest, self.b.lanes as i64 * SHUFFLED_STRIDE);
-        let (mut before, mut after) = (Vec::new(), Vec::new());
+        let b = self.b;
+        let nest = self.nest;
+        let mut reach = self.b.lanes as i64 * SHUFFLED_STRIDE;
+        let mut before = Vec::new();
+        let mut after = Vec::new();
         for &term in &parts.terms {
             let span = match nest[term.atom].expr {
                 Expr::Axis(axis) if nest[guard].axes >> axis & 1 == 0 => nest.axes[axis].extent as i64 * term.factor,
@@ -57,7 +60,7 @@ impl Emitter<'_> {
             reach += if moves_on { span } else { 0 };
             if moves_on { after.push(term) } else { before.push(term) }
         }
-        // What is outside the guard's own loop joins the pointer, but for the displacement that each copy adds.
+        // What is outside the guard's own loop joins the pointer, but for the displacement that each instance adds.
         let mut displacement = 0;
         after.retain(|term| {
             let is_outer = b.depth(term.value) <= b.depth(holds);
@@ -72,29 +75,33 @@ impl Emitter<'_> {
         self.address(base, &after, displacement, size, true)
     }
 
-    pub fn load(&mut self, access: &loops::Access, node: &Node, copy: Copy) -> Value {
-        let (b, element, size) = (self.b, node.element, node.element.bytes() as i64);
-        let holds = access.guard.map(|guard| self.value(guard, copy)).filter(|&holds| b.as_constant(holds) != Some(1));
+    pub fn load(&mut self, access: &loops::Access, node: &Node, instance: UnrollIndex) -> Value {
+        let b = self.b;
+        let element = node.element;
+        let size = node.element.bytes() as i64;
+        let holds =
+            access.guard.map(|guard| self.value(guard, instance)).filter(|&holds| b.as_constant(holds) != Some(1));
         if holds.is_some_and(|holds| b.as_constant(holds) == Some(0)) {
             return b.constant(scalar::lane(element).scalar(), 0);
         }
-        if let Some(value) = self.load_transposed(access, node, copy) {
+        if let Some(value) = self.load_transposed(access, node, instance) {
             return value;
         }
-        let (parts, is_vector) = (self.parts(&access.at, copy), self.is_vector(node.axes));
+        let parts = self.parts(&access.at, instance);
+        let is_vector = self.is_vector(node.axes);
         let is_overwritten = self.nest.stores.iter().any(|store| store.stepwise && store.to.slot == access.slot);
         let read = |vector, access| if is_overwritten { scalar::load_in_order } else { scalar::load }(b, element, vector, access);
-        let count = if is_vector { self.active_lanes(copy) } else { b.lanes };
+        let count = if is_vector { self.active_lanes(instance) } else { b.lanes };
         let stored = self.memory.stored(access.slot).filter(|_| holds.is_none() && !is_overwritten);
-        // A product broadcasts from memory faster than from a lane.
+        // A contraction broadcasts from memory faster than from a lane.
         let is_worth = |run: &Run| run.count > 1 || self.tile.vector.is_none() || self.nest.accumulators.is_empty();
-        if let Some(((stored, buffer), run)) = stored.zip(self.fixed_run(&parts, element, copy).filter(is_worth))
+        if let Some(((stored, buffer), run)) = stored.zip(self.fixed_run(&parts, element, instance).filter(is_worth))
             && let Some(value) = stored.borrow().recall(b, buffer, run)
         {
             return value;
         }
         let plain = || self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, size, true);
-        let mask = |holds| Active::Where(b.splat(b.and(holds, self.lane_mask(copy))));
+        let mask = |holds| Active::Where(b.splat(b.and(holds, self.lane_mask(instance))));
         let is_regular = parts.scattered.is_none();
         let shuffles = can_shuffle(element) && !is_overwritten && (2..=SHUFFLED_STRIDE).contains(&parts.stride);
         let address = match (holds, access.guard) {
@@ -123,7 +130,8 @@ impl Emitter<'_> {
                 b.shuffle(backwards, backwards, |lane| (count - 1).saturating_sub(lane))
             }
             stride if is_regular && shuffles => {
-                let (stride, lanes) = (stride as usize, b.lanes);
+                let stride = stride as usize;
+                let lanes = b.lanes;
                 let span = (count - 1) * stride + 1;
                 // The last vector steps back to stay whole.
                 let start = |number: usize| (number * lanes).min(span.saturating_sub(lanes));
@@ -144,21 +152,25 @@ impl Emitter<'_> {
         }
     }
 
-    /// Whether lanes this far apart are moved one by one. Only AVX-512 gathers and scatters them faster.
+    /// Whether lanes this far apart are moved one by one.
     fn goes_lane_by_lane(&self, element: ElementType, stride: i64) -> bool {
-        self.b.lanes < 16 && element != ElementType::Bool && stride.unsigned_abs() < 1 << 22
+        !self.machine.has_fast_gather && element != ElementType::Bool && stride.unsigned_abs() < 1 << 22
     }
 
-    /// A load that is dense along the tile's transposed axis, from a square that is loaded that way and turned.
-    fn load_transposed(&mut self, access: &loops::Access, node: &Node, copy: Copy) -> Option<Value> {
-        let (b, axis) = (self.b, self.tile.transposed?);
+    /// A load that is dense along the tile's transposed axis, from a square that is loaded that way and transposed.
+    fn load_transposed(&mut self, access: &loops::Access, node: &Node, instance: UnrollIndex) -> Option<Value> {
+        let b = self.b;
+        let axis = self.tile.transposed?;
         let stride = self.nest.stride(&access.at, self.tile.vector?).filter(|stride| (2..1 << 22).contains(stride))?;
-        (access.guard.is_none() && node.element.bytes() == 4 && self.nest.stride(&access.at, axis) == Some(1))
-            .then_some(())?;
-        let (parts, column) = (self.parts(&access.at, copy), self.offset(copy, axis));
+        if access.guard.is_some() || node.element.bytes() != 4 || self.nest.stride(&access.at, axis) != Some(1) {
+            return None;
+        }
+        let parts = self.parts(&access.at, instance);
+        let column = self.offset(instance, axis);
         let corner =
             self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant - column as i64, 4, true);
-        let (active, last) = (self.first_lanes(self.spans[axis].length), self.active_lanes(copy) - 1);
+        let active = self.first_lanes(self.spans[axis].length);
+        let last = self.active_lanes(instance) - 1;
         let row = |lane: usize| {
             let offset = corner.offset + lane.min(last) as i32 * stride as i32 * 4;
             scalar::load(b, node.element, true, Access { offset, active, ..corner })
@@ -167,9 +179,9 @@ impl Emitter<'_> {
         Some(b.transpose((0..b.lanes).map(row).collect())[column])
     }
 
-    /// The elements at an index, if they are neighbours and the same at every pass of every loop.
-    fn fixed_run(&self, parts: &Parts, element: ElementType, copy: Copy) -> Option<Run> {
-        let count = if parts.stride == 0 { 1 } else { self.active_lanes(copy) };
+    /// The elements at an index, if they are neighbours and the same at every iteration of every loop.
+    fn fixed_run(&self, parts: &Parts, element: ElementType, instance: UnrollIndex) -> Option<Run> {
+        let count = if parts.stride == 0 { 1 } else { self.active_lanes(instance) };
         (parts.terms.is_empty() && parts.scattered.is_none() && matches!(parts.stride, 0 | 1)).then_some(Run {
             element,
             first: parts.constant,
@@ -177,26 +189,29 @@ impl Emitter<'_> {
         })
     }
 
-    pub fn store(&mut self, store: &Store, copy: Copy, value: Value) {
-        let (b, access, element) = (self.b, &store.to, self.nest[store.value].element);
-        if self.store_interleaved(store, copy, value).is_some() {
+    pub fn store(&mut self, store: &Store, instance: UnrollIndex, value: Value) {
+        let b = self.b;
+        let access = &store.to;
+        let element = self.nest[store.value].element;
+        if self.store_alternating(store, instance, value).is_some() {
             return;
         }
-        let (size, parts) = (element.bytes() as i64, self.parts(&access.at, copy));
+        let size = element.bytes() as i64;
+        let parts = self.parts(&access.at, instance);
         if let Some((stored, buffer)) = self.memory.stored(access.slot) {
-            match self.fixed_run(&parts, element, copy).filter(|_| !store.stepwise) {
+            match self.fixed_run(&parts, element, instance).filter(|_| !store.stepwise) {
                 Some(run) => stored.borrow_mut().remember(buffer, run, value),
                 None => stored.borrow_mut().forget(buffer),
             }
         }
         let plain = || self.address(self.memory.pointer(access.slot), &parts.terms, parts.constant, size, true);
-        let active = || self.first_lanes(self.active_lanes(copy));
+        let active = || self.first_lanes(self.active_lanes(instance));
         let (address, value) = match (parts.stride, parts.scattered) {
             (0, None) => (plain(), value),
             (1, None) => (Access { active: active(), ..plain() }, b.splat(value)),
             (stride, None) if self.goes_lane_by_lane(element, stride) => {
                 let first = plain();
-                for lane in 0..self.active_lanes(copy) {
+                for lane in 0..self.active_lanes(instance) {
                     let offset = first.offset + (lane as i64 * stride * size) as i32;
                     scalar::store(b, element, Access { offset, ..first }, b.extract(value, lane));
                 }
@@ -207,22 +222,27 @@ impl Emitter<'_> {
         scalar::store(b, element, address, value);
     }
 
-    /// Stores the copies along a short axis together, once the last is there, as whole vectors.
-    fn store_interleaved(&mut self, store: &Store, copy: Copy, value: Value) -> Option<()> {
-        let (b, element) = (self.b, self.nest[store.value].element);
-        let axis = interleaved_axis(self.nest, store, self.tile.vector?)?;
-        let (ways, first) = (self.nest.axes[axis].extent, self.first_along(copy, axis));
-        (self.tile.unroll[axis] == ways).then_some(())?;
+    /// Stores the instances along a short axis together, once the last is there, as whole vectors.
+    fn store_alternating(&mut self, store: &Store, instance: UnrollIndex, value: Value) -> Option<()> {
+        let b = self.b;
+        let element = self.nest[store.value].element;
+        let axis = alternating_axis(self.nest, store, self.tile.vector?)?;
+        let ways = self.nest.axes[axis].extent;
+        let first = self.first_along(instance, axis);
+        if self.tile.unroll[axis] != ways {
+            return None;
+        }
         let number = self.nest.stores.iter().position(|other| std::ptr::eq(other, store))?;
         let waiting = self.waiting.entry((number, first)).or_default();
         waiting.push(b.splat(value));
         if waiting.len() < ways {
             return Some(());
         }
-        let (vectors, parts) = (std::mem::take(waiting), self.parts(&store.to.at, first));
+        let vectors = std::mem::take(waiting);
+        let parts = self.parts(&store.to.at, first);
         self.memory.stored(store.to.slot).inspect(|(stored, buffer)| stored.borrow_mut().forget(*buffer));
         let address = self.address(self.memory.pointer(store.to.slot), &parts.terms, parts.constant, 4, true);
-        let span = self.active_lanes(copy) * ways;
+        let span = self.active_lanes(instance) * ways;
         for start in (0..span).step_by(b.lanes) {
             let merge = |found, way: usize| {
                 b.shuffle(found, vectors[way], |lane| match (start + lane) / ways {

@@ -69,13 +69,16 @@ impl Stored {
     }
 }
 
-/// The elements that one pass of a loop leaves for the next, as far as they are written one by one.
+/// The elements that one iteration of a loop leaves for the next, as far as they are written one by one.
 pub(super) fn carried(flow: &Flow<Part>) -> Vec<(BufferId, Run)> {
-    let (mut seen, mut incoming, mut cells) = (FxHashSet::default(), FxHashSet::default(), Vec::new());
+    let mut seen = FxHashSet::default();
+    let mut incoming = FxHashSet::default();
+    let mut cells = Vec::new();
     flow.for_each_step(|Part { nest, slots, .. }| {
         incoming.extend(nest.loads().map(|(access, _)| slots[access.slot]).filter(|&buffer| seen.insert(buffer)));
         for store in &nest.stores {
-            let (buffer, (least, greatest)) = (slots[store.to.slot], nest.range(&store.to.at));
+            let buffer = slots[store.to.slot];
+            let (least, greatest) = nest.range(&store.to.at);
             let is_fixed =
                 store.to.guard.is_none() && store.to.at.atoms().all(|atom| matches!(nest[atom].expr, Expr::Axis(_)));
             seen.insert(buffer);

@@ -6,14 +6,15 @@ use super::control::{self, Steps};
 use super::forward::{self, Run, Stored};
 use super::nest::{Emitter, Memory, Share};
 use super::prefetch::Rows;
-use super::tile::{self, Passes, Tile};
+use super::tile::{self, ReductionBlocking, Tile};
 use super::values::quotient;
 use super::{Extras, Generated};
 use crate::Target;
 use crate::flow::{BufferId, Flow};
 use crate::kernel::{Builder, Condition, Value};
 use crate::loops::Nest;
-use crate::schedule::{Kernel, PARALLEL_CYCLES, Part, Slot, Threading};
+use crate::machine::Machine;
+use crate::schedule::{Kernel, Part, Slot, Threading};
 
 /// More tasks than this balance the threads no better.
 const MAX_TASKS: usize = 64;
@@ -29,10 +30,11 @@ pub(super) fn generate(name: String, kernel: &Kernel, target: Target) -> Generat
     let locals: Vec<_> = kernel.slots.iter().map(local).collect();
     let passed = locals.iter().filter(|local| local.is_none()).count();
     let tasks = Cell::new(if let Threading::Blocks(blocks) = kernel.threading { blocks } else { 1 });
-    let generator = Generator {
+    let machine = Machine::new(target);
+    let body = KernelBody {
         b: &b,
         kernel,
-        target,
+        machine: &machine,
         block,
         locals,
         passed,
@@ -41,49 +43,55 @@ pub(super) fn generate(name: String, kernel: &Kernel, target: Target) -> Generat
         kept: OnceCell::new(),
         stored: RefCell::default(),
     };
-    control::follow(&b, &generator, &kernel.body);
-    let (tasks, extras) = (generator.tasks.get(), generator.extras.get());
+    control::follow(&b, &body, &kernel.body);
+    let tasks = body.tasks.get();
+    let extras = body.extras.get();
     Generated { function: b.finish(), tasks, extras }
 }
 
-struct Generator<'a> {
+struct KernelBody<'a> {
     b: &'a Builder,
     kernel: &'a Kernel,
-    target: Target,
+    machine: &'a Machine,
     block: Value,
     locals: Vec<Option<Value>>,
     /// How many buffers the table holds. The zeros and the cancel flag follow.
     passed: usize,
     tasks: Cell<usize>,
     extras: Cell<Extras>,
-    /// The nests that run in passes share this.
+    /// Blocked reductions share this.
     kept: OnceCell<Value>,
     stored: RefCell<Stored>,
 }
 
-impl Generator<'_> {
+impl KernelBody<'_> {
     /// Deals a nest's tiles out to the tasks, from its outermost loop inwards. Gives how many tasks have work.
     fn shares(&self, nest: &Nest, tile: &Tile, in_place: bool) -> (Vec<Share>, usize) {
-        let (b, lanes) = (self.b, self.target.lanes());
-        let wanted = (nest.cycles(lanes) * 2 / PARALLEL_CYCLES).clamp(2, MAX_TASKS).next_power_of_two();
-        let (mut counts, mut tasks) = (Vec::new(), 1);
+        let b = self.b;
+        let lanes = self.machine.lanes;
+        let wanted =
+            (nest.cycles(self.machine) * 2 / self.machine.parallel_cycles).clamp(2, MAX_TASKS).next_power_of_two();
+        let mut counts = Vec::new();
+        let mut tasks = 1;
         for &axis in &tile.order {
             let (whole, rest) = Emitter::tiles(nest, tile, axis, lanes, !in_place);
-            let (tiles, room) = (whole + usize::from(rest > 0), wanted.div_ceil(tasks));
+            let tiles = whole + usize::from(rest > 0);
+            let room = wanted.div_ceil(tasks);
             // A few tiles too many would make some tasks twice as long as the others.
-            let passes = tile.passes.filter(|_| tile.vector == Some(axis));
-            counts.push(match passes {
+            let blocking = tile.blocking.filter(|_| tile.vector == Some(axis));
+            counts.push(match blocking {
                 _ if room == 1 => 1,
-                Some(passes) => passes.strips,
+                Some(blocking) => blocking.strips,
                 None if tiles <= 2 * room => tiles,
                 None => room,
             });
             tasks *= counts[counts.len() - 1];
-            if passes.is_some() {
+            if blocking.is_some() {
                 break;
             }
         }
-        let (mut rest, mut inner) = (b.parameter(1), tasks);
+        let mut rest = b.parameter(1);
+        let mut inner = tasks;
         let share = |parts: usize| {
             inner /= parts;
             let part = if parts == 1 { b.index(0) } else { quotient(b, rest, inner, tasks) };
@@ -93,29 +101,33 @@ impl Generator<'_> {
         (counts.into_iter().map(share).collect(), tasks)
     }
 
-    /// What the nest before a product, which is usually its packing, will read in the next block.
-    fn upcoming(&self, product: &Part) -> Option<Rows> {
-        let (b, Threading::Blocks(_)) = (self.b, self.kernel.threading) else { return None };
+    /// What the nest before a contraction, which is usually its packing, will read in the next block.
+    fn upcoming(&self, current: &Part) -> Option<Rows> {
+        let b = self.b;
+        let Threading::Blocks(_) = self.kernel.threading else { return None };
         let part = self.kernel.body.windows(2).find_map(|pair| match pair {
-            [Flow::Do(before), Flow::Do(part)] if std::ptr::eq(part, product) => Some(before),
+            [Flow::Do(before), Flow::Do(part)] if std::ptr::eq(part, current) => Some(before),
             _ => None,
         })?;
-        (product.nest.product().is_some() && part.nest.product().is_none()).then_some(())?;
-
-        let (tile, memory) = (Tile::of_one_point(&part.nest), PartMemory { generator: self, slots: &part.slots });
-        Emitter::new(b, &part.nest, &tile, &memory, b.add(self.block, b.index(1)), false).footprint()
+        if current.nest.contraction().is_none() || part.nest.contraction().is_some() {
+            return None;
+        }
+        let tile = Tile::of_one_point(&part.nest);
+        let memory = PartMemory { body: self, slots: &part.slots };
+        Emitter::new(b, self.machine, &part.nest, &tile, &memory, b.add(self.block, b.index(1)), false).footprint()
     }
 }
 
-impl Steps for Generator<'_> {
+impl Steps for KernelBody<'_> {
     type Step = Part;
 
     fn run(&self, part: &Part) {
-        let (b, memory) = (self.b, PartMemory { generator: self, slots: &part.slots });
+        let b = self.b;
+        let memory = PartMemory { body: self, slots: &part.slots };
         let mut upcoming = self.upcoming(part);
-        for piece in part.nest.clone().pieces() {
-            let (nest, tile) = tile::choose(piece.coalesced(), self.target);
-            let mut emitter = Emitter::new(b, &nest, &tile, &memory, self.block, part.in_place);
+        for piece in part.nest.clone().split_index_set() {
+            let (nest, tile) = tile::choose(piece.coalesced(), self.machine);
+            let mut emitter = Emitter::new(b, self.machine, &nest, &tile, &memory, self.block, part.in_place);
             emitter.upcoming = upcoming.take();
             if self.kernel.threading == Threading::Spread {
                 let (shares, tasks) = self.shares(&nest, &tile, part.in_place);
@@ -150,32 +162,32 @@ impl Steps for Generator<'_> {
 }
 
 struct PartMemory<'a> {
-    generator: &'a Generator<'a>,
+    body: &'a KernelBody<'a>,
     slots: &'a [BufferId],
 }
 
 impl Memory for PartMemory<'_> {
     fn pointer(&self, slot: usize) -> Value {
-        self.generator.address(self.slots[slot])
+        self.body.address(self.slots[slot])
     }
 
     fn is_local(&self, slot: usize) -> bool {
-        self.generator.locals[self.slots[slot].index()].is_some()
+        self.body.locals[self.slots[slot].index()].is_some()
     }
 
     fn stored(&self, slot: usize) -> Option<(&RefCell<Stored>, BufferId)> {
-        Some((self.generator.stored()?, self.slots[slot]))
+        Some((self.body.stored()?, self.slots[slot]))
     }
 
     fn kept(&self) -> Value {
-        let Generator { b, kept, .. } = self.generator;
+        let KernelBody { b, kept, .. } = self.body;
         // The value itself may belong to a branch that has ended.
-        let address = *kept.get_or_init(|| b.allocate(Passes::MAX_BYTES));
+        let address = *kept.get_or_init(|| b.allocate(ReductionBlocking::MAX_BYTES));
         b.intern(b.op(address), b.ty(address))
     }
 
     fn zeros(&self, bytes: usize) -> Value {
-        let Generator { b, extras, passed, .. } = self.generator;
+        let KernelBody { b, extras, passed, .. } = self.body;
         extras.update(|extras| Extras { zero_bytes: extras.zero_bytes.max(bytes), ..extras });
         control::pointer(b, b.parameter(0), *passed)
     }

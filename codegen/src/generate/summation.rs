@@ -25,7 +25,7 @@ impl Runs {
     /// `None` if the loops over `axes`, outermost first, make no float sum that is worth compensating.
     pub fn of(nest: &Nest, tile: &Tile, axes: &[usize], lanes: usize) -> Option<Self> {
         let is_sum = nest.combiner == Some(BinaryOp::Add) && nest.accumulator_elements().all(|sum| sum.is_float());
-        let longest = if nest.is_contraction { CONTRACTION_RUN } else { SHORT_RUN };
+        let longest = if nest.sums_like_blas { CONTRACTION_RUN } else { SHORT_RUN };
         // How many of an axis's points go to different accumulators.
         let spread = |axis: usize| if tile.partial == Some(axis) { tile.step(axis, lanes) } else { 1 };
         let terms = |axis: usize| nest.axes[axis].extent.div_ceil(spread(axis));

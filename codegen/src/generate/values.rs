@@ -1,9 +1,9 @@
-//! The value of each node in one copy of a tile's body. It is a vector exactly if it varies along the vector axis.
+//! The value of each node in one instance of a tile's body. It is a vector exactly if it varies along the vector axis.
 
 use luffer_hlo::ElementType;
 use smallvec::SmallVec;
 
-use super::nest::{Copy, Emitter};
+use super::nest::{Emitter, UnrollIndex};
 use crate::kernel::{Binary, Builder, Condition, Lane, Unary, Value};
 use crate::loops::{AxisSet, Expr, Id, Index};
 use crate::scalar;
@@ -33,12 +33,13 @@ impl Emitter<'_> {
     }
 
     /// Does not recur along arithmetic, of which a reducer may hold any amount.
-    pub fn value(&mut self, id: Id, copy: Copy) -> Value {
-        let key = |this: &Self, id: Id| (id, copy & this.masks[id.index()]);
+    pub fn value(&mut self, id: Id, instance: UnrollIndex) -> Value {
+        let key = |this: &Self, id: Id| (id, instance & this.masks[id.index()]);
         if let Some(&value) = self.known.get(&key(self, id)) {
             return value;
         }
-        let (mut waiting, mut next) = (SmallVec::<[Id; 16]>::new(), id);
+        let mut waiting = SmallVec::<[Id; 16]>::new();
+        let mut next = id;
         loop {
             if let Expr::Apply(_, operands) = &self.nest[next].expr
                 && let Some(&operand) = operands.iter().find(|&&operand| !self.known.contains_key(&key(self, operand)))
@@ -53,13 +54,14 @@ impl Emitter<'_> {
         }
     }
 
-    fn compute(&mut self, id: Id, copy: Copy) -> Value {
-        let (b, nest) = (self.b, self.nest);
+    fn compute(&mut self, id: Id, instance: UnrollIndex) -> Value {
+        let b = self.b;
+        let nest = self.nest;
         let node = &nest[id];
         match &node.expr {
-            Expr::Axis(_) => self.index(&Index::of(id), copy),
+            Expr::Axis(_) => self.index(&Index::of(id), instance),
             Expr::Quotient(dividend, divisor) | Expr::Remainder(dividend, divisor) => {
-                let x = self.index(dividend, copy);
+                let x = self.index(dividend, instance);
                 let whole = quotient(b, x, *divisor as usize, nest.range(dividend).1 as usize);
                 match node.expr {
                     Expr::Quotient(..) => whole,
@@ -67,34 +69,37 @@ impl Emitter<'_> {
                     _ => b.sub(x, b.mul(whole, b.integer(x, *divisor))),
                 }
             }
-            Expr::Clamped(value, low, high) => self.clamp(*value, copy, *low, *high),
+            Expr::Clamped(value, low, high) => self.clamp(*value, instance, *low, *high),
             Expr::Constant(bits) => b.constant(scalar::lane(node.element).scalar(), *bits),
-            Expr::Number(index) => b.convert(self.index(index, copy), scalar::lane(node.element), true),
+            Expr::Number(index) => b.convert(self.index(index, instance), scalar::lane(node.element), true),
             Expr::Within(index, limit) => {
-                let x = self.index(index, copy);
+                let x = self.index(index, instance);
                 b.compare(
                     Condition::LtUnsigned,
                     x,
                     b.integer(x, if b.ty(x).vector { (*limit).min(1 << 30) } else { *limit }),
                 )
             }
-            Expr::Load(access) => self.load(access, node, copy),
+            Expr::Load(access) => self.load(access, node, instance),
             Expr::Apply(op, operands) => {
-                // Along an unrolled axis, each copy knows which part of a concatenation it is in.
+                // Along an unrolled axis, each instance knows which part of a concatenation it is in.
                 if *op == scalar::ScalarOp::Select
-                    && let Some(holds) = b.as_constant(self.value(operands[0], copy))
+                    && let Some(holds) = b.as_constant(self.value(operands[0], instance))
                 {
-                    return self.value(operands[if holds != 0 { 1 } else { 2 }], copy);
+                    return self.value(operands[if holds != 0 { 1 } else { 2 }], instance);
                 }
-                let values: SmallVec<[Value; 3]> = operands.iter().map(|&operand| self.value(operand, copy)).collect();
+                let values: SmallVec<[Value; 3]> =
+                    operands.iter().map(|&operand| self.value(operand, instance)).collect();
                 scalar::apply(b, *op, nest[operands[operands.len() - 1]].element, node.element, &values)
             }
             Expr::Running(number) | Expr::Total(number) => self.accumulators[*number],
         }
     }
 
-    fn clamp(&mut self, id: Id, copy: Copy, low: i64, high: i64) -> Value {
-        let (b, element, value) = (self.b, self.nest[id].element, self.value(id, copy));
+    fn clamp(&mut self, id: Id, instance: UnrollIndex, low: i64, high: i64) -> Value {
+        let b = self.b;
+        let element = self.nest[id].element;
+        let value = self.value(id, instance);
         let is_vector = b.ty(value).vector;
         let x = if is_vector { value } else { b.convert(value, Lane::I64, element.is_signed()) };
         let clamped = match element {
@@ -105,25 +110,26 @@ impl Emitter<'_> {
         if is_vector { b.convert(clamped, Lane::I32, true) } else { clamped }
     }
 
-    /// The lanes of a copy that are points of the nest.
-    pub fn lane_mask(&self, copy: Copy) -> Value {
-        match (self.b, self.active_lanes(copy)) {
+    /// The lanes of an instance that are points of the nest.
+    pub fn lane_mask(&self, instance: UnrollIndex) -> Value {
+        match (self.b, self.active_lanes(instance)) {
             (b, active) if active == b.lanes => b.boolean(true),
             (b, active) => b.compare(Condition::Lt, b.lane_numbers(), b.constant(Lane::I32.scalar(), active as u64)),
         }
     }
 
     /// An index, taken apart.
-    pub fn parts(&mut self, index: &Index, copy: Copy) -> Parts {
-        let (b, nest) = (self.b, self.nest);
+    pub fn parts(&mut self, index: &Index, instance: UnrollIndex) -> Parts {
+        let b = self.b;
+        let nest = self.nest;
         let mut parts = Parts { terms: SmallVec::new(), constant: index.constant, stride: 0, scattered: None };
         for &(atom, factor) in &index.terms {
             let (value, offset) = match nest[atom].expr {
                 Expr::Axis(axis) => {
                     parts.stride += if self.tile.vector == Some(axis) { factor } else { 0 };
-                    (self.spans[axis].start, self.offset(copy, axis) as i64)
+                    (self.spans[axis].start, self.offset(instance, axis) as i64)
                 }
-                _ => (self.value(atom, copy), 0),
+                _ => (self.value(atom, instance), 0),
             };
             match b.as_integer(value) {
                 Some(known) => parts.constant = parts.constant.wrapping_add((known + offset).wrapping_mul(factor)),
@@ -140,8 +146,9 @@ impl Emitter<'_> {
     }
 
     /// The value of an index: a scalar `I64`, or a vector of `I32`.
-    fn index(&mut self, index: &Index, copy: Copy) -> Value {
-        let (b, parts) = (self.b, self.parts(index, copy));
+    fn index(&mut self, index: &Index, instance: UnrollIndex) -> Value {
+        let b = self.b;
+        let parts = self.parts(index, instance);
         let sum = parts.terms.iter().fold(b.index(0), |sum, term| term.add_to(b, sum, 1));
         let constant =
             b.index(parts.terms.iter().fold(parts.constant, |sum, term| sum.wrapping_add(term.displacement())));

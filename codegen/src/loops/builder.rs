@@ -43,7 +43,7 @@ impl NestBuilder {
             let outer = || nest.axis_set(Role::Parallel) | nest.axis_set(Role::Block);
             let axes = match expr {
                 Expr::Axis(axis) => 1 << axis,
-                Expr::Running(_) => outer() | nest.axis_set(Role::Folded),
+                Expr::Running(_) => outer() | nest.axis_set(Role::Reduction),
                 Expr::Total(_) => outer(),
                 _ => expr.operands().iter().fold(0, |axes, &operand| axes | nest[operand].axes),
             };
@@ -137,17 +137,17 @@ impl NestBuilder {
         initial.iter().enumerate().map(|(number, &id)| self.intern(Expr::Running(number), self[id].element)).collect()
     }
 
-    /// Completes the nest's one fold, and gives its totals.
-    pub fn fold(&mut self, initial: &[Id], next: &[Id], combiner: Option<BinaryOp>) -> Vec<Id> {
-        assert!(self.accumulators.is_empty(), "fusion gives a nest one fold");
+    /// Completes the nest's one reduction, and gives its totals.
+    pub fn reduce(&mut self, initial: &[Id], next: &[Id], combiner: Option<BinaryOp>) -> Vec<Id> {
+        assert!(self.accumulators.is_empty(), "fusion gives a nest one reduction");
         self.nest.accumulators =
             initial.iter().zip(next).map(|(&initial, &next)| Accumulator { initial, next }).collect();
         self.nest.combiner = combiner;
         initial.iter().enumerate().map(|(number, &id)| self.intern(Expr::Total(number), self[id].element)).collect()
     }
 
-    pub fn mark_contraction(&mut self) {
-        self.nest.is_contraction = true;
+    pub fn sum_like_blas(&mut self) {
+        self.nest.sums_like_blas = true;
     }
 
     /// The nest, without the nodes that nothing needs.
@@ -158,8 +158,8 @@ impl NestBuilder {
         if !needed.contains(&false) {
             return nest;
         }
-        let mut count = 0;
-        let numbers: Vec<u32> = needed.iter().map(|&keep| (count, count += u32::from(keep)).0).collect();
+        let number = |count: &mut u32, &keep: &bool| Some(std::mem::replace(count, *count + u32::from(keep)));
+        let numbers: Vec<u32> = needed.iter().scan(0, number).collect();
         let renumber = |id: &mut Id| id.0 = numbers[id.index()];
         let renumber_index = |index: &mut Index| index.terms.iter_mut().for_each(|(atom, _)| renumber(atom));
         let renumber_access = |access: &mut Access| {
@@ -245,7 +245,7 @@ impl Nest {
         let carry = |old: &Accumulator| Accumulator { initial: id(&images, old.initial), next: id(&images, old.next) };
         b.nest.accumulators = self.accumulators.iter().map(carry).collect();
         b.nest.combiner = self.combiner;
-        b.nest.is_contraction = self.is_contraction;
+        b.nest.sums_like_blas = self.sums_like_blas;
         for store in &self.stores {
             let to = access(&mut b, &images, &store.to);
             b.store(to, id(&images, store.value), store.stepwise);

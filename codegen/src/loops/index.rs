@@ -104,7 +104,8 @@ impl Nest {
                 }
                 _ => unreachable!("an index is a sum of atoms"),
             };
-            let (a, b) = (low.saturating_mul(factor), high.saturating_mul(factor));
+            let a = low.saturating_mul(factor);
+            let b = high.saturating_mul(factor);
             (least.saturating_add(a.min(b)), greatest.saturating_add(a.max(b)))
         })
     }
@@ -116,7 +117,8 @@ impl NestBuilder {
         let (quotient, rest) = dividend.separate(divisor);
         let (least, greatest) = self.range(&rest);
         let whole = least.div_euclid(divisor);
-        let (quotient, rest) = (quotient + whole, rest + whole.wrapping_mul(-divisor));
+        let quotient = quotient + whole;
+        let rest = rest + whole.wrapping_mul(-divisor);
         if greatest.div_euclid(divisor) == whole {
             return (quotient, rest);
         }
@@ -207,10 +209,11 @@ mod tests {
             let mut known: Vec<_> = (0..3).map(|axis| (b.axis(extents[axis], Role::Parallel), point[axis])).collect();
             for _ in 0..4 {
                 let constant = rng.i64(-6..7) * rng.i64(0..2);
-                let (mut sum, mut value) = (Index::from(constant), constant);
+                let mut sum = Index::from(constant);
+                let mut value = constant;
                 for _ in 0..3 {
-                    let ((term, term_value), factor) =
-                        (&known[rng.usize(..known.len())], rng.i64(-2..5) << rng.u32(..3));
+                    let (term, term_value) = &known[rng.usize(..known.len())];
+                    let factor = rng.i64(-2..5) << rng.u32(..3);
                     sum.add_scaled(term, factor);
                     value += term_value * factor;
                 }

@@ -4,12 +4,14 @@ mod builder;
 mod index;
 mod print;
 mod reshape;
+pub mod verify;
 
 pub use builder::NestBuilder;
 pub use index::{Index, gcd};
 use luffer_hlo::{BinaryOp, ElementType};
 use smallvec::SmallVec;
 
+use crate::machine::Machine;
 use crate::scalar::ScalarOp;
 
 /// A position in a nest's list of nodes. Operands come before their users.
@@ -25,12 +27,16 @@ impl Id {
 /// A set of axes, a bit for each. An axis has at least two points, so the limit on elements keeps them few enough.
 pub type AxisSet = u128;
 
+pub fn has(axes: AxisSet, axis: usize) -> bool {
+    axes >> axis & 1 == 1
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// Its points run in any order, on any thread.
     Parallel,
     /// Its points run in order, within each point of the parallel axes, and carry the accumulators.
-    Folded,
+    Reduction,
     /// The kernel around the nest loops over it.
     Block,
 }
@@ -57,7 +63,7 @@ pub enum Expr {
     Within(Index, i64),
     Load(Access),
     Apply(ScalarOp, SmallVec<[Id; 3]>),
-    /// An accumulator before the current step of the fold.
+    /// An accumulator before the current step of the reduction.
     Running(usize),
     /// An accumulator after the last step.
     Total(usize),
@@ -89,11 +95,11 @@ pub struct Accumulator {
 pub struct Store {
     pub to: Access,
     pub value: Id,
-    /// Whether it runs at each step of the fold, rather than after it.
+    /// Whether it runs at each step of the reduction, rather than after it.
     pub stepwise: bool,
 }
 
-/// Loops over axes, with at most one fold, that end in stores.
+/// Loops over axes, with at most one reduction, that end in stores.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Nest {
     pub axes: Vec<Axis>,
@@ -101,8 +107,8 @@ pub struct Nest {
     pub accumulators: Vec<Accumulator>,
     /// Set if the one accumulator only takes in terms with this op, so that the steps may run in any order.
     pub combiner: Option<BinaryOp>,
-    /// Whether the fold is that of a dot or a convolution, which may sum as BLAS does.
-    pub is_contraction: bool,
+    /// Whether the reduction is that of a dot or a convolution, which may sum as BLAS does.
+    pub sums_like_blas: bool,
     pub stores: Vec<Store>,
 }
 
@@ -113,6 +119,10 @@ impl Access {
 }
 
 impl Expr {
+    pub fn is_atom(&self) -> bool {
+        matches!(self, Self::Axis(_) | Self::Quotient(..) | Self::Remainder(..) | Self::Clamped(..))
+    }
+
     pub fn index(&self) -> Option<&Index> {
         match self {
             Self::Quotient(index, _) | Self::Remainder(index, _) | Self::Number(index) | Self::Within(index, _) => {
@@ -201,7 +211,7 @@ impl Nest {
         strides.min().unwrap_or(0)
     }
 
-    /// The two factors, if the fold is a sum of products.
+    /// The two factors, if the reduction is a sum of products.
     pub fn factors(&self) -> Option<[Id; 2]> {
         match &self[self.accumulators.first().filter(|_| self.combiner.is_some())?.next].expr {
             Expr::Apply(ScalarOp::MulAdd | ScalarOp::DotBytes | ScalarOp::DotHalves, operands) => {
@@ -221,17 +231,19 @@ impl Nest {
         }
     }
 
-    /// Roughly the cycles that the nest takes, with vectors of this many lanes.
-    pub fn cycles(&self, lanes: usize) -> usize {
-        let compute = self.nodes.iter().map(|node| self.points(node.axes).saturating_mul(self.cost(node)));
-        // Bytes a cycle: from the second cache, where overlapping windows mostly read too, and from beyond it.
-        let memory = self.accesses().map(|(access, node)| {
+    /// Roughly the cycles that the nest takes on one core.
+    pub fn cycles(&self, machine: &Machine) -> usize {
+        let operations = self.nodes.iter().map(|node| self.points(node.axes).saturating_mul(self.cost(node)));
+        let computing = operations.fold(0, usize::saturating_add) / (machine.vector_units * machine.lanes);
+        let moving = self.accesses().map(|(access, node)| {
             let (least, greatest) = self.range(&access.at);
-            let is_near = greatest.abs_diff(least).saturating_mul(node.element.bytes() as u64) <= 256 << 10;
+            let span = greatest.abs_diff(least).saturating_mul(node.element.bytes() as u64);
+            // Guarded accesses are mostly overlapping windows, which find their neighbours in the cache.
+            let is_cached = span <= machine.l2_bytes as u64 / 2 || access.guard.is_some();
             let bytes = self.points(self.axes_of(&access.at)).saturating_mul(node.element.bytes());
-            bytes / if is_near || access.guard.is_some() { 24 } else { 8 }
+            bytes / if is_cached { machine.l2_bytes_per_cycle } else { machine.memory_bytes_per_cycle }
         });
-        memory.fold(compute.fold(0, usize::saturating_add) / (2 * lanes), usize::saturating_add)
+        moving.fold(computing, usize::saturating_add)
     }
 
     /// Marks the nodes that `roots` need.

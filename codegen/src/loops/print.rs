@@ -45,7 +45,12 @@ impl Display for Nest {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str("nest")?;
         for (number, axis) in self.axes.iter().enumerate() {
-            write!(f, " i{number}<{} ({:?})", axis.extent, axis.role)?;
+            let role = match axis.role {
+                Role::Parallel => "parallel",
+                Role::Reduction => "reduction",
+                Role::Block => "block",
+            };
+            write!(f, "{} {role} i{number}<{}", if number == 0 { "" } else { "," }, axis.extent)?;
         }
         for (id, node) in self.ids().zip(&self.nodes).filter(|(_, node)| !matches!(node.expr, Expr::Axis(_))) {
             write!(f, "\n  {id}: {} = ", node.element)?;
@@ -58,14 +63,36 @@ impl Display for Nest {
                 Expr::Within(index, limit) => write!(f, "0 <= {} < {limit}", In(self, index)),
                 Expr::Load(access) => write!(f, "{}", In(self, access)),
                 Expr::Apply(op, operands) => {
-                    write!(f, "{op:?}").and_then(|()| operands.iter().try_for_each(|id| write!(f, " {id}")))
+                    write!(f, "{op}").and_then(|()| operands.iter().try_for_each(|id| write!(f, " {id}")))
                 }
-                other => write!(f, "{other:?}"),
+                Expr::Running(number) => write!(f, "running a{number}"),
+                Expr::Total(number) => write!(f, "total a{number}"),
+                Expr::Axis(axis) => write!(f, "i{axis}"),
             }?;
         }
-        for Accumulator { initial, next } in &self.accumulators {
-            write!(f, "\n  fold from {initial} by {next}")?;
+        for (number, Accumulator { initial, next }) in self.accumulators.iter().enumerate() {
+            write!(f, "\n  a{number} starts as {initial}, becomes {next}")?;
         }
-        self.stores.iter().try_for_each(|store| write!(f, "\n  {} = {}", In(self, &store.to), store.value))
+        for store in &self.stores {
+            let when = if store.stepwise { " at each step" } else { "" };
+            write!(f, "\n  {} = {}{when}", In(self, &store.to), store.value)?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for ScalarOp {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unary(op) => op.name(),
+            Self::Binary(op) => op.name(),
+            Self::Compare(direction) => direction.name(),
+            Self::Select => "select",
+            Self::Convert => "convert",
+            Self::Bitcast => "bitcast",
+            Self::MulAdd => "mul_add",
+            Self::DotBytes => "dot_bytes",
+            Self::DotHalves => "dot_halves",
+        })
     }
 }

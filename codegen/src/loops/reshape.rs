@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::*;
 
-/// Beyond this many pieces, guards and divisions stay in the loops.
+/// Beyond this many pieces, guards and divisions stay in the loops. A padded image has nine.
 const MAX_PIECES: usize = 12;
 
 impl Nest {
@@ -38,7 +38,8 @@ impl Nest {
             let &(atom, factor) = dividend.terms.iter().max_by_key(|(_, factor)| factor.unsigned_abs())?;
             let Expr::Axis(axis) = self[atom].expr else { return None };
             let (least, greatest) = self.range(&(dividend.clone() - &(&Index::of(atom) * factor)));
-            let (period, Axis { extent, role }) = ((divisor / factor).unsigned_abs() as usize, self.axes[axis]);
+            let period = (divisor / factor).unsigned_abs() as usize;
+            let Axis { extent, role } = self.axes[axis];
             let separates = divisor % factor == 0 && greatest.abs_diff(least) < factor.unsigned_abs();
             (separates && role != Role::Block && (2..extent).contains(&period)).then_some((axis, period))
         })
@@ -53,47 +54,55 @@ impl Nest {
         }
     }
 
-    /// A point of a parallel axis at which a guard changes, or after which a division's last unit is partial.
-    fn seam(&self) -> Option<(usize, usize)> {
-        let is_parallel = |axis: usize| self.axes[axis].role == Role::Parallel;
-        let guard_seam = |node: &Node| {
-            let Expr::Within(index, limit) = &node.expr else { return None };
-            let &(atom, factor) = index.terms.iter().max_by_key(|(_, factor)| factor.unsigned_abs())?;
-            let Expr::Axis(axis) = self[atom].expr else { return None };
-            let (least, greatest) = self.range(&(index.clone() - &(&Index::of(atom) * factor)));
-            // A pair is unrolled, and so are short parts that alternate in memory. Each copy then knows its guards.
-            let (extent, is_minor) =
-                (self.axes[axis].extent, self.stores.iter().any(|store| self.stride(&store.to.at, axis) == Some(1)));
-            let is_unrolled = extent == 2 && self.accumulators.is_empty() || extent <= 4 && is_minor;
+    /// A point of a parallel axis from which on the guard `0 <= index < limit` is known to hold, or to fail.
+    fn guard_boundary(&self, guard: &Node) -> Option<(usize, usize)> {
+        let Expr::Within(index, limit) = &guard.expr else { return None };
+        let &(atom, factor) = index.terms.iter().max_by_key(|(_, factor)| factor.unsigned_abs())?;
+        let Expr::Axis(axis) = self[atom].expr else { return None };
+        let Axis { extent, role } = self.axes[axis];
+        let (least, greatest) = self.range(&(index.clone() - &(&Index::of(atom) * factor)));
+        let is_minor = self.stores.iter().any(|store| self.stride(&store.to.at, axis) == Some(1));
+        // A pair is unrolled, and so are short parts that alternate in memory. Each instance then knows its guards.
+        let is_unrolled = extent == 2 && self.accumulators.is_empty() || extent <= 4 && is_minor;
+        let is_window = guard.axes & self.axis_set(Role::Reduction) != 0;
+        let is_worthwhile = match is_window {
             // A window's border is only worth its code if guarded lanes that are far apart would need a gather.
-            let is_window = node.axes & self.axis_set(Role::Folded) != 0;
-            (is_parallel(axis) && !is_unrolled && (!is_window || is_minor && factor > 1)).then_some(())?;
-            // The edge, towards one bound, of the points that are within it whatever the other terms are.
-            let edge = |bound: i64, rest: i64| {
-                let past = if factor > 0 {
-                    (bound - rest + factor - 1).div_euclid(factor)
-                } else {
-                    (rest - bound).div_euclid(-factor) + 1
-                };
-                (1..extent as i64).contains(&past).then_some((axis, past as usize))
-            };
-            let is_sharp = is_window || greatest.abs_diff(least) < factor.unsigned_abs();
-            edge(0, least).or_else(|| edge(*limit, greatest)).filter(|_| is_sharp)
+            true => is_minor && factor > 1,
+            // The other terms must not blur the boundary.
+            false => greatest.abs_diff(least) < factor.unsigned_abs(),
         };
-        self.nodes.iter().find_map(guard_seam).or_else(|| {
-            let (axis, period) = self.divided_axes().find(|&(axis, _)| is_parallel(axis))?;
+        if role != Role::Parallel || is_unrolled || !is_worthwhile {
+            return None;
+        }
+        // The edge, towards one bound, of the points that are within it whatever the other terms are.
+        let edge = |bound: i64, rest: i64| {
+            let past = match factor > 0 {
+                true => (bound - rest + factor - 1).div_euclid(factor),
+                false => (rest - bound).div_euclid(-factor) + 1,
+            };
+            (1..extent as i64).contains(&past).then_some((axis, past as usize))
+        };
+        edge(0, least).or_else(|| edge(*limit, greatest))
+    }
+
+    /// A point of a parallel axis at which a guard changes, or after which a division's last unit is partial.
+    fn split_point(&self) -> Option<(usize, usize)> {
+        self.nodes.iter().find_map(|node| self.guard_boundary(node)).or_else(|| {
+            let (axis, period) = self.divided_axes().find(|&(axis, _)| self.axes[axis].role == Role::Parallel)?;
             Some((axis, self.axes[axis].extent / period * period))
         })
     }
 
-    /// Cuts the nest at its seams, so that each piece has fewer guards and divisions.
-    pub fn pieces(self) -> Vec<Nest> {
-        let (mut pending, mut pieces) = (vec![self], Vec::new());
+    /// Index-set splitting: cuts the nest into pieces that each have fewer guards and divisions. A row padded by one
+    /// element at each end becomes three pieces, none of which tests anything.
+    pub fn split_index_set(self) -> Vec<Nest> {
+        let mut pending = vec![self];
+        let mut pieces = Vec::new();
         while let Some(nest) = pending.pop() {
             let nest = nest.without_divisions();
-            match nest.seam().filter(|_| pieces.len() + pending.len() + 2 <= MAX_PIECES) {
-                Some((axis, seam)) => {
-                    pending.extend([seam..nest.axes[axis].extent, 0..seam].map(|range| nest.restrict(axis, range)))
+            match nest.split_point().filter(|_| pieces.len() + pending.len() + 2 <= MAX_PIECES) {
+                Some((axis, point)) => {
+                    pending.extend([point..nest.axes[axis].extent, 0..point].map(|range| nest.restrict(axis, range)))
                 }
                 None if nest.stores.is_empty() => {}
                 None => pieces.push(nest),
@@ -121,16 +130,16 @@ impl Nest {
             axes.sort_by_key(|&axis| guide.map(|index| Reverse(self.least_stride(index, axis).wrapping_sub(1))));
             axes
         };
-        let folded = self.axis_set(Role::Folded);
-        // Of a product's factors, the second is the one that is laid out for the fold.
+        let reduced = self.axis_set(Role::Reduction);
+        // Of a contraction's factors, the second is the one that is laid out for the reduction.
         let streamed = self.factors().and_then(|[_, second]| self.source(second)).or_else(|| {
-            let spanning = self.loads().filter(|(_, node)| node.axes & folded == folded);
+            let spanning = self.loads().filter(|(_, node)| node.axes & reduced == reduced);
             spanning.max_by_key(|(_, node)| self.points(node.axes)).map(|(access, _)| access)
         });
         let is_free = self.combiner.is_some() && self.loads().all(|(access, _)| access.guard.is_none());
         let mut order: Vec<usize> = self.axes_with(Role::Block).collect();
         order.extend(by_stride(Role::Parallel, self.stores.last().map(|store| &store.to.at)));
-        order.extend(by_stride(Role::Folded, streamed.filter(|_| is_free).map(|access| &access.at)));
+        order.extend(by_stride(Role::Reduction, streamed.filter(|_| is_free).map(|access| &access.at)));
 
         let runs: Vec<&[usize]> = order.chunk_by(|&outer, &inner| self.continues(outer, inner)).collect();
         if runs.len() == order.len() && order.is_sorted() {
@@ -139,7 +148,8 @@ impl Nest {
         self.substitute(|b| {
             let mut images = vec![Index::default(); self.axes.len()];
             for run in &runs {
-                let (extent, last) = (run.iter().map(|&axis| self.axes[axis].extent).product(), run[run.len() - 1]);
+                let extent = run.iter().map(|&axis| self.axes[axis].extent).product();
+                let last = run[run.len() - 1];
                 images[last] = b.axis(extent, self.axes[last].role);
             }
             images
@@ -175,8 +185,8 @@ impl Nest {
         }
     }
 
-    /// What the two factors read, if the fold is a product of tensors in memory.
-    pub fn product(&self) -> Option<[&Access; 2]> {
+    /// What the two factors read, if the reduction is a contraction of tensors in memory.
+    pub fn contraction(&self) -> Option<[&Access; 2]> {
         let [first, second] = self.factors()?;
         Some([self.source(first)?, self.source(second)?])
     }
@@ -204,7 +214,9 @@ impl Nest {
         let mut cuts = Vec::new();
         for extent in leading.iter().map(|&axis| self.axes[axis].extent) {
             let cut = blocks.min(extent);
-            (blocks.is_multiple_of(cut) && extent.is_multiple_of(cut)).then_some(())?;
+            if !blocks.is_multiple_of(cut) || !extent.is_multiple_of(cut) {
+                return None;
+            }
             cuts.extend((cut > 1).then_some(cut));
             blocks /= cut;
         }

@@ -9,6 +9,7 @@ use luffer_hlo::ElementType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::*;
+use crate::flow::Mapped;
 use crate::loops::{Access, NestBuilder, Role};
 
 impl Work {
@@ -52,7 +53,8 @@ impl Planner {
         // A copy of something that is never used again takes its memory.
         for (time, step) in flow.iter().enumerate() {
             let Flow::Do(Work { action: Action::Copy, buffers, .. }) = step else { continue };
-            let (from, to) = (self.find(buffers[0]), self.find(buffers[1]));
+            let from = self.find(buffers[0]);
+            let to = self.find(buffers[1]);
             if (is_own(self, from) || overwritten.contains(&from)) && *lives[&from].end() == time {
                 self.merged[to.index()] = from;
                 lives.insert(from, *lives[&from].start()..=*lives[&to].end());
@@ -100,14 +102,14 @@ impl Planner {
     /// Names merged buffers by their one name, and turns the copies that are left into nests.
     fn resolve(&self, flow: Vec<Flow<Work>>) -> Vec<Flow<Work>> {
         let resolve = |flow: Flow<Work>| match flow.map_lists(|list| self.resolve(list)) {
-            Ok(Flow::While(flag, lists)) => Some(Flow::While(self.find(flag), lists)),
-            Ok(Flow::Case(index, lists)) => Some(Flow::Case(self.find(index), lists)),
-            Ok(step) => Some(step),
-            Err(mut work) => {
+            Mapped::Control(control) => Some(control.map_selector(|selector| self.find(selector))),
+            Mapped::Step(mut work) => {
                 work.buffers.iter_mut().for_each(|buffer| *buffer = self.find(*buffer));
                 if let Action::Copy = work.action {
                     let shape = &self.buffers[work.buffers[0].index()].shape;
-                    (work.buffers[0] != work.buffers[1] && shape.count() > 0).then_some(())?;
+                    if work.buffers[0] == work.buffers[1] || shape.count() == 0 {
+                        return None;
+                    }
                     work.action = Action::Nest(copy_nest(shape));
                 }
                 Some(Flow::Do(work))

@@ -1,6 +1,6 @@
 //! The order in which a stored value's dimensions lie in memory: the one that its own nest finds easiest to write.
 //!
-//! A product puts its columns innermost, which turns an NCHW network into NHWC at its first convolution. Everything else
+//! A contraction puts its columns innermost, which turns an NCHW network into NHWC at its first convolution. Everything else
 //! follows the largest tensor that it reads, which keeps it so.
 
 use std::cmp::Reverse;
@@ -17,7 +17,7 @@ pub(super) fn choose(nest: &Nest, at: &[Index]) -> Dims {
     };
     let mut order: Dims = (0..at.len()).collect();
     let parallel = nest.axis_set(Role::Parallel);
-    let columns = nest.product().and_then(|[first, second]| {
+    let columns = nest.contraction().and_then(|[first, second]| {
         let is_column = |axis| {
             nest.least_stride(&second.at, axis) == 1 && matches!(nest.stride(&first.at, axis), None | Some(0 | 1))
         };

@@ -49,7 +49,8 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn point(&mut self, at: impl Into<Rc<[Index]>>, guard: Option<Id>) -> Point {
-        let (at, next) = (at.into(), self.points.len() as u32);
+        let at = at.into();
+        let next = self.points.len() as u32;
         let guard = guard.filter(|&guard| self.b.truth(guard) != Some(true));
         Point { number: *self.points.entry((at.clone(), guard)).or_insert(next), at, guard }
     }
@@ -143,7 +144,8 @@ impl<'a> Lowering<'a> {
     /// An element of an instruction that is not elementwise.
     fn arrange(&mut self, instruction: &'a Instruction, point: &Point) -> Result<Id> {
         let Instruction { op, operands, .. } = instruction;
-        let (at, shape) = (&point.at[..], self.computation.shape(instruction.result()));
+        let at = &point.at[..];
+        let shape = self.computation.shape(instruction.result());
         let source = operands.first().map_or(shape, |&operand| self.computation.shape(operand));
         let mut inner = vec![Index::default(); source.rank()];
         match op {
@@ -160,9 +162,11 @@ impl<'a> Lowering<'a> {
                 return self.padded(operands[0], inner, inside, point.guard, filler);
             }
             Op::Concatenate(dimension) => {
-                let (mut found, mut offset) = (None, 0);
+                let mut found = None;
+                let mut offset = 0;
                 for &part in operands {
-                    let (mut inner, size) = (at.to_vec(), self.computation.shape(part).dims[*dimension]);
+                    let mut inner = at.to_vec();
+                    let size = self.computation.shape(part).dims[*dimension];
                     inner[*dimension].constant -= offset;
                     offset += size as i64;
                     let inside = self.b.within(&inner[*dimension], size);
@@ -176,7 +180,7 @@ impl<'a> Lowering<'a> {
                 }
                 return Ok(found.expect("a concatenation has a part"));
             }
-            _ if source.count() == 0 && super::folds::steps(self.computation, instruction).is_none() => {}
+            _ if source.count() == 0 && super::reductions::steps(self.computation, instruction).is_none() => {}
             Op::Broadcast { mapping, .. } => {
                 let kept = (0..source.rank()).filter(|&dimension| source.dims[dimension] != 1);
                 kept.for_each(|dimension| inner[dimension] = at[mapping[dimension]].clone());
@@ -202,7 +206,7 @@ impl<'a> Lowering<'a> {
                 inner = self.indexed(dimensions, operands[1], source.rank(), point, bounds)?;
             }
             Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Dot { .. } | Op::Convolution(_) => {
-                return Ok(self.fold(instruction, point)?[0]);
+                return Ok(self.reduction(instruction, point)?[0]);
             }
             _ => return Err(unsupported!("`{}` in generated code", op.name())),
         }
@@ -211,7 +215,9 @@ impl<'a> Lowering<'a> {
 
     /// The position under other dimensions. Only the runs of dimensions that really merge or split are mixed.
     fn reshape(&mut self, at: &[Index], dims: &[usize], new_dims: &[usize]) -> Vec<Index> {
-        let (mut inner, mut old, mut new) = (Vec::with_capacity(new_dims.len()), 0..0, 0..0);
+        let mut inner = Vec::with_capacity(new_dims.len());
+        let mut old = 0..0;
+        let mut new = 0..0;
         let size = |dims: &[usize]| dims.iter().product::<usize>();
         while new.end < new_dims.len() {
             (old, new) = (old.end..old.end, new.end..new.end + 1);
@@ -290,7 +296,8 @@ impl<'a> Lowering<'a> {
             if has_components {
                 lookup[*index_vector] = (component as i64).into();
             }
-            let (start, (low, high)) = (self.element(indices, lookup.clone(), point.guard)?, bounds(dimension));
+            let start = self.element(indices, lookup.clone(), point.guard)?;
+            let (low, high) = bounds(dimension);
             inner[dimension].add_scaled(&self.b.clamped(start, low, high), 1);
         }
         Ok(inner)

@@ -1,10 +1,10 @@
 //! From HLO to loop nests over buffers: what fuses, how each stored tensor is laid out, and which share memory.
 
 mod coalesce;
-mod folds;
 mod fusion;
 mod layout;
 mod lower;
+mod reductions;
 mod region;
 mod scans;
 mod updates;
@@ -12,10 +12,10 @@ mod updates;
 use luffer_hlo::{Computation, Dims, Result, Shape, Source, row_major_strides};
 use luffer_runtime::abi::LibraryCall;
 
-use crate::Argument;
 use crate::flow::{BufferId, Flow, Touches};
 use crate::loops::Nest;
 use crate::sort::Sorting;
+use crate::{Argument, Options};
 
 #[derive(Default)]
 pub struct Plan {
@@ -94,13 +94,13 @@ impl Planner {
     }
 }
 
-pub fn plan(computation: &Computation, arguments: Vec<Argument>, donations: &[(usize, usize)]) -> Result<Plan> {
+pub fn plan(computation: &Computation, arguments: Vec<Argument>, options: &Options) -> Result<Plan> {
     let mut planner = Planner::default();
     let input = |(shape, argument)| Place::row_major(planner.buffer(shape, Home::Input(argument)), shape);
     let inputs: Vec<Place> = computation.parameter_shapes().iter().zip(arguments).map(input).collect();
     let output = |(number, shape)| planner.buffer(shape, Home::Output(number));
     let outputs: Vec<BufferId> = computation.result_shapes().enumerate().map(output).collect();
-    for &(parameter, result) in donations {
+    for &(parameter, result) in &options.donations {
         planner.buffers[inputs[parameter].buffer.index()].storage = outputs[result];
     }
     let flow = planner.region(computation, inputs, &outputs)?;

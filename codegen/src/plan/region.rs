@@ -32,18 +32,15 @@ impl Planner {
         let mut scope =
             Scope { planner: self, computation, fusion: fusion::decide(computation), places, flow: Vec::new() };
         for instruction in computation.instructions() {
-            if instruction
-                .results
-                .first()
-                .is_none_or(|result| scope.fusion.stored[result.index()] && !scope.fusion.is_guest[result.index()])
-            {
+            if instruction.results.first().is_none_or(|&result| scope.fusion.has_own_work(result)) {
                 let name = instruction.source.name().unwrap_or(instruction.op.name());
                 scope.instruction(instruction).map_err(|error| error.at(name))?;
             }
         }
         let returns =
             computation.results().iter().map(|&result| scope.place(result).buffer).zip(targets.iter().copied());
-        let (returns, flow) = (returns.collect(), scope.flow);
+        let returns = returns.collect();
+        let flow = scope.flow;
         Ok(self.coalesce(flow, returns, first_own))
     }
 }
@@ -164,14 +161,14 @@ impl<'a> Scope<'a> {
     }
 
     fn fused(&mut self, instruction: &'a Instruction) -> Result<()> {
-        let guests = self.fusion.guests.get(&instruction.result()).into_iter().flatten().rev();
-        let results: &[Value] = &guests.chain(&instruction.results).copied().collect::<Vec<_>>();
+        let side_outputs = self.fusion.side_outputs(instruction.result());
+        let results: &[Value] = &side_outputs.chain(instruction.results.iter().copied()).collect::<Vec<_>>();
         let (mut nest, point) = nest_over!(self, &self.shape(results[0]).dims);
         let elements = if instruction.results.len() == 1 {
             results.iter().map(|&result| nest.value(result, &point)).collect::<Result<_>>()?
         } else {
             nest.credit(instruction);
-            nest.fold(instruction, &point)?
+            nest.reduction(instruction, &point)?
         };
         let order = self.order(results, &nest, &point.at);
         let places: Vec<Place> =
@@ -187,10 +184,12 @@ impl<'a> Scope<'a> {
         let result = instruction.result();
         let parts: Vec<Value> =
             instruction.operands.iter().copied().filter(|&part| self.shape(part).count() > 0).collect();
-        let (mut nests, mut offset) = (Vec::new(), 0);
+        let mut nests = Vec::new();
+        let mut offset = 0;
         for parts in parts.chunks(if self.fusion.join(result) == Join::Together { parts.len() } else { 1 }) {
             let (mut nest, point) = nest_over!(self, &self.shape(parts[0]).dims);
-            let (size, mut stores) = (self.shape(parts[0]).dims[dimension], Vec::new());
+            let size = self.shape(parts[0]).dims[dimension];
+            let mut stores = Vec::new();
             nest.credit(instruction);
             for &part in parts {
                 let mut at = point.at.to_vec();
@@ -223,8 +222,8 @@ impl<'a> Scope<'a> {
             }
             state.push(place);
         }
-        let (flag, targets) =
-            (self.planner.temporary(&Shape::scalar(ElementType::Bool)).buffer, state.iter().map(|place| place.buffer));
+        let flag = self.planner.temporary(&Shape::scalar(ElementType::Bool)).buffer;
+        let targets = state.iter().map(|place| place.buffer);
         let test = self.planner.region(condition, state.clone(), &[flag])?;
         let body = self.planner.region(body, state.clone(), &targets.collect::<Vec<_>>())?;
         self.flow.push(Flow::While(flag, [test, body]));

@@ -97,7 +97,7 @@ impl<'a> Scope<'a> {
         let first = elements(&mut nest, &at(0.into()))?;
         places.iter().zip(&first).for_each(|(place, &element)| nest.store(place, &at(0.into()), element));
         if length > 1 {
-            let at = at(nest.b.axis(length - 1, Role::Folded) + 1);
+            let at = at(nest.b.axis(length - 1, Role::Reduction) + 1);
             let accumulation = Accumulation::choose(reducer, shape.element, length);
             let initial = accumulation.start(&mut nest.b, &first);
             let running = nest.b.running(&initial);
@@ -107,7 +107,7 @@ impl<'a> Scope<'a> {
                 let to = nest.access(place, &at, None);
                 nest.b.store(to, total, true);
             }
-            nest.b.fold(&initial, &next, None);
+            nest.b.reduce(&initial, &next, None);
         }
         self.flow.push(Flow::Do(nest.finish()));
         Ok(())

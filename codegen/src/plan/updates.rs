@@ -20,8 +20,10 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn update_slice(&mut self, instruction: &'a Instruction) -> Result<()> {
-        let (places, operands) = (self.start_from_operands(instruction)?, &instruction.operands);
-        let (whole, update) = (self.shape(operands[0]), self.shape(operands[1]));
+        let places = self.start_from_operands(instruction)?;
+        let operands = &instruction.operands;
+        let whole = self.shape(operands[0]);
+        let update = self.shape(operands[1]);
         if update.count() > 0 {
             let (mut nest, point) = nest_over!(self, &update.dims);
             nest.credit(instruction);
@@ -40,14 +42,17 @@ impl<'a> Scope<'a> {
         combiner: &Computation,
     ) -> Result<()> {
         let places = self.start_from_operands(instruction)?;
-        let (indices, updates) = (instruction.operands[places.len()], &instruction.operands[places.len() + 1..]);
-        let (whole, windows) = (self.shape(instruction.result()), self.shape(updates[0]));
+        let indices = instruction.operands[places.len()];
+        let updates = &instruction.operands[places.len() + 1..];
+        let whole = self.shape(instruction.result());
+        let windows = self.shape(updates[0]);
         if windows.count() == 0 {
             return Ok(());
         }
         // Updates can only meet along the dimensions that an index moves. Those run in order, and index by index.
-        let mut roles = vec![Role::Folded; windows.rank()];
-        let (mut sizes, outside) = (vec![1; whole.rank()], windows.dimensions_except(&[&dimensions.window]));
+        let mut roles = vec![Role::Reduction; windows.rank()];
+        let mut sizes = vec![1; whole.rank()];
+        let outside = windows.dimensions_except(&[&dimensions.window]);
         let spanned = whole.dimensions_except(&[&dimensions.collapsed, &dimensions.operand_batch]);
         for (&dimension, &within) in spanned.iter().zip(&dimensions.window) {
             sizes[dimension] = windows.dims[within];
@@ -101,7 +106,8 @@ impl<'a> Scope<'a> {
         scatter: &Computation,
     ) -> Result<()> {
         let [x, source, init] = [0, 1, 2].map(|position| instruction.operands[position]);
-        let (shape, windows) = (self.shape(x), self.shape(source));
+        let shape = self.shape(x);
+        let windows = self.shape(source);
         let integer = if shape.count() <= i32::MAX as usize { ElementType::I32 } else { ElementType::I64 };
         let number = |nest: &mut Lowering, at: &[Index]| {
             let position = nest.b.position(at, &row_major_strides(&shape.dims));
@@ -113,11 +119,13 @@ impl<'a> Scope<'a> {
         if windows.count() > 0 {
             let (mut nest, point) = nest_over!(self, &windows.dims);
             nest.credit(instruction);
-            let (zero, none) = (nest.b.constant(shape.element, 0), nest.b.constant(integer, u64::MAX));
+            let zero = nest.b.constant(shape.element, 0);
+            let none = nest.b.constant(integer, u64::MAX);
             let sizes: Vec<usize> = window.iter().map(|dimension| dimension.size).collect();
             let best = nest.iterate(&sizes, vec![zero, none], None, |nest, taps, best| {
                 let (at, inside) = nest.under_window(window, &point.at, taps, &shape.dims);
-                let (position, element) = (number(nest, &at), nest.padded(x, at, inside, None, zero)?);
+                let position = number(nest, &at);
+                let element = nest.padded(x, at, inside, None, zero)?;
                 let stays = interpret(&mut nest.b, select, &[best[0], element])?[0];
                 let loses = nest.b.op(ScalarOp::Unary(luffer_hlo::UnaryOp::Not), ElementType::Bool, &[stays]);
                 let is_first = compare(nest, Direction::Eq, best[1], none);
@@ -137,7 +145,8 @@ impl<'a> Scope<'a> {
         // Fewer windows lie over an element than they have taps, unless the taps are further apart than the windows.
         let by_taps = |d: &luffer_hlo::WindowDimension| d.size < covering(d);
         let counts: Vec<usize> = window.iter().map(|d| covering(d).min(d.size)).collect();
-        let (own, init) = (number(&mut nest, &point.at), nest.scalar(init)?);
+        let own = number(&mut nest, &point.at);
+        let init = nest.scalar(init)?;
         let total = nest.iterate(&counts, vec![init], None, |nest, steps, total| {
             let mut candidate = |d: usize| {
                 let padded = &point.at[d] * window[d].lhs_dilation as i64 + window[d].low;
@@ -151,10 +160,11 @@ impl<'a> Scope<'a> {
             let spacing = window.iter().map(|d| (0, if by_taps(d) { d.stride } else { 1 }));
             let (at, exists) = nest.unpad(&at, spacing, &windows.dims);
             let access = nest.access(&selected, &at, Some(exists));
-            let (choice, element) = (nest.b.load(integer, access), nest.element(source, at, Some(exists))?);
+            let choice = nest.b.load(integer, access);
+            let element = nest.element(source, at, Some(exists))?;
             let is_chosen = compare(nest, Direction::Eq, choice, own);
-            let (is_chosen, combined) =
-                (nest.b.and(exists, is_chosen), interpret(&mut nest.b, scatter, &[total[0], element])?);
+            let is_chosen = nest.b.and(exists, is_chosen);
+            let combined = interpret(&mut nest.b, scatter, &[total[0], element])?;
             Ok(vec![nest.b.select(is_chosen, combined[0], total[0])])
         })?;
         nest.store(&place, &point.at, total[0]);

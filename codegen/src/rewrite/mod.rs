@@ -1,30 +1,34 @@
-//! The last changes to HLO: those that depend on the target, or on which parameters are weights.
+//! The last changes to HLO: those that depend on the machine, or on which parameters are weights.
 
-mod folds;
+mod algorithms;
 mod pack;
-mod reductions;
+mod packed_dots;
+mod regions;
 mod scales;
-mod scatters;
+mod split_reductions;
+mod split_scatters;
+mod swap;
 mod weights;
 mod winograd;
-mod words;
 
-use luffer_hlo::passes::{Pipeline, optimize};
-use luffer_hlo::{Computation, Result, expand};
+use luffer_hlo::passes::Pipeline;
+use luffer_hlo::{Computation, Result};
+pub use weights::separate as separate_weights;
 
-use crate::{Argument, Options};
+use crate::machine::Machine;
 
-/// What code is generated for, and what to pass as each of its parameters.
-pub fn rewrite(computation: &Computation, options: &Options) -> Result<(Computation, Vec<Argument>)> {
-    let mut current = optimize(computation)?;
-    if let Some(folded) = scales::fold(&current, &options.weights)? {
-        current = folded;
+pub fn fold_scales(computation: Computation, weights: &[usize]) -> Result<Computation> {
+    Ok(scales::fold(&computation, weights)?.unwrap_or(computation))
+}
+
+/// Replaces the types and ops that later stages need not know, and optimises what that leaves.
+pub fn expand(computation: Computation) -> Result<Computation> {
+    if !luffer_hlo::expand::is_needed(&computation) {
+        return Ok(computation);
     }
-    if expand::is_needed(&current) {
-        current = Pipeline::after_expansion().run(&expand::expand(&current)?)?.computation;
-    }
-    if let Some(shaped) = folds::shape(&current, &options.weights, options.target)? {
-        current = shaped;
-    }
-    weights::separate(current, &options.weights)
+    Ok(Pipeline::after_expansion().run(&luffer_hlo::expand::expand(&computation)?)?.computation)
+}
+
+pub fn select_algorithms(computation: Computation, weights: &[usize], machine: &Machine) -> Result<Computation> {
+    Ok(algorithms::select(&computation, weights, machine)?.unwrap_or(computation))
 }

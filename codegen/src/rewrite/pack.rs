@@ -1,6 +1,8 @@
-//! Lays a product's second operand out in panels, which its register tiles read from start to end.
+//! Packing, as in Goto's GEMM: lays a contraction's second factor out in panels as wide as a register tile, which the
+//! tiles read from start to end. A `[384,1536]` factor becomes `[24,384,64]` on AVX-512. A sum whose panel would not stay
+//! in the cache is cut into parts.
 //!
-//! The operand becomes a view of a `Barrier` of its packed form. Later stages see only strides.
+//! The factor becomes a view of a `Barrier` of its packed form. Later stages see only strides.
 
 use std::ops::Range;
 
@@ -8,34 +10,32 @@ use luffer_hlo::{
     Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Shape, Value, WindowDimension,
 };
 
-use crate::Target;
+use crate::machine::Machine;
 
-/// A panel of this size stays in the second cache beside the rows that pass over it, and the next panel.
-const PANEL_BYTES: usize = 384 << 10;
-/// What a part of a long sum with few results reads.
-const PART_BYTES: usize = 256 << 10;
-/// The fewest steps of such a part. Fewer would not repay storing its results.
+/// The fewest steps of a part of a long sum. Fewer would not repay storing its results.
 const LEAST_PART: usize = 192;
-/// A smaller first operand stays near, whichever way it is read.
-const TURNED_BYTES: usize = 128 << 10;
-/// The most parts of a long sum that are products of their own.
+/// The most parts of a long sum that are contractions of their own, each with its own code.
 const MAX_CHAINED: usize = 4;
+/// Packing in each call costs about as much as running so many rows of the contraction. Both are measured: where the
+/// columns are dense already and packing only brings them together, and where it also spares gathers.
+const ROWS_TO_PACK_DENSE: usize = 24;
+const ROWS_TO_PACK_STRIDED: usize = 6;
 
 pub(super) struct Packer<'a> {
     pub b: &'a Builder,
-    pub target: Target,
-    /// Whether the operand is a weight, which is packed once for all calls.
-    pub is_free: bool,
+    pub machine: &'a Machine,
+    /// Whether the second factor is a weight, which is packed once for all calls.
+    pub is_weight: bool,
 }
 
 /// The roles of an operand's dimensions. Those not named stay outermost.
 #[derive(Clone)]
 struct Roles {
-    folded: Dims,
+    contracted: Dims,
     column: usize,
     /// No panel spans two groups of columns.
     groups: usize,
-    /// How many times the product reads each element.
+    /// How many times the contraction reads each element.
     rows: usize,
 }
 
@@ -47,21 +47,25 @@ impl Packer<'_> {
             let rhs = self.second_operand(dimensions, element, &b.shape(lhs), rhs)?;
             b.apply(Op::Dot { dimensions: Box::new(dimensions.clone()), element }, &[lhs, rhs])
         };
-        let (left, right) = (b.shape(lhs), b.shape(rhs));
-        let folded = dimensions.lhs_contracting.iter().zip(&dimensions.rhs_contracting);
-        let Some((&left_axis, &right_axis)) = folded.into_iter().find(|(axis, _)| left.dims[**axis] > 1) else {
+        let left = b.shape(lhs);
+        let right = b.shape(rhs);
+        let contracted = dimensions.lhs_contracting.iter().zip(&dimensions.rhs_contracting);
+        let Some((&left_axis, &right_axis)) = contracted.into_iter().find(|(axis, _)| left.dims[**axis] > 1) else {
             return whole(dimensions, lhs, rhs);
         };
-        let (size, depth) = (left.dims[left_axis], left.sizes(&dimensions.lhs_contracting).iter().product::<usize>());
+        let size = left.dims[left_axis];
+        let depth = left.sizes(&dimensions.lhs_contracting).iter().product::<usize>();
         let free = |shape: &Shape, batch: &Dims| {
             shape.count() / depth.max(1) / shape.sizes(batch).iter().product::<usize>().max(1)
         };
-        let (rows, columns) = (free(&left, &dimensions.lhs_batch), free(&right, &dimensions.rhs_batch));
-        let parts = if self.is_free || rows > 1 { self.depth_parts(depth, columns, element) } else { 1 };
+        let rows = free(&left, &dimensions.lhs_batch);
+        let columns = free(&right, &dimensions.rhs_batch);
+        let parts = if self.is_weight || rows > 1 { self.depth_parts(depth, columns, element) } else { 1 };
         // A long sum with few results, as a weight's gradient is, is cut until a part of both operands fits the cache.
+        let part_bytes = self.machine.l2_bytes / 2;
         let step_bytes = (rows + columns) * element.bytes();
-        let is_narrow = !self.is_free && element.is_float() && step_bytes <= PART_BYTES / LEAST_PART;
-        let narrow_parts = Some(depth.saturating_mul(step_bytes).div_ceil(PART_BYTES))
+        let is_narrow = !self.is_weight && element.is_float() && step_bytes <= part_bytes / LEAST_PART;
+        let narrow_parts = Some(depth.saturating_mul(step_bytes).div_ceil(part_bytes))
             .filter(|&parts| is_narrow && parts > MAX_CHAINED);
         let parts = narrow_parts.unwrap_or(parts).min(size);
         if parts <= MAX_CHAINED {
@@ -69,20 +73,22 @@ impl Packer<'_> {
                 whole(dimensions, b.slice_along(lhs, left_axis, range.clone())?, b.slice_along(rhs, right_axis, range)?)
             });
         }
-        // Many parts become a batch of products, which the threads can share, and a sum of those.
+        // Many parts become a batch of contractions, which the threads can share, and a sum of those.
         let parts = (parts..2 * parts).find(|&even| size.is_multiple_of(even)).unwrap_or(parts);
-        let (chunk, mut batched) = (size / parts, dimensions.clone());
-        let split = |x, axis: usize, batch: &mut Dims, folded: &mut Dims| {
+        let chunk = size / parts;
+        let mut batched = dimensions.clone();
+        let split = |x, axis: usize, batch: &mut Dims, contracted: &mut Dims| {
             let mut dims = b.dims(x);
             dims[axis] = chunk;
             dims.insert(axis, parts);
-            batch.iter_mut().chain(folded).for_each(|dimension| *dimension += usize::from(*dimension >= axis));
+            batch.iter_mut().chain(contracted).for_each(|dimension| *dimension += usize::from(*dimension >= axis));
             batch.insert(0, axis);
             b.reshape(b.slice_along(x, axis, 0..chunk * parts)?, &dims)
         };
         let left = split(lhs, left_axis, &mut batched.lhs_batch, &mut batched.lhs_contracting)?;
         let right = split(rhs, right_axis, &mut batched.rhs_batch, &mut batched.rhs_contracting)?;
-        let (sum, rest) = (b.sum(whole(&batched, left, right)?, &[0])?, chunk * parts..size);
+        let sum = b.sum(whole(&batched, left, right)?, &[0])?;
+        let rest = chunk * parts..size;
         if rest.is_empty() {
             return Ok(sum);
         }
@@ -94,17 +100,19 @@ impl Packer<'_> {
 
     /// Into how many parts a sum is cut, so that a panel of each stays in the cache.
     fn depth_parts(&self, depth: usize, columns: usize, element: ElementType) -> usize {
+        // The rest of the cache is for the rows that pass over the panel, and for the next panel.
+        let panel_bytes = self.machine.l2_bytes * 3 / 4;
         let bytes = depth.saturating_mul(self.panel_width(columns, element).min(columns) * element.bytes());
-        if element.is_float() && bytes > PANEL_BYTES + PANEL_BYTES / 8 { bytes.div_ceil(PANEL_BYTES) } else { 1 }
+        if element.is_float() && bytes > panel_bytes + panel_bytes / 8 { bytes.div_ceil(panel_bytes) } else { 1 }
     }
 
-    /// The sum of `product` over each part of `0..size`. Each addition fuses into the later product.
-    fn chain(&self, size: usize, parts: usize, product: impl Fn(Range<usize>) -> Result<Value>) -> Result<Value> {
-        let part = |number: usize| product(size * number / parts..size * (number + 1) / parts);
+    /// The sum of `contract` over each part of `0..size`. Each addition fuses into the later contraction.
+    fn chain(&self, size: usize, parts: usize, contract: impl Fn(Range<usize>) -> Result<Value>) -> Result<Value> {
+        let part = |number: usize| contract(size * number / parts..size * (number + 1) / parts);
         (1..parts).try_fold(part(0)?, |sum, number| self.b.add(sum, part(number)?))
     }
 
-    /// `lhs`, turned so that each row is dense if many panels pass over it. Otherwise each step would read another line.
+    /// `lhs`, transposed so that each row is dense if many panels pass over it. Otherwise each step would read another line.
     fn first_operand(
         &self,
         dimensions: &DotDimensions,
@@ -113,12 +121,14 @@ impl Packer<'_> {
         right: &Shape,
     ) -> Result<Value> {
         let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions;
-        let (b, left) = (self.b, self.b.shape(lhs));
+        let b = self.b;
+        let left = self.b.shape(lhs);
         let columns: usize = right.sizes(&right.dimensions_except(&[rhs_batch, rhs_contracting])).iter().product();
         let bytes = left.bytes() / left.sizes(lhs_batch).iter().product::<usize>().max(1);
         let free = left.dimensions_except(&[lhs_batch, lhs_contracting]);
-        let is_turned = free.iter().any(|&dimension| left.dims[dimension] >= 32 && self.is_minor(lhs, dimension));
-        if !is_turned || bytes < TURNED_BYTES || columns < 8 * self.panel_width(columns, element) {
+        let is_transposed = free.iter().any(|&dimension| left.dims[dimension] >= 32 && self.is_minor(lhs, dimension));
+        let stays_cached = bytes < self.machine.l2_bytes / 4;
+        if !is_transposed || stays_cached || columns < 8 * self.panel_width(columns, element) {
             return Ok(lhs);
         }
         let order: Dims = lhs_batch.iter().chain(&free).chain(lhs_contracting).copied().collect();
@@ -139,21 +149,25 @@ impl Packer<'_> {
         let free = right.dimensions_except(&[rhs_batch, rhs_contracting]);
         match free.iter().rfind(|&&dimension| right.dims[dimension] > 1) {
             Some(&column) => {
-                self.pack(rhs, element, Roles { folded: rhs_contracting.clone(), column, groups: 1, rows })
+                self.pack(rhs, element, Roles { contracted: rhs_contracting.clone(), column, groups: 1, rows })
             }
             None => Ok(rhs),
         }
     }
 
     pub fn convolution(&self, convolution: &Convolution, mut input: Value, filter: Value) -> Result<Value> {
-        let (b, mut convolution) = (self.b, convolution.clone());
-        let (input_shape, filter_shape) = (b.shape(input), b.shape(filter));
+        let b = self.b;
+        let mut convolution = convolution.clone();
+        let input_shape = b.shape(input);
+        let filter_shape = b.shape(filter);
         let mut rows = input_shape.dims[convolution.input.batch];
         for (window, &dimension) in convolution.window.iter().zip(&convolution.input.spatial) {
             rows *= window.output_size(input_shape.dims[dimension])?;
         }
-        let (layout, groups) = (convolution.filter.clone(), convolution.feature_groups);
-        let (features, columns) = (filter_shape.dims[layout.feature], filter_shape.dims[layout.batch] / groups);
+        let layout = convolution.filter.clone();
+        let groups = convolution.feature_groups;
+        let features = filter_shape.dims[layout.feature];
+        let columns = filter_shape.dims[layout.batch] / groups;
         let taps: usize = filter_shape.sizes(&layout.spatial).iter().product();
 
         // A tile tests for padding once per tap. Where few products follow each test, a padded copy costs less.
@@ -170,9 +184,9 @@ impl Packer<'_> {
             }
             input = b.pad(input, b.scalar(input_shape.element, 0)?, &padding)?;
         }
-        let folded = layout.spatial.iter().copied().chain([layout.feature]).collect();
+        let contracted = layout.spatial.iter().copied().chain([layout.feature]).collect();
         // The columns of a depthwise convolution are its groups.
-        let roles = Roles { folded, column: layout.batch, groups: if columns == 1 { 1 } else { groups }, rows };
+        let roles = Roles { contracted, column: layout.batch, groups: if columns == 1 { 1 } else { groups }, rows };
         if columns == 1 && groups > 1 {
             let filter =
                 if self.is_minor(filter, layout.batch) { filter } else { self.in_panels(filter, &roles, groups)? };
@@ -190,21 +204,28 @@ impl Packer<'_> {
             b.convolution(input, self.pack(filter, convolution.element, roles.clone())?, convolution.clone())
         })
     }
+
     fn pack(&self, x: Value, element: ElementType, roles: Roles) -> Result<Value> {
         let shape = self.b.shape(x);
-        let (columns, depth) =
-            (shape.dims[roles.column] / roles.groups, shape.sizes(&roles.folded).iter().product::<usize>());
+        let columns = shape.dims[roles.column] / roles.groups;
+        let depth = shape.sizes(&roles.contracted).iter().product::<usize>();
         // Too few columns to fill a vector are each made dense, for lanes that run along the sum.
         let width = if columns < 4 { 1 } else { self.panel_width(columns, element) };
         let pays = match self.is_minor(x, roles.column) {
             _ if depth <= 4 || shape.count() == 0 => false,
-            is_minor if columns < 4 => is_minor && columns > 1 && depth >= 32 && (self.is_free || roles.rows >= 24),
+            is_minor if columns < 4 => {
+                is_minor && columns > 1 && depth >= 32 && (self.is_weight || roles.rows >= ROWS_TO_PACK_DENSE)
+            }
             // Packing also aligns the vectors.
-            true if self.is_free => shape.count() >= 1024,
-            true if columns * roles.groups <= width || depth * columns * element.bytes() <= 16 << 10 => false,
-            _ if self.is_free => true,
-            true => roles.rows >= 24,
-            false => roles.rows >= 6,
+            true if self.is_weight => shape.count() >= 1024,
+            true if columns * roles.groups <= width
+                || depth * columns * element.bytes() <= self.machine.l1_bytes / 2 =>
+            {
+                false
+            }
+            _ if self.is_weight => true,
+            true => roles.rows >= ROWS_TO_PACK_DENSE,
+            false => roles.rows >= ROWS_TO_PACK_STRIDED,
         };
         if pays { self.in_panels(x, &roles, width) } else { Ok(x) }
     }
@@ -223,22 +244,19 @@ impl Packer<'_> {
         computation.shape(x).dims[dimension + 1..].iter().all(|&size| size == 1)
     }
 
-    /// The columns of one register tile. They divide the whole if a good tile allows it.
     fn panel_width(&self, columns: usize, element: ElementType) -> usize {
-        let lanes = self.target.lanes();
-        let most = self.target.vector_registers() / if element.bytes() == 8 { 16 } else { 8 };
-        let vectors = columns.div_ceil(lanes);
-        let even =
-            (most.div_ceil(2)..=most).rev().find(|&count| vectors.is_multiple_of(count) && (count > 2 || vectors < 16));
-        lanes * if vectors <= most { vectors } else { even.filter(|&count| count > 1).unwrap_or(most) }
+        self.machine.lanes * self.machine.tile_width(columns, element)
     }
 
     fn in_panels(&self, x: Value, roles: &Roles, width: usize) -> Result<Value> {
-        let (b, shape) = (self.b, self.b.shape(x));
-        let outer = shape.dimensions_except(&[&roles.folded, &[roles.column]]);
-        let order: Dims = outer.iter().chain(&roles.folded).chain([&roles.column]).copied().collect();
+        let b = self.b;
+        let shape = self.b.shape(x);
+        let outer = shape.dimensions_except(&[&roles.contracted, &[roles.column]]);
+        let order: Dims = outer.iter().chain(&roles.contracted).chain([&roles.column]).copied().collect();
         let size = |dimensions: &[usize]| shape.sizes(dimensions).iter().product::<usize>();
-        let (batch, depth, columns) = (size(&outer), size(&roles.folded), shape.dims[roles.column] / roles.groups);
+        let batch = size(&outer);
+        let depth = size(&roles.contracted);
+        let columns = shape.dims[roles.column] / roles.groups;
         let panels = columns.div_ceil(width);
         let mut padding = [PadDimension::default(); 4];
         padding[3].high = (panels * width - columns) as i64;

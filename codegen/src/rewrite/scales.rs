@@ -50,7 +50,8 @@ impl<'a> Finder<'a> {
         let (Op::Convolution(attributes), &[_, filter]) = (&convolution.op, &convolution.operands[..]) else {
             return None;
         };
-        let (element, axes) = (attributes.element, [attributes.filter.batch, attributes.output.feature]);
+        let element = attributes.element;
+        let axes = [attributes.filter.batch, attributes.output.feature];
         // Narrow weights would round once more.
         let is_wide =
             element.is_float() && !element.is_narrow_float() && self.computation.shape(filter).element == element;
@@ -95,8 +96,8 @@ pub(super) fn fold(old: &Computation, weights: &[usize]) -> Result<Option<Comput
 impl Scaled<'_> {
     fn build(&self, b: &Builder, values: &[Value]) -> Result<Value> {
         let vector = |old: Value| b.reshape(values[old.index()], &[b.shape(values[old.index()]).count()]);
-        let ([input, filter], scale) =
-            ([0, 1].map(|index| values[self.convolution.operands[index].index()]), vector(self.scale)?);
+        let [input, filter] = [0, 1].map(|index| values[self.convolution.operands[index].index()]);
+        let scale = vector(self.scale)?;
         b.set_source(self.convolution.source.clone());
         let filter = b.mul(filter, b.broadcast(scale, &b.dims(filter), &self.axes[..1])?)?;
         let convolved = b.apply(self.convolution.op.clone(), &[input, filter])?;

@@ -30,7 +30,8 @@ pub(super) fn masses(computation: &Computation, weights: &[usize]) -> Vec<Option
     masses
 }
 
-pub(super) fn separate(old: Computation, weights: &[usize]) -> Result<(Computation, Vec<Argument>)> {
+/// The computation without that work, and what to pass as each of its parameters.
+pub fn separate(old: Computation, weights: &[usize]) -> Result<(Computation, Vec<Argument>)> {
     let mut arguments: Vec<_> = old.parameters().map(|parameter| Argument::Parameter(parameter.index())).collect();
     let masses = masses(&old, weights);
     // Views cost nothing, and what outgrows its weights has been shaped by the signature.
@@ -46,7 +47,9 @@ pub(super) fn separate(old: Computation, weights: &[usize]) -> Result<(Computati
     };
     let mut needed = vec![false; old.value_count()];
     old.results().iter().for_each(|result| needed[result.index()] = true);
-    let (mut kept, mut prepared, mut recipes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut prepared = Vec::new();
+    let mut recipes = Vec::new();
     let mut allowance = MOST_COPIES * old.instructions().len();
     for instruction in old.instructions().iter().rev() {
         if !instruction.results.iter().any(|result| needed[result.index()]) && !instruction.op.has_effects() {
@@ -72,7 +75,9 @@ pub(super) fn separate(old: Computation, weights: &[usize]) -> Result<(Computati
 
 /// The computation of one value, and the weights that it takes.
 fn recipe(old: &Computation, result: Value) -> Result<(Region, Vec<usize>)> {
-    let (mut pending, mut weights, mut positions) = (vec![result], Vec::new(), BTreeSet::new());
+    let mut pending = vec![result];
+    let mut weights = Vec::new();
+    let mut positions = BTreeSet::new();
     while let Some(value) = pending.pop() {
         match old.position(value) {
             Some(position) if positions.insert(position) => pending.extend(&old.instructions()[position].operands),

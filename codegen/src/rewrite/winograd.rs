@@ -25,7 +25,8 @@ pub(super) fn convolve(
     input: Value,
     filter: Value,
 ) -> Result<Option<Value>> {
-    let (b, Convolution { window, element, .. }) = (packer.b, convolution);
+    let b = packer.b;
+    let Convolution { window, element, .. } = convolution;
     let is_plain =
         window.iter().all(|d| (d.size, d.stride, d.rhs_dilation) == (3, 1, 1)) && convolution.feature_groups == 1;
     let is_wide = matches!(element, ElementType::F32 | ElementType::F64)
@@ -36,10 +37,11 @@ pub(super) fn convolve(
     let channels_last =
         |layout: &luffer_hlo::ConvolutionLayout| [layout.batch, layout.spatial[0], layout.spatial[1], layout.feature];
     let [batch, height, width, features] = channels_last(&convolution.input).map(|dimension| b.dims(input)[dimension]);
-    let (columns, sizes) = (b.dims(filter)[convolution.filter.batch], [height, width]);
+    let columns = b.dims(filter)[convolution.filter.batch];
+    let sizes = [height, width];
     let outputs = [window[0].output_size(height)?, window[1].output_size(width)?];
     let [down, across] = outputs.map(|size| size.div_ceil(2));
-    let least_squares = if packer.is_free { 1 } else { LEAST_SQUARES };
+    let least_squares = if packer.is_weight { 1 } else { LEAST_SQUARES };
     if features.min(columns) < LEAST_FEATURES
         || features * columns > MOST_PAIRS
         || batch * down * across < least_squares
@@ -53,7 +55,8 @@ pub(super) fn convolve(
         b.reshape(b.slice_along(b.slice_along(taps, 0, row..row + 1)?, 1, column..column + 1)?, &[1, features, columns])
     };
     let filters = transform(b, tap, 0, |[x, y, z]| {
-        let (outer, half) = (b.add(x, z)?, b.scalar(*element, 0.5)?);
+        let outer = b.add(x, z)?;
+        let half = b.scalar(*element, 0.5)?;
         Ok([x, b.mul(b.add(outer, y)?, half)?, b.mul(b.sub(outer, y)?, half)?, z])
     })?;
     let dimensions = DotDimensions {
@@ -73,10 +76,8 @@ pub(super) fn convolve(
     let image =
         b.reshape(b.transpose(input, &channels_last(&convolution.input))?, &[batch, height, width, 1, features])?;
     let pixel = |row: usize, column: usize| {
-        let (mut padding, mut ranges) = (
-            [PadDimension::default(); 5],
-            [batch, 0, 0, 1, features].map(|limit| SliceDimension { start: 0, limit, stride: 1 }),
-        );
+        let mut padding = [PadDimension::default(); 5];
+        let mut ranges = [batch, 0, 0, 1, features].map(|limit| SliceDimension { start: 0, limit, stride: 1 });
         for (axis, (offset, squares)) in [(row, down), (column, across)].into_iter().enumerate() {
             let low = window[axis].low - offset as i64;
             padding[axis + 1] = PadDimension { low, high: 2 * squares as i64 - low - sizes[axis] as i64, interior: 0 };

@@ -2,25 +2,30 @@
 
 mod group;
 mod order;
+mod print;
+mod verify;
 mod workspace;
 
 use std::mem::take;
 
-pub use group::PARALLEL_CYCLES;
-use luffer_runtime::abi::LibraryCall;
+use luffer_runtime::abi::{LibraryCall, STACK_BYTES};
 use rustc_hash::FxHashMap;
+pub use verify::verify;
 pub use workspace::Workspace;
 
 use self::group::Unit;
-use crate::flow::{BufferId, Flow, Touches};
+use crate::flow::{BufferId, Flow, Mapped, Touches};
 use crate::loops::Nest;
+use crate::machine::Machine;
 use crate::plan::{Action, Buffer, Home, Origin, Plan, Work};
 use crate::sort::Sorting;
 
-/// The most that a kernel keeps on its stack.
-const FRAME_BYTES: usize = 448 << 10;
+/// The most that a kernel's local buffers take of its stack. The rest is for blocked reductions, spills and callers.
+const FRAME_BYTES: usize = STACK_BYTES - (192 << 10);
 /// The most nodes in a kernel of small nests. A smaller one is more likely to have twins, and compiles beside others.
 const SERIAL_NODES: usize = 4000;
+/// What the loops and addresses of a nest add to a function, counted in nodes.
+const NEST_NODES: usize = 20;
 
 /// One function. It knows its buffers only by their slots, so equal work on other buffers shares it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -87,33 +92,45 @@ pub struct Schedule {
     pub flow: Vec<Flow<Launch>>,
 }
 
-pub fn schedule(Plan { buffers, flow }: Plan, lanes: usize) -> Schedule {
+impl Schedule {
+    /// In program order.
+    pub fn launches(&self) -> Vec<&Launch> {
+        let mut launches = Vec::new();
+        self.flow.iter().for_each(|flow| flow.for_each_step(|launch| launches.push(launch)));
+        launches
+    }
+}
+
+pub fn schedule(Plan { buffers, flow }: Plan, machine: &Machine) -> Schedule {
     let mut touches = vec![0; buffers.len()];
     flow.iter().for_each(|flow| flow.for_each_buffer(|buffer| touches[buffer.index()] += 1));
-    let units = group::group(flow, &buffers, lanes);
+    let units = group::group(flow, &buffers, machine);
     let mut scheduler =
-        Scheduler { buffers: &buffers, touches, routines: FxHashMap::default(), library_calls: Vec::new() };
+        Scheduler { buffers: &buffers, machine, touches, routines: FxHashMap::default(), library_calls: Vec::new() };
     let flow = scheduler.list(units);
-    let mut routines: Vec<_> = scheduler.routines.into_iter().collect();
-    routines.sort_unstable_by_key(|&(_, number)| number);
-    let (routines, library_calls) =
-        (routines.into_iter().map(|(routine, _)| routine).collect(), scheduler.library_calls);
+    let Scheduler { routines, library_calls, .. } = scheduler;
+    let mut numbered: Vec<_> = routines.into_iter().collect();
+    numbered.sort_unstable_by_key(|&(_, number)| number);
+    let routines = numbered.into_iter().map(|(routine, _)| routine).collect();
     Schedule { buffers, routines, library_calls, flow }
 }
 
 struct Scheduler<'a> {
     buffers: &'a [Buffer],
+    machine: &'a Machine,
     /// How many steps of the whole plan name each buffer.
     touches: Vec<usize>,
     routines: FxHashMap<Routine, usize>,
     library_calls: Vec<LibraryCall>,
 }
 
-/// The nodes of a flow that one thread runs; `None` if it needs more, or the host.
+/// The nodes of a flow that one thread runs; `None` if it needs more, or a library.
 fn serial_size(flow: &Flow<Unit>) -> Option<usize> {
     let mut size = Some(0);
     flow.for_each_step(|unit| match unit {
-        Unit::Serial(Work { action: Action::Nest(nest), .. }) => size = size.map(|size| size + nest.nodes.len() + 20),
+        Unit::Serial(Work { action: Action::Nest(nest), .. }) => {
+            size = size.map(|size| size + nest.nodes.len() + NEST_NODES)
+        }
         _ => size = None,
     });
     size.filter(|&size| size <= 4 * SERIAL_NODES || flow.selector().is_none())
@@ -121,7 +138,9 @@ fn serial_size(flow: &Flow<Unit>) -> Option<usize> {
 
 impl Scheduler<'_> {
     fn list(&mut self, units: Vec<Flow<Unit>>) -> Vec<Flow<Launch>> {
-        let (mut launches, mut run, mut run_size) = (Vec::new(), Vec::new(), 0);
+        let mut launches = Vec::new();
+        let mut run = Vec::new();
+        let mut run_size = 0;
         for unit in units {
             let size = serial_size(&unit);
             if !run.is_empty() && size.is_none_or(|size| run_size + size > SERIAL_NODES) {
@@ -136,7 +155,10 @@ impl Scheduler<'_> {
                 }));
                 continue;
             }
-            launches.push(unit.map_lists(|list| self.list(list)).unwrap_or_else(|unit| Flow::Do(self.unit(unit))));
+            launches.push(match unit.map_lists(|list| self.list(list)) {
+                Mapped::Control(control) => control,
+                Mapped::Step(unit) => Flow::Do(self.unit(unit)),
+            });
         }
         launches.extend((!run.is_empty()).then(|| Flow::Do(self.kernel(run, Threading::Serial))));
         launches
@@ -167,18 +189,23 @@ impl Scheduler<'_> {
     }
 
     fn kernel(&mut self, body: Vec<Flow<Work>>, threading: Threading) -> Launch {
-        let (mut numbers, mut used) = (FxHashMap::default(), Vec::<(BufferId, usize)>::new());
+        let mut numbers = FxHashMap::default();
+        let mut used = Vec::<(BufferId, usize)>::new();
         for flow in &body {
             flow.for_each_buffer(|buffer| {
-                let number = *numbers.entry(buffer).or_insert_with(|| (used.len(), used.push((buffer, 0))).0);
+                let number = *numbers.entry(buffer).or_insert(used.len());
+                if number == used.len() {
+                    used.push((buffer, 0));
+                }
                 used[number].1 += 1;
             });
         }
-        let (mut passed, mut frame) = (Vec::new(), 0);
+        let mut passed = Vec::new();
+        let mut frame = 0;
         let slot = |(buffer, touches): (BufferId, usize)| {
             let Buffer { shape, home, .. } = &self.buffers[buffer.index()];
             let (bytes, is_shared) = match threading {
-                Threading::Serial => (shape.bytes(), shape.bytes() > 16 << 10),
+                Threading::Serial => (shape.bytes(), shape.bytes() > self.machine.l1_bytes / 2),
                 // One that a single nest names was not checked to stay within its block.
                 Threading::Blocks(blocks) => (shape.bytes() / blocks, touches == 1),
                 Threading::Spread => (0, true),
@@ -192,8 +219,8 @@ impl Scheduler<'_> {
             Slot::Passed(passed.len() - 1)
         };
         let slots = used.into_iter().map(slot).collect();
-
-        let (rename, mut origin) = (|buffer: BufferId| BufferId(numbers[&buffer] as u32), Origin::new());
+        let rename = |buffer: BufferId| BufferId(numbers[&buffer] as u32);
+        let mut origin = Origin::new();
         let mut part = |work: Work| {
             let Action::Nest(nest) = work.action else { unreachable!("kernels are made of nests") };
             let storage = |slot: usize| self.buffers[work.buffers[slot].index()].storage;

@@ -27,8 +27,8 @@ impl Workspace {
             }
         }
         events.sort_unstable();
-
-        let (mut arena, mut places) = (Arena::default(), vec![None; schedule.buffers.len()]);
+        let mut arena = Arena::default();
+        let mut places = vec![None; schedule.buffers.len()];
         for (_, starts, number) in events {
             let bytes = schedule.buffers[number].shape.bytes().max(1).next_multiple_of(ALIGNMENT);
             match &places[number] {
@@ -66,7 +66,7 @@ impl Lives {
                     self.follow(test);
                     self.touch(*flag);
                     self.follow(body);
-                    // What comes from before the loop must last for its next pass.
+                    // What comes from before the loop must last for its next iteration.
                     flow.for_each_buffer(|buffer| {
                         if let Some(life) = self.lives[buffer.index()].as_mut().filter(|life| life.start < start) {
                             life.end = life.end.max(self.now);

@@ -1,9 +1,10 @@
 //! Which comparators are recognised. What the generated code computes is tested end to end, in `tests/it/sort.rs`.
 
 use luffer_hlo::ElementType::{self, *};
+use luffer_hlo::passes;
 
 use super::*;
-use crate::{Level, Options, Target, rewrite};
+use crate::rewrite;
 
 /// The keys, after every rewrite, of a comparator on `%a` and `%b` (f32), and `%i` and `%j` (i64).
 fn keys(body: &str) -> Option<Vec<(ElementType, bool)>> {
@@ -11,8 +12,7 @@ fn keys(body: &str) -> Option<Vec<(ElementType, bool)>> {
         "hlo 1 @first(%a: f32[], %b: f32[], %i: i64[], %j: i64[]) {{ {body} return %r }}
         @main(%x: f32[9], %y: i64[9]) {{ %p, %q = sort(%x, %y) dimension=0 comparator=@first return %p, %q }}"
     );
-    let (computation, _) =
-        rewrite::rewrite(&luffer_hlo::text::parse(&text).unwrap(), &Options::new(Target::new(Level::Avx2))).unwrap();
+    let computation = rewrite::expand(passes::optimize(&luffer_hlo::text::parse(&text).unwrap()).unwrap()).unwrap();
     let op = computation.instructions()[0].op.clone();
     let sorting = Sorting { op, operands: Vec::new(), results: Vec::new(), wanted: Vec::new() };
     Some(Order::of(&sorting)?.keys.iter().map(|key| (key.element, key.descending)).collect())

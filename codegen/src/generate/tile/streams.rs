@@ -3,53 +3,70 @@
 use super::*;
 use crate::generate::summation::Runs;
 
-/// Rows that are this many bytes apart are not one stream to a prefetcher.
-const FAR: usize = 1024;
-/// A tensor of this many bytes comes from beyond the second cache.
-const LARGE: usize = 512 << 10;
-/// What the accumulators of a strip may take of the first cache.
-const STRIP_BYTES: usize = 16 << 10;
+/// The rows that a chunk reads side by side, each a stream to the prefetcher. Tiles that share them take twice as many,
+/// since they have more accumulators to put away after each chunk.
+const CHUNK_STEPS: usize = 8;
+/// Hardware prefetchers stop at the end of a page, so a wider strip gains nothing.
+const PAGE_BYTES: usize = 4096;
+/// With more bytes of accumulators for each column, so many tiles share a column that reading it hardly shows.
+const MAX_COLUMN_BYTES: usize = 256;
 
 impl Chooser<'_> {
-    /// Gives the tile passes, if its fold walks down the columns of a large matrix and few tiles share each column.
-    pub(super) fn run_in_passes(&self, tile: &mut Tile) -> Option<()> {
-        let (nest, lanes) = (self.nest, self.target.lanes());
-        let vector = self.vector.filter(|&axis| !has(self.folded, axis) && tile.transposed.is_none())?;
-        let fold = nest.axes_with(Role::Folded).next().filter(|&axis| self.folded == 1 << axis)?;
-        let folded_loads = nest.loads().filter(|(_, node)| has(node.axes, fold));
-        let (access, matrix) = folded_loads.max_by_key(|(_, node)| nest.points(node.axes))?;
-        let (size, apart) = (matrix.element.bytes(), nest.stride(&access.at, fold)?.unsigned_abs() as usize);
-        let walks = nest.stride(&access.at, vector) == Some(1) && apart.min(self.extent(vector)) * size >= FAR;
-        let is_large = (self.extent(vector) * size).saturating_mul(self.extent(fold)) >= LARGE;
-        let sharing: Vec<usize> = self.other_axes().filter(|&axis| !has(matrix.axes, axis)).collect();
-        let steps = if sharing.is_empty() { 8 } else { 16 };
-        let is_scatter = nest.accumulators.is_empty();
-        (walks && is_large && !is_scatter && self.extent(fold) >= 4 * steps).then_some(())?;
+    /// Blocks the reduction, if it walks down the columns of a large matrix and few tiles share each column.
+    pub(super) fn block_reduction(&self, tile: &mut Tile) {
+        let Self { nest, machine, .. } = *self;
+        let Some(vector) = self.vector.filter(|_| tile.partial.is_none() && tile.transposed.is_none()) else { return };
+        let Some(down) = nest.axes_with(Role::Reduction).next().filter(|&axis| self.reduced == 1 << axis) else {
+            return;
+        };
+        let reduced_loads = nest.loads().filter(|(_, node)| has(node.axes, down));
+        let Some((access, matrix)) = reduced_loads.max_by_key(|(_, node)| nest.points(node.axes)) else { return };
+        let Some(row_stride) = nest.stride(&access.at, down) else { return };
 
-        // An even number of strips, as wide as the cache allows.
-        let is_compensated = Runs::of(nest, tile, &[fold], lanes).is_some();
-        let step = tile.step(vector, lanes);
-        let tile_bytes = tile.kept_bytes(nest, &sharing, lanes) << usize::from(is_compensated);
-        let (tiles, most) = (self.extent(vector).div_ceil(step), (STRIP_BYTES / tile_bytes).min(4 * FAR / size / step));
-        let strips = tiles.div_ceil(most.max(1)).next_multiple_of(2).min(tiles);
-        let fits = tile_bytes <= 256 * step && tiles.div_ceil(strips) * tile_bytes <= Passes::MAX_BYTES;
-        tile.passes = Some(fits.then_some(Passes { steps, strips, is_compensated })?);
-        tile.order.sort_by_key(|axis| (sharing.contains(axis), *axis == vector));
-        Some(())
+        let size = matrix.element.bytes();
+        let gap = (row_stride.unsigned_abs() as usize).min(self.extent(vector)) * size;
+        let walks = nest.stride(&access.at, vector) == Some(1) && gap >= machine.stream_gap_bytes;
+        let is_large = (self.extent(vector) * size).saturating_mul(self.extent(down)) >= machine.l2_bytes;
+        let sharing: Vec<usize> = self.other_axes().filter(|&axis| !has(matrix.axes, axis)).collect();
+        let steps = if sharing.is_empty() { CHUNK_STEPS } else { 2 * CHUNK_STEPS };
+        let is_scatter = nest.accumulators.is_empty();
+        if !walks || !is_large || is_scatter || self.extent(down) < SHORT * steps {
+            return;
+        }
+
+        // An even number of strips, whose accumulators take half of the L1 cache.
+        let is_compensated = Runs::of(nest, tile, &[down], machine.lanes).is_some();
+        let step = tile.step(vector, machine.lanes);
+        let tile_bytes = tile.kept_bytes(nest, &sharing, machine.lanes) << usize::from(is_compensated);
+        let tiles = self.extent(vector).div_ceil(step);
+        let widest = (machine.l1_bytes / 2 / tile_bytes).min(PAGE_BYTES / size / step);
+        let strips = tiles.div_ceil(widest.max(1)).next_multiple_of(2).min(tiles);
+        let fits_stack = tiles.div_ceil(strips) * tile_bytes <= ReductionBlocking::MAX_BYTES;
+        if fits_stack && tile_bytes <= MAX_COLUMN_BYTES * step {
+            tile.blocking = Some(ReductionBlocking { steps, strips, is_compensated });
+            tile.order.sort_by_key(|axis| (sharing.contains(axis), *axis == vector));
+        }
     }
 
     /// Where the stores run down the columns of a large matrix that is read, takes a few of its rows at a time instead.
-    pub(super) fn read_across(&self, tile: &mut Tile, vector: usize) -> Option<()> {
-        let (nest, &[.., across, down, last]) = (self.nest, &tile.order[..]) else { return None };
-        let (access, node) = nest.loads().max_by_key(|(_, node)| nest.points(node.axes))?;
-        let bytes = |axis| Some(nest.stride(&access.at, axis)?.unsigned_abs() as usize * node.element.bytes());
-        let is_large = nest.points(node.axes).saturating_mul(node.element.bytes()) >= LARGE / 4;
-        let is_short = last == vector && tile.step(vector, self.target.lanes()) >= self.extent(vector);
-        let continues = bytes(across)? == bytes(vector)? * self.extent(vector);
-        (is_large && is_short && continues && bytes(down)? >= FAR && self.body_cost(0) <= SHORT).then_some(())?;
-        let level = tile.order.len() - 3;
-        tile.order.swap(level, level + 1);
-        tile.unroll[down] = self.extent(down).min(2 * SHORT);
-        Some(())
+    pub(super) fn read_across(&self, tile: &mut Tile, vector: usize) {
+        let Self { nest, machine, .. } = *self;
+        let &[.., across, down, last] = &tile.order[..] else { return };
+        let Some((access, node)) = nest.loads().max_by_key(|(_, node)| nest.points(node.axes)) else { return };
+        let bytes =
+            |axis| nest.stride(&access.at, axis).map(|stride| stride.unsigned_abs() as usize * node.element.bytes());
+        let [Some(across_bytes), Some(down_bytes), Some(lane_bytes)] = [across, down, vector].map(bytes) else {
+            return;
+        };
+
+        let is_large = nest.points(node.axes).saturating_mul(node.element.bytes()) >= machine.l2_bytes / 4;
+        let is_short = last == vector && tile.step(vector, machine.lanes) >= self.extent(vector);
+        let continues = across_bytes == lane_bytes * self.extent(vector);
+        let only_moves = self.body_cost(AxisSet::MAX) <= SHORT;
+        if is_large && is_short && continues && down_bytes >= machine.stream_gap_bytes && only_moves {
+            let level = tile.order.len() - 3;
+            tile.order.swap(level, level + 1);
+            tile.unroll[down] = self.extent(down).min(CHUNK_STEPS);
+        }
     }
 }

@@ -1,12 +1,41 @@
 //! Which axis fills the vectors: the one that takes the fewest instructions.
 
 use super::*;
+use crate::loops::Index;
+
+// Costs are in halves of an instruction, and come from the instruction tables of Zen 3 and Skylake.
+const ARITHMETIC: usize = 2;
+const BROADCAST: usize = 1;
+const DENSE: usize = 2;
+const MASKED_LOAD: usize = 3;
+/// It does not forward to the load that soon follows.
+const MASKED_STORE: usize = 6;
+const ALTERNATING_STORE: usize = 6;
+/// For each vector that a strided load spans.
+const SHUFFLED: usize = 4;
+/// A vector's share of a square.
+const TRANSPOSED: usize = 12;
+const GATHERED_LANE: usize = 8;
+const SCATTERED_LANE: usize = 16;
+/// Adding up the lanes of a vector.
+const HORIZONTAL: usize = 16;
 
 impl Chooser<'_> {
-    pub(super) fn can_fill_vectors(&self, axis: usize) -> bool {
+    pub(super) fn vector_axis(&self) -> Option<usize> {
+        let nest = self.nest;
+        if is_tiny(nest) && self.body_cost(AxisSet::MAX) <= BODY_COST / SHORT {
+            return None;
+        }
+        // Of equals, the first wins: scalars, then the innermost axis.
+        let axes = nest.axes_with(Role::Parallel).rev().chain(nest.axes_with(Role::Reduction).rev());
+        let candidates = axes.filter(|&axis| self.can_fill_vectors(axis)).map(Some);
+        [None].into_iter().chain(candidates).min_by_key(|&vector| self.cost(vector)).flatten()
+    }
+
+    fn can_fill_vectors(&self, axis: usize) -> bool {
         let nest = self.nest;
         // Positions that differ between lanes are computed in 32 bits.
-        let is_narrow = |index: &crate::loops::Index| {
+        let is_narrow = |index: &Index| {
             let (least, greatest) = nest.range(index);
             !has(nest.axes_of(index), axis) || least > -(1 << 30) && greatest < 1 << 30
         };
@@ -15,75 +44,80 @@ impl Chooser<'_> {
             Expr::Load(access) => fits(access),
             other => other.index().is_none_or(is_narrow),
         };
-        (!has(self.folded, axis) || nest.combiner.is_some())
-            && nest.nodes.iter().all(node_fits)
-            && nest
-                .stores
-                .iter()
-                .all(|store| fits(&store.to) && store.to.guard.is_none_or(|guard| !has(nest[guard].axes, axis)))
+        let store_fits =
+            |store: &Store| fits(&store.to) && store.to.guard.is_none_or(|guard| !has(nest[guard].axes, axis));
+        let is_ordered = has(self.reduced, axis) && nest.combiner.is_none();
+        !is_ordered && nest.nodes.iter().all(node_fits) && nest.stores.iter().all(store_fits)
     }
 
     /// An axis along which a load that is scattered along `vector` is dense, if squares of the two can be transposed.
     pub(super) fn transposable(&self, access: &Access, node: &Node, vector: usize) -> Option<usize> {
         let nest = self.nest;
-        let is_dense =
-            |&axis: &usize| nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.target.lanes() / 2;
         let is_strided = nest.stride(&access.at, vector).is_some_and(|stride| stride > SHORT as i64);
-        (is_strided && access.guard.is_none() && node.element.bytes() == 4).then_some(())?;
-        let axis = match nest.axes_with(Role::Folded).next_back() {
+        if !is_strided || access.guard.is_some() || node.element.bytes() != 4 {
+            return None;
+        }
+        let is_dense =
+            |&axis: &usize| nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= self.machine.lanes / 2;
+        let axis = match nest.axes_with(Role::Reduction).next_back() {
             None => nest.axes_with(Role::Parallel).find(is_dense),
-            Some(innermost) => {
-                Some(innermost).filter(|axis| is_dense(axis) && !has(self.folded, vector) && !self.stores_stepwise())
-            }
+            Some(_) if has(self.reduced, vector) || self.stores_stepwise() => None,
+            innermost => innermost.filter(is_dense),
         };
-        axis.filter(|_| self.body_cost(self.folded) <= BODY_COST / 8)
+        // The body is repeated for each lane.
+        axis.filter(|_| self.step_cost() <= BODY_COST / 8)
     }
 
-    /// Roughly the instructions that the whole nest takes, in halves.
-    pub(super) fn cost(&self, vector: Option<usize>) -> usize {
-        let (nest, lanes) = (self.nest, self.target.lanes());
-        let parallel = nest.axis_set(Role::Parallel);
-        let runs = |axes: AxisSet| {
-            // What no parallel axis but the vector one moves is outside the other loops.
-            let around = match axes & !nest.axis_set(Role::Block) {
-                axes if axes & self.folded != 0 => parallel | self.folded,
-                0 => 0,
-                _ => parallel,
-            };
-            match vector.filter(|&axis| has(around, axis)) {
-                Some(axis) => nest.points(around) / self.extent(axis) * self.extent(axis).div_ceil(lanes),
-                None => nest.points(around),
-            }
-        };
-        let access_cost = |access: &Access, node: &Node, is_store: bool| {
-            let Some(axis) = vector.filter(|&axis| has(nest.axes_of(&access.at), axis)) else { return 1 };
-            let (is_masked, gather) = (self.extent(axis) < lanes, 8 * self.extent(axis).min(lanes));
-            match (nest.stride(&access.at, axis), is_store) {
-                // A masked store does not forward to the load that soon follows.
-                (Some(1), true) if is_masked => 6,
-                (Some(1), _) => 2 + usize::from(is_masked),
-                (_, true) => 2 * gather,
-                _ if self.transposable(access, node, axis).is_some() => 12,
-                (Some(stride @ -1..=SHUFFLED_STRIDE), _) if can_shuffle(node.element) => {
-                    4 * stride.unsigned_abs() as usize
-                }
-                _ => gather,
-            }
-        };
+    /// Roughly the instructions that the whole nest takes.
+    fn cost(&self, vector: Option<usize>) -> usize {
+        let nest = self.nest;
         let node_cost = |node: &Node| match &node.expr {
-            Expr::Load(access) => access_cost(access, node, false),
-            _ => 2 * nest.cost(node),
+            Expr::Load(access) => self.access_cost(access, node, vector, false),
+            _ => ARITHMETIC * nest.cost(node),
         };
-        let loads = nest.nodes.iter().map(|node| runs(node.axes).saturating_mul(node_cost(node)));
-        let stores = nest.stores.iter().map(|store| {
-            runs(nest.axes_of(&store.to.at) | nest[store.value].axes).saturating_mul(
-                vector
-                    .and_then(|axis| interleaved_axis(nest, store, axis))
-                    .map_or_else(|| access_cost(&store.to, &nest[store.value], true), |_| 6),
-            )
-        });
-        let horizontal =
-            vector.filter(|&axis| has(self.folded, axis)).map_or(0, |_| nest.points(parallel).saturating_mul(16));
-        loads.chain(stores).fold(horizontal, usize::saturating_add)
+        let store_cost = |store: &Store| match vector.and_then(|axis| alternating_axis(nest, store, axis)) {
+            Some(_) => ALTERNATING_STORE,
+            None => self.access_cost(&store.to, &nest[store.value], vector, true),
+        };
+        let nodes = nest.nodes.iter().map(|node| (node.axes, node_cost(node)));
+        let stores =
+            nest.stores.iter().map(|store| (nest.axes_of(&store.to.at) | nest[store.value].axes, store_cost(store)));
+        let horizontal_sums = match vector {
+            Some(axis) if has(self.reduced, axis) => nest.points(nest.axis_set(Role::Parallel)),
+            _ => 0,
+        };
+        let costs = nodes.chain(stores).map(|(axes, cost)| self.executions(axes, vector).saturating_mul(cost));
+        costs.fold(horizontal_sums.saturating_mul(HORIZONTAL), usize::saturating_add)
+    }
+
+    /// How often something that varies along `axes` runs.
+    fn executions(&self, axes: AxisSet, vector: Option<usize>) -> usize {
+        let nest = self.nest;
+        let parallel = nest.axis_set(Role::Parallel);
+        let loops = match axes & !nest.axis_set(Role::Block) {
+            0 => 0,
+            axes if axes & self.reduced != 0 => parallel | self.reduced,
+            _ => parallel,
+        };
+        match vector.filter(|&axis| has(loops, axis)) {
+            Some(axis) => nest.points(loops) / self.extent(axis) * self.extent(axis).div_ceil(self.machine.lanes),
+            None => nest.points(loops),
+        }
+    }
+
+    fn access_cost(&self, access: &Access, node: &Node, vector: Option<usize>, is_store: bool) -> usize {
+        let Some(axis) = vector.filter(|&axis| has(self.nest.axes_of(&access.at), axis)) else { return BROADCAST };
+        let active_lanes = self.extent(axis).min(self.machine.lanes);
+        match self.nest.stride(&access.at, axis) {
+            Some(1) if active_lanes == self.machine.lanes => DENSE,
+            Some(1) if is_store => MASKED_STORE,
+            Some(1) => MASKED_LOAD,
+            _ if is_store => SCATTERED_LANE * active_lanes,
+            _ if self.transposable(access, node, axis).is_some() => TRANSPOSED,
+            Some(stride @ -1..=SHUFFLED_STRIDE) if can_shuffle(node.element) => {
+                SHUFFLED * stride.unsigned_abs() as usize
+            }
+            _ => GATHERED_LANE * active_lanes,
+        }
     }
 }

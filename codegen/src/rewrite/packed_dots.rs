@@ -21,7 +21,7 @@ struct Factor {
 }
 
 impl Factor {
-    fn find(computation: &Computation, value: Value, folded: usize) -> Option<Self> {
+    fn find(computation: &Computation, value: Value, contracted: usize) -> Option<Self> {
         let producer =
             |value| computation.definition(value).map(|instruction| (&instruction.op, &instruction.operands[..]));
         let is_byte = |value| matches!(computation.shape(value).element, I8 | U8);
@@ -39,15 +39,17 @@ impl Factor {
         let is_small = |tensor: &luffer_hlo::Tensor| tensor.to_f64s().iter().all(|number| number.abs() < 256.0);
         let bytes = widened(wide)?;
         let fits = widened(point).is_some() || computation.constant(point).is_some_and(is_small);
-        (fits && !mapping.contains(&folded)).then_some(Self { bytes, zero: Some(zero) })
+        (fits && !mapping.contains(&contracted)).then_some(Self { bytes, zero: Some(zero) })
     }
 
     /// The bytes as `element`, and their zero point without the folded dimension.
-    fn as_type(&self, b: &Builder, element: ElementType, folded: usize) -> Result<(Value, Option<Value>)> {
+    fn as_type(&self, b: &Builder, element: ElementType, contracted: usize) -> Result<(Value, Option<Value>)> {
         let shape = b.shape(self.bytes);
-        let rest = shape.sizes(&shape.dimensions_except(&[&[folded]]));
-        let zero =
-            self.zero.map(|zero| b.convert(b.reshape(b.slice_along(zero, folded, 0..1)?, &rest)?, I32)).transpose()?;
+        let rest = shape.sizes(&shape.dimensions_except(&[&[contracted]]));
+        let zero = self
+            .zero
+            .map(|zero| b.convert(b.reshape(b.slice_along(zero, contracted, 0..1)?, &rest)?, I32))
+            .transpose()?;
         if shape.element == element {
             return Ok((self.bytes, zero));
         }
@@ -65,19 +67,21 @@ pub(super) fn dot(
     [lhs, rhs]: [Value; 2],
 ) -> Result<Option<Value>> {
     let b = packer.b;
-    let (I32, &[left_folded], &[right_folded]) =
+    let (I32, &[left_contracted], &[right_contracted]) =
         (element, &dimensions.lhs_contracting[..], &dimensions.rhs_contracting[..])
     else {
         return Ok(None);
     };
-    let depth = b.dims(lhs)[left_folded];
+    let depth = b.dims(lhs)[left_contracted];
     if !(LEAST_DEPTH..=i32::MAX as usize).contains(&depth) || b.shape(lhs).count() == 0 || b.shape(rhs).count() == 0 {
         return Ok(None);
     }
-    let find = |value, folded| Factor::find(&b.so_far(), value, folded);
+    let find = |value, contracted| Factor::find(&b.so_far(), value, contracted);
     let is_short = |value, factor: &Option<Factor>| factor.is_some() || b.element(value) == I16;
-    match (find(lhs, left_folded), find(rhs, right_folded)) {
-        (Some(left), Some(right)) if packer.target.has_vnni() => of_bytes(packer, dimensions, left, right).map(Some),
+    match (find(lhs, left_contracted), find(rhs, right_contracted)) {
+        (Some(left), Some(right)) if packer.machine.has_dot_bytes => {
+            of_bytes(packer, dimensions, left, right).map(Some)
+        }
         (left, right) if is_short(lhs, &left) && is_short(rhs, &right) => {
             let (product, operands) = in_words(packer, dimensions, b.convert(lhs, I16)?, b.convert(rhs, I16)?)?;
             b.apply(product, &operands).map(Some)
@@ -89,7 +93,8 @@ pub(super) fn dot(
 /// The product of `x` and `y`, and its operands: views of whole words, whose parts are a last folded dimension.
 fn in_words(packer: &Packer, dimensions: &DotDimensions, x: Value, y: Value) -> Result<(Op, [Value; 2])> {
     let b = packer.b;
-    let (left, right) = (words(b, x, dimensions.lhs_contracting[0])?, words(b, y, dimensions.rhs_contracting[0])?);
+    let left = words(b, x, dimensions.lhs_contracting[0])?;
+    let right = words(b, y, dimensions.rhs_contracting[0])?;
     let right = packer.second_operand(dimensions, I32, &b.shape(left), right)?;
     let mut dimensions = Box::new(dimensions.clone());
     dimensions.lhs_contracting.push(b.rank(x));
@@ -98,34 +103,42 @@ fn in_words(packer: &Packer, dimensions: &DotDimensions, x: Value, y: Value) -> 
 }
 
 fn of_bytes(packer: &Packer, dimensions: &DotDimensions, left: Factor, right: Factor) -> Result<Value> {
-    let (b, left_folded, right_folded) = (packer.b, dimensions.lhs_contracting[0], dimensions.rhs_contracting[0]);
-    let ((x, p), (y, q)) = (left.as_type(b, U8, left_folded)?, right.as_type(b, I8, right_folded)?);
-    let (depth, (product, operands)) = (b.dims(x)[left_folded], in_words(packer, dimensions, x, y)?);
+    let b = packer.b;
+    let left_contracted = dimensions.lhs_contracting[0];
+    let right_contracted = dimensions.rhs_contracting[0];
+    let (x, p) = left.as_type(b, U8, left_contracted)?;
+    let (y, q) = right.as_type(b, I8, right_contracted)?;
+    let depth = b.dims(x)[left_contracted];
+    let (product, operands) = in_words(packer, dimensions, x, y)?;
 
     // The sums come first, so that the product is next to the corrections that fuse with it.
-    let sum = |bytes, folded| b.sum(b.convert(bytes, I32)?, &[folded]);
+    let sum = |bytes, contracted| b.sum(b.convert(bytes, I32)?, &[contracted]);
     let centred = |sum| q.map_or(Ok(sum), |q| b.sub(sum, b.mul(q, b.scalar(I32, depth as i32)?)?));
-    let corrections = [q.map(|q| Ok([sum(x, left_folded)?, q])), p.map(|p| Ok([p, centred(sum(y, right_folded)?)?]))];
+    let corrections =
+        [q.map(|q| Ok([sum(x, left_contracted)?, q])), p.map(|p| Ok([p, centred(sum(y, right_contracted)?)?]))];
     let corrections: Vec<[Value; 2]> = corrections.into_iter().flatten().collect::<Result<_>>()?;
     let mut total = b.apply(product, &operands)?;
-    let (dims, batch) = (b.dims(total), dimensions.lhs_batch.len());
-    let spread = |value, batches: &Dims, folded: usize, first_free: usize| {
+    let dims = b.dims(total);
+    let batch = dimensions.lhs_batch.len();
+    let spread = |value, batches: &Dims, contracted: usize, first_free: usize| {
         let mut free = first_free..;
         let place = |dimension| batches.iter().position(|&listed| listed == dimension).or_else(|| free.next());
-        let mapping: Dims = (0..=b.rank(value)).filter(|&dimension| dimension != folded).filter_map(place).collect();
+        let mapping: Dims =
+            (0..=b.rank(value)).filter(|&dimension| dimension != contracted).filter_map(place).collect();
         b.broadcast(value, &dims, &mapping)
     };
     for [of_rows, of_columns] in corrections {
-        let of_rows = spread(of_rows, &dimensions.lhs_batch, left_folded, batch)?;
+        let of_rows = spread(of_rows, &dimensions.lhs_batch, left_contracted, batch)?;
         total =
-            b.sub(total, b.mul(of_rows, spread(of_columns, &dimensions.rhs_batch, right_folded, b.rank(x) - 1)?)?)?;
+            b.sub(total, b.mul(of_rows, spread(of_columns, &dimensions.rhs_batch, right_contracted, b.rank(x) - 1)?)?)?;
     }
     Ok(total)
 }
 
 /// Joins neighbours along a dimension in words, low bits first.
 fn words(b: &Builder, parts: Value, dimension: usize) -> Result<Value> {
-    let (mut dims, bits) = (b.dims(parts), b.element(parts).bits());
+    let mut dims = b.dims(parts);
+    let bits = b.element(parts).bits();
     let count = 4 / b.element(parts).bytes();
     let mut padding = vec![PadDimension::default(); dims.len()];
     padding[dimension].high = (dims[dimension].next_multiple_of(count) - dims[dimension]) as i64;

@@ -10,12 +10,15 @@ pub(super) fn parts(computation: &Computation, instruction: &Instruction) -> Opt
     let (Op::Reduce { dimensions, reducer }, &[x, _]) = (&instruction.op, &instruction.operands[..]) else {
         return None;
     };
-    let (shape, results) = (computation.shape(x), computation.shape(instruction.result()).count());
+    let shape = computation.shape(x);
+    let results = computation.shape(instruction.result()).count();
     let regroups = matches!(reducer.as_binary()?, BinaryOp::Add | BinaryOp::Max | BinaryOp::Min);
     let first = shape.dims.iter().position(|&size| size > 1)?;
     let is_long = shape.count() >= LONG && shape.count() / 256 >= results;
 
-    (regroups && is_long && dimensions.contains(&first)).then_some(())?;
+    if !regroups || !is_long || !dimensions.contains(&first) {
+        return None;
+    }
     let size = shape.dims[first];
     (4..=16).rev().find(|&parts| size.is_multiple_of(parts)).or(Some(size.min(16)))
 }
@@ -24,7 +27,8 @@ pub(super) fn split(b: &Builder, op: &Op, operands: &[Value], parts: usize) -> R
     let (Op::Reduce { dimensions, reducer }, &[x, init]) = (op, operands) else { return b.apply(op.clone(), operands) };
     let mut dims = b.dims(x);
     let first = dims.iter().position(|&size| size > 1).unwrap_or(0);
-    let (size, even) = (dims[first], dims[first] - dims[first] % parts);
+    let size = dims[first];
+    let even = dims[first] - dims[first] % parts;
     dims[first] /= parts;
     dims.insert(0, parts);
     // A maximum may meet its init many times, and a sum only once.

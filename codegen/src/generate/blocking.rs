@@ -1,19 +1,19 @@
-//! A fold down the columns of a large matrix, a few rows at a time.
+//! Reduction blocking: a reduction down the columns of a large matrix, a few rows at a time.
 //!
-//! A tile that ran its whole fold would read a cache line from each row, and no prefetcher follows that. So a pass takes
-//! every tile of a strip a few steps further, and keeps their accumulators on the stack. The steps keep their order.
+//! A tile that ran its whole reduction would read a cache line from each row, and no prefetcher follows that. So a *chunk*
+//! takes every tile of a strip a few steps further, and keeps their accumulators on the stack. The steps keep their order.
 
 use luffer_hlo::ElementType;
 
-use super::nest::{Copy, Emitter, Share, Span};
+use super::nest::{Emitter, Share, Span, UnrollIndex};
 use super::summation;
-use super::tile::Passes;
+use super::tile::ReductionBlocking;
 use crate::kernel::{Access, Builder, Condition, Value};
 use crate::loops::Role;
 use crate::scalar;
 
 #[derive(Clone, Copy)]
-pub(super) struct Pass {
+pub(super) struct Chunk {
     /// Its first step.
     first: Value,
     steps: usize,
@@ -21,23 +21,29 @@ pub(super) struct Pass {
     kept: Value,
 }
 
-impl Pass {
+impl Chunk {
     pub fn moved(self, b: &Builder, points: Value, bytes: usize) -> Self {
         Self { kept: b.add(self.kept, b.mul(points, b.index(bytes))), ..self }
     }
 }
 
 impl Emitter<'_> {
-    fn folded_axis(&self) -> usize {
-        self.nest.axes_with(Role::Folded).next().expect("only a fold runs in passes")
+    fn reduction_axis(&self) -> usize {
+        self.nest.axes_with(Role::Reduction).next().expect("only a reduction is blocked")
     }
 
-    /// Runs `tiles` on the task's strips of the vector axis, once for each pass.
-    pub fn in_passes(&mut self, Passes { steps, strips, .. }: Passes, share: Share, tiles: impl Fn(&mut Self, Share)) {
-        let (b, kept) = (self.b, self.memory.kept());
+    /// Runs `tiles` on the task's strips of the vector axis, once for each chunk.
+    pub fn in_chunks(
+        &mut self,
+        ReductionBlocking { steps, strips, .. }: ReductionBlocking,
+        share: Share,
+        tiles: impl Fn(&mut Self, Share),
+    ) {
+        let b = self.b;
+        let kept = self.memory.kept();
         let mut run = |part| {
-            b.repeat((b.index(0), b.index(self.nest.axes[self.folded_axis()].extent), steps), |first| {
-                self.pass = Some(Pass { first, steps, kept });
+            b.repeat((b.index(0), b.index(self.nest.axes[self.reduction_axis()].extent), steps), |first| {
+                self.chunk = Some(Chunk { first, steps, kept });
                 tiles(self, Share { part, parts: strips });
             })
         };
@@ -46,24 +52,25 @@ impl Emitter<'_> {
         } else {
             b.repeat((b.index(0), b.index(strips), 1), run)
         }
-        self.pass = None;
+        self.chunk = None;
     }
 
-    /// Takes one tile through a pass.
-    pub fn resume(&mut self, Pass { first, steps, kept }: Pass, copies: &[Copy]) {
-        let (b, axis) = (self.b, self.folded_axis());
+    /// Takes one tile through a chunk.
+    pub fn resume(&mut self, Chunk { first, steps, kept }: Chunk, instances: &[UnrollIndex]) {
+        let b = self.b;
+        let axis = self.reduction_axis();
         let mut offset = 0;
         let place = |element: ElementType| {
             offset += element.bytes() * b.lanes;
             (element, Access::at(kept, (offset - element.bytes() * b.lanes) as i32))
         };
-        let is_compensated = self.tile.passes.is_some_and(|passes| passes.is_compensated);
-        let kept_copies = 0..copies.len() << usize::from(is_compensated);
-        let places: Vec<_> = kept_copies.flat_map(|_| self.nest.accumulator_elements()).map(place).collect();
+        let is_compensated = self.tile.blocking.is_some_and(|blocking| blocking.is_compensated);
+        let kept_instances = 0..instances.len() << usize::from(is_compensated);
+        let places: Vec<_> = kept_instances.flat_map(|_| self.nest.accumulator_elements()).map(place).collect();
         let running = b.branch(
             b.compare(Condition::Eq, first, b.index(0)),
             || {
-                let initial = self.initial(copies).into_iter().map(|value| b.splat(value)).collect();
+                let initial = self.initial(instances).into_iter().map(|value| b.splat(value)).collect();
                 if is_compensated { summation::start(b, initial) } else { initial }
             },
             || places.iter().map(|&(element, place)| scalar::load_in_order(b, element, true, place)).collect(),
@@ -73,7 +80,7 @@ impl Emitter<'_> {
         let mut advance = |running: &[Value]| {
             b.fold((first, end, 1), running, |step, running| {
                 self.spans[axis] = Span::new(step, 1);
-                self.step(copies, running.to_vec())
+                self.step(instances, running.to_vec())
             })
         };
         let running = if is_compensated { summation::add_run(b, &running, advance) } else { advance(&running) };
@@ -82,7 +89,7 @@ impl Emitter<'_> {
             Vec::new()
         };
         let finish = || {
-            self.finish(copies, &if is_compensated { summation::totals(b, &running) } else { running.clone() });
+            self.finish(instances, &if is_compensated { summation::totals(b, &running) } else { running.clone() });
             Vec::new()
         };
         b.branch(b.compare(Condition::Lt, end, extent), keep, finish);

@@ -3,16 +3,19 @@
 
 use luffer_hlo::{BinaryOp, Builder, Computation, Dims, IndexDimensions, Instruction, Op, Result, Value};
 
+/// More would cost more to add up than few threads gain.
 const PARTS: usize = 4;
+/// Fewer are done before another thread has started.
 const LEAST_UPDATES: usize = 1 << 16;
 /// The copies must stay in the cache, and be much less work than the updates.
 const MOST_ELEMENTS: usize = 1 << 16;
 
-pub(super) fn is_worth_splitting(computation: &Computation, instruction: &Instruction) -> bool {
+pub(super) fn pays(computation: &Computation, instruction: &Instruction) -> bool {
     let (Op::Scatter { dimensions, combiner }, &[x, _, updates]) = (&instruction.op, &instruction.operands[..]) else {
         return false;
     };
-    let (elements, updates) = (computation.shape(x).count(), computation.shape(updates));
+    let elements = computation.shape(x).count();
+    let updates = computation.shape(updates);
     let is_long = updates.count() >= LEAST_UPDATES.max(4 * PARTS * elements) && updates.dims[0] >= PARTS;
     let lists_indices_first =
         dimensions.index_vector != 0 && !dimensions.window.contains(&0) && dimensions.operand_batch.is_empty();
@@ -24,7 +27,9 @@ pub(super) fn split(b: &Builder, op: &Op, operands: &[Value]) -> Result<Value> {
     let (Op::Scatter { dimensions, combiner }, &[x, indices, updates]) = (op, operands) else {
         return b.apply(op.clone(), operands);
     };
-    let (shape, size, combine) = (b.shape(x), b.dims(updates)[0], combiner.as_binary().unwrap_or(BinaryOp::Add));
+    let shape = b.shape(x);
+    let size = b.dims(updates)[0];
+    let combine = combiner.as_binary().unwrap_or(BinaryOp::Add);
     let even = size - size % PARTS;
     let in_parts = |x| b.reshape(b.slice_along(x, 0, 0..even)?, &[&[PARTS, even / PARTS], &b.dims(x)[1..]].concat());
     let shifted = |list: &[usize]| list.iter().map(|dimension| dimension + 1).collect::<Dims>();

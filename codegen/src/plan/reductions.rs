@@ -1,4 +1,4 @@
-//! Reductions, windows and products, as the fold of a nest.
+//! Reductions, windows and contractions, as the reduction of a nest.
 
 use luffer_hlo::{
     BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Result, Value,
@@ -8,10 +8,10 @@ use super::lower::{Lowering, Point};
 use crate::loops::{Id, Index, Role};
 use crate::scalar::{self, ScalarOp, Scalars};
 
-/// A fold of at most this many steps is written out, and fuses like any elementwise op.
+/// A reduction of at most this many steps is written out, and fuses like any elementwise op.
 pub(super) const MAX_UNROLLED: usize = 4;
 
-/// The extents that an instruction folds over for each element of its result.
+/// The extents that an instruction reduces over for each element of its result.
 fn extents(computation: &Computation, instruction: &Instruction) -> Option<Dims> {
     let operand = |position: usize| computation.shape(instruction.operands[position]);
     Some(match &instruction.op {
@@ -40,10 +40,10 @@ pub(super) fn steps(computation: &Computation, instruction: &Instruction) -> Opt
 /// For a product of views of whole words: the op that takes a word of each at a step, and the words.
 pub(super) fn words(computation: &Computation, instruction: &Instruction) -> Option<(ScalarOp, [Value; 2])> {
     let Op::Dot { dimensions, element: ElementType::I32 } = &instruction.op else { return None };
-    let words = |value: Value, folded: &Dims| {
+    let words = |value: Value, reduced: &Dims| {
         let Instruction { op: Op::Bitcast(part), operands, .. } = computation.definition(value)? else { return None };
         let shape = computation.shape(operands[0]);
-        (shape.element == ElementType::U32 && folded.last() == Some(&shape.rank())).then_some((*part, operands[0]))
+        (shape.element == ElementType::U32 && reduced.last() == Some(&shape.rank())).then_some((*part, operands[0]))
     };
     let (left, lhs) = words(instruction.operands[0], &dimensions.lhs_contracting)?;
     let (right, rhs) = words(instruction.operands[1], &dimensions.rhs_contracting)?;
@@ -56,7 +56,8 @@ pub(super) fn words(computation: &Computation, instruction: &Instruction) -> Opt
 
 /// The op of a reducer that may take its terms in any order.
 fn combiner(reducer: &Computation) -> Option<BinaryOp> {
-    let (op, element) = (reducer.as_binary()?, reducer.parameter_shapes()[0].element);
+    let op = reducer.as_binary()?;
+    let element = reducer.parameter_shapes()[0].element;
     (scalar::combiner(op, element).is_some() && !(op == BinaryOp::Mul && element.is_float())).then_some(op)
 }
 
@@ -76,15 +77,15 @@ impl<'a> Lowering<'a> {
                 step(self, &at, &running)
             });
         }
-        let at = self.b.axes(extents, Role::Folded);
+        let at = self.b.axes(extents, Role::Reduction);
         let running = self.b.running(&initial);
         let next = step(self, &at, &running)?;
-        Ok(self.b.fold(&initial, &next, combiner))
+        Ok(self.b.reduce(&initial, &next, combiner))
     }
 
     /// The element of each of the instruction's results.
-    pub fn fold(&mut self, instruction: &'a Instruction, point: &Point) -> Result<Vec<Id>> {
-        let extents = extents(self.computation, instruction).expect("the instruction is a fold");
+    pub fn reduction(&mut self, instruction: &'a Instruction, point: &Point) -> Result<Vec<Id>> {
+        let extents = extents(self.computation, instruction).expect("the instruction is a reduction");
         let operands = &instruction.operands[..];
         let (inputs, inits) = operands.split_at(operands.len() / 2);
         let source = self.computation.shape(operands[0]);
@@ -93,8 +94,9 @@ impl<'a> Lowering<'a> {
             Op::Reduce { dimensions, reducer } => {
                 let initial = initial()?;
                 self.iterate(&extents, initial, combiner(reducer), |this, steps, running| {
-                    let (mut kept, mut folded) = (point.at.iter(), steps.iter());
-                    let next = |dimension| if dimensions.contains(&dimension) { folded.next() } else { kept.next() };
+                    let mut kept = point.at.iter();
+                    let mut reduced = steps.iter();
+                    let next = |dimension| if dimensions.contains(&dimension) { reduced.next() } else { kept.next() };
                     let point =
                         this.point((0..source.rank()).filter_map(next).cloned().collect::<Vec<_>>(), point.guard);
                     if reducer.as_binary() == Some(BinaryOp::Add)
@@ -130,7 +132,7 @@ impl<'a> Lowering<'a> {
             Op::Convolution(convolution) => self.sum_of_products(&extents, convolution.element, |this, steps| {
                 this.convolution_factors(convolution, operands, point, steps)
             }),
-            _ => unreachable!("only folds have extents"),
+            _ => unreachable!("only reductions have extents"),
         }
     }
 
@@ -155,7 +157,7 @@ impl<'a> Lowering<'a> {
     ) -> Result<Vec<Id>> {
         let zero = self.b.constant(element, 0);
         if extents.iter().copied().fold(1, usize::saturating_mul) > MAX_UNROLLED {
-            self.b.mark_contraction();
+            self.b.sum_like_blas();
         }
         self.iterate(extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
             let [x, y] = factors(this, steps)?.map(|factor| this.b.op(ScalarOp::Convert, element, &[factor]));
@@ -199,7 +201,9 @@ impl<'a> Lowering<'a> {
     ) -> Result<[Id; 2]> {
         let Convolution { window, input, filter, output, feature_groups, .. } = convolution;
         let [input_shape, filter_shape] = [0, 1].map(|position| self.computation.shape(operands[position]));
-        let (taps, feature, column) = (&steps[..window.len()], &steps[window.len()], &point.at[output.feature]);
+        let taps = &steps[..window.len()];
+        let feature = &steps[window.len()];
+        let column = &point.at[output.feature];
         let arrange = |layout: &luffer_hlo::ConvolutionLayout, batch: &Index, feature: Index, spatial: &[Index]| {
             let mut at = vec![batch.clone(); spatial.len() + 2];
             at[layout.feature] = feature;
@@ -210,8 +214,8 @@ impl<'a> Lowering<'a> {
         let (pixel, inside) = self.under_window(window, &places, taps, &input_shape.sizes(&input.spatial));
         let (group, _) = self.b.divide(column, (filter_shape.dims[filter.batch] / feature_groups) as i64);
         let channel = &group * filter_shape.dims[filter.feature] as i64 + feature;
-        let (at, zero) =
-            (arrange(input, &point.at[output.batch], channel, &pixel), self.b.constant(input_shape.element, 0));
+        let at = arrange(input, &point.at[output.batch], channel, &pixel);
+        let zero = self.b.constant(input_shape.element, 0);
         let pixel = self.padded(operands[0], at, inside, point.guard, zero)?;
         Ok([pixel, self.element(operands[1], arrange(filter, column, feature.clone(), taps), point.guard)?])
     }

@@ -1,0 +1,121 @@
+//! The register tile of a contraction, and the order of its loops.
+
+use super::*;
+
+/// The tallest tile: where a row is a broadcast from one base pointer, where each row needs a general register of its
+/// own, and where each is a stream of vectors.
+const MAX_ROWS: usize = 12;
+const MAX_ROWS_WITH_POINTERS: usize = 8;
+const MAX_STREAMED_ROWS: usize = 4;
+/// Each row of a flattened tile divides to find its place, which takes about as long as so many steps.
+const DIVISION_STEPS: usize = 6;
+
+/// How many rows a tile has, and the time that all tiles take for one step, in eighths of a cycle.
+struct Height {
+    rows: usize,
+    time: usize,
+}
+
+impl<'a> Chooser<'a> {
+    pub(super) fn tile_contraction(&self, tile: &mut Tile, row: usize) {
+        let nest = self.nest;
+        let factors = self.factors().expect("only a contraction has rows");
+        let [first, second] = factors.map(|access| nest.axes_of(&access.at));
+        match (self.vector, self.other_axes().find(|&axis| has(second & !first, axis))) {
+            // Where the lanes run along the sum, several columns share each vector of a row.
+            (Some(_), Some(column)) if tile.partial.is_some() => {
+                let most = self.machine.vectors(self.accumulator()) / (MAX_STREAMED_ROWS + 1);
+                tile.unroll[column] = self.extent(column).min(most).max(1)
+            }
+            (Some(_), _) if tile.transposed.is_some() => {}
+            (Some(axis), _) => tile.unroll[axis] = self.width(),
+            (None, _) => {}
+        }
+        tile.unroll[row] = self.height(self.extent(row), self.needs_pointers(row)).rows;
+
+        // The factor that the inner loops run over again and again should be the one that fits in the cache.
+        let batches = first & second & !self.reduced | nest.axis_set(Role::Block);
+        let [first_size, second_size] = [first, second].map(|axes| nest.points(axes & !batches));
+        let columns_outside =
+            second_size.saturating_mul(size_of::<f32>()) > self.machine.l2_bytes / 2 || second_size > first_size;
+        let rows = self.rows();
+        let level = |axis: usize| match rows.contains(&axis) {
+            false if has(first, axis) && Some(axis) != self.vector => 0,
+            is_row => 1 + usize::from(is_row == columns_outside),
+        };
+        tile.order.sort_by_key(|&axis| level(axis));
+    }
+
+    /// A step of a small tile is so few instructions that counting the steps shows, so a loop takes several at once.
+    pub(super) fn unroll_steps(&self, tile: &mut Tile) {
+        if let Some(axis) = self.nest.axes_with(Role::Reduction).next_back().filter(|&axis| tile.unroll[axis] == 1)
+            && self.nest.contraction().is_some()
+            && tile.partial.is_none()
+            && self.extent(axis) >= SHORT * SHORT
+            && tile.instances() <= 2 * self.machine.sums_in_flight
+            // A shorter contraction is not worth the code.
+            && self.nest.cycles(self.machine) >= self.machine.parallel_cycles / 2
+        {
+            tile.unroll[axis] = SHORT;
+        }
+    }
+
+    /// The two factors of a contraction, the one that each row repeats last.
+    fn factors(&self) -> Option<[&'a Access; 2]> {
+        let [first, second] = self.nest.contraction()?;
+        let is_swapped = self.is_vector(first) && !self.is_vector(second);
+        Some(if is_swapped { [second, first] } else { [first, second] })
+    }
+
+    fn is_vector(&self, access: &Access) -> bool {
+        self.vector.is_some_and(|axis| has(self.nest.axes_of(&access.at), axis))
+    }
+
+    /// The axes of a contraction along which its second factor stays the same.
+    pub(super) fn rows(&self) -> Vec<usize> {
+        let Some([_, second]) = self.factors() else { return Vec::new() };
+        let is_row = |&axis: &usize| Some(axis) != self.vector && !has(self.nest.axes_of(&second.at), axis);
+        self.nest.axes_with(Role::Parallel).filter(is_row).collect()
+    }
+
+    /// In vectors.
+    fn width(&self) -> usize {
+        self.vectors_up_to(self.machine.vectors(self.accumulator()) / 8)
+    }
+
+    /// The height of the fastest tile over `extent` rows.
+    fn height(&self, extent: usize, has_pointers: bool) -> Height {
+        let Self { nest, machine, .. } = *self;
+        let width = self.width();
+        let tallest = match self.factors() {
+            Some([first, _]) if self.is_vector(first) => MAX_STREAMED_ROWS,
+            _ if has_pointers => MAX_ROWS_WITH_POINTERS,
+            _ => MAX_ROWS,
+        };
+        // One register holds a row's factor, and another each product, unless that is added at once.
+        let is_fused =
+            machine.has_dot_bytes || machine.has_fma && nest.accumulator_elements().all(ElementType::is_float);
+        let spare = if is_fused { 1 } else { 2 };
+        let fitting = (machine.vectors(self.accumulator()) - width - spare) / width;
+        // A step waits for its multiply-adds, its loads or their latency, which needs some slack for a late load.
+        let slots = |rows: usize| (rows * width).max(rows + width).max(machine.sums_in_flight + 2);
+        let height = |rows: usize| Height { rows, time: extent.div_ceil(rows) * (4 * slots(rows) + width + 2) };
+        let heights = (1..=fitting.min(tallest).min(extent).max(1)).map(height);
+        heights.min_by_key(|height| height.time).expect("a tile may have one row")
+    }
+
+    fn needs_pointers(&self, row: usize) -> bool {
+        self.factors().is_some_and(|[first, _]| first.guard.is_some() || self.nest.stride(&first.at, row).is_none())
+    }
+
+    /// The row axes of a contraction, if tiles that run across them all waste at least 3% less than tiles along one.
+    pub(super) fn rows_to_flatten(&self) -> Option<Vec<usize>> {
+        let rows = self.rows();
+        let &[_, .., last] = &rows[..] else { return None };
+        let all: usize = rows.iter().map(|&axis| self.extent(axis)).product();
+        let steps = self.nest.points(self.reduced);
+        let along_one = self.height(self.extent(last), self.needs_pointers(last)).time * (all / self.extent(last));
+        let across = self.height(all, true).time.saturating_mul(steps + DIVISION_STEPS);
+        (across < along_one.saturating_mul(steps) / 100 * 97).then_some(rows)
+    }
+}
