@@ -40,9 +40,16 @@
 //! - Four other crates show through, at these versions: `smallvec` 1 in [`Dims`] and [`hlo::Window`], `half` 2 and
 //!   `num-complex` 0.4 as [`Element`]s, and `bytemuck` 1 in the vectors that are [`Storage`].
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
+#[cfg(feature = "command")]
+extern crate self as luffer;
+
+#[cfg(feature = "command")]
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub mod command;
 pub mod files;
 pub mod graph;
 

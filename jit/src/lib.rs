@@ -10,6 +10,7 @@ mod cluster;
 mod compile;
 mod config;
 pub mod disk;
+pub mod environment;
 mod explain;
 mod extensions;
 mod lowering;

@@ -23,7 +23,7 @@ fn raise(error: luffer::Error) -> PyErr {
 /// Runs the `luffer` command, and returns its exit status.
 #[pyfunction]
 fn command(py: Python, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| (luffer_command::run(arguments) != ExitCode::SUCCESS).into())
+    py.detach(|| (luffer::command::run(arguments) != ExitCode::SUCCESS).into())
 }
 
 /// Refuses a call whose inputs are not the model's, as Rust's `run_named` does.

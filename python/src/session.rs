@@ -35,7 +35,7 @@ impl Session {
     fn new(py: Python, path: PathBuf, settings: Settings) -> PyResult<Self> {
         without_gil(py, || {
             let Settings { mode, threads, cpu, backend, cache_dir, check_indices, feed, fetch } = settings;
-            let mut config = luffer_command::config_from_environment(luffer::Mode::default())?;
+            let mut config = luffer::Config::default().with_environment()?;
             config.mode = mode.map_or(Ok(config.mode), |mode| mode.parse())?;
             config.cpu = cpu.map_or(Ok(config.cpu), |cpu| cpu.parse())?;
             config.backend = backend.map_or(Ok(config.backend), |backend| backend.parse())?;
@@ -68,7 +68,7 @@ impl Session {
 
     fn explain(&self, py: Python, inputs: Option<Vec<Given>>) -> PyResult<String> {
         let inputs = inputs.map(|inputs| self.borrow(inputs)).transpose()?;
-        without_gil(py, || Ok(luffer_command::explanation(&self.0.explain(inputs.as_deref())?).to_string()))
+        without_gil(py, || Ok(luffer::command::explanation(&self.0.explain(inputs.as_deref())?).to_string()))
     }
 
     fn stats(&self) -> String {

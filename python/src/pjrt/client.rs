@@ -32,7 +32,7 @@ impl Client {
 
     fn new() -> Result<Self> {
         // JAX's users count on a function giving the same bits at every call.
-        let mut config = luffer_command::config_from_environment(Mode::Strict)?;
+        let mut config = luffer::Config::new(Mode::Strict).with_environment()?;
         config.extensions.add_custom_call(callback::TARGET, |key, operands| Function::find(key)?.call(operands));
         let (mode, service) = (config.mode, Service::new(config)?);
         Ok(Self { mode, stream: Stream::new(service.devices()[0].clone()), service, in_flight: Mutex::default() })

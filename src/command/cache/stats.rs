@@ -1,0 +1,98 @@
+//! `luffer cache stats`, and the totals that the report shares.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use luffer::Result;
+use luffer_jit::disk::Summary;
+use serde::Serialize;
+
+use super::words::milliseconds;
+use super::{Cache, Row};
+use crate::command::terminal::{size, table};
+
+/// Sums over entries. Each was compiled once, which counts as its one miss.
+#[derive(Serialize)]
+pub struct Totals {
+    pub entries: usize,
+    pub bytes: u64,
+    pub hits: u64,
+    pub hit_rate: f64,
+    pub compile_ms: f64,
+    /// The compiles that hits made needless.
+    pub saved_ms: f64,
+}
+
+impl Totals {
+    pub fn of<'a>(entries: impl ExactSizeIterator<Item = &'a Summary> + Clone) -> Self {
+        let hits = entries.clone().fold(0, |hits, entry| entry.hits.saturating_add(hits));
+        let sum = |term: fn(&Summary) -> f64| entries.clone().fold(0.0, |sum, entry| sum + term(entry));
+        Self {
+            entries: entries.len(),
+            bytes: entries.clone().map(|entry| entry.bytes).sum(),
+            hits,
+            hit_rate: hits as f64 / (hits as f64 + entries.len() as f64).max(1.0),
+            compile_ms: sum(|entry| entry.header.compile_ms),
+            saved_ms: sum(|entry| entry.header.compile_ms * entry.hits as f64),
+        }
+    }
+
+    /// Each figure's name and value, for people.
+    pub fn figures(&self) -> [[String; 2]; 6] {
+        let figures = [
+            ("entries", self.entries.to_string()),
+            ("size", size(self.bytes as usize)),
+            ("hits", self.hits.to_string()),
+            ("hit rate", format!("{:.0}%", 100.0 * self.hit_rate)),
+            ("compile time", milliseconds(self.compile_ms)),
+            ("time saved", milliseconds(self.saved_ms)),
+        ];
+        figures.map(|(name, value)| [name.into(), value])
+    }
+}
+
+#[derive(Serialize)]
+pub struct Cluster<'a> {
+    pub cluster: &'a str,
+    pub signatures: usize,
+    #[serde(flatten)]
+    pub totals: Totals,
+    #[serde(skip)]
+    pub entries: Vec<&'a Summary>,
+}
+
+/// Those with most signatures come first.
+pub(super) fn clusters(rows: &[Row]) -> Vec<Cluster<'_>> {
+    let mut groups: BTreeMap<&str, Vec<&Summary>> = BTreeMap::new();
+    for Row { summary, error } in rows {
+        groups.entry(if error.is_some() { "(unreadable)" } else { &summary.header.cluster }).or_default().push(summary);
+    }
+    let mut clusters = Vec::new();
+    for (cluster, entries) in groups {
+        let signatures = entries.iter().map(|entry| &entry.header.signature).collect::<BTreeSet<_>>().len();
+        clusters.push(Cluster { cluster, signatures, totals: Totals::of(entries.iter().copied()), entries });
+    }
+    clusters.sort_by_key(|cluster| Reverse(cluster.signatures));
+    clusters
+}
+
+pub(super) fn run(cache: &Cache) -> Result<()> {
+    const SHOWN: usize = 10;
+    let rows = cache.rows()?;
+    let (totals, clusters) = (Totals::of(rows.iter().map(|row| &row.summary)), clusters(&rows));
+    let mut report = serde_json::json!(totals);
+    report["folder"] = cache.folder.path().to_string_lossy().into();
+    report["limit_bytes"] = cache.settings.cache_limit().into();
+    report["clusters"] = serde_json::json!(clusters);
+    cache.print(&report, || {
+        say!("{}, limited to {}", cache.folder.path().display(), size(cache.settings.cache_limit() as usize))?;
+        table(totals.figures())?;
+        let crowded: Vec<_> = clusters.iter().filter(|cluster| cluster.signatures > 1).take(SHOWN).collect();
+        if !crowded.is_empty() {
+            say!("\nThe clusters with most signatures")?;
+        }
+        table(crowded.into_iter().map(|Cluster { cluster, signatures, totals, .. }| {
+            [signatures.to_string(), (*cluster).into(), size(totals.bytes as usize), milliseconds(totals.compile_ms)]
+        }))
+    })
+}

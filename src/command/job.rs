@@ -1,0 +1,92 @@
+//! A model with its inputs, as the command line names them.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use luffer::files::Array;
+use luffer::{CancelToken, Result, RunOptions, Service, Session, SessionOptions, Tensor};
+
+use crate::command::inputs::{self, InputArgs};
+use crate::command::parse;
+use crate::command::progress::Progress;
+
+pub const MODEL_HELP: &str = ".onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text";
+pub const FETCH_HELP: &str = "An output or an interior tensor to compute; may repeat [default: the model's outputs]";
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    #[arg(help = MODEL_HELP)]
+    pub model: PathBuf,
+    #[command(flatten)]
+    pub inputs: InputArgs,
+    #[arg(long, value_name = "NAME", help = FETCH_HELP)]
+    pub fetch: Vec<String>,
+    /// Keep a node, or every node of an op, out of clusters
+    #[arg(long, value_name = "NODE_OR_OP")]
+    pub uncompiled: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Deadline {
+    /// Fail if the calls take longer than this in all
+    #[arg(long, env = "LUFFER_TIMEOUT", value_name = "SECONDS", value_parser = parse::seconds)]
+    pub timeout: Option<Duration>,
+}
+
+pub struct Job {
+    pub session: Session,
+    /// One for each of the session's.
+    pub inputs: Vec<Tensor>,
+    pub options: RunOptions,
+    /// How long it took to read the model and make its session.
+    pub load_time: Duration,
+}
+
+/// A job before its inputs are fitted and completed.
+pub struct Opened {
+    pub session: Session,
+    pub given: Vec<(String, Array)>,
+    load_time: Duration,
+}
+
+impl JobArgs {
+    /// Opens the model, and reads or makes each input that the fetches need.
+    pub fn load(&self, service: &Service, timeout: Option<Duration>) -> Result<Job> {
+        let Opened { session, mut given, load_time } = self.open(service)?;
+        let inputs = self.inputs.complete(&session, &mut given)?;
+        let mut options = RunOptions::default();
+        options.cancel = timeout.map(CancelToken::with_timeout).transpose()?;
+        Ok(Job { session, inputs, options, load_time })
+    }
+
+    pub fn open(&self, service: &Service) -> Result<Opened> {
+        inputs::check_shapes(&self.inputs.shape)?;
+        let _progress = Progress::spinner("Reading");
+        let arrays = self.inputs.read()?;
+        let start = Instant::now();
+        let model = service.open(&self.model)?;
+        let given = inputs::name_all(arrays, &model)?;
+        let mut options = SessionOptions::default();
+        if model.graph().is_some() {
+            options.feeds = given.iter().map(|(name, _)| name.clone()).collect();
+        }
+        (options.fetches, options.uncompiled) = (self.fetch.clone(), self.uncompiled.clone());
+        let session = service.session_with(&model, &options)?;
+        Ok(Opened { session, given, load_time: start.elapsed() })
+    }
+}
+
+impl Job {
+    pub fn call(&self) -> Result<Vec<Tensor>> {
+        self.session.run_with(self.inputs.clone(), &self.options)
+    }
+
+    /// Outside `strict`, a failed compile would otherwise show only as a slow run.
+    pub fn report_failed_compiles(&self) {
+        for cluster in self.session.service().stats().clusters {
+            if let Some(error) = cluster.signatures.iter().find_map(|signature| signature.error.as_ref()) {
+                tell!("note: {} did not compile as a whole: {error}", cluster.name);
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! ONNX test folders: `model.onnx`, and folders `test_data_set_N` of `input_N.pb` and `output_N.pb`.
+
+use std::path::{Path, PathBuf};
+
+use luffer::{Result, Tensor};
+use luffer_graph::onnx::load_tensor;
+use luffer_hlo::ensure;
+
+use super::{Harness, Pass};
+use crate::command::compare::agree_within;
+
+/// The tolerances of ONNX's own test runner.
+const RELATIVE: f64 = 1e-3;
+const ABSOLUTE: f64 = 1e-7;
+
+pub fn is_test(path: &Path) -> bool {
+    path.join("model.onnx").is_file()
+}
+
+pub fn run(folder: &Path, harness: &Harness) -> Result<Pass> {
+    let session = harness.service.session(&harness.service.open(folder.join("model.onnx"))?)?;
+    let sets = numbered(folder, "test_data_set", "");
+    ensure!(!sets.is_empty(), "expected a folder test_data_set_0 beside the model");
+    for set in sets {
+        let (found, expected) =
+            (session.run_with(tensors(&set, "input")?, &harness.options)?, tensors(&set, "output")?);
+        let (files, outputs) = (expected.len(), found.len());
+        ensure!(files == outputs, "{}: expected {outputs} output files, found {files}", set.display());
+        for ((expected, found), port) in expected.iter().zip(&found).zip(session.outputs()) {
+            let outcome = agree_within(expected, found, |value| ABSOLUTE + RELATIVE * value.abs());
+            outcome.map_err(|error| error.at(format_args!("output '{}' is wrong", port.name)))?;
+        }
+    }
+    Ok(Pass::AsWritten)
+}
+
+fn numbered(folder: &Path, stem: &str, extension: &str) -> Vec<PathBuf> {
+    (0..).map(|number| folder.join(format!("{stem}_{number}{extension}"))).take_while(|path| path.exists()).collect()
+}
+
+fn tensors(set: &Path, stem: &str) -> Result<Vec<Tensor>> {
+    numbered(set, stem, ".pb").iter().map(|path| Ok(load_tensor(path)?.1)).collect()
+}
