@@ -64,7 +64,28 @@ pub struct Step {
     pub ops: Vec<String>,
     /// The nodes or lines that those came from.
     pub sources: Vec<String>,
-    pub tasks: usize,
+    pub tasks: Tasks,
+}
+
+/// Into how many tasks a kernel's work is cut. That is chosen at each launch, and changes no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tasks {
+    /// For few threads, which gain more from long tasks than from many.
+    pub usual: usize,
+    pub most: usize,
+}
+
+impl Tasks {
+    /// With more than one for each thread, those that start late can be relieved.
+    pub(crate) const PER_THREAD: usize = 2;
+
+    pub const fn exactly(count: usize) -> Self {
+        Self { usual: count, most: count }
+    }
+
+    pub fn on(self, threads: usize) -> usize {
+        (Self::PER_THREAD * threads).clamp(self.usual, self.most)
+    }
 }
 
 /// What turns a function of the kernel IR into machine code.

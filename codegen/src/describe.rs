@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use crate::generate::Program;
 use crate::plan::Buffer;
 use crate::schedule::{Callee, Launch, Schedule, Workspace};
-use crate::{Artifact, Code, Options, PlannedBuffer, Step, emit};
+use crate::{Artifact, Code, Options, PlannedBuffer, Step, Tasks, emit};
 
 pub fn artifact(
     source: &Computation,
@@ -43,9 +43,13 @@ fn step(launch: &Launch, schedule: &Schedule, program: &Program) -> Step {
             let emitter = Some(emit::emitter(function));
             Step { kernel: function.name.clone(), emitter, ops, sources, tasks: program.tasks[number] }
         }
-        Callee::Library(number) => {
-            Step { kernel: schedule.library_calls[number].op.name().into(), emitter: None, ops, sources, tasks: 1 }
-        }
+        Callee::Library(number) => Step {
+            kernel: schedule.library_calls[number].op.name().into(),
+            emitter: None,
+            ops,
+            sources,
+            tasks: Tasks::exactly(1),
+        },
     }
 }
 

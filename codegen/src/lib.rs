@@ -21,7 +21,7 @@ mod sort;
 mod target;
 mod threads;
 
-pub use artifact::{Argument, Artifact, Code, Emitter, PlannedBuffer, Step, Symbol};
+pub use artifact::{Argument, Artifact, Code, Emitter, PlannedBuffer, Step, Symbol, Tasks};
 pub use compile::{Stage, compile, dump};
 pub use emit::{LoadedCode, disassemble};
 pub use options::Options;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use luffer_runtime::{Home, thread_builder, with_default_float_flags};
+use luffer_runtime::{StartCpu, thread_builder, with_default_float_flags};
 
 /// The work that repays starting a thread. A unit is about the time that one value takes the wide emitter.
 const COST_PER_THREAD: usize = 2000;
@@ -33,14 +33,14 @@ pub fn map<S, R: Send>(
     };
     let mut results = thread::scope(|scope| {
         // A thread that cannot start leaves its share to the rest.
-        let start = |home: Home| {
+        let start = |start_cpu: StartCpu| {
             let help = move || {
-                home.leave();
+                start_cpu.leave();
                 with_default_float_flags(work)
             };
             (0..others).flat_map(|_| thread_builder("luffer-codegen").spawn_scoped(scope, help)).collect()
         };
-        let others = if others == 0 { Vec::new() } else { Home::start(start) };
+        let others = if others == 0 { Vec::new() } else { StartCpu::start(start) };
         let mut results = work();
         for other in others {
             results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));

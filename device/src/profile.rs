@@ -29,6 +29,8 @@ pub struct ProfileRow {
     pub ops: Vec<String>,
     /// The function that runs, as `perf` names it.
     pub kernel: String,
+    /// Into how many pieces its work is cut for the threads. Zero for what is not compiled.
+    pub tasks: usize,
     pub calls: u64,
     pub time: Duration,
 }

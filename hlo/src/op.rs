@@ -78,6 +78,11 @@ pub enum Op {
         dimensions: Box<DotDimensions>,
         element: ElementType,
     },
+    /// A `Dot` to i32 of the integers that are packed in two u32 operands. The parts of each u32 are summed over too.
+    PackedDot {
+        dimensions: Box<DotDimensions>,
+        packing: Packing,
+    },
     /// `(input, filter)`, each converted to the convolution's `element`.
     Convolution(Box<Convolution>),
     /// `(inputs…, scalar inits…)`; `reducer` takes `(accumulators…, elements…)`. Each init is used once.
@@ -201,6 +206,21 @@ named! {
 named! {
     /// What happens to a triangular solve's matrix before it is used.
     MatrixForm { Plain "plain", Transposed "transposed", Adjoint "adjoint" }
+}
+
+named! {
+    /// What each u32 of a packed dot's operands holds, low bits first.
+    Packing { Bytes "bytes", Halves "halves" }
+}
+
+impl Packing {
+    /// The types of the first and the second operand's parts, which are those that the instructions take.
+    pub const fn parts(self) -> [ElementType; 2] {
+        match self {
+            Self::Bytes => [ElementType::U8, ElementType::I8],
+            Self::Halves => [ElementType::I16, ElementType::I16],
+        }
+    }
 }
 
 /// Every `stride`th element from `start` to before `limit`.
@@ -328,6 +348,7 @@ impl Op {
             Self::Gather { .. } => "gather",
             Self::Scatter { .. } => "scatter",
             Self::Dot { .. } => "dot",
+            Self::PackedDot { .. } => "packed_dot",
             Self::Convolution(_) => "convolution",
             Self::Reduce { .. } => "reduce",
             Self::ReduceWindow { .. } => "reduce_window",

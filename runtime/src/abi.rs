@@ -46,6 +46,8 @@ pub struct Host {
     pub mark: unsafe extern "C" fn(context: *mut c_void, index: usize, end: usize),
     /// `while` loops stop once this is not zero.
     pub cancel: *const AtomicU32,
+    /// How many threads `parallel_for` has, as far as that is known. It decides the number of tasks, and no result.
+    pub threads: usize,
 }
 
 /// An FFT or a custom call, which the host runs for compiled code.

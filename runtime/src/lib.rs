@@ -24,7 +24,7 @@ pub use float_flags::with_default_float_flags;
 pub use fork::{Busy, PerProcess, forks};
 pub use guard::enter;
 pub use memory::{Allocator, AllocatorStats, Buffer};
-pub use placement::Home;
+pub use placement::StartCpu;
 pub use pool::ThreadPool;
 pub use profile::{Span, Timeline};
 pub use program::{Input, Interface, Program};

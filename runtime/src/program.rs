@@ -198,7 +198,8 @@ impl Call<'_> {
     fn host(&self) -> Host {
         static NEVER: AtomicU32 = AtomicU32::new(0);
         let cancel = self.context.cancel.map_or(&NEVER, CancelToken::flag);
-        Host { context: (&raw const *self).cast_mut().cast(), parallel_for, library_call, mark, cancel }
+        let threads = self.context.runtime.pool().threads();
+        Host { context: (&raw const *self).cast_mut().cast(), parallel_for, library_call, mark, cancel, threads }
     }
 
     fn outcome(self, status: i32) -> Result<()> {

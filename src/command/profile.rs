@@ -50,9 +50,10 @@ impl Kernels {
     }
 
     pub fn to_json(&self) -> Value {
-        let entry = |ProfileRow { nodes, ops, kernel, calls, time, .. }| {
+        let entry = |ProfileRow { nodes, ops, kernel, tasks, calls, time, .. }| {
             let runs = calls / u64::from(self.calls);
-            json!({ "kernel": kernel, "nodes": nodes, "ops": ops, "runs": runs, "ms": millis(time / self.calls) })
+            let ms = millis(time / self.calls);
+            json!({ "kernel": kernel, "nodes": nodes, "ops": ops, "tasks": tasks, "runs": runs, "ms": ms })
         };
         let kernels: Vec<_> = self.slowest_first().into_iter().map(entry).collect();
         json!({ "compiled_share": self.compiled.div_duration_f64(self.elapsed), "kernels": kernels })

@@ -5,7 +5,7 @@
 
 use luffer_hlo::ElementType;
 
-use super::nest::{Emitter, Share, Span, UnrollIndex};
+use super::nest::{Emitter, Span, UnrollIndex};
 use super::summation;
 use super::tile::ReductionBlocking;
 use crate::kernel::{Access, Builder, Condition, Value};
@@ -32,26 +32,22 @@ impl Emitter<'_> {
         self.nest.axes_with(Role::Reduction).next().expect("only a reduction is blocked")
     }
 
-    /// Runs `tiles` on the task's strips of the vector axis, once for each chunk.
+    /// Runs `tiles` on each strip of a range of the vector axis's tiles, once for each chunk.
     pub fn in_chunks(
         &mut self,
         ReductionBlocking { steps, strips, .. }: ReductionBlocking,
-        share: Share,
-        tiles: impl Fn(&mut Self, Share),
+        [start, end]: [Value; 2],
+        tiles: impl Fn(&mut Self, [Value; 2]),
     ) {
         let b = self.b;
         let kept = self.memory.kept();
-        let mut run = |part| {
+        let width = self.most_trips(self.tile.vector.expect("strips lie along the vectors")).div_ceil(strips);
+        b.repeat((start, end, width), |strip| {
             b.repeat((b.index(0), b.index(self.nest.axes[self.reduction_axis()].extent), steps), |first| {
                 self.chunk = Some(Chunk { first, steps, kept });
-                tiles(self, Share { part, parts: strips });
+                tiles(self, [strip, b.min(b.add(strip, b.index(width)), end)]);
             })
-        };
-        if share.parts == strips {
-            run(share.part)
-        } else {
-            b.repeat((b.index(0), b.index(strips), 1), run)
-        }
+        });
         self.chunk = None;
     }
 

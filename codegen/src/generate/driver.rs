@@ -8,7 +8,7 @@
 //! | Entry | Holds |
 //! |---|---|
 //! | [`CALLEE`] | The distance from this entry to the kernel, or the number of a library call |
-//! | [`TASKS`] | How many tasks the kernel has; zero for a library call |
+//! | [`TASKS`], [`MOST_TASKS`] | The kernel's [`Tasks`]; zero for a library call |
 //! | [`STEP`] | The launch's number in a profile |
 //! | [`COUNT`] | How many pointers the callee takes |
 //! | [`POINTERS`] and on | Each of them, as a [`Pointer`] |
@@ -19,16 +19,20 @@ use luffer_runtime::abi::Host;
 
 use super::Generated;
 use super::control::{self, Steps};
-use crate::Target;
 use crate::flow::{BufferId, Flow};
 use crate::kernel::{Access, Builder, Callee, Condition, Datum, Function, FunctionId, Lane, Value};
 use crate::schedule::{self, Launch};
+use crate::{Target, Tasks};
 
 const CALLEE: usize = 0;
 const TASKS: usize = 1;
-const STEP: usize = 2;
-const COUNT: usize = 3;
-const POINTERS: usize = 4;
+const MOST_TASKS: usize = 2;
+const STEP: usize = 3;
+const COUNT: usize = 4;
+const POINTERS: usize = 5;
+
+/// Where a kernel finds how many tasks its launch has: the offset from its table of pointers.
+pub(super) const TASK_COUNT: i32 = -8;
 
 /// The parameters of the entry point, which every function here starts with.
 const INPUTS: u32 = 0;
@@ -198,16 +202,17 @@ impl Driver<'_> {
             }
             schedule::Callee::Routine(number) => {
                 let Generated { tasks, extras, .. } = self.routines[number];
-                assert!(tasks > 0, "a kernel has a task");
+                assert!(tasks.usual > 0, "a kernel has a task");
                 record[CALLEE] = Datum::DistanceTo(FunctionId(1 + number as u32));
-                record[TASKS] = integer(tasks);
+                record[TASKS] = integer(tasks.usual);
+                record[MOST_TASKS] = integer(tasks.most);
                 let zeros = (extras.zero_bytes > 0).then(|| Pointer::to(Location::Input(self.zeros)));
                 // The flag comes second even where there are no zeros, and then takes their place as well.
                 if zeros.is_some() || extras.cancel_flag {
                     record.extend([zeros.unwrap_or(Pointer::CANCEL_FLAG), Pointer::CANCEL_FLAG].map(Pointer::encode));
                 }
-                needs.serial_kernels |= tasks == 1;
-                needs.parallel_kernels |= tasks > 1;
+                needs.serial_kernels |= tasks.usual == 1;
+                needs.parallel_kernels |= tasks.usual > 1;
             }
         }
         let count = record.len() - POINTERS;
@@ -226,11 +231,11 @@ impl Driver<'_> {
 
     /// Makes each launch from `start` to `end`, and returns from the function if one fails.
     fn walk(&self, b: &Builder, [start, end]: [Value; 2], needs: &Needs) {
-        let parameters = b.allocate(8 * (PARAMETERS.len() + needs.pointers));
+        let parameters = b.allocate(8 * (PARAMETERS.len() + 1 + needs.pointers));
         for position in PARAMETERS {
             b.store(Access::at(parameters, 8 * position as i32), b.parameter(position));
         }
-        let pointers = b.add(parameters, b.index(8 * PARAMETERS.len()));
+        let pointers = b.add(parameters, b.index(8 * (PARAMETERS.len() + 1)));
         let has_more = |state: &[Value]| b.compare(Condition::Ne, state[0], end);
         b.while_loop(&[start], has_more, |state| {
             let record = state[0];
@@ -269,7 +274,11 @@ fn launch(b: &Builder, record: Value, pointers: Value, needs: &Needs) {
     let library = || vec![call_host(b, offset_of!(Host, library_call), &[callee, pointers])];
     let serial = || vec![b.call(Callee::Address(kernel()), &[pointers, b.index(0)])];
     let parallel = || {
-        call_host(b, offset_of!(Host, parallel_for), &[kernel(), pointers, tasks]);
+        let threads = control::pointer(b, b.parameter(HOST), offset_of!(Host, threads) / 8);
+        let wanted = b.max(b.mul(threads, b.index(Tasks::PER_THREAD)), tasks);
+        let count = b.min(wanted, control::pointer(b, record, MOST_TASKS));
+        b.store(Access::at(pointers, TASK_COUNT), count);
+        call_host(b, offset_of!(Host, parallel_for), &[kernel(), pointers, count]);
         vec![b.constant(Lane::I32.scalar(), 0)]
     };
     // A constant condition leaves out the side that no record takes.

@@ -4,20 +4,16 @@ use std::cell::{Cell, OnceCell, RefCell};
 
 use super::control::{self, Steps};
 use super::forward::{self, Run, Stored};
-use super::nest::{Emitter, Memory, Share};
+use super::nest::{Emitter, Memory};
 use super::prefetch::Rows;
+use super::sharing::Fraction;
 use super::tile::{self, ReductionBlocking, Tile};
-use super::values::quotient;
 use super::{Extras, Generated};
-use crate::Target;
 use crate::flow::{BufferId, Flow};
 use crate::kernel::{Builder, Condition, Value};
-use crate::loops::Nest;
 use crate::machine::Machine;
 use crate::schedule::{Kernel, Part, Slot, Threading};
-
-/// More tasks than this balance the threads no better.
-const MAX_TASKS: usize = 64;
+use crate::{Target, Tasks};
 
 pub(super) fn generate(name: String, kernel: &Kernel, target: Target) -> Generated {
     let b = Builder::new(name, 2, target, target.lanes());
@@ -29,7 +25,7 @@ pub(super) fn generate(name: String, kernel: &Kernel, target: Target) -> Generat
     };
     let locals: Vec<_> = kernel.slots.iter().map(local).collect();
     let passed = locals.iter().filter(|local| local.is_none()).count();
-    let tasks = Cell::new(if let Threading::Blocks(blocks) = kernel.threading { blocks } else { 1 });
+    let tasks = Cell::new(Tasks::exactly(if let Threading::Blocks(blocks) = kernel.threading { blocks } else { 1 }));
     let machine = Machine::new(target);
     let body = KernelBody {
         b: &b,
@@ -57,7 +53,7 @@ struct KernelBody<'a> {
     locals: Vec<Option<Value>>,
     /// How many buffers the table holds. The zeros and the cancel flag follow.
     passed: usize,
-    tasks: Cell<usize>,
+    tasks: Cell<Tasks>,
     extras: Cell<Extras>,
     /// Blocked reductions share this.
     kept: OnceCell<Value>,
@@ -65,40 +61,17 @@ struct KernelBody<'a> {
 }
 
 impl KernelBody<'_> {
-    /// Deals a nest's tiles out to the tasks, from its outermost loop inwards. Gives how many tasks have work.
-    fn shares(&self, nest: &Nest, tile: &Tile, in_place: bool) -> (Vec<Share>, usize) {
-        let b = self.b;
-        let lanes = self.machine.lanes;
-        let wanted =
-            (nest.cycles(self.machine) * 2 / self.machine.parallel_cycles).clamp(2, MAX_TASKS).next_power_of_two();
-        let mut counts = Vec::new();
-        let mut tasks = 1;
-        for &axis in &tile.order {
-            let (whole, rest) = Emitter::tiles(nest, tile, axis, lanes, !in_place);
-            let tiles = whole + usize::from(rest > 0);
-            let room = wanted.div_ceil(tasks);
-            // A few tiles too many would make some tasks twice as long as the others.
-            let blocking = tile.blocking.filter(|_| tile.vector == Some(axis));
-            counts.push(match blocking {
-                _ if room == 1 => 1,
-                Some(blocking) => blocking.strips,
-                None if tiles <= 2 * room => tiles,
-                None => room,
-            });
-            tasks *= counts[counts.len() - 1];
-            if blocking.is_some() {
-                break;
-            }
+    /// Runs the task's share of a nest's tiles.
+    fn spread(&self, emitter: &mut Emitter) {
+        let (loops, tasks) = emitter.plan_tasks();
+        self.tasks.update(|old| Tasks { usual: old.usual.max(tasks.usual), most: old.most.max(tasks.most) });
+        if tasks.usual == 1 {
+            return self
+                .b
+                .when(self.b.compare(Condition::Eq, self.b.parameter(1), self.b.index(0)), || emitter.loops(0, None));
         }
-        let mut rest = b.parameter(1);
-        let mut inner = tasks;
-        let share = |parts: usize| {
-            inner /= parts;
-            let part = if parts == 1 { b.index(0) } else { quotient(b, rest, inner, tasks) };
-            rest = b.sub(rest, b.mul(part, b.index(inner)));
-            Share { part, parts }
-        };
-        (counts.into_iter().map(share).collect(), tasks)
+        let share = emitter.share(Fraction::of_task(self.b), loops);
+        emitter.loops(0, Some(share));
     }
 
     /// What the nest before a contraction, which is usually its packing, will read in the next block.
@@ -130,11 +103,9 @@ impl Steps for KernelBody<'_> {
             let mut emitter = Emitter::new(b, self.machine, &nest, &tile, &memory, self.block, part.in_place);
             emitter.upcoming = upcoming.take();
             if self.kernel.threading == Threading::Spread {
-                let (shares, tasks) = self.shares(&nest, &tile, part.in_place);
-                self.tasks.set(self.tasks.get().max(tasks));
-                b.when(b.compare(Condition::Lt, b.parameter(1), b.index(tasks)), || emitter.loops(0, &shares));
+                self.spread(&mut emitter);
             } else {
-                emitter.loops(0, &[]);
+                emitter.loops(0, None);
             }
         }
         b.fence();

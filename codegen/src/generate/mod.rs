@@ -6,8 +6,10 @@ mod control;
 mod driver;
 mod forward;
 mod kernel;
+mod loops;
 mod nest;
 mod prefetch;
+mod sharing;
 mod summation;
 mod tile;
 mod values;
@@ -19,14 +21,14 @@ use crate::kernel::{Builder, Function};
 use crate::loops::Nest;
 use crate::plan::{Buffer, Home};
 use crate::schedule::{Routine, Schedule, Workspace};
-use crate::{Argument, Options, Target, threads};
+use crate::{Argument, Options, Target, Tasks, threads};
 
 /// All the kernel IR of a computation.
 pub struct Program {
     /// The entry point, each routine, and then what the entry point is split into.
     pub functions: Vec<Function>,
     /// Of each routine.
-    pub tasks: Vec<usize>,
+    pub tasks: Vec<Tasks>,
     /// What to pass as each input of the entry point.
     pub arguments: Vec<Argument>,
 }
@@ -39,7 +41,7 @@ impl Program {
 
 pub struct Generated {
     pub function: Function,
-    pub tasks: usize,
+    pub tasks: Tasks,
     pub extras: Extras,
 }
 
@@ -118,7 +120,7 @@ fn routine(name: String, routine: &Routine, target: Target) -> Result<Generated>
             let positions = 0..=sorting.operands.len() + sorting.results.len();
             let buffers: Vec<_> = positions.map(|position| control::pointer(&b, b.parameter(0), position)).collect();
             sorting.emit(&b, &buffers, b.parameter(1))?;
-            Ok(Generated { function: b.finish(), tasks: sorting.tasks(), extras: Extras::default() })
+            Ok(Generated { function: b.finish(), tasks: Tasks::exactly(sorting.tasks()), extras: Extras::default() })
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The loops of a nest: over its tiles, and within each tile over its reduction.
+//! One tile of a nest: its instances, the loops of its reduction, and its stores.
 
 use std::cell::RefCell;
 
@@ -11,7 +11,7 @@ use super::prefetch::Rows;
 use super::summation::{self, Runs};
 use super::tile::Tile;
 use crate::flow::BufferId;
-use crate::kernel::{Builder, Condition, Value};
+use crate::kernel::{Builder, Value};
 use crate::loops::{Id, Nest, Role};
 use crate::machine::Machine;
 use crate::scalar;
@@ -35,13 +35,6 @@ impl Span {
     pub fn new(start: Value, length: usize) -> Self {
         Self { start, length, turn: 0 }
     }
-}
-
-/// The part of an axis's tiles that a task runs: number `part` of `parts`.
-#[derive(Clone, Copy)]
-pub(super) struct Share {
-    pub part: Value,
-    pub parts: usize,
 }
 
 /// What the nests of a kernel get their buffers from.
@@ -155,62 +148,7 @@ impl<'a> Emitter<'a> {
             .collect()
     }
 
-    /// The whole tiles along an axis, and the points that are left for a smaller one.
-    pub fn tiles(nest: &Nest, tile: &Tile, axis: usize, lanes: usize, may_overlap: bool) -> (usize, usize) {
-        let extent = nest.axes[axis].extent;
-        let step = tile.step(axis, lanes);
-        // Where overlapping would repeat much of the work, a smaller tile is worth its code.
-        let wasted = extent.next_multiple_of(step) - extent;
-        let overlaps = may_overlap
-            && extent > step
-            && nest.axes[axis].role == Role::Parallel
-            && (wasted < lanes || wasted * 8 <= extent);
-        if overlaps { (extent.div_ceil(step), 0) } else { (extent / step, extent % step) }
-    }
-
-    /// The loops over the parallel axes from `level` inwards.
-    pub fn loops(&mut self, level: usize, shares: &[Share]) {
-        let Some(&axis) = self.tile.order.get(level) else { return self.tile_body() };
-        let share = shares.get(level).copied().unwrap_or(Share { part: self.b.index(0), parts: 1 });
-        match self.tile.blocking.filter(|_| self.tile.vector == Some(axis)) {
-            Some(blocking) => self.in_chunks(blocking, share, |this, strip| this.along(level, strip, &[])),
-            None => self.along(level, share, shares),
-        }
-    }
-
-    /// The loop over a share of the tiles of one axis, and the loops within it.
-    fn along(&mut self, level: usize, Share { part, parts }: Share, shares: &[Share]) {
-        let b = self.b;
-        let axis = self.tile.order[level];
-        let chunk = self.chunk;
-        let extent = self.nest.axes[axis].extent;
-        let step = self.tile.step(axis, b.lanes);
-        let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, self.may_overlap);
-        let count = whole + usize::from(rest > 0);
-        let bound =
-            |part| b.mul(super::values::quotient(b, b.mul(part, b.index(count)), parts, count * parts), b.index(step));
-        let start = bound(part);
-        let end = bound(b.add(part, b.index(1)));
-        let mut run = |at, span| {
-            let bytes = || self.tile.kept_bytes(self.nest, &self.tile.order[level + 1..], b.lanes) / step;
-            self.chunk = chunk.map(|chunk| chunk.moved(b, b.sub(at, start), bytes()));
-            self.spans[axis] = span;
-            self.loops(level + 1, shares);
-        };
-        if whole > 0 {
-            let end = if rest > 0 { b.min(end, b.index(whole * step)) } else { end };
-            b.repeat((start, end, step), |at| {
-                run(at, Span::new(if whole * step > extent { b.min(at, b.index(extent - step)) } else { at }, step))
-            });
-        }
-        if rest > 0 {
-            let at = b.index(whole * step);
-            b.when(b.compare(Condition::Eq, part, b.index(parts - 1)), || run(at, Span::new(at, rest)));
-        }
-        self.chunk = chunk;
-    }
-
-    fn tile_body(&mut self) {
+    pub fn tile_body(&mut self) {
         let mut axes = self.tile.order.clone();
         axes.sort_by_key(|&axis| (Some(axis) == self.tile.transposed, Some(axis) == self.tile.vector));
         let instances = axes.iter().fold(vec![0], |instances, &axis| self.spread(&instances, axis));
@@ -303,7 +241,7 @@ impl<'a> Emitter<'a> {
         let b = self.b;
         let step = self.tile.step(axis, self.b.lanes);
         let is_partial = self.tile.partial == Some(axis);
-        let (whole, rest) = Self::tiles(self.nest, self.tile, axis, b.lanes, false);
+        let (whole, rest) = self.tiles(axis);
         let inner_runs = runs.filter(|runs| runs.axis != axis);
         let mut trip = |start, length: usize, running: &[Value]| {
             (0..if is_partial { length.min(1) } else { length }).fold(running.to_vec(), |running, turn| {

@@ -112,6 +112,7 @@ impl Body<'_> {
         let zero = self.b.ins().iconst(I64, 0);
         self.store(never, 0, zero);
         self.store(host, offset_of!(Host, cancel), never);
+        self.store(host, offset_of!(Host, threads), zero);
         let [threaded, serial] = [support.threaded_for, support.serial_for].map(|id| self.function_address(id));
         let parallel_for = self.b.ins().select(threads, threaded, serial);
         self.store(host, offset_of!(Host, parallel_for), parallel_for);

@@ -1,7 +1,7 @@
 //! Reductions, windows and contractions, as the reduction of a nest.
 
 use luffer_hlo::{
-    BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Result, Value,
+    BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Packing, Result, Value,
 };
 
 use super::lower::{Lowering, Point};
@@ -21,10 +21,7 @@ fn extents(computation: &Computation, instruction: &Instruction) -> Option<Dims>
             operand(0).sizes(&in_order)
         }
         Op::ReduceWindow { window, .. } => window.iter().map(|dimension| dimension.size).collect(),
-        Op::Dot { dimensions, .. } => {
-            let within_words = usize::from(words(computation, instruction).is_some());
-            operand(0).sizes(&dimensions.lhs_contracting[..dimensions.lhs_contracting.len() - within_words])
-        }
+        Op::Dot { dimensions, .. } | Op::PackedDot { dimensions, .. } => operand(0).sizes(&dimensions.lhs_contracting),
         Op::Convolution(convolution) => {
             let features = operand(1).dims[convolution.filter.feature];
             convolution.window.iter().map(|dimension| dimension.size).chain([features]).collect()
@@ -35,23 +32,6 @@ fn extents(computation: &Computation, instruction: &Instruction) -> Option<Dims>
 
 pub(super) fn steps(computation: &Computation, instruction: &Instruction) -> Option<usize> {
     Some(extents(computation, instruction)?.into_iter().fold(1, usize::saturating_mul))
-}
-
-/// For a product of views of whole words: the op that takes a word of each at a step, and the words.
-pub(super) fn words(computation: &Computation, instruction: &Instruction) -> Option<(ScalarOp, [Value; 2])> {
-    let Op::Dot { dimensions, element: ElementType::I32 } = &instruction.op else { return None };
-    let words = |value: Value, reduced: &Dims| {
-        let Instruction { op: Op::Bitcast(part), operands, .. } = computation.definition(value)? else { return None };
-        let shape = computation.shape(operands[0]);
-        (shape.element == ElementType::U32 && reduced.last() == Some(&shape.rank())).then_some((*part, operands[0]))
-    };
-    let (left, lhs) = words(instruction.operands[0], &dimensions.lhs_contracting)?;
-    let (right, rhs) = words(instruction.operands[1], &dimensions.rhs_contracting)?;
-    match (left, right) {
-        (ElementType::U8, ElementType::I8) => Some((ScalarOp::DotBytes, [lhs, rhs])),
-        (ElementType::I16, ElementType::I16) => Some((ScalarOp::DotHalves, [lhs, rhs])),
-        _ => None,
-    }
 }
 
 /// The op of a reducer that may take its terms in any order.
@@ -119,11 +99,15 @@ impl<'a> Lowering<'a> {
                     scalar::interpret(&mut this.b, reducer, &arguments)
                 })
             }
-            Op::Dot { dimensions, element } if let Some((op, words)) = words(self.computation, instruction) => {
-                let zero = self.b.constant(*element, 0);
+            Op::PackedDot { dimensions, packing } => {
+                let op = match packing {
+                    Packing::Bytes => ScalarOp::DotBytes,
+                    Packing::Halves => ScalarOp::DotHalves,
+                };
+                let zero = self.b.constant(ElementType::I32, 0);
                 self.iterate(&extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
-                    let [x, y] = this.dot_factors(dimensions, &words, point, steps)?;
-                    Ok(vec![this.b.op(op, *element, &[x, y, running[0]])])
+                    let [x, y] = this.dot_factors(dimensions, operands, point, steps)?;
+                    Ok(vec![this.b.op(op, ElementType::I32, &[x, y, running[0]])])
                 })
             }
             Op::Dot { dimensions, element } => self.sum_of_products(&extents, *element, |this, steps| {

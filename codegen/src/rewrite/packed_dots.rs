@@ -1,4 +1,4 @@
-//! Products of narrow integers, several to a word, which is what the dot-product instructions take.
+//! Turns a dot of narrow integers into a packed dot, whose operands hold several in each u32, as the instructions want.
 //!
 //! Every target multiplies pairs of 16-bit integers, and those have room for a byte less its zero point. VNNI multiplies
 //! four bytes at once, but only unsigned by signed. Other signs and zero points are then made up for afterwards, exactly:
@@ -6,12 +6,12 @@
 
 use luffer_hlo::ElementType::{self, I8, I16, I32, U8, U32};
 use luffer_hlo::{
-    BinaryOp, Builder, Computation, Dims, DotDimensions, Op, PadDimension, Result, SliceDimension, Value,
+    BinaryOp, Builder, Computation, Dims, DotDimensions, Op, Packing, PadDimension, Result, SliceDimension, Value,
 };
 
 use super::pack::Packer;
 
-/// Shorter sums gain less than forming the words costs.
+/// Shorter sums gain less than packing costs.
 const LEAST_DEPTH: usize = 32;
 
 /// A factor as `bytes - zero`. The zero point is the same all along the sum.
@@ -42,7 +42,7 @@ impl Factor {
         (fits && !mapping.contains(&contracted)).then_some(Self { bytes, zero: Some(zero) })
     }
 
-    /// The bytes as `element`, and their zero point without the folded dimension.
+    /// The bytes as `element`, and their zero point without the contracted dimension.
     fn as_type(&self, b: &Builder, element: ElementType, contracted: usize) -> Result<(Value, Option<Value>)> {
         let shape = b.shape(self.bytes);
         let rest = shape.sizes(&shape.dimensions_except(&[&[contracted]]));
@@ -83,23 +83,26 @@ pub(super) fn dot(
             of_bytes(packer, dimensions, left, right).map(Some)
         }
         (left, right) if is_short(lhs, &left) && is_short(rhs, &right) => {
-            let (product, operands) = in_words(packer, dimensions, b.convert(lhs, I16)?, b.convert(rhs, I16)?)?;
+            let (product, operands) = packed(packer, dimensions, Packing::Halves, [lhs, rhs])?;
             b.apply(product, &operands).map(Some)
         }
         _ => Ok(None),
     }
 }
 
-/// The product of `x` and `y`, and its operands: views of whole words, whose parts are a last folded dimension.
-fn in_words(packer: &Packer, dimensions: &DotDimensions, x: Value, y: Value) -> Result<(Op, [Value; 2])> {
+/// The packed dot of two factors, and its operands.
+fn packed(
+    packer: &Packer,
+    dimensions: &DotDimensions,
+    packing: Packing,
+    [x, y]: [Value; 2],
+) -> Result<(Op, [Value; 2])> {
     let b = packer.b;
-    let left = words(b, x, dimensions.lhs_contracting[0])?;
-    let right = words(b, y, dimensions.rhs_contracting[0])?;
+    let [left_part, right_part] = packing.parts();
+    let left = join(b, b.convert(x, left_part)?, dimensions.lhs_contracting[0])?;
+    let right = join(b, b.convert(y, right_part)?, dimensions.rhs_contracting[0])?;
     let right = packer.second_operand(dimensions, I32, &b.shape(left), right)?;
-    let mut dimensions = Box::new(dimensions.clone());
-    dimensions.lhs_contracting.push(b.rank(x));
-    dimensions.rhs_contracting.push(b.rank(y));
-    Ok((Op::Dot { dimensions, element: I32 }, [b.bitcast(left, b.element(x))?, b.bitcast(right, b.element(y))?]))
+    Ok((Op::PackedDot { dimensions: Box::new(dimensions.clone()), packing }, [left, right]))
 }
 
 fn of_bytes(packer: &Packer, dimensions: &DotDimensions, left: Factor, right: Factor) -> Result<Value> {
@@ -109,7 +112,7 @@ fn of_bytes(packer: &Packer, dimensions: &DotDimensions, left: Factor, right: Fa
     let (x, p) = left.as_type(b, U8, left_contracted)?;
     let (y, q) = right.as_type(b, I8, right_contracted)?;
     let depth = b.dims(x)[left_contracted];
-    let (product, operands) = in_words(packer, dimensions, x, y)?;
+    let (product, operands) = packed(packer, dimensions, Packing::Bytes, [x, y])?;
 
     // The sums come first, so that the product is next to the corrections that fuse with it.
     let sum = |bytes, contracted| b.sum(b.convert(bytes, I32)?, &[contracted]);
@@ -135,8 +138,8 @@ fn of_bytes(packer: &Packer, dimensions: &DotDimensions, left: Factor, right: Fa
     Ok(total)
 }
 
-/// Joins neighbours along a dimension in words, low bits first.
-fn words(b: &Builder, parts: Value, dimension: usize) -> Result<Value> {
+/// Joins neighbours along a dimension in u32s, low bits first.
+fn join(b: &Builder, parts: Value, dimension: usize) -> Result<Value> {
     let mut dims = b.dims(parts);
     let bits = b.element(parts).bits();
     let count = 4 / b.element(parts).bytes();
@@ -156,5 +159,5 @@ fn words(b: &Builder, parts: Value, dimension: usize) -> Result<Value> {
         let widened = b.convert(b.convert(b.slice(padded, &ranges)?, unsigned)?, U32)?;
         b.shl(widened, b.scalar(U32, bits as u32 * place as u32)?)
     };
-    (1..count).try_fold(part(0)?, |word, place| b.or(word, part(place)?))
+    (1..count).try_fold(part(0)?, |joined, place| b.or(joined, part(place)?))
 }

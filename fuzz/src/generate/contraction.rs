@@ -91,6 +91,12 @@ pub(super) fn dot(s: &Scope, x: Value) -> Result<Values> {
         lhs_contracting: lhs.2.into(),
         rhs_contracting: rhs.2.into(),
     });
+    if shape.element.is_integer() && dice.percent(15) {
+        let operands = [s.b.convert(lhs.0, U32)?, s.b.convert(rhs.0, U32)?];
+        let packed =
+            s.b.apply(Op::PackedDot { dimensions, packing: dice.pick(luffer_hlo::Packing::ALL) }, &operands)?;
+        return s.if_affordable(packed, 4 * depth);
+    }
     s.if_affordable(s.b.apply(Op::Dot { dimensions, element: s.accumulator(shape.element) }, &[lhs.0, rhs.0])?, depth)
 }
 

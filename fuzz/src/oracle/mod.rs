@@ -201,6 +201,7 @@ impl Oracle<'_> {
                 )
             }
             Op::Dot { .. }
+            | Op::PackedDot { .. }
             | Op::Convolution(_)
             | Op::Scatter { .. }
             | Op::Reduce { .. }

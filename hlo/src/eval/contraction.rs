@@ -183,3 +183,21 @@ fn convolve_in<T: Accumulator>(
     }
     transpose_back(&Tensor::from_vec(&dims, result)?, &channels_first(&convolution.output))
 }
+
+pub(super) fn packed_dot(
+    [lhs, rhs]: [&Tensor; 2],
+    dimensions: &DotDimensions,
+    packing: crate::Packing,
+    shape: &Shape,
+    library: &dyn Library,
+) -> Result<Tensor> {
+    let unpack = |packed: &Tensor, part: ElementType| {
+        let dims = [packed.dims(), &[4 / part.bytes()]].concat();
+        super::convert::bitcast(packed, &Shape::new(part, &dims))
+    };
+    let mut dimensions = dimensions.clone();
+    dimensions.lhs_contracting.push(lhs.dims().len());
+    dimensions.rhs_contracting.push(rhs.dims().len());
+    let [left, right] = packing.parts();
+    dot(&unpack(lhs, left)?, &unpack(rhs, right)?, &dimensions, shape, library)
+}

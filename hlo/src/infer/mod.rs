@@ -59,6 +59,10 @@ fn dispatch(op: &Op, operands: &[&Shape]) -> Result<Shapes> {
         Op::Gather { dimensions, slice_sizes } => indexing::gather(exactly(operands)?, dimensions, slice_sizes)?,
         Op::Scatter { dimensions, combiner } => return indexing::scatter(operands, dimensions, combiner),
         Op::Dot { dimensions, element } => contraction::dot(exactly(operands)?, dimensions, *element)?,
+        Op::PackedDot { dimensions, .. } => {
+            ensure!(operands.iter().all(|operand| operand.element == ElementType::U32), "expected operands of u32");
+            contraction::dot(exactly(operands)?, dimensions, ElementType::I32)?
+        }
         Op::Convolution(convolution) => contraction::convolution(exactly(operands)?, convolution)?,
         Op::Reduce { dimensions, reducer } => return regions::reduce(operands, dimensions, reducer),
         Op::ReduceWindow { window, reducer } => return regions::reduce_window(operands, window, reducer),

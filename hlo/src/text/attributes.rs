@@ -80,6 +80,7 @@ pub(super) fn blank_op(name: &str) -> Option<Op> {
         "gather" => Op::Gather { dimensions: Box::default(), slice_sizes: dims() },
         "scatter" => Op::Scatter { dimensions: Box::default(), combiner: region() },
         "dot" => Op::Dot { dimensions: Box::default(), element },
+        "packed_dot" => Op::PackedDot { dimensions: Box::default(), packing: Packing::Bytes },
         "convolution" => {
             let [input, filter, output] = [0; 3].map(ConvolutionLayout::channels_first);
             let (window, feature_groups, batch_groups) = (Window::new(), 1, 1);
@@ -148,13 +149,8 @@ impl Record for Op {
             Op::DynamicSlice(sizes) => vec![required("sizes", sizes)],
             Op::Gather { dimensions, slice_sizes } => index_fields(dimensions, required("sizes", slice_sizes)),
             Op::Scatter { dimensions, combiner } => index_fields(dimensions, required("combiner", combiner)),
-            Op::Dot { dimensions, element } => vec![
-                optional("lhs_batch", &mut dimensions.lhs_batch),
-                optional("rhs_batch", &mut dimensions.rhs_batch),
-                optional("lhs_contracting", &mut dimensions.lhs_contracting),
-                optional("rhs_contracting", &mut dimensions.rhs_contracting),
-                required("element", element),
-            ],
+            Op::Dot { dimensions, element } => dot_fields(dimensions, required("element", element)),
+            Op::PackedDot { dimensions, packing } => dot_fields(dimensions, required("packing", packing)),
             Op::Convolution(convolution) => vec![
                 required("window", &mut convolution.window),
                 required("input", &mut convolution.input),
@@ -197,6 +193,16 @@ impl Record for Op {
             ],
         }
     }
+}
+
+fn dot_fields<'a>(dimensions: &'a mut DotDimensions, last: Field<'a>) -> Vec<Field<'a>> {
+    vec![
+        optional("lhs_batch", &mut dimensions.lhs_batch),
+        optional("rhs_batch", &mut dimensions.rhs_batch),
+        optional("lhs_contracting", &mut dimensions.lhs_contracting),
+        optional("rhs_contracting", &mut dimensions.rhs_contracting),
+        last,
+    ]
 }
 
 fn index_fields<'a>(dimensions: &'a mut IndexDimensions, last: Field<'a>) -> Vec<Field<'a>> {
@@ -282,6 +288,8 @@ attributes! {
     Direction: "eq, ne, lt, le, gt or ge", |x: &Self| Literal::word(x.name()),
         Literal::Word(word) => Self::from_name(word);
     FftKind: "fft, ifft, rfft or irfft", |x: &Self| Literal::word(x.name()),
+        Literal::Word(word) => Self::from_name(word);
+    Packing: "bytes or halves", |x: &Self| Literal::word(x.name()),
         Literal::Word(word) => Self::from_name(word);
     MatrixForm: "plain, transposed or adjoint", |x: &Self| Literal::word(x.name()),
         Literal::Word(word) => Self::from_name(word);

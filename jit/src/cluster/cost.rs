@@ -55,7 +55,7 @@ fn evaluation(computation: &Computation, instruction: &Instruction, threads: usi
         Op::Case(_) if results.is_empty() => return EVALUATE_INSTRUCTION,
         // Nothing bounds what these cost uncompiled.
         Op::While { .. } | Op::Case(_) | Op::Call(_) => f64::INFINITY,
-        Op::Dot { dimensions, .. } => {
+        Op::Dot { dimensions, .. } | Op::PackedDot { dimensions, .. } => {
             product(computation.shape(operands[0]).sizes(&dimensions.lhs_contracting).iter().product::<usize>() as f64)
         }
         Op::Convolution(convolution) => {

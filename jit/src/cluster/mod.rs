@@ -189,6 +189,7 @@ impl ClusterKernel {
         let outcome = executable.program.run(library, inputs, Some(&mut timeline));
         profile.add_timeline(&format!("{}.{}", self.number, entry.number), &timeline, |step, row| {
             let step = executable.steps[step].clone();
+            row.tasks = step.tasks.on(library.runtime.pool().threads());
             (row.nodes, row.ops, row.kernel) = (step.sources, step.ops, step.kernel);
         });
         outcome

@@ -243,7 +243,7 @@ impl Details {
                     name: it.kernel.clone(),
                     backend: Some(it.backend().into()),
                     ops: it.ops.clone(),
-                    tasks: it.tasks,
+                    tasks: it.tasks.usual,
                 })
                 .collect(),
             symbols: symbols(&artifact.code),

@@ -78,9 +78,9 @@ impl<'a> Chooser<'a> {
         self.nest.axes_with(Role::Parallel).filter(is_row).collect()
     }
 
-    /// In vectors.
+    /// In vectors. Over a packed factor the vector axis spans one panel, so the tile is as wide as that.
     fn width(&self) -> usize {
-        self.vectors_up_to(self.machine.vectors(self.accumulator()) / 8)
+        self.vector.map_or(1, |axis| self.machine.tile_width(self.extent(axis), self.accumulator()))
     }
 
     /// The height of the fastest tile over `extent` rows.

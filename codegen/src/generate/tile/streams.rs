@@ -34,6 +34,9 @@ impl Chooser<'_> {
             return;
         }
 
+        // The accumulators go to memory after each chunk anyway, and narrower tiles can go to more threads.
+        let widest_tile = tile.unroll[vector];
+        tile.unroll[vector] = widest_tile.min(SHORT);
         // An even number of strips, whose accumulators take half of the L1 cache.
         let is_compensated = Runs::of(nest, tile, &[down], machine.lanes).is_some();
         let step = tile.step(vector, machine.lanes);
@@ -45,6 +48,8 @@ impl Chooser<'_> {
         if fits_stack && tile_bytes <= MAX_COLUMN_BYTES * step {
             tile.blocking = Some(ReductionBlocking { steps, strips, is_compensated });
             tile.order.sort_by_key(|axis| (sharing.contains(axis), *axis == vector));
+        } else {
+            tile.unroll[vector] = widest_tile;
         }
     }
 

@@ -101,13 +101,12 @@ impl Sweep<'_> {
         let value = instruction.result();
         let count = |value| computation.shape(value).count().max(1);
         let steps = reductions::steps(computation, instruction).unwrap_or(1);
-        let words = reductions::words(computation, instruction).map(|(_, words)| words);
-        for (position, &operand) in words.as_ref().map_or(&operands[..], |words| words).iter().enumerate() {
+        for (position, &operand) in operands.iter().enumerate() {
             let reuse = count(value).saturating_mul(steps).div_ceil(count(operand));
             let (reach, reuse) = match op {
                 Op::Reshape(_) => (Reach::Direct, 1),
                 Op::Transpose(order) if order.last().is_some_and(|&last| last == order.len() - 1) => (Reach::Direct, 1),
-                Op::Dot { .. } | Op::Convolution(_) if steps > reductions::MAX_UNROLLED => {
+                Op::Dot { .. } | Op::PackedDot { .. } | Op::Convolution(_) if steps > reductions::MAX_UNROLLED => {
                     ([Reach::FirstFactor, Reach::SecondFactor][position], reuse)
                 }
                 // Overlapping windows and gathers repeat elements in no order that unrolling would show.
