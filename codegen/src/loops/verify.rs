@@ -63,7 +63,7 @@ impl Nest {
             Expr::Clamped(value, low, high) => *element == I64 && self[*value].element.is_integer() && low <= high,
             Expr::Number(_) => matches!(element, I32 | I64),
             Expr::Within(..) => *element == Bool,
-            Expr::Constant(_) | Expr::Load(_) => crate::scalar::is_native(*element),
+            Expr::Constant(_) | Expr::Load(_) => !element.is_complex(),
             Expr::Apply(op, _) => {
                 is_typed(*op, &operands.iter().map(|&id| self[id].element).collect::<Vec<_>>(), *element)
             }

@@ -88,11 +88,11 @@ fn conversions_saturate_and_round_once() {
 }
 
 #[test]
-fn narrow_floats_sum_wide_but_scan_narrow() {
+fn narrow_floats_sum_wide_and_round_each_result_once() {
     let x = "f16[3] {2048, 1, 1}";
     check("reduce dimensions=[0] reducer=@add16", &[x, "f16[] {0}"], &["f16[] {2050}"]);
     check("dot lhs_contracting=[0] rhs_contracting=[0] element=f16", &[x, "f16[3] {1, 1, 1}"], &["f16[] {2050}"]);
-    check("cumulative dimension=0 reducer=@add16", &[x], &["f16[3] {2048, 2048, 2048}"]);
+    check("cumulative dimension=0 reducer=@add16", &[x], &["f16[3] {2048, 2048, 2050}"]);
 }
 
 #[test]
