@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use luffer_hlo::size::Boundary;
 use luffer_hlo::{Region, Shape, Tensor};
 use luffer_runtime::abi::LibraryCall;
 
@@ -16,6 +17,8 @@ pub struct Artifact {
     /// What to pass as each input of the entry point.
     pub arguments: Vec<Argument>,
     pub results: Vec<Shape>,
+    /// With run-time sizes, the true ones. The shapes above are then capacities.
+    pub boundary: Option<Boundary>,
     /// `(parameter, result)`: the result may be given the parameter's own memory.
     pub donations: Vec<(usize, usize)>,
     pub workspace_bytes: usize,
@@ -46,6 +49,8 @@ pub struct Symbol {
 pub enum Argument {
     Parameter(usize),
     Constant(Tensor),
+    /// The value of each of the boundary's symbols, as a `usize`.
+    Sizes,
     /// The one result of `computation` on the parameters `weights`. Signatures that ask for the same share it.
     Prepared {
         computation: Region,

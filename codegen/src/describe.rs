@@ -26,6 +26,7 @@ pub fn artifact(
         parameters: source.parameter_shapes().to_vec(),
         arguments: program.arguments,
         results: source.result_shapes().cloned().collect(),
+        boundary: options.boundary.clone(),
         donations: options.donations.clone(),
         workspace_bytes: workspace.bytes,
         steps,

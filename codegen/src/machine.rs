@@ -20,6 +20,8 @@ pub struct Machine {
     pub has_dot_bytes: bool,
     /// Whether a gather or a scatter beats moving the lanes one by one. Measured, only AVX-512's do.
     pub has_fast_gather: bool,
+    /// Whether a store takes a mask. AVX2's does too, but is slower on AMD's processors than its lanes one by one.
+    pub has_masked_store: bool,
     /// Independent multiply-adds that keep the units busy: two units, times a latency of four cycles.
     pub sums_in_flight: usize,
     /// The length of a chain of dependent instructions past which the scheduler no longer sees the next chain. Measured
@@ -50,6 +52,7 @@ impl Machine {
             has_fma: target.has_fma(),
             has_dot_bytes: target.has_vnni(),
             has_fast_gather: target.lanes() == 16,
+            has_masked_store: target.lanes() == 16,
             sums_in_flight: 8,
             long_chain: 20,
             line_bytes: 64,

@@ -1,5 +1,7 @@
 //! What the caller decides about a compilation.
 
+use luffer_hlo::size::Boundary;
+
 use crate::Target;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -11,12 +13,21 @@ pub struct Options {
     pub donations: Vec<(usize, usize)>,
     /// Whether the code reports the start and end of each step.
     pub profile: bool,
+    /// The true sizes of parameters and results, if the computation has run-time sizes.
+    pub boundary: Option<Boundary>,
     /// Whether the verifiers check each form of the program. They do by default where debug assertions are on.
     pub verify: bool,
 }
 
 impl Options {
     pub fn new(target: Target) -> Self {
-        Self { target, weights: Vec::new(), donations: Vec::new(), profile: false, verify: cfg!(debug_assertions) }
+        Self {
+            target,
+            weights: Vec::new(),
+            donations: Vec::new(),
+            profile: false,
+            boundary: None,
+            verify: cfg!(debug_assertions),
+        }
     }
 }

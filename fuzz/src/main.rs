@@ -6,6 +6,7 @@ mod oracle;
 mod program;
 mod sandbox;
 mod shrink;
+mod sized;
 
 use std::error::Error;
 use std::ops::Range;
@@ -35,6 +36,9 @@ struct Arguments {
     /// Makes every program large enough to be tiled and threaded
     #[arg(long)]
     large: bool,
+    /// Makes programs with run-time sizes, and runs each at several
+    #[arg(long)]
+    sized: bool,
     /// Shrinks each failing program, and writes it to this folder
     #[arg(long, value_name = "FOLDER")]
     shrink: Option<PathBuf>,
@@ -87,10 +91,9 @@ impl Campaign {
     }
 
     /// The child writes a line as each stage ends, so that a crash has a known place.
-    fn first_failure(&self, program: &Computation, expected: &[Ball], stages: &[Stage]) -> Result<Option<Failure>> {
-        let call = Call::new(program)?;
+    fn first_failure(&self, call: &Call, stages: &[Stage]) -> Result<Option<Failure>> {
         let (output, status) = sandbox::isolated(|report| {
-            stages.iter().all(|&stage| match catch_panic(|| self.machine.check(stage, &call, expected)) {
+            stages.iter().all(|&stage| match catch_panic(|| self.machine.check(stage, call)) {
                 Ok(()) => report.write_all(b"\n").is_ok(),
                 Err(error) => report.write_all(error.message.as_bytes()).is_ok_and(|()| false),
             })
@@ -103,23 +106,51 @@ impl Campaign {
         }))
     }
 
-    fn test(&mut self, name: &str, program: Computation) -> Result<()> {
-        let expected = self.expect(&program).map_err(|error| error.at(name))?;
-        for ball in &expected {
+    /// Counts and reports the outcome.
+    fn check(&mut self, name: &str, call: &Call) -> Result<Option<Failure>> {
+        for ball in call.runs.iter().flat_map(|run| &run.expected) {
             let widest = ball.radii().into_iter().fold(0.0, f64::max);
             self.strictness[usize::from(widest > 0.0) + usize::from(widest.is_infinite())] += 1;
         }
-        let Some(Failure { stage, mut message }) = self.first_failure(&program, &expected, &self.arguments.only)?
-        else {
-            self.passed += 1;
+        let failure = self.first_failure(call, &self.arguments.only)?;
+        match &failure {
+            Some(Failure { stage, message }) => {
+                self.failed += 1;
+                println!("{name}: {stage}: {message}");
+            }
+            None => self.passed += 1,
+        }
+        Ok(failure)
+    }
+
+    /// A failure is not shrunk, only written.
+    fn test_sized(&mut self, name: &str, seed: u64) -> Result<()> {
+        let call = match catch_panic(|| sized::generate(seed, self.arguments.large, |exact| self.expect(exact))) {
+            Ok(call) => call,
+            Err(error) => {
+                self.failed += 1;
+                println!("{name}: building: {error}");
+                return Ok(());
+            }
+        };
+        if let (Some(_), Some(folder), Some(boundary)) =
+            (self.check(name, &call)?, &self.arguments.shrink, &call.boundary)
+        {
+            std::fs::create_dir_all(folder)?;
+            std::fs::write(folder.join(name).with_extension("hlo"), format!("// {boundary}\n{}", call.computation))?;
+        }
+        Ok(())
+    }
+
+    fn test(&mut self, name: &str, program: Computation) -> Result<()> {
+        let expected = self.expect(&program).map_err(|error| error.at(name))?;
+        let Some(Failure { stage, mut message }) = self.check(name, &Call::new(&program, expected)?)? else {
             return Ok(());
         };
-        self.failed += 1;
-        println!("{name}: {stage}: {message}");
         let Some(folder) = &self.arguments.shrink else { return Ok(()) };
         let program = shrink::shrink(program, &Oracle(&self.machine.context()), |smaller| {
-            let failure =
-                self.expect(smaller).ok().and_then(|expected| self.first_failure(smaller, &expected, &[stage]).ok()?);
+            let call = self.expect(smaller).and_then(|expected| Call::new(smaller, expected));
+            let failure = call.ok().and_then(|call| self.first_failure(&call, &[stage]).ok()?);
             failure.map(|failure| message = failure.message).is_some()
         });
         let path = folder.join(Path::new(name).file_name().unwrap_or_default()).with_extension("hlo");
@@ -137,6 +168,7 @@ impl Campaign {
                     break;
                 }
                 match range {
+                    Some(_) if self.arguments.sized => self.test_sized(&format!("seed-{seed}"), seed)?,
                     Some(_) => self.test(&format!("seed-{seed}"), generate::generate(seed, self.arguments.large)?)?,
                     None => self.test(
                         &name,

@@ -2,7 +2,10 @@
 //!
 //! So a failure is one file of HLO text, and shrinking needs to know nothing of inputs.
 
+use luffer_hlo::size::Boundary;
 use luffer_hlo::{Builder, Computation, Instruction, Op, Result, Source, Tensor, Value, Values};
+
+use crate::oracle::Ball;
 
 /// The target of a custom call that returns its operands.
 pub const COPY: &str = "copy";
@@ -37,13 +40,23 @@ impl Role {
 /// A program as the compiler sees it: with parameters in place of its inputs.
 pub struct Call {
     pub computation: Computation,
-    pub arguments: Vec<Tensor>,
+    /// With run-time sizes, the true ones.
+    pub boundary: Option<Boundary>,
+    pub runs: Vec<Run>,
     pub weights: Vec<usize>,
     pub donations: Vec<(usize, usize)>,
 }
 
+/// One call of a program, and what it must give.
+pub struct Run {
+    /// The value of each symbol.
+    pub sizes: Vec<usize>,
+    pub arguments: Vec<Tensor>,
+    pub expected: Vec<Ball>,
+}
+
 impl Call {
-    pub fn new(program: &Computation) -> Result<Self> {
+    pub fn new(program: &Computation, expected: Vec<Ball>) -> Result<Self> {
         let inputs = program.instructions().iter().filter(|instruction| Role::of(instruction) != Role::Constant);
         let (roles, arguments): (Vec<_>, Vec<_>) =
             inputs.filter_map(|input| Some((Role::of(input), program.constant(input.result())?.clone()))).unzip();
@@ -60,7 +73,8 @@ impl Call {
             Some((donors.remove(donor), result))
         };
         let donations = program.result_shapes().enumerate().filter_map(donate).collect();
-        Ok(Self { computation: b.finish(results)?, weights: having(Role::Weight), donations, arguments })
+        let runs = vec![Run { sizes: Vec::new(), arguments, expected }];
+        Ok(Self { computation: b.finish(results)?, boundary: None, runs, weights: having(Role::Weight), donations })
     }
 }
 

@@ -25,15 +25,20 @@ fn all_pass(stages: &str) {
     passes(programs.chain(["--only".into(), stages.into()]));
 }
 
-test_each_target!(compiled_code);
+test_each_target!(compiled_code, run_time_sizes);
 
 fn compiled_code(target: Target) {
     all_pass(&target.to_string());
 }
 
+fn run_time_sizes(target: Target) {
+    passes(["0..150", "--sized", "--only", &target.to_string()]);
+}
+
 #[test]
 fn optimized_hlo() {
     all_pass("passes");
+    passes(["0..300", "--sized", "--only", "passes"]);
 }
 
 #[test]

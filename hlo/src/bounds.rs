@@ -2,32 +2,36 @@
 //!
 //! A check is a few comparisons and a `case`. Only when it fails does it call the library, which words the error.
 
-use crate::{BinaryOp, Builder, CustomCall, Dims, ElementType, Error, Op, Result, Tensor, Value, ensure, invalid};
+use crate::{
+    BinaryOp, Builder, CustomCall, Dims, ElementType, Error, Op, Result, Size, Tensor, Value, ensure, invalid,
+};
 
 /// The custom call that always fails. Its configuration is the place to blame; its operands are those of [`Bounds`].
 const TARGET: &str = "luffer_index_out_of_range";
 
 /// The indices that are valid: a range for all, or one for each position along the last axis.
 pub struct Bounds {
-    least: Vec<i64>,
-    sizes: Vec<i64>,
+    least: Vec<Size>,
+    sizes: Vec<Size>,
 }
 
 impl Bounds {
     /// From 0 to before each size.
-    pub fn new(sizes: &[usize]) -> Self {
-        Self { least: vec![0; sizes.len()], sizes: sizes.iter().map(|&size| size as i64).collect() }
+    pub fn new(sizes: &[impl Clone + Into<Size>]) -> Self {
+        Self { least: vec![Size::ZERO; sizes.len()], sizes: sizes.iter().cloned().map(Into::into).collect() }
     }
 
     /// With negative indices too, which count from the end.
-    pub fn wrapping(sizes: &[usize]) -> Self {
-        Self { least: sizes.iter().map(|&size| -(size as i64)).collect(), ..Self::new(sizes) }
+    pub fn wrapping(sizes: &[impl Clone + Into<Size>]) -> Self {
+        let Self { sizes, .. } = Self::new(sizes);
+        Self { least: sizes.iter().map(|size| -size).collect(), sizes }
     }
 
     /// Checks indices that are known.
-    pub fn check(&self, indices: &Tensor) -> Result<()> {
-        for (index, (&least, &size)) in indices.to_i64s().iter().zip(self.least.iter().zip(&self.sizes).cycle()) {
-            ensure!((least..size).contains(index), "index {index} is out of range for a dimension of {size}");
+    pub fn check(&self, b: &Builder, indices: &Tensor) -> Result<()> {
+        for (&index, (least, size)) in indices.to_i64s().iter().zip(self.least.iter().zip(&self.sizes).cycle()) {
+            let is_valid = b.require_at_least(index, least) && b.require_at_least(size - 1, index);
+            ensure!(is_valid, "index {index} is out of range for a dimension of {size}");
         }
         Ok(())
     }
@@ -35,18 +39,20 @@ impl Bounds {
     /// Adds instructions that end the run with an error at `place` if an index is out of range.
     pub fn check_when_run(&self, b: &Builder, indices: Value, place: &str) -> Result<()> {
         let indices = b.convert(indices, ElementType::I64)?;
-        let (dims, axes): (_, Dims) = (b.dims(indices), (0..b.rank(indices)).collect());
-        let spread = |bounds: &[i64]| match bounds {
-            &[bound] => b.full_like(indices, bound),
-            _ => b.broadcast(b.constant(Tensor::vector(bounds.to_vec()))?, &dims, &[dims.len().saturating_sub(1)]),
+        let vector = |b: &Builder, bounds: &[Size]| b.tensor_of_sizes(ElementType::I64, &[bounds.len()], bounds);
+        let spread = |bounds: &[Size]| match bounds {
+            [bound] => b.size(bound),
+            _ => b.broadcast_like(vector(b, bounds)?, indices, &[b.rank(indices).saturating_sub(1)]),
         };
         let is_outside = b.or(b.lt(indices, spread(&self.least)?)?, b.ge(indices, spread(&self.sizes)?)?)?;
+        let axes: Dims = (0..b.rank(indices)).collect();
         let fails = b.reduce(BinaryOp::Or, is_outside, b.scalar(ElementType::Bool, 0)?, &axes)?;
-        let pass = Builder::region([b.shape(indices)], |_, _| Ok([]))?;
-        let fail = Builder::region([b.shape(indices)], |b, indices| {
-            let [least, sizes] = [&self.least, &self.sizes].map(|bounds| b.constant(Tensor::vector(bounds.clone())));
+        // The library takes fixed shapes. What lies beyond a run-time size comes to it as zeros.
+        let indices = b.padded_to_capacity(indices)?;
+        let pass = b.region_like(&[indices], |_, _| Ok([]))?;
+        let fail = b.region_like(&[indices], |b, indices| {
             let call = CustomCall { target: TARGET.into(), config: place.into(), results: vec![], has_effects: true };
-            b.push(Op::CustomCall(call.into()), &[indices[0], least?, sizes?])
+            b.push(Op::CustomCall(call.into()), &[indices[0], vector(b, &self.least)?, vector(b, &self.sizes)?])
         })?;
         b.case(b.convert(fails, ElementType::I32)?, vec![pass, fail], &[indices]).map(drop)
     }
@@ -57,8 +63,11 @@ pub fn failure(call: &CustomCall, operands: &[Tensor]) -> Option<Error> {
     if call.target != TARGET {
         return None;
     }
-    let error = match operands {
-        [indices, least, sizes] => Bounds { least: least.to_i64s(), sizes: sizes.to_i64s() }.check(indices).err(),
+    let constants = |tensor: &Tensor| tensor.to_i64s().into_iter().map(Size::from).collect();
+    let error = match (operands, Builder::new([])) {
+        ([indices, least, sizes], Ok((b, _))) => {
+            Bounds { least: constants(least), sizes: constants(sizes) }.check(&b, indices).err()
+        }
         _ => None,
     };
     Some(error.unwrap_or_else(|| invalid!("an index is out of range")).at(String::from_utf8_lossy(&call.config)))

@@ -146,7 +146,8 @@ impl ElementType {
     }
 
     /// How the value in the low bits of `byte` is stored. For a type of whole bytes, that is `byte`.
-    pub(crate) const fn stored_byte(self, byte: u8) -> u8 {
+    #[doc(hidden)]
+    pub const fn stored_byte(self, byte: u8) -> u8 {
         let spare = 8_usize.saturating_sub(self.bits());
         if self.is_signed() { ((byte << spare) as i8 >> spare) as u8 } else { byte << spare >> spare }
     }

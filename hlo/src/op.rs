@@ -183,6 +183,24 @@ named! {
 }
 
 impl BinaryOp {
+    /// Whether taking in an operand a second time changes nothing.
+    #[doc(hidden)]
+    pub fn is_idempotent(self, element: ElementType) -> bool {
+        matches!(self, Self::Max | Self::Min | Self::And | Self::Or) && !element.is_complex()
+    }
+
+    /// The scalar that leaves every sum, product or parity as it is.
+    #[doc(hidden)]
+    pub fn neutral(self, element: ElementType) -> Option<Tensor> {
+        let number: f64 = match self {
+            Self::Add | Self::Xor if element != ElementType::F8E8M0Fnu => -0.0,
+            // A complex infinity times one is NaN.
+            Self::Mul if !element.is_complex() => 1.0,
+            _ => return None,
+        };
+        Tensor::scalar(number).convert(element).ok()
+    }
+
     /// Whether operands of this type may change places.
     pub(crate) fn commutes(self, element: ElementType) -> bool {
         match self {

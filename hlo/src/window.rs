@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{Result, ensure};
+use crate::{Result, Size, ensure};
 
 /// An entry for each dimension that a window moves along. Make one from a slice, a vector or an iterator.
 pub type Window = SmallVec<[WindowDimension; 2]>;
@@ -52,6 +52,21 @@ impl WindowDimension {
         ensure!(all.into_iter().all(|amount| amount.abs() <= Self::MAX_SPAN), "window {self:?} is too large");
         let padded = low + dilated + high;
         Ok(if padded <= 0 || window > padded { 0 } else { ((padded - window) / self.stride as i128 + 1) as usize })
+    }
+
+    /// As [`output_size`](Self::output_size), for an input whose size may be a run-time one.
+    #[doc(hidden)]
+    pub fn sized_output(&self, input: &Size) -> Result<Size> {
+        let most = self.output_size(input.capacity())?;
+        if input.is_constant() {
+            return Ok(most.into());
+        }
+        let dilated = ((input - 1) * self.lhs_dilation + 1).max(0);
+        let window = ((self.size as i64 - 1) * self.rhs_dilation as i64 + 1).max(0);
+        let padded = dilated + self.low + self.high;
+        let places = ((&padded - window).div_floor(self.stride as i64) + 1).max(0);
+        // Nothing at all has no place even for an empty window.
+        Ok(if window == 0 { places.min(padded.max(0) * 2) } else { places })
     }
 
     /// The input element under `tap` when the window is at `output`; `None` over padding or a hole.

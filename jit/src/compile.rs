@@ -52,9 +52,13 @@ impl Executable {
     ) -> Result<Self> {
         const PAGE: usize = 4096;
         const LOADER_BYTES: usize = 2048;
-        let Artifact { target, code, mut parameters, arguments, results, donations, steps, .. } = artifact;
+        let Artifact { target, code, mut parameters, arguments, results, mut boundary, donations, steps, .. } =
+            artifact;
         assert!(target.runs_here(), "code for {target} is about to run on another CPU");
         parameters.truncate(parameters.len() - weights.len());
+        if let Some(boundary) = &mut boundary {
+            boundary.parameters.truncate(parameters.len());
+        }
         let mut bytes = code.bytes.len().next_multiple_of(PAGE) + LOADER_BYTES;
         bytes += arguments.len() * size_of::<Input>() + (parameters.len() + results.len()) * size_of::<Shape>();
 
@@ -62,6 +66,7 @@ impl Executable {
         let bind = |argument| match argument {
             Argument::Parameter(index) if index < parameters.len() => Ok(Input::Parameter(index)),
             Argument::Parameter(index) => Ok(Input::Bound(weights[index - parameters.len()].clone())),
+            Argument::Sizes => Ok(Input::Sizes),
             Argument::Prepared { .. } => Ok(Input::Bound(Tensor::clone(values.next().expect("each one is prepared")))),
             Argument::Constant(tensor) => {
                 bytes += tensor.bytes().len();
@@ -70,7 +75,7 @@ impl Executable {
         };
         let inputs = arguments.into_iter().map(bind).collect::<Result<_>>()?;
         let Artifact { workspace_bytes, library_calls, .. } = artifact;
-        let interface = Interface { parameters, inputs, results, donations, workspace_bytes, library_calls };
+        let interface = Interface { parameters, inputs, results, boundary, donations, workspace_bytes, library_calls };
         let code = LoadedCode::load(&code)?;
         // SAFETY: the interface is the artifact's own, and this CPU runs its target.
         let program = unsafe { Program::new(code.entry(), code, interface) };

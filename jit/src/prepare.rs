@@ -119,7 +119,7 @@ fn run_all(service: &Service, context: Context, model: &str, mut jobs: Vec<&Job>
         let program = &program.get_or_init(compile).as_ref().map_err(Clone::clone)?.program;
         let allocate =
             |shape: &Shape| Tensor::new(shape.clone(), allocator.allocate_lasting(shape.bytes())?.populated());
-        Ok(program.run_with(context, &mut job.inputs.clone(), None, allocate)?.remove(0))
+        Ok(program.run_with(context, &[], &mut job.inputs.clone(), None, allocate)?.remove(0))
     };
     // The threads take the largest job that is left, so that they end together.
     jobs.sort_by_key(|job| Reverse(job.inputs.iter().map(|input| input.bytes().len()).sum::<usize>()));

@@ -1,5 +1,6 @@
 //! Calling compiled code: the one place where tensors become pointers.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ffi::c_void;
 use std::num::NonZeroUsize;
@@ -7,6 +8,7 @@ use std::slice;
 use std::sync::atomic::AtomicU32;
 
 use luffer_hlo::eval::Library;
+use luffer_hlo::size::{Boundary, Extent};
 use luffer_hlo::{Error, ErrorKind, Op, Result, Shape, Tensor, ensure, unsupported};
 use parking_lot::Mutex;
 
@@ -20,10 +22,32 @@ pub struct Interface {
     pub parameters: Vec<Shape>,
     pub inputs: Vec<Input>,
     pub results: Vec<Shape>,
+    /// With run-time sizes, the true ones. The shapes above are then capacities.
+    pub boundary: Option<Boundary>,
     /// `(parameter, result)`: the result may be given the parameter's own memory.
     pub donations: Vec<(usize, usize)>,
     pub workspace_bytes: usize,
     pub library_calls: Vec<LibraryCall>,
+}
+
+impl Interface {
+    /// The shape of the tensor that is passed as a parameter, for these values of the symbols.
+    fn parameter(&self, index: usize, sizes: &[usize]) -> Cow<'_, Shape> {
+        passed(&self.parameters[index], self.boundary.as_ref().map(|boundary| &boundary.parameters[index]), sizes)
+    }
+
+    fn result(&self, index: usize, sizes: &[usize]) -> Cow<'_, Shape> {
+        passed(&self.results[index], self.boundary.as_ref().map(|boundary| &boundary.results[index]), sizes)
+    }
+}
+
+/// A tensor that is not dense is passed at its capacity.
+#[inline(always)]
+fn passed<'a>(capacity: &'a Shape, extent: Option<&Extent>, sizes: &[usize]) -> Cow<'a, Shape> {
+    match extent {
+        Some(extent) if extent.is_dense => Cow::Owned(Shape { element: capacity.element, dims: extent.dims(sizes) }),
+        _ => Cow::Borrowed(capacity),
+    }
 }
 
 /// Where one input of the entry point comes from.
@@ -31,6 +55,8 @@ pub struct Interface {
 pub enum Input {
     Parameter(usize),
     Bound(Tensor),
+    /// The values of the boundary's symbols.
+    Sizes,
 }
 
 /// Compiled code that is safe to call, from any number of threads.
@@ -52,6 +78,10 @@ impl Program {
         let mut heirs = vec![None; interface.parameters.len()];
         for &(parameter, result) in &interface.donations {
             assert_eq!(interface.parameters[parameter], interface.results[result]);
+            if let Some(boundary) = &interface.boundary {
+                let (from, to) = (&boundary.parameters[parameter], &boundary.results[result]);
+                assert!(from == to || !(from.is_dense || to.is_dense), "{from} cannot be donated to {to}");
+            }
             if donors[result].is_none() && heirs[parameter].is_none() {
                 donors[result] = Some(parameter);
                 heirs[parameter] = Some(result);
@@ -65,24 +95,28 @@ impl Program {
     }
 
     /// Runs the code. A donated argument that no other tensor shares is overwritten, even by a run that fails.
+    ///
+    /// `sizes` has the value of each of the boundary's symbols.
     pub fn run(
         &self,
         context: Context,
+        sizes: &[usize],
         arguments: &mut [Tensor],
         timeline: Option<&mut Timeline>,
     ) -> Result<Vec<Tensor>> {
-        self.run_with(context, arguments, timeline, |shape| context.runtime.allocator().tensor(shape))
+        self.run_with(context, sizes, arguments, timeline, |shape| context.runtime.allocator().tensor(shape))
     }
 
     /// As [`run`](Self::run), with the results' memory from `allocate`.
     pub fn run_with(
         &self,
         context: Context,
+        sizes: &[usize],
         arguments: &mut [Tensor],
         timeline: Option<&mut Timeline>,
         allocate: impl Fn(&Shape) -> Result<Tensor>,
     ) -> Result<Vec<Tensor>> {
-        let run = |scratch: &mut [u8]| self.run_in(scratch, context, arguments, timeline, allocate);
+        let run = |scratch: &mut [u8]| self.run_in(scratch, context, sizes, arguments, timeline, allocate);
         context.runtime.with_workspace(self.scratch_bytes(), run)?
     }
 
@@ -101,17 +135,18 @@ impl Program {
         &self,
         scratch: &mut [u8],
         context: Context,
+        sizes: &[usize],
         arguments: &mut [Tensor],
         timeline: Option<&mut Timeline>,
         allocate: impl Fn(&Shape) -> Result<Tensor>,
     ) -> Result<Vec<Tensor>> {
         assert!(scratch.len() >= self.scratch_bytes() && scratch.as_ptr().addr().is_multiple_of(ALIGNMENT));
         let Interface { inputs, library_calls, .. } = &self.interface;
-        self.check(arguments)?;
+        self.check(sizes, arguments)?;
         context.check_cancelled()?;
         let (table, workspace) = scratch.split_at_mut(self.table_bytes());
         let (input_table, output_table) = bytemuck::cast_slice_mut(table).split_at_mut(inputs.len());
-        let results = self.bind(input_table, output_table, arguments, allocate)?;
+        let results = self.bind(input_table, output_table, sizes, arguments, allocate)?;
         let call = Call { context, library_calls, timeline: RefCell::new(timeline), failure: Mutex::new(None) };
         let (inputs, outputs) = (input_table.as_ptr().cast(), output_table.as_ptr().cast());
         // SAFETY: every buffer has the size that the interface states, and nothing else can reach an output.
@@ -127,6 +162,7 @@ impl Program {
         &self,
         input_table: &mut [Address],
         output_table: &mut [Address],
+        sizes: &[usize],
         arguments: &mut [Tensor],
         allocate: impl Fn(&Shape) -> Result<Tensor>,
     ) -> Result<Vec<Tensor>> {
@@ -140,13 +176,15 @@ impl Program {
                     donated.or_else(|| readable(&arguments[index]))
                 }
                 Input::Bound(ref tensor) => readable(tensor),
+                Input::Sizes => NonZeroUsize::new(sizes.as_ptr().expose_provenance()),
             };
         }
         let mut results = Vec::with_capacity(self.donors.len());
-        for ((shape, donor), address) in self.interface.results.iter().zip(&self.donors).zip(output_table) {
+        for (index, (donor, address)) in self.donors.iter().zip(output_table).enumerate() {
             if let (Some(donor), Some(_)) = (donor, &address) {
                 results.push(arguments[*donor].clone());
             } else {
+                let shape = &*self.interface.result(index, sizes);
                 let fresh = results.push_mut(allocate(shape)?);
                 assert_eq!(fresh.shape(), shape);
                 *address = Some(writable(fresh).expect("a new tensor is not shared"));
@@ -155,7 +193,10 @@ impl Program {
         Ok(results)
     }
 
-    fn check(&self, arguments: &[Tensor]) -> Result<()> {
+    fn check(&self, sizes: &[usize], arguments: &[Tensor]) -> Result<()> {
+        if let Some(boundary) = &self.interface.boundary {
+            ensure!(boundary.admits(sizes), "the sizes {sizes:?} are outside the program's ranges");
+        }
         let parameters = &self.interface.parameters;
         ensure!(
             arguments.len() == parameters.len(),
@@ -163,7 +204,8 @@ impl Program {
             parameters.len(),
             arguments.len()
         );
-        for (index, (expected, found)) in parameters.iter().zip(arguments.iter().map(Tensor::shape)).enumerate() {
+        for (index, found) in arguments.iter().map(Tensor::shape).enumerate() {
+            let expected = &*self.interface.parameter(index, sizes);
             ensure!(expected == found, "argument {index}: expected {expected}, found {found}");
         }
         Ok(())
@@ -302,6 +344,7 @@ mod tests {
             parameters: scalar(),
             inputs: vec![Input::Parameter(0), Input::Bound(Tensor::scalar(10))],
             results: scalar(),
+            boundary: None,
             donations: vec![(0, 0)],
             workspace_bytes: 4,
             library_calls: vec![LibraryCall { op: Op::CustomCall(call.into()), operands: scalar(), results: scalar() }],
@@ -315,7 +358,7 @@ mod tests {
         calls.register("copy", Arc::new(|_, operands| Ok(operands.to_vec())));
         calls.register("wrong", Arc::new(|_, _| Ok(vec![Tensor::scalar(1_i64)])));
         calls.register("panic", Arc::new(|_, _| panic!("broken")));
-        program(target).run(Context { runtime: &Runtime::new(1), custom_calls: &calls, cancel }, arguments, None)
+        program(target).run(Context { runtime: &Runtime::new(1), custom_calls: &calls, cancel }, &[], arguments, None)
     }
 
     #[test]
@@ -367,6 +410,37 @@ mod tests {
         let mut given = [Tensor::new(Shape::scalar(ElementType::I32), restless).unwrap()];
         assert_eq!(run("copy", &mut given, None).unwrap(), [Tensor::scalar(11)]);
         assert_eq!(given, [Tensor::scalar(11)]);
+    }
+
+    #[test]
+    fn sizes_are_checked_and_decide_the_results() {
+        /// Copies as many bytes as its one symbol says.
+        unsafe extern "C" fn copy(
+            inputs: *const *const u8,
+            outputs: *const *mut u8,
+            _: *mut u8,
+            _: *const Host,
+        ) -> i32 {
+            // SAFETY: the interface below describes these buffers.
+            unsafe { (*outputs).copy_from(*inputs, *(*inputs.add(1)).cast::<usize>()) };
+            0
+        }
+        let symbol = luffer_hlo::size::Symbol { index: 0, least: 1, most: 4 };
+        let extents = || vec![Extent::dense([symbol])];
+        let interface = Interface {
+            parameters: vec![Shape::new(ElementType::U8, &[4])],
+            inputs: vec![Input::Parameter(0), Input::Sizes],
+            results: vec![Shape::new(ElementType::U8, &[4])],
+            boundary: Some(Boundary { symbols: vec![symbol], parameters: extents(), results: extents() }),
+            ..Interface::default()
+        };
+        // SAFETY: `copy` keeps to this interface.
+        let (program, runtime) = (unsafe { Program::new(copy, (), interface) }, Runtime::new(1));
+        let bytes = Tensor::vector(vec![7_u8, 8]);
+        let run = |size| program.run(runtime.context(), &[size], &mut [bytes.clone()], None);
+        assert_eq!(run(2).unwrap(), std::slice::from_ref(&bytes));
+        assert_eq!(run(3).unwrap_err().message, "argument 0: expected u8[3], found u8[2]");
+        assert_eq!(run(5).unwrap_err().message, "the sizes [5] are outside the program's ranges");
     }
 
     #[test]

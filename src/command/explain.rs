@@ -69,7 +69,7 @@ fn memory(artifact: &Artifact) -> [(&'static str, usize); 4] {
     let lasting = |argument: &Argument| match argument {
         Argument::Prepared { computation, .. } => computation.result_shapes().map(|shape| shape.bytes()).sum(),
         Argument::Constant(tensor) => tensor.bytes().len(),
-        Argument::Parameter(_) => 0,
+        Argument::Parameter(_) | Argument::Sizes => 0,
     };
     [
         ("workspace", artifact.workspace_bytes),

@@ -79,16 +79,18 @@ impl Emitter<'_> {
         let b = self.b;
         let element = node.element;
         let size = node.element.bytes() as i64;
-        let holds =
+        let mut holds =
             access.guard.map(|guard| self.value(guard, instance)).filter(|&holds| b.as_constant(holds) != Some(1));
         if holds.is_some_and(|holds| b.as_constant(holds) == Some(0)) {
             return b.constant(scalar::lane(element).scalar(), 0);
         }
-        if let Some(value) = self.load_transposed(access, node, instance) {
+        let is_vector = self.is_vector(node.axes);
+        if is_vector && self.tail_lanes().is_some() {
+            holds = Some(holds.map_or(self.lane_mask(instance), |holds| b.and(holds, self.lane_mask(instance))));
+        } else if let Some(value) = self.load_transposed(access, node, instance) {
             return value;
         }
         let parts = self.parts(&access.at, instance);
-        let is_vector = self.is_vector(node.axes);
         let is_overwritten = self.nest.stores.iter().any(|store| store.stepwise && store.to.slot == access.slot);
         let read = |vector, access| if is_overwritten { scalar::load_in_order } else { scalar::load }(b, element, vector, access);
         let count = if is_vector { self.active_lanes(instance) } else { b.lanes };
@@ -199,7 +201,7 @@ impl Emitter<'_> {
         let size = element.bytes() as i64;
         let parts = self.parts(&access.at, instance);
         if let Some((stored, buffer)) = self.memory.stored(access.slot) {
-            match self.fixed_run(&parts, element, instance).filter(|_| !store.stepwise) {
+            match self.fixed_run(&parts, element, instance).filter(|_| !store.stepwise && self.nest.domain.is_empty()) {
                 Some(run) => stored.borrow_mut().remember(buffer, run, value),
                 None => stored.borrow_mut().forget(buffer),
             }
@@ -208,6 +210,10 @@ impl Emitter<'_> {
         let active = || self.first_lanes(self.active_lanes(instance));
         let (address, value) = match (parts.stride, parts.scattered) {
             (0, None) => (plain(), value),
+            (1, None) if let Some(lanes) = self.tail_lanes() => return self.store_tail(element, plain(), value, lanes),
+            _ if let Some(lanes) = self.tail_lanes() => {
+                return self.store_tail(element, self.scattered(access.slot, &parts, size, Active::All), value, lanes);
+            }
             (1, None) => (Access { active: active(), ..plain() }, b.splat(value)),
             (stride, None) if self.goes_lane_by_lane(element, stride) => {
                 let first = plain();
@@ -222,6 +228,38 @@ impl Emitter<'_> {
         scalar::store(b, element, address, value);
     }
 
+    /// Stores the first `lanes`. Without a fast masked store, they go through the stack one by one.
+    fn store_tail(&self, element: ElementType, to: Access, value: Value, lanes: Value) {
+        let b = self.b;
+        if self.machine.has_masked_store
+            && (element.bytes() >= 4 || to.index.is_none_or(|(index, _)| !b.ty(index).vector))
+        {
+            return scalar::store(
+                b,
+                element,
+                Access { active: Active::Where(self.lane_mask(0)), ..to },
+                b.splat(value),
+            );
+        }
+        let spare = self.memory.spare();
+        let size = element.bytes() as u8;
+        let positions = to.index.filter(|&(index, _)| b.ty(index).vector);
+        let [values, offsets] = [0, 8 * b.lanes as i32].map(|offset| Access::at(spare, offset));
+        scalar::store(b, element, values, b.splat(value));
+        positions.inspect(|&(positions, _)| b.store(offsets, positions));
+        b.repeat((b.index(0), lanes, 1), |lane| {
+            let one = scalar::load_in_order(b, element, false, Access { index: Some((lane, size)), ..values });
+            let to = match positions {
+                Some((_, scale)) => {
+                    let position = b.load_in_order(Lane::I32.scalar(), Access { index: Some((lane, 4)), ..offsets });
+                    Access { index: Some((b.convert(position, Lane::I64, true), scale)), ..to }
+                }
+                None => Access { base: b.add(to.base, b.mul(lane, b.index(size))), ..to },
+            };
+            scalar::store(b, element, to, one);
+        });
+    }
+
     /// Stores the instances along a short axis together, once the last is there, as whole vectors.
     fn store_alternating(&mut self, store: &Store, instance: UnrollIndex, value: Value) -> Option<()> {
         let b = self.b;
@@ -229,7 +267,7 @@ impl Emitter<'_> {
         let axis = alternating_axis(self.nest, store, self.tile.vector?)?;
         let ways = self.nest.axes[axis].extent;
         let first = self.first_along(instance, axis);
-        if self.tile.unroll[axis] != ways {
+        if self.spans[axis].length != ways || self.tail_lanes().is_some() {
             return None;
         }
         let number = self.nest.stores.iter().position(|other| std::ptr::eq(other, store))?;

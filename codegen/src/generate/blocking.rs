@@ -32,6 +32,11 @@ impl Emitter<'_> {
         self.nest.axes_with(Role::Reduction).next().expect("only a reduction is blocked")
     }
 
+    fn reduction_length(&mut self) -> Value {
+        let axis = self.reduction_axis();
+        self.points_along(axis, &[]).unwrap_or(self.b.index(self.nest.axes[axis].extent))
+    }
+
     /// Runs `tiles` on each strip of a range of the vector axis's tiles, once for each chunk.
     pub fn in_chunks(
         &mut self,
@@ -42,8 +47,10 @@ impl Emitter<'_> {
         let b = self.b;
         let kept = self.memory.kept();
         let width = self.most_trips(self.tile.vector.expect("strips lie along the vectors")).div_ceil(strips);
+        // Even an empty reduction has a chunk, which stores its results.
+        let length = b.max(self.reduction_length(), b.index(1));
         b.repeat((start, end, width), |strip| {
-            b.repeat((b.index(0), b.index(self.nest.axes[self.reduction_axis()].extent), steps), |first| {
+            b.repeat((b.index(0), length, steps), |first| {
                 self.chunk = Some(Chunk { first, steps, kept });
                 tiles(self, [strip, b.min(b.add(strip, b.index(width)), end)]);
             })
@@ -71,7 +78,7 @@ impl Emitter<'_> {
             },
             || places.iter().map(|&(element, place)| scalar::load_in_order(b, element, true, place)).collect(),
         );
-        let extent = b.index(self.nest.axes[axis].extent);
+        let extent = self.reduction_length();
         let end = b.min(b.add(first, b.index(steps)), extent);
         let mut advance = |running: &[Value]| {
             b.fold((first, end, 1), running, |step, running| {

@@ -102,8 +102,9 @@ pub struct Driver<'a> {
     pub target: Target,
     pub routines: &'a [Generated],
     pub locations: &'a [Option<Location>],
-    /// The input that holds zeros, if a kernel needs them.
-    pub zeros: usize,
+    /// The inputs that hold zeros and the symbols' values, if a kernel needs them.
+    pub zeros: Option<Location>,
+    pub sizes: Option<Location>,
     pub profile: bool,
 }
 
@@ -206,10 +207,10 @@ impl Driver<'_> {
                 record[CALLEE] = Datum::DistanceTo(FunctionId(1 + number as u32));
                 record[TASKS] = integer(tasks.usual);
                 record[MOST_TASKS] = integer(tasks.most);
-                let zeros = (extras.zero_bytes > 0).then(|| Pointer::to(Location::Input(self.zeros)));
-                // The flag comes second even where there are no zeros, and then takes their place as well.
-                if zeros.is_some() || extras.cancel_flag {
-                    record.extend([zeros.unwrap_or(Pointer::CANCEL_FLAG), Pointer::CANCEL_FLAG].map(Pointer::encode));
+                // Each has its own position, so the flag fills in for one that the program lacks.
+                if extras.zero_bytes > 0 || extras.cancel_flag || extras.sizes {
+                    let pointer = |location: Option<Location>| location.map_or(Pointer::CANCEL_FLAG, Pointer::to);
+                    record.extend([self.zeros, None, self.sizes].map(pointer).map(Pointer::encode));
                 }
                 needs.serial_kernels |= tasks.usual == 1;
                 needs.parallel_kernels |= tasks.usual > 1;

@@ -82,7 +82,12 @@ pub(super) fn carried(flow: &Flow<Part>) -> Vec<(BufferId, Run)> {
             let is_fixed =
                 store.to.guard.is_none() && store.to.at.atoms().all(|atom| matches!(nest[atom].expr, Expr::Axis(_)));
             seen.insert(buffer);
-            if incoming.contains(&buffer) && is_fixed && greatest < MAX_SCALARS as i64 && super::tile::is_tiny(nest) {
+            if incoming.contains(&buffer)
+                && is_fixed
+                && greatest < MAX_SCALARS as i64
+                && super::tile::is_tiny(nest)
+                && nest.domain.is_empty()
+            {
                 let written =
                     (least..=greatest).map(|position| (buffer, Run::one(nest[store.value].element, position)));
                 cells.extend(written.filter(|cell| !cells.contains(cell)).collect::<Vec<_>>());

@@ -37,6 +37,7 @@ pub(super) fn generate(name: String, kernel: &Kernel, target: Target) -> Generat
         tasks,
         extras: Cell::default(),
         kept: OnceCell::new(),
+        spare: OnceCell::new(),
         stored: RefCell::default(),
     };
     control::follow(&b, &body, &kernel.body);
@@ -51,16 +52,25 @@ struct KernelBody<'a> {
     machine: &'a Machine,
     block: Value,
     locals: Vec<Option<Value>>,
-    /// How many buffers the table holds. The zeros and the cancel flag follow.
+    /// How many buffers the table holds. The [`Extras`] follow.
     passed: usize,
     tasks: Cell<Tasks>,
     extras: Cell<Extras>,
     /// Blocked reductions share this.
     kept: OnceCell<Value>,
+    spare: OnceCell<Value>,
     stored: RefCell<Stored>,
 }
 
 impl KernelBody<'_> {
+    /// The address of stack memory that all of the kernel's nests share.
+    fn frame_slot(&self, slot: &OnceCell<Value>, bytes: usize) -> Value {
+        let b = self.b;
+        // The value itself may belong to a branch that has ended.
+        let address = *slot.get_or_init(|| b.allocate(bytes));
+        b.intern(b.op(address), b.ty(address))
+    }
+
     /// Runs the task's share of a nest's tiles.
     fn spread(&self, emitter: &mut Emitter) {
         let (loops, tasks) = emitter.plan_tasks();
@@ -102,11 +112,10 @@ impl Steps for KernelBody<'_> {
             let (nest, tile) = tile::choose(piece.coalesced(), self.machine);
             let mut emitter = Emitter::new(b, self.machine, &nest, &tile, &memory, self.block, part.in_place);
             emitter.upcoming = upcoming.take();
-            if self.kernel.threading == Threading::Spread {
-                self.spread(&mut emitter);
-            } else {
-                emitter.loops(0, None);
-            }
+            b.when(emitter.has_points(), || match self.kernel.threading {
+                Threading::Spread => self.spread(&mut emitter),
+                Threading::Serial | Threading::Blocks(_) => emitter.loops(0, None),
+            });
         }
         b.fence();
     }
@@ -151,10 +160,17 @@ impl Memory for PartMemory<'_> {
     }
 
     fn kept(&self) -> Value {
-        let KernelBody { b, kept, .. } = self.body;
-        // The value itself may belong to a branch that has ended.
-        let address = *kept.get_or_init(|| b.allocate(ReductionBlocking::MAX_BYTES));
-        b.intern(b.op(address), b.ty(address))
+        self.body.frame_slot(&self.body.kept, ReductionBlocking::MAX_BYTES)
+    }
+
+    fn spare(&self) -> Value {
+        self.body.frame_slot(&self.body.spare, 2 * 8 * self.body.b.lanes)
+    }
+
+    fn sizes(&self) -> Value {
+        let KernelBody { b, extras, passed, .. } = self.body;
+        extras.update(|extras| Extras { sizes: true, ..extras });
+        control::pointer(b, b.parameter(0), passed + 2)
     }
 
     fn zeros(&self, bytes: usize) -> Value {

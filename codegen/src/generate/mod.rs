@@ -6,6 +6,7 @@ mod control;
 mod driver;
 mod forward;
 mod kernel;
+mod limits;
 mod loops;
 mod nest;
 mod prefetch;
@@ -51,6 +52,8 @@ pub struct Extras {
     pub zero_bytes: usize,
     /// Only a routine of one task has loops to cancel.
     pub cancel_flag: bool,
+    /// The values of the symbols.
+    pub sizes: bool,
 }
 
 pub struct Generator<'a> {
@@ -72,11 +75,16 @@ impl Generator<'_> {
     pub fn add_driver(&self, routines: Vec<Generated>) -> Result<Program> {
         let Options { target, profile, .. } = *self.options;
         let (locations, mut arguments) = self.locate_buffers();
-        let driver = Driver { target, routines: &routines, locations: &locations, zeros: arguments.len(), profile };
+        let mut input = |argument| {
+            arguments.push(argument);
+            Location::Input(arguments.len() - 1)
+        };
+        let zero_bytes = routines.iter().map(|routine| routine.extras.zero_bytes).max().filter(|&bytes| bytes > 0);
+        let zeros = zero_bytes.map(|bytes| Tensor::new(Shape::new(ElementType::U8, &[bytes]), vec![0_u8; bytes]));
+        let zeros = zeros.transpose()?.map(Argument::Constant).map(&mut input);
+        let sizes = routines.iter().any(|routine| routine.extras.sizes).then(|| input(Argument::Sizes));
+        let driver = Driver { target, routines: &routines, locations: &locations, zeros, sizes, profile };
         let (entry, parts) = driver.generate(&self.schedule.flow);
-        if let Some(bytes @ 1..) = routines.iter().map(|routine| routine.extras.zero_bytes).max() {
-            arguments.push(Argument::Constant(Tensor::new(Shape::new(ElementType::U8, &[bytes]), vec![0_u8; bytes])?));
-        }
         let tasks = routines.iter().map(|routine| routine.tasks).collect();
         let functions = [entry].into_iter().chain(routines.into_iter().map(|routine| routine.function)).chain(parts);
         Ok(Program { functions: functions.collect(), tasks, arguments })

@@ -29,11 +29,18 @@ pub(super) struct Span {
     pub length: usize,
     /// Which of them is at hand, along a reduction axis whose points run in turn.
     pub turn: usize,
+    /// How many lanes are points, in the one vector of a tile that a limit cuts short.
+    pub lanes: Option<Value>,
 }
 
 impl Span {
     pub fn new(start: Value, length: usize) -> Self {
-        Self { start, length, turn: 0 }
+        Self { start, length, turn: 0, lanes: None }
+    }
+
+    /// One point, or one vector of `width` lanes, of those from `start` to before `end`.
+    pub fn of_tail(b: &Builder, start: Value, width: usize, end: Value) -> Self {
+        Self { lanes: (width > 1).then(|| b.min(b.sub(end, start), b.index(width))), ..Self::new(start, width) }
     }
 }
 
@@ -47,6 +54,10 @@ pub(super) trait Memory {
     /// At least this many bytes of zeros.
     fn zeros(&self, bytes: usize) -> Value;
     fn stored(&self, slot: usize) -> Option<(&RefCell<Stored>, BufferId)>;
+    /// The values of the symbols.
+    fn sizes(&self) -> Value;
+    /// Room for two vectors.
+    fn spare(&self) -> Value;
 }
 
 pub(super) struct Emitter<'a> {
@@ -117,7 +128,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn width(&self, axis: usize) -> usize {
+    pub fn width(&self, axis: usize) -> usize {
         if self.tile.vector == Some(axis) { self.b.lanes } else { 1 }
     }
 
@@ -241,30 +252,43 @@ impl<'a> Emitter<'a> {
         let b = self.b;
         let step = self.tile.step(axis, self.b.lanes);
         let is_partial = self.tile.partial == Some(axis);
-        let (whole, rest) = self.tiles(axis);
         let inner_runs = runs.filter(|runs| runs.axis != axis);
-        let mut trip = |start, length: usize, running: &[Value]| {
-            (0..if is_partial { length.min(1) } else { length }).fold(running.to_vec(), |running, turn| {
-                self.spans[axis] = Span { start, length, turn };
+        let limit = self.points_along(axis, inner);
+        let (whole, rest) = self.tiles(axis);
+        let end = limit.map_or(b.index(whole * step), |points| self.whole_tiles_end(axis, points));
+        let has_tail = limit.is_some() && !self.fills_tiles(axis);
+        let width = self.width(axis);
+        let tail_span = |start, points| Span::of_tail(b, start, width, points);
+        let mut trip = |span: Span, running: &[Value]| {
+            (0..if is_partial { span.length.min(1) } else { span.length }).fold(running.to_vec(), |running, turn| {
+                self.spans[axis] = Span { turn, ..span };
                 if inner.is_empty() && turn == 0 {
                     self.prefetch();
                 }
-                self.steps(inner, inner_runs, instances, running)
+                let running = self.steps(inner, inner_runs, instances, running);
+                self.spans[axis].lanes = None;
+                running
             })
         };
-        let end = b.index(whole * step);
-        let Some(Runs { trips, .. }) = runs.filter(|runs| runs.axis == axis) else {
-            let running = b.fold((b.index(0), end, step), &running, |start, running| trip(start, step, running));
-            return trip(end, rest, &running);
+        let mut whole_trips =
+            |range, running: &[Value]| b.fold(range, running, |start, running| trip(Span::new(start, step), running));
+        let mut state = match runs.filter(|runs| runs.axis == axis) {
+            None => whole_trips((b.index(0), end, step), &running),
+            Some(Runs { trips, .. }) => b.fold((b.index(0), end, trips * step), &running, |first, state| {
+                let last = b.min(b.add(first, b.index(trips * step)), end);
+                summation::add_run(b, state, |runs| whole_trips((first, last, step), runs))
+            }),
         };
-        let state = b.fold((b.index(0), end, trips * step), &running, |first, state| {
-            let last = b.min(b.add(first, b.index(trips * step)), end);
-            summation::add_run(b, state, |runs| {
-                b.fold((first, last, step), runs, |start, runs| trip(start, step, runs))
-            })
-        });
-        let (runs, sums) = state.split_at(state.len() / 2);
-        [&trip(end, rest, runs), sums].concat()
+        let sums =
+            if runs.is_some_and(|runs| runs.axis == axis) { state.split_off(state.len() / 2) } else { Vec::new() };
+        let running = match limit {
+            Some(points) if has_tail => {
+                b.fold((end, points, width), &state, |start, running| trip(tail_span(start, points), running))
+            }
+            Some(_) => state,
+            None => trip(Span::new(end, rest), &state),
+        };
+        [running, sums].concat()
     }
 
     pub fn step(&mut self, instances: &[UnrollIndex], mut running: Vec<Value>) -> Vec<Value> {

@@ -64,7 +64,7 @@ impl Emitter<'_> {
         (self.tile.order.len(), among(trips))
     }
 
-    pub fn share(&self, Fraction(bounds): Fraction, loops: usize) -> Share {
+    pub fn share(&mut self, Fraction(bounds): Fraction, loops: usize) -> Share {
         let b = self.b;
         let trips = self.trips(&self.tile.order[..loops]);
         let [start, end] = bounds.map(|bound| b.shr_logical(b.mul(trips, bound), b.index(FRACTION_BITS)));

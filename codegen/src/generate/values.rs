@@ -70,6 +70,11 @@ impl Emitter<'_> {
                 }
             }
             Expr::Clamped(value, low, high) => self.clamp(*value, instance, *low, *high),
+            Expr::Size(size) => self.size(size),
+            Expr::Scaled(index, size) => {
+                let x = self.index(index, instance);
+                b.mul(x, b.convert(self.size(size), b.ty(x).lane, true))
+            }
             Expr::Constant(bits) => b.constant(scalar::lane(node.element).scalar(), *bits),
             Expr::Number(index) => b.convert(self.index(index, instance), scalar::lane(node.element), true),
             Expr::Within(index, limit) => {
@@ -112,10 +117,18 @@ impl Emitter<'_> {
 
     /// The lanes of an instance that are points of the nest.
     pub fn lane_mask(&self, instance: UnrollIndex) -> Value {
+        if let Some(lanes) = self.tail_lanes() {
+            return self.b.compare(Condition::Lt, self.b.lane_numbers(), self.b.convert(lanes, Lane::I32, true));
+        }
         match (self.b, self.active_lanes(instance)) {
             (b, active) if active == b.lanes => b.boolean(true),
             (b, active) => b.compare(Condition::Lt, b.lane_numbers(), b.constant(Lane::I32.scalar(), active as u64)),
         }
+    }
+
+    /// How many lanes are points, where only the run tells.
+    pub fn tail_lanes(&self) -> Option<Value> {
+        self.spans[self.tile.vector?].lanes
     }
 
     /// An index, taken apart.
@@ -146,7 +159,7 @@ impl Emitter<'_> {
     }
 
     /// The value of an index: a scalar `I64`, or a vector of `I32`.
-    fn index(&mut self, index: &Index, instance: UnrollIndex) -> Value {
+    pub fn index(&mut self, index: &Index, instance: UnrollIndex) -> Value {
         let b = self.b;
         let parts = self.parts(index, instance);
         let sum = parts.terms.iter().fold(b.index(0), |sum, term| term.add_to(b, sum, 1));

@@ -170,7 +170,8 @@ pub enum Active {
     All,
     /// Vectors only: at least one lane, and not all.
     First(u8),
-    /// Loads only: a `Bool` that is a vector exactly if the loaded value is.
+    /// A `Bool` that is a vector exactly if the value is. Only AVX-512's vectors are stored this way, and only lanes of 32
+    /// or 64 bits are scattered.
     Where(Value),
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use luffer_hlo::{BinaryOp, ElementType};
+use luffer_hlo::{BinaryOp, ElementType, Size};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -33,8 +33,11 @@ impl NestBuilder {
         Index::of(self.intern(Expr::Axis(self.axes.len() - 1), ElementType::I64))
     }
 
-    pub fn axes(&mut self, extents: &[usize], role: Role) -> Vec<Index> {
-        extents.iter().map(|&extent| self.axis(extent, role)).collect()
+    /// Keeps the nest to the points where `index < size`.
+    pub fn limit(&mut self, index: Index, size: Size) {
+        if self.range(&index).1 >= size.bounds().0 {
+            self.nest.domain.push(Limit { index, size });
+        }
     }
 
     pub fn intern(&mut self, expr: Expr, element: ElementType) -> Id {
@@ -70,6 +73,11 @@ impl NestBuilder {
     pub fn clamped(&mut self, value: Id, low: i64, high: i64) -> Index {
         match self[value].expr {
             _ if low == high => low.into(),
+            Expr::Number(ref index)
+                if self.has_size(index) && low <= self.range(index).0 && self.range(index).1 <= high =>
+            {
+                index.clone()
+            }
             Expr::Constant(bits) if self[value].element.is_signed() => (bits as i64).clamp(low, high).into(),
             Expr::Constant(bits) => (bits.min(high as u64) as i64).max(low).into(),
             _ => Index::of(self.intern(Expr::Clamped(value, low, high), ElementType::I64)),
@@ -107,7 +115,8 @@ impl NestBuilder {
             (ScalarOp::Convert, &[x]) if self[x].expr == Expr::Constant(0) => return self.constant(element, 0),
             (ScalarOp::Select, &[condition, on_true, on_false]) => {
                 // A guarded load is zero already.
-                let is_masked = matches!(&self[on_true].expr, Expr::Load(access) if access.guard == Some(condition));
+                let guard = if let Expr::Load(access) = &self[on_true].expr { access.guard } else { None };
+                let is_masked = guard.is_some_and(|guard| self.implies(guard, condition));
                 match self.truth(condition) {
                     Some(false) => return on_false,
                     None if !(is_masked && self[on_false].expr == Expr::Constant(0)) => {}
@@ -122,6 +131,15 @@ impl NestBuilder {
             _ => {}
         }
         self.intern(Expr::Apply(op, SmallVec::from_slice(operands)), element)
+    }
+
+    /// Whether `guard` is `condition`, or has had more conditions added to it.
+    fn implies(&self, guard: Id, condition: Id) -> bool {
+        let earlier = |&guard: &Id| match &self[guard].expr {
+            Expr::Apply(ScalarOp::Binary(BinaryOp::And), operands) => Some(operands[0]),
+            _ => None,
+        };
+        std::iter::successors(Some(guard), earlier).any(|guard| guard == condition)
     }
 
     pub fn and(&mut self, x: Id, y: Id) -> Id {
@@ -154,7 +172,8 @@ impl NestBuilder {
     pub fn finish(self) -> Nest {
         let mut nest = self.nest;
         let carried = nest.accumulators.iter().flat_map(|accumulator| [accumulator.initial, accumulator.next]);
-        let needed = nest.needed_by(nest.stores.iter().flat_map(Store::operands).chain(carried));
+        let limited = nest.domain.iter().flat_map(|limit| limit.index.atoms());
+        let needed = nest.needed_by(nest.stores.iter().flat_map(Store::operands).chain(carried).chain(limited));
         if !needed.contains(&false) {
             return nest;
         }
@@ -173,15 +192,17 @@ impl NestBuilder {
                 Expr::Quotient(index, _) | Expr::Remainder(index, _) | Expr::Number(index) | Expr::Within(index, _) => {
                     renumber_index(index)
                 }
+                Expr::Scaled(index, _) => renumber_index(index),
                 Expr::Clamped(value, ..) => renumber(value),
                 Expr::Load(access) => renumber_access(access),
                 Expr::Apply(_, operands) => operands.iter_mut().for_each(renumber),
-                Expr::Axis(_) | Expr::Constant(_) | Expr::Running(_) | Expr::Total(_) => {}
+                Expr::Axis(_) | Expr::Size(_) | Expr::Constant(_) | Expr::Running(_) | Expr::Total(_) => {}
             }
         }
         for Accumulator { initial, next } in &mut nest.accumulators {
             [initial, next].into_iter().for_each(renumber);
         }
+        nest.domain.iter_mut().for_each(|limit| renumber_index(&mut limit.index));
         for store in &mut nest.stores {
             renumber_access(&mut store.to);
             renumber(&mut store.value);
@@ -229,6 +250,8 @@ impl Nest {
                 Expr::Quotient(_, divisor) => b.divide(&inner, *divisor).0,
                 Expr::Remainder(_, divisor) => b.divide(&inner, *divisor).1,
                 Expr::Clamped(value, low, high) => b.clamped(id(&images, *value), *low, *high),
+                Expr::Size(size) => b.size(size),
+                Expr::Scaled(_, size) => b.scaled(&inner, size),
                 Expr::Number(_) => Index::of(b.number(&inner, *element)),
                 Expr::Within(_, limit) => Index::of(b.within(&inner, *limit as usize)),
                 Expr::Load(old) => {
@@ -246,6 +269,10 @@ impl Nest {
         b.nest.accumulators = self.accumulators.iter().map(carry).collect();
         b.nest.combiner = self.combiner;
         b.nest.sums_like_blas = self.sums_like_blas;
+        for Limit { index: old, size } in &self.domain {
+            let new = index(&mut b, &images, old);
+            b.limit(new, size.clone());
+        }
         for store in &self.stores {
             let to = access(&mut b, &images, &store.to);
             b.store(to, id(&images, store.value), store.stepwise);

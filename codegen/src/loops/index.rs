@@ -98,6 +98,12 @@ impl Nest {
                 Expr::Axis(axis) => (0, self.axes[axis].extent as i64 - 1),
                 Expr::Remainder(_, divisor) => (0, divisor - 1),
                 Expr::Clamped(_, low, high) => (low, high),
+                Expr::Size(ref size) => size.bounds(),
+                Expr::Scaled(ref index, ref size) => {
+                    let (low, high) = self.range(index);
+                    let most = size.capacity() as i64;
+                    (low.min(0).saturating_mul(most), high.max(0).saturating_mul(most))
+                }
                 Expr::Quotient(ref dividend, divisor) => {
                     let (low, high) = self.range(dividend);
                     (low / divisor, high / divisor)

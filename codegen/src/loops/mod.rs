@@ -1,14 +1,16 @@
 //! The loop IR: what a fused computation does at each point of its axes, before any choice of order or width.
 
 mod builder;
+mod domain;
 mod index;
 mod print;
 mod reshape;
 pub mod verify;
 
 pub use builder::NestBuilder;
+pub use domain::Limit;
 pub use index::{Index, gcd};
-use luffer_hlo::{BinaryOp, ElementType};
+use luffer_hlo::{BinaryOp, ElementType, Size};
 use smallvec::SmallVec;
 
 use crate::machine::Machine;
@@ -47,7 +49,7 @@ pub struct Axis {
     pub role: Role,
 }
 
-/// The first four are *atoms*: the integers that an [`Index`] is a sum of.
+/// The first six are *atoms*: the integers that an [`Index`] is a sum of.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
     Axis(usize),
@@ -56,6 +58,10 @@ pub enum Expr {
     Remainder(Index, i64),
     /// An integer value, clamped to these bounds.
     Clamped(Id, i64, i64),
+    /// A run-time size.
+    Size(Size),
+    /// An index times a run-time size, which is the stride of a dense input or output.
+    Scaled(Index, Size),
 
     Constant(u64),
     Number(Index),
@@ -103,6 +109,8 @@ pub struct Store {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Nest {
     pub axes: Vec<Axis>,
+    /// The nest runs only at the points that are within all of these.
+    pub domain: Vec<Limit>,
     pub nodes: Vec<Node>,
     pub accumulators: Vec<Accumulator>,
     /// Set if the one accumulator only takes in terms with this op, so that the steps may run in any order.
@@ -121,6 +129,7 @@ impl Access {
 impl Expr {
     pub fn is_atom(&self) -> bool {
         matches!(self, Self::Axis(_) | Self::Quotient(..) | Self::Remainder(..) | Self::Clamped(..))
+            || matches!(self, Self::Size(_) | Self::Scaled(..))
     }
 
     pub fn index(&self) -> Option<&Index> {
@@ -128,6 +137,7 @@ impl Expr {
             Self::Quotient(index, _) | Self::Remainder(index, _) | Self::Number(index) | Self::Within(index, _) => {
                 Some(index)
             }
+            Self::Scaled(index, _) => Some(index),
             Self::Load(access) => Some(&access.at),
             _ => None,
         }
@@ -206,6 +216,10 @@ impl Nest {
         let varying = index.terms.iter().filter(|(atom, _)| self[*atom].axes >> axis & 1 == 1);
         let strides = varying.map(|&(atom, factor)| match &self[atom].expr {
             Expr::Remainder(inner, _) => factor.unsigned_abs().saturating_mul(self.least_stride(inner, axis)),
+            Expr::Scaled(inner, size) => factor
+                .unsigned_abs()
+                .saturating_mul(self.least_stride(inner, axis))
+                .saturating_mul(size.capacity() as u64),
             _ => factor.unsigned_abs(),
         });
         strides.min().unwrap_or(0)
@@ -225,9 +239,9 @@ impl Nest {
     pub fn cost(&self, node: &Node) -> usize {
         match &node.expr {
             Expr::Apply(op, operands) => op.cost(self[operands[operands.len() - 1]].element),
-            Expr::Load(_) | Expr::Number(_) | Expr::Within(..) => 1,
+            Expr::Load(_) | Expr::Number(_) | Expr::Within(..) | Expr::Scaled(..) => 1,
             Expr::Quotient(..) | Expr::Remainder(..) | Expr::Clamped(..) => 3,
-            Expr::Axis(_) | Expr::Constant(_) | Expr::Running(_) | Expr::Total(_) => 0,
+            Expr::Axis(_) | Expr::Size(_) | Expr::Constant(_) | Expr::Running(_) | Expr::Total(_) => 0,
         }
     }
 

@@ -52,12 +52,17 @@ impl Display for Nest {
             };
             write!(f, "{} {role} i{number}<{}", if number == 0 { "" } else { "," }, axis.extent)?;
         }
+        for Limit { index, size } in &self.domain {
+            write!(f, ", where {} < {size}", In(self, index))?;
+        }
         for (id, node) in self.ids().zip(&self.nodes).filter(|(_, node)| !matches!(node.expr, Expr::Axis(_))) {
             write!(f, "\n  {id}: {} = ", node.element)?;
             match &node.expr {
                 Expr::Quotient(index, divisor) => write!(f, "({}) / {divisor}", In(self, index)),
                 Expr::Remainder(index, divisor) => write!(f, "({}) % {divisor}", In(self, index)),
                 Expr::Clamped(value, low, high) => write!(f, "clamp {value} to {low}..={high}"),
+                Expr::Size(size) => write!(f, "{size}"),
+                Expr::Scaled(index, size) => write!(f, "({}) * ({size})", In(self, index)),
                 Expr::Constant(bits) => write!(f, "{bits:#x}"),
                 Expr::Number(index) => write!(f, "{}", In(self, index)),
                 Expr::Within(index, limit) => write!(f, "0 <= {} < {limit}", In(self, index)),

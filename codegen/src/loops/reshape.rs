@@ -58,7 +58,8 @@ impl Nest {
     fn guard_boundary(&self, guard: &Node) -> Option<(usize, usize)> {
         let Expr::Within(index, limit) = &guard.expr else { return None };
         let &(atom, factor) = index.terms.iter().max_by_key(|(_, factor)| factor.unsigned_abs())?;
-        let Expr::Axis(axis) = self[atom].expr else { return None };
+        let (Expr::Axis(axis), false) = (&self[atom].expr, self.has_size(index)) else { return None };
+        let axis = *axis;
         let Axis { extent, role } = self.axes[axis];
         let (least, greatest) = self.range(&(index.clone() - &(&Index::of(atom) * factor)));
         let is_minor = self.stores.iter().any(|store| self.stride(&store.to.at, axis) == Some(1));
@@ -113,18 +114,17 @@ impl Nest {
 
     /// Whether every index steps over `inner` exactly as `outer` takes one step.
     fn continues(&self, outer: usize, inner: usize) -> bool {
-        let factor = |index: &Index, axis| {
-            index.terms.iter().find(|(atom, _)| self[*atom].expr == Expr::Axis(axis)).map_or(0, |term| term.1)
-        };
+        let factor = |index, axis| self.factor(index, axis);
         let mut indices =
             self.nodes.iter().filter_map(|node| node.expr.index()).chain(self.stores.iter().map(|store| &store.to.at));
         self.axes[outer].role == self.axes[inner].role
+            && self.limits_continue(outer, inner)
             && indices
                 .all(|index| factor(index, outer) == factor(index, inner).wrapping_mul(self.axes[inner].extent as i64))
     }
 
     /// Orders the axes as memory is, outermost first, and merges the neighbours that continue one another.
-    pub fn coalesced(self) -> Nest {
+    pub fn coalesced(mut self) -> Nest {
         let by_stride = |role, guide: Option<&Index>| {
             let mut axes: Vec<usize> = self.axes_with(role).collect();
             axes.sort_by_key(|&axis| guide.map(|index| Reverse(self.least_stride(index, axis).wrapping_sub(1))));
@@ -145,6 +145,7 @@ impl Nest {
         if runs.len() == order.len() && order.is_sorted() {
             return self;
         }
+        runs.iter().for_each(|run| self.extend_limits(run));
         self.substitute(|b| {
             let mut images = vec![Index::default(); self.axes.len()];
             for run in &runs {
@@ -156,8 +157,15 @@ impl Nest {
         })
     }
 
+    /// Whether the limits allow these axes to be [flattened](Self::flattened).
+    pub fn can_flatten(&self, merged: &[usize]) -> bool {
+        let is_outermost = |limit: &Limit| self.factor(&limit.index, merged[0]) <= 1;
+        merged[1..].iter().all(|&axis| !has(self.limited(), axis)) && self.domain.iter().all(is_outermost)
+    }
+
     /// Merges parallel axes into one, in the place of the last, at the price of divisions.
-    pub fn flattened(&self, merged: &[usize]) -> Nest {
+    pub fn flattened(mut self, merged: &[usize]) -> Nest {
+        self.extend_limits(merged);
         self.substitute(|b| {
             let mut images = vec![Index::default(); self.axes.len()];
             for (number, axis) in self.axes.iter().enumerate() {

@@ -6,6 +6,7 @@
 //! - **Types.** Each op takes and gives what it is defined for. A guard is a `bool`. An index is a sum of distinct atoms,
 //!   in order. An accumulator keeps its type.
 //! - **Axes.** Each has at least two points, and a node lists exactly those that it varies along.
+//! - **Limits.** Each is a sum of axes of one role with positive factors, and of what varies along the block axis alone.
 //! - **Bounds.** A dividend is never negative. An access either stays within its buffer at every point, or has a guard.
 
 use luffer_hlo::ElementType::{Bool, I32, I64, U32};
@@ -33,6 +34,7 @@ impl Nest {
             self.verify_node(id).map_err(|fault| format!("{id}: {fault}"))?;
         }
         self.verify_reduction()?;
+        self.domain.iter().try_for_each(|limit| self.verify_limit(limit))?;
         self.accesses().try_for_each(|(access, node)| self.verify_access(access, node.element, bytes))
     }
 
@@ -55,7 +57,7 @@ impl Nest {
         require!(*axes == varies, "expected the axes {varies:#b}, found {axes:#b}");
 
         let is_typed = match expr {
-            Expr::Axis(_) => *element == I64,
+            Expr::Axis(_) | Expr::Size(_) | Expr::Scaled(..) => *element == I64,
             Expr::Quotient(dividend, divisor) | Expr::Remainder(dividend, divisor) => {
                 require!(self.range(dividend).0 >= 0 && *divisor > 0, "a division has a negative operand");
                 *element == I64
@@ -76,6 +78,18 @@ impl Nest {
     fn verify_index(&self, index: &Index) -> Verdict {
         require!(index.atoms().all(|atom| self[atom].expr.is_atom()), "an index has a term that is no atom");
         require!(index.terms.is_sorted_by(|x, y| x.0 < y.0), "an index has its terms out of order");
+        Ok(())
+    }
+
+    fn verify_limit(&self, limit: &Limit) -> Verdict {
+        self.verify_index(&limit.index)?;
+        let is_plain = |&(atom, factor): &(Id, i64)| {
+            factor > 0
+                && (matches!(self[atom].expr, Expr::Axis(_)) || self[atom].axes & !self.axis_set(Role::Block) == 0)
+        };
+        require!(limit.index.terms.iter().all(is_plain), "a limit has a term that no loop can stop at");
+        let axes = self.axes_of_limit(limit);
+        require!(axes.iter().all(|&axis| self.axes[axis].role == self.axes[axes[0]].role), "a limit spans two roles");
         Ok(())
     }
 
@@ -172,6 +186,8 @@ mod tests {
         let [row, term, next] = [Id(0), Id(4), Id(5)];
         rejects("b0 has 32 elements, and an access reaches 0..=32", |nest| nest.axes[1].extent += 1);
         rejects("reaches -1..=2", |nest| nest.stores[0].to.at.constant = -1);
+        let backwards = Limit { index: &Index::of(row) * -1, size: 2.into() };
+        rejects("no loop can stop at", |nest| nest.domain.push(backwards));
         rejects("no buffer b2", |nest| nest.stores[0].to.slot = 2);
         rejects("is no bool", |nest| nest.stores[0].to.guard = Some(row));
         rejects("types do not suit", |nest| nest.nodes[term.index()].element = F64);

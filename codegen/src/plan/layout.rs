@@ -4,6 +4,7 @@
 //! follows the largest tensor that it reads, which keeps it so.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use luffer_hlo::{Dims, row_major_strides};
 
@@ -39,4 +40,22 @@ pub(super) fn strides(dims: &[usize], order: &[usize]) -> Dims {
     let mut strides = ordered.clone();
     order.iter().zip(ordered).for_each(|(&dimension, stride)| strides[dimension] = stride);
     strides
+}
+
+/// The shortest runs of dimensions that have as many elements before a reshape as after. There must be some elements.
+pub(super) fn reshape_runs(dims: &[usize], new_dims: &[usize]) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let size = |dims: &[usize]| dims.iter().product::<usize>();
+    let mut old = 0..0;
+    let mut new = 0..0;
+    std::iter::from_fn(move || {
+        if new.end == new_dims.len() {
+            return None;
+        }
+        old = old.end..old.end;
+        new = new.end..new.end + 1;
+        while size(&dims[old.clone()]) != size(&new_dims[new.clone()]) {
+            if size(&dims[old.clone()]) < size(&new_dims[new.clone()]) { old.end += 1 } else { new.end += 1 }
+        }
+        Some((old.clone(), new.clone()))
+    })
 }

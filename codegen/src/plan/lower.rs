@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{Action, Origin, Place, Work};
 use crate::flow::BufferId;
-use crate::loops::{Access, Id, Index, NestBuilder};
+use crate::loops::{Access, Expr, Id, Index, NestBuilder, Role};
 use crate::scalar::{self, ScalarOp, Scalars};
 
 /// A position in a tensor. Where `guard` fails it may lie outside, and the element found there is not used.
@@ -60,7 +60,42 @@ impl<'a> Lowering<'a> {
             self.slots.push(place.buffer);
             self.slots.len() - 1
         });
-        Access { slot, at: self.b.position(at, &place.strides), guard }
+        let Some(sizes) = &place.dense else { return Access { slot, at: self.b.position(at, &place.strides), guard } };
+        // Horner's rule, in which the fixed part of a stride stays a factor that tiles can see.
+        let mut position = Index::default();
+        for (index, size) in at.iter().zip(sizes) {
+            position = self.b.scaled(&position, size) + index;
+        }
+        Access { slot, at: self.b.recombine(position), guard }
+    }
+
+    /// The element of a stored tensor of `count` elements.
+    pub fn load(&mut self, element: ElementType, place: &Place, count: usize, point: &Point) -> Id {
+        let mut access = self.access(place, &point.at, point.guard);
+        match &place.dense {
+            Some(sizes) => {
+                for (index, size) in point.at.iter().zip(sizes).filter(|(_, size)| !size.is_constant()) {
+                    let exists = self.b.below(index, size);
+                    access.guard = Some(self.both(access.guard, exists));
+                }
+            }
+            None => {
+                let (least, greatest) = self.b.range(&access.at);
+                let may_leave = least < 0 || greatest >= count as i64;
+                access.guard = access.guard.filter(|&guard| may_leave || self.bounds_window(guard));
+            }
+        }
+        self.b.load(element, access)
+    }
+
+    /// Whether a guard ends a window at a run-time size. Tested at each load, it would be in the innermost loop.
+    fn bounds_window(&self, guard: Id) -> bool {
+        let node = &self.b[guard];
+        match &node.expr {
+            Expr::Within(index, _) => self.b.has_size(index) && node.axes & self.b.axis_set(Role::Reduction) != 0,
+            Expr::Apply(ScalarOp::Binary(BinaryOp::And), operands) => operands.iter().any(|&x| self.bounds_window(x)),
+            _ => false,
+        }
     }
 
     pub fn store(&mut self, place: &Place, at: &[Index], value: Id) {
@@ -94,12 +129,7 @@ impl<'a> Lowering<'a> {
             _ if shape.count() == 0 => self.b.constant(shape.element, 0),
             _ if shape.element.is_complex() => return Err(unsupported!("{shape} in generated code")),
             _ if shape.count() == 1 && point.guard.is_some() => self.scalar(value)?,
-            (Some(place), _) => {
-                let mut access = self.access(place, &point.at, point.guard);
-                let (least, greatest) = self.b.range(&access.at);
-                access.guard = access.guard.filter(|_| least < 0 || greatest >= shape.count() as i64);
-                self.b.load(shape.element, access)
-            }
+            (Some(place), _) => self.load(shape.element, place, shape.count(), point),
             (None, Some(instruction)) => self.compute(instruction, point)?,
             (None, None) => unreachable!("every parameter has a place"),
         };
@@ -111,6 +141,10 @@ impl<'a> Lowering<'a> {
     pub fn factors(&mut self, value: Value, point: &Point) -> Result<Option<[Id; 2]>> {
         let is_private = self.use_counts[value.index()] == 1 && self.places[value.index()].is_none();
         match self.computation.definition(value) {
+            Some(Instruction { op: Op::Mask { dimension, length }, operands, .. }) if is_private => {
+                let inside = self.b.below(&point.at[*dimension], length);
+                if self.b.truth(inside) == Some(true) { self.factors(operands[0], point) } else { Ok(None) }
+            }
             Some(product @ Instruction { op: Op::Binary(BinaryOp::Mul), operands, .. })
                 if is_private && self.computation.shape(value).element.is_float() =>
             {
@@ -150,6 +184,18 @@ impl<'a> Lowering<'a> {
         let mut inner = vec![Index::default(); source.rank()];
         match op {
             Op::Constant(tensor) => return Ok(self.b.constant(shape.element, scalar::bits(tensor, 0))),
+            Op::Size(size) => {
+                let index = self.b.size(size);
+                return Ok(self.b.number(&index, ElementType::I64));
+            }
+            Op::Mask { dimension, length } => {
+                let inside = self.b.below(&at[*dimension], length);
+                let filler = self.scalar(operands[1])?;
+                // Where the point's own guard fails any element will do, and one condition can then join the load.
+                let inside = if self.b.truth(inside) == Some(true) { inside } else { self.both(point.guard, inside) };
+                let guard = point.guard.filter(|_| self.b.truth(inside) == Some(true));
+                return self.padded(operands[0], at.to_vec(), inside, guard, filler);
+            }
             Op::Iota { dimension, .. } => {
                 let is_short = shape.dims[*dimension] <= i32::MAX as usize;
                 let number = self.b.number(&at[*dimension], if is_short { ElementType::I32 } else { ElementType::I64 });
@@ -220,14 +266,7 @@ impl<'a> Lowering<'a> {
     /// The position under other dimensions. Only the runs of dimensions that really merge or split are mixed.
     fn reshape(&mut self, at: &[Index], dims: &[usize], new_dims: &[usize]) -> Vec<Index> {
         let mut inner = Vec::with_capacity(new_dims.len());
-        let mut old = 0..0;
-        let mut new = 0..0;
-        let size = |dims: &[usize]| dims.iter().product::<usize>();
-        while new.end < new_dims.len() {
-            (old, new) = (old.end..old.end, new.end..new.end + 1);
-            while size(&dims[old.clone()]) != size(&new_dims[new.clone()]) {
-                if size(&dims[old.clone()]) < size(&new_dims[new.clone()]) { old.end += 1 } else { new.end += 1 }
-            }
+        for (old, new) in super::layout::reshape_runs(dims, new_dims) {
             let position = self.b.position(&at[old.clone()], &row_major_strides(&dims[old.clone()]));
             inner.extend(self.b.coordinates(position, &new_dims[new.clone()]));
         }

@@ -1,17 +1,20 @@
 //! From HLO to loop nests over buffers: what fuses, how each stored tensor is laid out, and which share memory.
 
 mod coalesce;
+mod dense;
 mod fusion;
 mod layout;
 mod lower;
+mod needs;
 mod reductions;
 mod region;
 mod scans;
 mod updates;
 
-use luffer_hlo::{Computation, Dims, Result, Shape, Source, row_major_strides};
+use luffer_hlo::{Computation, Dims, Result, Shape, Sizes, Source, row_major_strides};
 use luffer_runtime::abi::LibraryCall;
 
+pub(crate) use self::reductions::masks;
 use crate::flow::{BufferId, Flow, Touches};
 use crate::loops::Nest;
 use crate::sort::Sorting;
@@ -65,11 +68,13 @@ impl Touches for Work {
 struct Place {
     buffer: BufferId,
     strides: Dims,
+    /// The run-time sizes of an input or an output that holds no more than those. The strides are then of the capacity.
+    dense: Option<Sizes>,
 }
 
 impl Place {
     fn row_major(buffer: BufferId, shape: &Shape) -> Self {
-        Self { buffer, strides: row_major_strides(&shape.dims) }
+        Self { buffer, strides: row_major_strides(&shape.dims), dense: None }
     }
 }
 
@@ -96,13 +101,20 @@ impl Planner {
 
 pub fn plan(computation: &Computation, arguments: Vec<Argument>, options: &Options) -> Result<Plan> {
     let mut planner = Planner::default();
-    let input = |(shape, argument)| Place::row_major(planner.buffer(shape, Home::Input(argument)), shape);
+    let input = |(shape, argument): (&Shape, Argument)| {
+        let extent = match (&argument, &options.boundary) {
+            (Argument::Parameter(index), Some(boundary)) => Some(&boundary.parameters[*index]),
+            _ => None,
+        };
+        let dense = extent.filter(|extent| extent.is_dense && !extent.is_static()).map(|extent| extent.sizes.clone());
+        Place { dense, ..Place::row_major(planner.buffer(shape, Home::Input(argument)), shape) }
+    };
     let inputs: Vec<Place> = computation.parameter_shapes().iter().zip(arguments).map(input).collect();
     let output = |(number, shape)| planner.buffer(shape, Home::Output(number));
     let outputs: Vec<BufferId> = computation.result_shapes().enumerate().map(output).collect();
     for &(parameter, result) in &options.donations {
         planner.buffers[inputs[parameter].buffer.index()].storage = outputs[result];
     }
-    let flow = planner.region(computation, inputs, &outputs)?;
+    let flow = planner.region(computation, inputs, &outputs, options.boundary.as_ref().map(|it| &it.results[..]))?;
     Ok(planner.finish(flow))
 }

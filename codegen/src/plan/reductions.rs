@@ -1,7 +1,9 @@
 //! Reductions, windows and contractions, as the reduction of a nest.
 
+use luffer_hlo::size::fixed;
 use luffer_hlo::{
-    BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Packing, Result, Value,
+    BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Packing, Result, Size,
+    Sizes, Value,
 };
 
 use super::lower::{Lowering, Point};
@@ -34,6 +36,62 @@ pub(super) fn steps(computation: &Computation, instruction: &Instruction) -> Opt
     Some(extents(computation, instruction)?.into_iter().fold(1, usize::saturating_mul))
 }
 
+/// The [extents], as far as masks leave any terms that matter.
+pub(super) fn lengths(computation: &Computation, instruction: &Instruction) -> Option<Sizes> {
+    let operands = &instruction.operands;
+    let mut lengths = fixed(&extents(computation, instruction)?);
+    let length = |value, dimension, is_neutral: &dyn Fn(Value) -> bool| {
+        let mut masks = masks(computation, value).take_while(|&(_, _, filler)| is_neutral(filler));
+        masks.find(|&(masked, ..)| masked == dimension).map(|(_, length, _)| length)
+    };
+    let mut shorten = |position: usize, length: Option<&Size>| {
+        // Without an axis, there would be no loop to end.
+        if let Some(length) = length.map(|length| lengths[position].clone().min(length)).filter(|it| it.capacity() > 1)
+        {
+            lengths[position] = length;
+        }
+    };
+    match &instruction.op {
+        Op::Dot { dimensions, .. } | Op::PackedDot { dimensions, .. } => {
+            let is_zero =
+                |filler| computation.constant(filler).is_some_and(|zero| zero.bytes().iter().all(|&byte| byte == 0));
+            for (position, (&left, &right)) in
+                dimensions.lhs_contracting.iter().zip(&dimensions.rhs_contracting).enumerate()
+            {
+                // Zero times NaN is not zero, so both factors must end.
+                let left = length(operands[0], left, &is_zero);
+                shorten(position, left.filter(|_| left == length(operands[1], right, &is_zero)));
+            }
+        }
+        Op::Reduce { dimensions, reducer } if let Some(op) = reducer.as_binary() => {
+            let element = computation.shape(operands[0]).element;
+            let is_neutral = |filler| match computation.constant(filler) {
+                _ if op.is_idempotent(element) => filler == operands[1],
+                constant => constant.is_some() && constant == op.neutral(element).as_ref(),
+            };
+            let mut in_order = dimensions.clone();
+            in_order.sort_unstable();
+            in_order
+                .iter()
+                .enumerate()
+                .for_each(|(position, &d)| shorten(position, length(operands[0], d, &is_neutral)));
+        }
+        _ => {}
+    }
+    Some(lengths)
+}
+
+/// The dimension, length and filler of each mask that a value ends in, the last first.
+pub(crate) fn masks(computation: &Computation, mut value: Value) -> impl Iterator<Item = (usize, &Size, Value)> {
+    std::iter::from_fn(move || {
+        let Instruction { op: Op::Mask { dimension, length }, operands, .. } = computation.definition(value)? else {
+            return None;
+        };
+        value = operands[0];
+        Some((*dimension, length, operands[1]))
+    })
+}
+
 /// The op of a reducer that may take its terms in any order.
 fn combiner(reducer: &Computation) -> Option<BinaryOp> {
     let op = reducer.as_binary()?;
@@ -42,22 +100,23 @@ fn combiner(reducer: &Computation) -> Option<BinaryOp> {
 }
 
 impl<'a> Lowering<'a> {
-    /// Runs `step` on each position within `extents` and the values so far, and gives the last values.
+    /// Runs `step` on each position within `lengths` and the values so far, and gives the last values.
     pub fn iterate(
         &mut self,
-        extents: &[usize],
+        lengths: &[Size],
         initial: Vec<Id>,
         combiner: Option<BinaryOp>,
         mut step: impl FnMut(&mut Self, &[Index], &[Id]) -> Result<Vec<Id>>,
     ) -> Result<Vec<Id>> {
+        let extents: Dims = lengths.iter().map(Size::capacity).collect();
         let steps = extents.iter().copied().fold(1, usize::saturating_mul);
         if steps <= MAX_UNROLLED {
             return (0..steps as i64).try_fold(initial, |running, number| {
-                let at = self.b.coordinates(number.into(), extents);
+                let at = self.b.coordinates(number.into(), &extents);
                 step(self, &at, &running)
             });
         }
-        let at = self.b.axes(extents, Role::Reduction);
+        let at: Vec<Index> = lengths.iter().map(|length| self.b.sized_axis(length, Role::Reduction)).collect();
         let running = self.b.running(&initial);
         let next = step(self, &at, &running)?;
         Ok(self.b.reduce(&initial, &next, combiner))
@@ -65,7 +124,7 @@ impl<'a> Lowering<'a> {
 
     /// The element of each of the instruction's results.
     pub fn reduction(&mut self, instruction: &'a Instruction, point: &Point) -> Result<Vec<Id>> {
-        let extents = extents(self.computation, instruction).expect("the instruction is a reduction");
+        let extents = lengths(self.computation, instruction).expect("the instruction is a reduction");
         let operands = &instruction.operands[..];
         let (inputs, inits) = operands.split_at(operands.len() / 2);
         let source = self.computation.shape(operands[0]);
@@ -135,12 +194,12 @@ impl<'a> Lowering<'a> {
 
     fn sum_of_products(
         &mut self,
-        extents: &[usize],
+        extents: &[Size],
         element: ElementType,
         factors: impl Fn(&mut Self, &[Index]) -> Result<[Id; 2]>,
     ) -> Result<Vec<Id>> {
         let zero = self.b.constant(element, 0);
-        if extents.iter().copied().fold(1, usize::saturating_mul) > MAX_UNROLLED {
+        if extents.iter().map(Size::capacity).fold(1, usize::saturating_mul) > MAX_UNROLLED {
             self.b.sum_like_blas();
         }
         self.iterate(extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {

@@ -1,10 +1,15 @@
 //! Turns each stored value of a computation into the work that writes it.
 
-use luffer_hlo::{Computation, Dims, ElementType, Instruction, Op, Region, Result, Shape, Value};
+use luffer_hlo::size::Extent;
+use luffer_hlo::{Computation, Dims, ElementType, Instruction, Op, Region, Result, Shape, Size, Value};
 use luffer_runtime::abi::LibraryCall;
 
+use rustc_hash::FxHashMap;
+
+use super::dense::is_within;
 use super::fusion::{self, Fusion, Join};
 use super::lower::Lowering;
+use super::needs::Needs;
 use super::*;
 use crate::loops::{Index, Role};
 
@@ -13,6 +18,9 @@ pub(super) struct Scope<'a> {
     pub planner: &'a mut Planner,
     pub computation: &'a Computation,
     pub fusion: Fusion,
+    pub needs: Needs<'a>,
+    /// The dense output that a result belongs in.
+    pub destinations: FxHashMap<Value, Place>,
     /// Filled as the values are stored.
     pub places: Vec<Option<Place>>,
     pub flow: Vec<Flow<Work>>,
@@ -20,36 +28,63 @@ pub(super) struct Scope<'a> {
 
 impl Planner {
     /// The work that leaves a computation's results in `targets`, which it may overwrite from the start.
+    ///
+    /// Only a bounded program's own results have `extents`.
     pub(super) fn region(
         &mut self,
         computation: &Computation,
         arguments: Vec<Place>,
         targets: &[BufferId],
+        extents: Option<&[Extent]>,
     ) -> Result<Vec<Flow<Work>>> {
         let first_own = BufferId(self.buffers.len() as u32);
         let mut places: Vec<_> = arguments.into_iter().map(Some).collect();
         places.resize(computation.value_count(), None);
-        let mut scope =
-            Scope { planner: self, computation, fusion: fusion::decide(computation), places, flow: Vec::new() };
+        let wanted: Option<Vec<_>> = extents.map(|extents| extents.iter().map(|extent| extent.sizes.clone()).collect());
+        let dense_output = |position: usize| {
+            let extent =
+                extents.map(|extents| &extents[position]).filter(|extent| extent.is_dense && !extent.is_static())?;
+            let place = Place::row_major(targets[position], computation.shape(computation.results()[position]));
+            Some(Place { dense: Some(extent.sizes.clone()), ..place })
+        };
+        let results = computation.results().iter().copied().enumerate();
+        let mut scope = Scope {
+            planner: self,
+            computation,
+            fusion: fusion::decide(computation),
+            needs: Needs::new(computation, wanted.as_deref()),
+            destinations: results
+                .clone()
+                .filter_map(|(position, result)| Some((result, dense_output(position)?)))
+                .collect(),
+            places,
+            flow: Vec::new(),
+        };
         for instruction in computation.instructions() {
             if instruction.results.first().is_none_or(|&result| scope.fusion.has_own_work(result)) {
                 let name = instruction.source.name().unwrap_or(instruction.op.name());
                 scope.instruction(instruction).map_err(|error| error.at(name))?;
             }
         }
-        let returns =
-            computation.results().iter().map(|&result| scope.place(result).buffer).zip(targets.iter().copied());
-        let returns = returns.collect();
+        let mut returns = Vec::new();
+        for (position, result) in results {
+            let target = targets[position];
+            match dense_output(position) {
+                _ if scope.place(result).buffer == target => returns.push((target, target)),
+                Some(place) => scope.copy(result, &place, &wanted.as_ref().expect("it has an extent")[position]),
+                None => returns.push((scope.at_capacity(result)?.buffer, target)),
+            }
+        }
         let flow = scope.flow;
         Ok(self.coalesce(flow, returns, first_own))
     }
 }
 
-/// A nest over the elements of a shape, in a scope. It borrows only the fields that it reads.
+/// A nest over some sizes, in a scope. It borrows only the fields that it reads.
 macro_rules! nest_over {
-    ($scope:expr, $dims:expr) => {{
+    ($scope:expr, $sizes:expr) => {{
         let mut nest = Lowering::new($scope.computation, &$scope.places, &$scope.fusion.use_counts);
-        let at = nest.b.axes($dims, Role::Parallel);
+        let at: Vec<_> = $sizes.iter().map(|size| nest.b.sized_axis(size, Role::Parallel)).collect();
         let point = nest.point(at, None);
         (nest, point)
     }};
@@ -85,9 +120,13 @@ impl<'a> Scope<'a> {
     pub fn write(&mut self, value: Value, to: &Place) -> Result<()> {
         let work = match &self.places[value.index()] {
             _ if self.shape(value).count() == 0 => return Ok(()),
+            Some(from) if from.dense.is_some() || to.dense.is_some() => {
+                self.copy(value, to, &self.needs.of(value));
+                return Ok(());
+            }
             Some(from) if from.strides == to.strides => Work::copy(from.buffer, to.buffer),
             _ => {
-                let (mut nest, point) = nest_over!(self, &self.shape(value).dims);
+                let (mut nest, point) = nest_over!(self, self.needs.of(value));
                 let element = nest.value(value, &point)?;
                 nest.store(to, &point.at, element);
                 nest.finish()
@@ -104,14 +143,16 @@ impl<'a> Scope<'a> {
             Op::Case(branches) => {
                 let targets = self.fresh(results);
                 let arguments: Vec<Place> = operands[1..].iter().map(|&operand| self.place(operand)).collect();
-                let lists = branches.iter().map(|branch| self.planner.region(branch, arguments.clone(), &targets));
+                let lists =
+                    branches.iter().map(|branch| self.planner.region(branch, arguments.clone(), &targets, None));
                 let lists = lists.collect::<Result<_>>()?;
                 self.flow.push(Flow::Case(self.place(operands[0]).buffer, lists));
             }
             Op::Fft { .. } | Op::CustomCall(_) => {
                 let shapes = |values: &[Value]| values.iter().map(|&value| self.shape(value).clone()).collect();
                 let call = LibraryCall { op: op.clone(), operands: shapes(operands), results: shapes(results) };
-                let mut buffers: Vec<_> = operands.iter().map(|&operand| self.place(operand).buffer).collect();
+                let buffer = |&operand: &Value| Ok(self.at_capacity(operand)?.buffer);
+                let mut buffers = operands.iter().map(buffer).collect::<Result<Vec<_>>>()?;
                 buffers.extend(self.fresh(results));
                 self.push(instruction, Action::Library(call), buffers);
             }
@@ -122,8 +163,12 @@ impl<'a> Scope<'a> {
             }
             _ if fusion::is_alias(self.computation, instruction) => {
                 for (&operand, &result) in operands.iter().zip(results) {
-                    self.places[result.index()] =
-                        Some(Place::row_major(self.place(operand).buffer, self.shape(result)));
+                    let loses_size =
+                        |sizes: &[Size]| sizes.iter().skip(self.shape(result).rank()).any(|size| !size.is_constant());
+                    let place = self.place(operand);
+                    let place =
+                        if place.dense.as_deref().is_some_and(loses_size) { self.at_capacity(operand)? } else { place };
+                    self.places[result.index()] = Some(place.aliased(self.shape(result)));
                 }
             }
             Op::Reshape(_) if self.is_row_major(operands[0]) => {
@@ -152,7 +197,7 @@ impl<'a> Scope<'a> {
         let dims = &self.shape(value).dims;
         let agrees =
             |place: &Place| (0..dims.len()).all(|d| dims[d] == 1 || place.strides[d] == dims[d + 1..].iter().product());
-        self.places[value.index()].as_ref().is_some_and(agrees)
+        self.places[value.index()].as_ref().is_some_and(|place| place.dense.is_none() && agrees(place))
     }
 
     fn push(&mut self, instruction: &Instruction, action: Action, buffers: Vec<BufferId>) {
@@ -163,7 +208,8 @@ impl<'a> Scope<'a> {
     fn fused(&mut self, instruction: &'a Instruction) -> Result<()> {
         let side_outputs = self.fusion.side_outputs(instruction.result());
         let results: &[Value] = &side_outputs.chain(instruction.results.iter().copied()).collect::<Vec<_>>();
-        let (mut nest, point) = nest_over!(self, &self.shape(results[0]).dims);
+        let need = self.needs.of_all(results);
+        let (mut nest, point) = nest_over!(self, need);
         let elements = if instruction.results.len() == 1 {
             results.iter().map(|&result| nest.value(result, &point)).collect::<Result<_>>()?
         } else {
@@ -171,8 +217,12 @@ impl<'a> Scope<'a> {
             nest.reduction(instruction, &point)?
         };
         let order = self.order(results, &nest, &point.at);
-        let places: Vec<Place> =
-            results.iter().map(|&result| self.planner.ordered(self.computation.shape(result), &order)).collect();
+        let outputs: Vec<_> =
+            results.iter().map(|&result| self.destination(result, |sizes| is_within(&need, sizes))).collect();
+        let place = |(&result, output): (&Value, Option<Place>)| {
+            output.unwrap_or_else(|| self.planner.ordered(self.computation.shape(result), &order))
+        };
+        let places: Vec<Place> = results.iter().zip(outputs).map(place).collect();
         places.iter().zip(elements).for_each(|(place, element)| nest.store(place, &point.at, element));
         self.flow.push(Flow::Do(nest.finish()));
         results.iter().zip(places).for_each(|(result, place)| self.places[result.index()] = Some(place));
@@ -184,10 +234,15 @@ impl<'a> Scope<'a> {
         let result = instruction.result();
         let parts: Vec<Value> =
             instruction.operands.iter().copied().filter(|&part| self.shape(part).count() > 0).collect();
+        let wanted = self.needs.of(result);
+        let output = self.destination(result, |sizes| sizes[dimension].is_constant() && is_within(&wanted, sizes));
         let mut nests = Vec::new();
         let mut offset = 0;
         for parts in parts.chunks(if self.fusion.join(result) == Join::Together { parts.len() } else { 1 }) {
-            let (mut nest, point) = nest_over!(self, &self.shape(parts[0]).dims);
+            // Other users may need more of a part than the result does.
+            let mut need = wanted.clone();
+            need[dimension] = self.needs.of_all(parts)[dimension].clone();
+            let (mut nest, point) = nest_over!(self, need);
             let size = self.shape(parts[0]).dims[dimension];
             let mut stores = Vec::new();
             nest.credit(instruction);
@@ -202,7 +257,7 @@ impl<'a> Scope<'a> {
         let (largest, stores, size) = nests.iter().max_by_key(|(.., size)| size).expect("the result has elements");
         let order =
             if *size > 1 { self.order(&[result], largest, &stores[0].0) } else { (0..stores[0].0.len()).collect() };
-        let place = self.planner.ordered(self.computation.shape(result), &order);
+        let place = output.unwrap_or_else(|| self.planner.ordered(self.computation.shape(result), &order));
         for (mut nest, stores, _) in nests {
             stores.into_iter().for_each(|(at, element)| nest.store(&place, &at, element));
             self.flow.push(Flow::Do(nest.finish()));
@@ -216,6 +271,7 @@ impl<'a> Scope<'a> {
         for ((&operand, parameter), &next) in instruction.operands.iter().zip(body.parameters()).zip(body.results()) {
             let mut place = self.place(operand);
             if parameter != next {
+                place = self.at_capacity(operand)?;
                 let own = self.planner.temporary(self.shape(operand));
                 self.flow.push(Flow::Do(Work::copy(place.buffer, own.buffer)));
                 place = own;
@@ -224,8 +280,8 @@ impl<'a> Scope<'a> {
         }
         let flag = self.planner.temporary(&Shape::scalar(ElementType::Bool)).buffer;
         let targets = state.iter().map(|place| place.buffer);
-        let test = self.planner.region(condition, state.clone(), &[flag])?;
-        let body = self.planner.region(body, state.clone(), &targets.collect::<Vec<_>>())?;
+        let test = self.planner.region(condition, state.clone(), &[flag], None)?;
+        let body = self.planner.region(body, state.clone(), &targets.collect::<Vec<_>>(), None)?;
         self.flow.push(Flow::While(flag, [test, body]));
         instruction.results.iter().zip(state).for_each(|(result, place)| self.places[result.index()] = Some(place));
         Ok(())
@@ -253,7 +309,7 @@ impl<'a> Scope<'a> {
         let order: Dims = (0..rank).filter(|&other| other != dimension).chain([dimension]).collect();
         let mut buffers = Vec::new();
         for &operand in operands {
-            let mut place = self.place(operand);
+            let mut place = self.at_capacity(operand)?;
             if dimension + 1 != rank {
                 place = self.planner.ordered(self.shape(operand), &order);
                 self.write(operand, &place)?;
@@ -292,6 +348,6 @@ impl<'a> Scope<'a> {
 
 impl Planner {
     pub(super) fn ordered(&mut self, shape: &Shape, order: &[usize]) -> Place {
-        Place { buffer: self.buffer(shape, Home::Temporary), strides: layout::strides(&shape.dims, order) }
+        Place { buffer: self.buffer(shape, Home::Temporary), strides: layout::strides(&shape.dims, order), dense: None }
     }
 }

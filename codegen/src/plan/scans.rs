@@ -84,7 +84,7 @@ impl<'a> Scope<'a> {
         let length = std::mem::replace(&mut across[dimension], 1);
         self.fresh(results);
         let places: Vec<Place> = results.iter().map(|&result| self.place(result)).collect();
-        let (mut nest, point) = nest_over!(self, &across);
+        let (mut nest, point) = nest_over!(self, &luffer_hlo::size::fixed(&across));
         nest.credit(instruction);
         let at = |step: Index| {
             let mut at = point.at.to_vec();

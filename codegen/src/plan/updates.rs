@@ -1,9 +1,12 @@
 //! The ops whose nests store somewhere else than at their own position, or more than once.
 
+use luffer_hlo::size::fixed;
 use luffer_hlo::{
-    BinaryOp, Computation, Direction, ElementType, IndexDimensions, Instruction, Result, Window, row_major_strides,
+    BinaryOp, Computation, Direction, ElementType, IndexDimensions, Instruction, Result, Size, Window,
+    row_major_strides,
 };
 
+use super::dense::is_within;
 use super::lower::Lowering;
 use super::region::{Scope, nest_over};
 use super::*;
@@ -20,12 +23,27 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn update_slice(&mut self, instruction: &'a Instruction) -> Result<()> {
-        let places = self.start_from_operands(instruction)?;
         let operands = &instruction.operands;
         let whole = self.shape(operands[0]);
         let update = self.shape(operands[1]);
+        let need = self.needs.of(operands[1]);
+        let [target, result] = [operands[0], instruction.result()].map(|value| self.needs.of(value));
+        let fits = |sizes: &[Size]| {
+            let end = |d: usize| Some(self.needs.start(operands[2 + d], whole.dims[d] - update.dims[d])? + &need[d]);
+            let ends_within = |d: usize| end(d).is_some_and(|end| is_within(&[end], &sizes[d..=d]));
+            is_within(&target, sizes)
+                && is_within(&result, sizes)
+                && (0..sizes.len()).all(|d| sizes[d].is_constant() || ends_within(d))
+        };
+        let places = match self.destination(instruction.result(), fits) {
+            Some(place) => {
+                self.write(operands[0], &place)?;
+                vec![self.places[instruction.result().index()].insert(place).clone()]
+            }
+            None => self.start_from_operands(instruction)?,
+        };
         if update.count() > 0 {
-            let (mut nest, point) = nest_over!(self, &update.dims);
+            let (mut nest, point) = nest_over!(self, &need);
             nest.credit(instruction);
             let element = nest.value(operands[1], &point)?;
             let at = nest.offset(&point.at, &operands[2..], &whole.dims, &update.dims)?;
@@ -117,12 +135,12 @@ impl<'a> Scope<'a> {
             |nest: &mut Lowering, direction, x, y| nest.b.op(ScalarOp::Compare(direction), ElementType::Bool, &[x, y]);
         let selected = self.planner.temporary(&windows.with_element(integer));
         if windows.count() > 0 {
-            let (mut nest, point) = nest_over!(self, &windows.dims);
+            let (mut nest, point) = nest_over!(self, &fixed(&windows.dims));
             nest.credit(instruction);
             let zero = nest.b.constant(shape.element, 0);
             let none = nest.b.constant(integer, u64::MAX);
             let sizes: Vec<usize> = window.iter().map(|dimension| dimension.size).collect();
-            let best = nest.iterate(&sizes, vec![zero, none], None, |nest, taps, best| {
+            let best = nest.iterate(&fixed(&sizes), vec![zero, none], None, |nest, taps, best| {
                 let (at, inside) = nest.under_window(window, &point.at, taps, &shape.dims);
                 let position = number(nest, &at);
                 let element = nest.padded(x, at, inside, None, zero)?;
@@ -138,7 +156,7 @@ impl<'a> Scope<'a> {
         }
 
         let place = self.planner.temporary(self.computation.shape(instruction.result()));
-        let (mut nest, point) = nest_over!(self, &shape.dims);
+        let (mut nest, point) = nest_over!(self, &fixed(&shape.dims));
         nest.credit(instruction);
         let covering =
             |d: &luffer_hlo::WindowDimension| (d.size.saturating_sub(1) * d.rhs_dilation + 1).div_ceil(d.stride);
@@ -147,7 +165,7 @@ impl<'a> Scope<'a> {
         let counts: Vec<usize> = window.iter().map(|d| covering(d).min(d.size)).collect();
         let own = number(&mut nest, &point.at);
         let init = nest.scalar(init)?;
-        let total = nest.iterate(&counts, vec![init], None, |nest, steps, total| {
+        let total = nest.iterate(&fixed(&counts), vec![init], None, |nest, steps, total| {
             let mut candidate = |d: usize| {
                 let padded = &point.at[d] * window[d].lhs_dilation as i64 + window[d].low;
                 let back = steps[d].clone() + (1 - counts[d] as i64);

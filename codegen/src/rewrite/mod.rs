@@ -1,6 +1,7 @@
 //! The last changes to HLO: those that depend on the machine, or on which parameters are weights.
 
 mod algorithms;
+mod masks;
 mod pack;
 mod packed_dots;
 mod regions;

@@ -10,6 +10,7 @@ use luffer_hlo::{
     Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Shape, Value, WindowDimension,
 };
 
+use super::masks;
 use crate::machine::Machine;
 
 /// The fewest steps of a part of a long sum. Fewer would not repay storing its results.
@@ -67,10 +68,15 @@ impl Packer<'_> {
         let is_narrow = !self.is_weight && element.is_float() && step_bytes <= part_bytes / LEAST_PART;
         let narrow_parts = Some(depth.saturating_mul(step_bytes).div_ceil(part_bytes))
             .filter(|&parts| is_narrow && parts > MAX_CHAINED);
-        let parts = narrow_parts.unwrap_or(parts).min(size);
+        let mut parts = narrow_parts.unwrap_or(parts).min(size);
+        // A batch of parts would run to the capacity.
+        if masks::is_masked(b, lhs, &[left_axis]) {
+            parts = parts.min(MAX_CHAINED);
+        }
         if parts <= MAX_CHAINED {
             return self.chain(size, parts, |range| {
-                whole(dimensions, b.slice_along(lhs, left_axis, range.clone())?, b.slice_along(rhs, right_axis, range)?)
+                let left = masks::slice_along(b, lhs, left_axis, range.clone())?;
+                whole(dimensions, left, masks::slice_along(b, rhs, right_axis, range)?)
             });
         }
         // Many parts become a batch of contractions, which the threads can share, and a sum of those.
@@ -132,7 +138,7 @@ impl Packer<'_> {
             return Ok(lhs);
         }
         let order: Dims = lhs_batch.iter().chain(&free).chain(lhs_contracting).copied().collect();
-        b.transpose(b.apply(Op::Barrier, &[b.transpose(lhs, &order)?])?, &inverse(&order))
+        masks::restore(b, b.transpose(b.apply(Op::Barrier, &[b.transpose(lhs, &order)?])?, &inverse(&order))?, lhs)
     }
 
     /// `rhs`, packed if that pays.
@@ -227,7 +233,7 @@ impl Packer<'_> {
             true => roles.rows >= ROWS_TO_PACK_DENSE,
             false => roles.rows >= ROWS_TO_PACK_STRIDED,
         };
-        if pays { self.in_panels(x, &roles, width) } else { Ok(x) }
+        if pays { masks::restore(self.b, self.in_panels(x, &roles, width)?, x) } else { Ok(x) }
     }
 
     /// Whether neighbours along a dimension are likely to be neighbours in memory.
@@ -236,7 +242,7 @@ impl Packer<'_> {
         while let Some(instruction) = computation.definition(x) {
             match &instruction.op {
                 Op::Transpose(permutation) => dimension = permutation[dimension],
-                Op::Reverse(_) | Op::Slice(_) | Op::Convert(_) => {}
+                Op::Reverse(_) | Op::Slice(_) | Op::Convert(_) | Op::Mask { .. } => {}
                 _ => break,
             }
             x = instruction.operands[0];

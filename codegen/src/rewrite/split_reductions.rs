@@ -15,8 +15,9 @@ pub(super) fn parts(computation: &Computation, instruction: &Instruction) -> Opt
     let regroups = matches!(reducer.as_binary()?, BinaryOp::Add | BinaryOp::Max | BinaryOp::Min);
     let first = shape.dims.iter().position(|&size| size > 1)?;
     let is_long = shape.count() >= LONG && shape.count() / 256 >= results;
-
-    if !regroups || !is_long || !dimensions.contains(&first) {
+    // The parts would run to the capacity.
+    let is_masked = crate::plan::masks(computation, x).next().is_some();
+    if !regroups || is_masked || !is_long || !dimensions.contains(&first) {
         return None;
     }
     let size = shape.dims[first];

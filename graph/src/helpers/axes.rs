@@ -1,6 +1,7 @@
 //! Axes and sizes as models write them: signed, and not to be trusted.
 
-use luffer_hlo::{Builder, Dims, Error, ErrorKind, Result, Shape, Tensor, Value, ensure, invalid};
+use luffer_hlo::{Builder, Dims, Error, ErrorKind, Result, Shape, Size, Sizes, Tensor, Value, ensure, invalid};
+use smallvec::SmallVec;
 
 /// An axis that may count from the back.
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
@@ -53,6 +54,13 @@ pub fn divide(what: &str, total: usize, parts: usize) -> Result<usize> {
     Ok(total / parts)
 }
 
+/// As [`divide`], for a run-time size.
+pub fn divide_size(b: &Builder, what: &str, total: &Size, parts: usize) -> Result<Size> {
+    let each = total.div_floor(parts.max(1) as i64);
+    ensure!(parts > 0 && b.require_equal(&each * parts, total), "{total} {what} do not split into {parts} parts");
+    Ok(each)
+}
+
 /// The dimensions of a value that must have rank `N`.
 pub fn dims_of<const N: usize>(b: &Builder, x: Value) -> Result<[usize; N]> {
     b.dims(x)[..].try_into().map_err(|_| invalid!("expected rank {N}, found {}", b.shape(x)))
@@ -74,37 +82,81 @@ pub fn dims_tensor(dims: &[usize]) -> Tensor {
     Tensor::vector(dims.iter().map(|&size| size as i64).collect())
 }
 
-/// The target of a reshape of `from`, in which one size may be -1. Beside a size of 0, it takes what the others leave.
-pub fn reshaped_dims(from: &Shape, target: &[i64]) -> Result<Dims> {
-    let free = target.iter().position(|&entry| entry == -1);
-    let given = |(position, &entry)| if Some(position) == free { Ok(1) } else { size(entry) };
-    let mut dims = target.iter().enumerate().map(given).collect::<Result<Dims>>()?;
-    if let Some(free) = free {
-        let span = |dims: &[usize]| product(&dims.iter().map(|&size| size.max(1)).collect::<Dims>());
-        dims[free] = if dims.contains(&0) { span(&from.dims) / span(&dims) } else { from.count() / product(&dims) };
+/// Numbers or run-time sizes, as the latter.
+pub fn to_sizes(list: &[impl Clone + Into<Size>]) -> Sizes {
+    list.iter().cloned().map(Into::into).collect()
+}
+
+/// As [`sizes`], for a list that may hold run-time sizes.
+pub fn checked_sizes(b: &Builder, list: &[Size]) -> Result<Sizes> {
+    for entry in list {
+        entry.as_constant().map(size).transpose()?;
+        ensure!(b.require_at_least(entry, 0), "expected a size, found {entry}");
     }
-    ensure!(product(&dims) == from.count(), "cannot reshape {from} to {target:?}");
-    Ok(dims)
+    Ok(list.into())
 }
 
-/// `shape`'s dimensions without the given ones, which must have size 1 and may repeat; by default, without all of size 1.
-pub fn squeezed_dims(shape: &Shape, removed: Option<&[i64]>) -> Result<Dims> {
-    let Some(removed) = removed else { return Ok(shape.dims.iter().copied().filter(|&size| size != 1).collect()) };
-    let removed = removed.iter().map(|&entry| axis(entry, shape.rank())).collect::<Result<Dims>>()?;
-    ensure!(removed.iter().all(|&axis| shape.dims[axis] == 1), "cannot squeeze axes {removed:?} of {shape}");
-    Ok(shape.sizes(&shape.dimensions_except(&[&removed])))
+/// As [`dims_of`], with run-time sizes.
+pub fn sizes_of<const N: usize>(b: &Builder, x: Value) -> Result<[Size; N]> {
+    b.sizes(x).into_vec().try_into().map_err(|_| invalid!("expected rank {N}, found {}", b.shape(x)))
 }
 
-/// `dims` with sizes of 1 at the given axes of the result.
-pub fn unsqueezed_dims(dims: &[usize], added: &[i64]) -> Result<Dims> {
-    let mut added = axes(added, check_limit("a rank", dims.len() + added.len(), Shape::MAX_RANK)?)?;
+/// As [`dims_from_rank`], with run-time sizes.
+pub fn sizes_from_rank(b: &Builder, x: Value, rank: usize) -> Result<Sizes> {
+    rank_from(b, x, rank).map(|_| b.sizes(x))
+}
+
+/// The rank of a value that must have at least the given one.
+pub fn rank_from(b: &Builder, x: Value, rank: usize) -> Result<usize> {
+    ensure!(b.rank(x) >= rank, "expected rank {rank} or more, found {}", b.shape(x));
+    Ok(b.rank(x))
+}
+
+/// A size for an op that cannot take it at run time.
+pub fn pinned(b: &Builder, size: &Size) -> usize {
+    b.pin(size).max(0) as usize
+}
+
+/// The target of a reshape of `from`, in which one size may be -1. Beside a size of 0, it takes what the others leave.
+pub fn reshaped_sizes(b: &Builder, from: &[Size], target: &[Size]) -> Result<Sizes> {
+    let free = target.iter().position(|entry| b.are_equal(entry, -1));
+    let mut sizes = Sizes::from(target);
+    free.inspect(|&free| sizes[free] = Size::ONE);
+    checked_sizes(b, &sizes)?;
+    let count: Size = from.iter().product();
+    if let Some(free) = free {
+        let filled = |sizes: &[Size]| sizes.iter().filter(|size| !b.are_equal(*size, 0)).product::<Size>();
+        let given = filled(&sizes);
+        let all = if sizes.iter().any(|size| b.are_equal(size, 0)) { filled(from) } else { count.clone() };
+        sizes[free] = all.div_exact(&given).unwrap_or_else(|| all.div_floor(b.pin(&given).max(1)));
+    }
+    ensure!(b.require_equal(sizes.iter().product::<Size>(), count), "cannot reshape {from:?} to {target:?}");
+    Ok(sizes)
+}
+
+/// `sizes` without the given ones, which must be 1 and may repeat; by default, without all that are 1.
+pub fn squeezed_sizes(b: &Builder, sizes: &[Size], removed: Option<&[i64]>) -> Result<Sizes> {
+    let Some(removed) = removed else {
+        return Ok(sizes.iter().filter(|size| !b.are_equal(*size, 1)).cloned().collect());
+    };
+    let removed = removed.iter().map(|&entry| axis(entry, sizes.len())).collect::<Result<Dims>>()?;
+    ensure!(
+        removed.iter().all(|&axis| b.require_equal(&sizes[axis], 1)),
+        "cannot squeeze axes {removed:?} of {sizes:?}"
+    );
+    Ok((0..sizes.len()).filter(|axis| !removed.contains(axis)).map(|axis| sizes[axis].clone()).collect())
+}
+
+/// `sizes` with a 1 at each of the given axes of the result.
+pub fn unsqueezed_sizes(sizes: &[Size], added: &[i64]) -> Result<Sizes> {
+    let mut added = axes(added, check_limit("a rank", sizes.len() + added.len(), Shape::MAX_RANK)?)?;
     added.sort_unstable();
-    let mut dims = Dims::from_slice(dims);
-    added.iter().for_each(|&axis| dims.insert(axis, 1));
-    Ok(dims)
+    let mut sizes = Sizes::from(sizes);
+    added.iter().for_each(|&axis| sizes.insert(axis, Size::ONE));
+    Ok(sizes)
 }
 
 /// `dims` with one of them replaced by any number.
-pub fn spliced(dims: &[usize], axis: usize, replacement: &[usize]) -> Dims {
-    dims[..axis].iter().chain(replacement).chain(&dims[axis + 1..]).copied().collect()
+pub fn spliced<T: Clone>(dims: &[T], axis: usize, replacement: &[T]) -> SmallVec<[T; 4]> {
+    dims[..axis].iter().chain(replacement).chain(&dims[axis + 1..]).cloned().collect()
 }

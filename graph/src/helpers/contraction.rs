@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Op, Result, Shape, Value, ensure, invalid};
+use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Op, Result, Shape, Size, Sizes, Value, ensure, invalid};
 
 use super::{
-    broadcast_dims, broadcast_to, check_count, check_limit, dims_from_rank, keep_where, positions, spliced, sum,
+    broadcast_sizes, broadcast_to, check_count, check_limit, keep_where, positions, rank_from, sizes_from_rank, sum,
 };
 
 /// NumPy's `matmul`.
@@ -16,7 +16,7 @@ pub fn matmul(b: &Builder, lhs: Value, rhs: Value) -> Result<Value> {
 
 /// NumPy's `matmul`, with both operands converted to `element`.
 pub fn matmul_as(b: &Builder, lhs: Value, rhs: Value, element: ElementType) -> Result<Value> {
-    let (left, right) = (dims_from_rank(b, lhs, 1)?, dims_from_rank(b, rhs, 1)?);
+    let (left, right) = (sizes_from_rank(b, lhs, 1)?, sizes_from_rank(b, rhs, 1)?);
     let dot = |lhs, rhs, batch: usize, depth: usize| {
         let dimensions = Box::new(DotDimensions {
             lhs_batch: (0..batch).collect(),
@@ -31,12 +31,12 @@ pub fn matmul_as(b: &Builder, lhs: Value, rhs: Value, element: ElementType) -> R
     }
     let (left_batch, left) = left.split_at(left.len() - 2);
     let (right_batch, right) = right.split_at(right.len() - 2);
-    let batch = broadcast_dims(left_batch, right_batch)?;
-    let lhs = broadcast_to(b, lhs, &[&batch, left].concat())?;
-    if right_batch.iter().all(|&size| size == 1) {
-        return dot(lhs, b.reshape(rhs, right)?, 0, 0);
+    let batch = broadcast_sizes(b, left_batch, right_batch)?;
+    let lhs = broadcast_to(b, lhs, &[&batch[..], left].concat())?;
+    if right_batch.iter().all(|size| *size == Size::ONE) {
+        return dot(lhs, b.reshape_sized(rhs, right)?, 0, 0);
     }
-    dot(lhs, broadcast_to(b, rhs, &[&batch, right].concat())?, batch.len(), batch.len())
+    dot(lhs, broadcast_to(b, rhs, &[&batch[..], right].concat())?, batch.len(), batch.len())
 }
 
 /// Swaps the last two dimensions, if `transposed`.
@@ -44,7 +44,7 @@ pub fn transpose_matrices(b: &Builder, x: Value, transposed: bool) -> Result<Val
     if !transposed {
         return Ok(x);
     }
-    let rank = dims_from_rank(b, x, 2)?.len();
+    let rank = rank_from(b, x, 2)?;
     super::move_axis(b, x, rank - 1, rank - 2)
 }
 
@@ -130,8 +130,8 @@ impl Term {
         let first = |axis: usize| output.iter().take_while(|&&label| label != output[axis]).count();
         let (distinct, repeated): (Dims, Dims) = (0..output.len()).partition(|&axis| first(axis) == axis);
         let ordered = b.transpose(self.value, &distinct.iter().map(|&axis| sources[axis]).collect::<Dims>())?;
-        let dims = b.shape(self.value).sizes(&sources);
-        repeated.into_iter().try_fold(b.broadcast(ordered, &dims, &distinct)?, |value, axis| {
+        let dims: Sizes = sources.iter().map(|&source| b.sizes(self.value)[source].clone()).collect();
+        repeated.into_iter().try_fold(b.broadcast_sized(ordered, &dims, &distinct)?, |value, axis| {
             keep_where(b, b.eq(positions(b, &dims, first(axis))?, positions(b, &dims, axis)?)?, value)
         })
     }
@@ -143,10 +143,10 @@ impl Term {
 
     /// Stretches dimensions of size 1 to the size that their label has in `other`.
     fn stretch(&mut self, b: &Builder, other: &Self) -> Result<()> {
-        let mut dims = b.dims(self.value);
-        for (axis, label) in self.labels.iter().enumerate() {
-            if let (1, Some(position)) = (dims[axis], other.position(label)) {
-                dims = spliced(&dims, axis, &[b.dims(other.value)[position]]);
+        let mut dims = b.sizes(self.value);
+        for (size, label) in dims.iter_mut().zip(&self.labels) {
+            if let Some(position) = other.position(label).filter(|_| b.are_equal(&*size, 1)) {
+                *size = b.sizes(other.value)[position].clone();
             }
         }
         self.value = broadcast_to(b, self.value, &dims)?;

@@ -1,37 +1,48 @@
 //! NumPy's broadcasting, and small elementwise compositions.
 
-use luffer_hlo::{BinaryOp, Builder, Dims, Direction, ElementType, Result, Shape, Tensor, Value, ensure};
+use luffer_hlo::{BinaryOp, Builder, Dims, Direction, ElementType, Result, Size, Sizes, Tensor, Value, ensure};
 
-/// The dimensions to which both broadcast.
-pub fn broadcast_dims(first: &[usize], second: &[usize]) -> Result<Dims> {
+use super::to_sizes;
+
+/// The sizes to which both broadcast.
+pub fn broadcast_sizes(b: &Builder, first: &[Size], second: &[Size]) -> Result<Sizes> {
     let (long, short) = if first.len() >= second.len() { (first, second) } else { (second, first) };
-    let mut dims = Dims::from_slice(long);
-    for (size, &other) in dims.iter_mut().rev().zip(short.iter().rev()) {
-        ensure!(*size == other || *size == 1 || other == 1, "cannot broadcast {first:?} with {second:?}");
-        if *size == 1 {
-            *size = other;
+    let mut sizes = Sizes::from(long);
+    for (size, other) in sizes.iter_mut().rev().zip(short.iter().rev()) {
+        if size == other || *other == Size::ONE {
+            continue;
+        }
+        if b.are_equal(&*size, 1) {
+            *size = other.clone();
+        } else if !b.are_equal(other, 1) {
+            ensure!(b.require_equal(&*size, other), "cannot broadcast {first:?} with {second:?}");
+            // The simpler spelling lets more be proved later.
+            if other.complexity() < size.complexity() {
+                *size = other.clone();
+            }
         }
     }
-    Ok(dims)
+    Ok(sizes)
 }
 
 /// Broadcasts with the last dimensions aligned.
-pub fn broadcast_to(b: &Builder, x: Value, dims: &[usize]) -> Result<Value> {
-    ensure!(b.rank(x) <= dims.len(), "cannot broadcast {} to {dims:?}", b.shape(x));
-    b.broadcast(x, dims, &(dims.len() - b.rank(x)..dims.len()).collect::<Dims>())
+pub fn broadcast_to(b: &Builder, x: Value, sizes: &[impl Clone + Into<Size>]) -> Result<Value> {
+    let sizes = to_sizes(sizes);
+    ensure!(b.rank(x) <= sizes.len(), "cannot broadcast {} to {sizes:?}", b.shape(x));
+    b.broadcast_sized(x, &sizes, &(sizes.len() - b.rank(x)..sizes.len()).collect::<Dims>())
 }
 
 pub fn broadcast_together<const N: usize>(b: &Builder, mut values: [Value; N]) -> Result<[Value; N]> {
-    let dims = values.iter().try_fold(Dims::new(), |dims, &value| broadcast_dims(&dims, &b.dims(value)))?;
+    let sizes = values.iter().try_fold(Sizes::new(), |sizes, &value| broadcast_sizes(b, &sizes, &b.sizes(value)))?;
     for value in &mut values {
-        *value = broadcast_to(b, *value, &dims)?;
+        *value = broadcast_to(b, *value, &sizes)?;
     }
     Ok(values)
 }
 
 /// Spreads a vector, or one element, along an axis of `like`.
 pub fn along(b: &Builder, vector: Value, like: Value, axis: usize) -> Result<Value> {
-    b.broadcast(flatten(b, vector)?, &b.dims(like), &[axis])
+    b.broadcast_like(flatten(b, vector)?, like, &[axis])
 }
 
 /// Adds an optional bias along an axis.
@@ -40,7 +51,7 @@ pub fn add_bias(b: &Builder, x: Value, bias: Option<Value>, axis: usize) -> Resu
 }
 
 pub fn flatten(b: &Builder, x: Value) -> Result<Value> {
-    b.reshape(x, &[b.shape(x).count()])
+    b.reshape_sized(x, &[b.sizes(x).iter().product()])
 }
 
 /// A binary op with broadcasting.
@@ -91,7 +102,7 @@ pub fn clamp(b: &Builder, x: Value, low: impl Into<f64>, high: impl Into<f64>) -
 
 /// `x` where the predicate holds, and zero elsewhere. Only the predicate is broadcast.
 pub fn keep_where(b: &Builder, predicate: Value, x: Value) -> Result<Value> {
-    b.select(broadcast_to(b, predicate, &b.dims(x))?, x, number(b, x, 0)?)
+    b.select(broadcast_to(b, predicate, &b.sizes(x))?, x, number(b, x, 0)?)
 }
 
 pub fn is_negative(b: &Builder, x: Value) -> Result<Value> {
@@ -153,8 +164,8 @@ pub fn widened(b: &Builder, x: Value, function: impl FnOnce(Value) -> Result<Val
 }
 
 /// Each element's position along an axis, as i64.
-pub fn positions(b: &Builder, dims: &[usize], axis: usize) -> Result<Value> {
-    b.iota(Shape::new(ElementType::I64, dims), axis)
+pub fn positions(b: &Builder, sizes: &[impl Clone + Into<Size>], axis: usize) -> Result<Value> {
+    b.iota_sized(ElementType::I64, &to_sizes(sizes), axis)
 }
 
 /// A scalar i64.

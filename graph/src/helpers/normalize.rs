@@ -26,8 +26,7 @@ pub fn batch_norm(b: &Builder, x: Value, parameters: [Value; 4], axes: &[usize],
     let [scale, bias, average, variance] = parameters.map(|value| b.convert(value, working_type(b.element(x))));
     let scale = b.div(scale?, b.sqrt(plus(b, variance?, epsilon)?)?)?;
     let shift = b.sub(bias?, b.mul(average?, scale)?)?;
-    let dims = b.dims(x);
-    widened(b, x, |x| b.add(b.mul(x, b.broadcast(scale, &dims, axes)?)?, b.broadcast(shift, &dims, axes)?))
+    widened(b, x, |x| b.add(b.mul(x, b.broadcast_like(scale, x, axes)?)?, b.broadcast_like(shift, x, axes)?))
 }
 
 /// `x / (bias + alpha * s) ^ beta`, where `s` sums the squares of `size` neighbours along an axis.

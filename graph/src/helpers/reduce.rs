@@ -1,7 +1,8 @@
 //! Reductions, scans and ranking.
 
 use luffer_hlo::{
-    BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Region, Result, Shape, Value, ensure,
+    BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Region, Result, Shape, Size, Sizes, Value,
+    ensure,
 };
 
 use super::{highest, keep_where, lowest, move_axis, number, pad_along, plus, positions, take_along, widened};
@@ -40,7 +41,12 @@ pub fn mean(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
         _ => super::working_type(element),
     };
     let total = sum(b, b.convert(x, wide)?, axes)?;
-    let count = number(b, total, super::product(&b.shape(x).sizes(axes)) as f64)?;
+    let sizes = b.sizes(x);
+    let count: Size = axes.iter().map(|&axis| &sizes[axis]).product();
+    let count = match count.as_constant() {
+        Some(known) => number(b, total, known as f64)?,
+        None => b.convert(b.size(count)?, wide)?,
+    };
     b.convert(b.div(total, count)?, element)
 }
 
@@ -63,14 +69,13 @@ pub fn log_sum_exp(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
 
 /// Broadcasts the result of reducing `like` over `axes` back to its dimensions.
 pub fn spread(b: &Builder, reduced: Value, like: Value, axes: &[usize]) -> Result<Value> {
-    let shape = b.shape(like);
-    b.broadcast(reduced, &shape.dims, &shape.dimensions_except(&[axes]))
+    b.broadcast_like(reduced, like, &b.capacity(like).dimensions_except(&[axes]))
 }
 
 /// Gives the result of reducing `like` over `axes` those axes back, with size 1.
 pub fn keep_dims(b: &Builder, reduced: Value, like: Value, axes: &[usize]) -> Result<Value> {
-    let kept = |(axis, size)| if axes.contains(&axis) { 1 } else { size };
-    b.reshape(reduced, &b.dims(like).into_iter().enumerate().map(kept).collect::<Dims>())
+    let kept = |(axis, size)| if axes.contains(&axis) { Size::ONE } else { size };
+    b.reshape_sized(reduced, &b.sizes(like).into_iter().enumerate().map(kept).collect::<Sizes>())
 }
 
 pub fn softmax(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
@@ -104,12 +109,12 @@ pub(super) fn extreme_reducer(element: ElementType, wins: Direction) -> Result<R
 
 /// The i64 position of the first greatest element along an axis, or of the first least.
 pub fn arg_extreme(b: &Builder, x: Value, axis: usize, greatest: bool) -> Result<Value> {
-    let shape = b.shape(x);
-    ensure!(shape.dims.get(axis).is_some_and(|&size| size > 0), "{shape} has no elements along axis {axis}");
+    let (element, sizes) = (b.element(x), b.sizes(x));
+    let is_filled = sizes.get(axis).is_some_and(|size| b.require_at_least(size, 1));
+    ensure!(is_filled, "{} has no elements along axis {axis}", b.shape(x));
     let (op, wins) = if greatest { (BinaryOp::Max, Direction::Gt) } else { (BinaryOp::Min, Direction::Lt) };
-    let operands =
-        [x, positions(b, &shape.dims, axis)?, identity(b, op, shape.element)?, highest(b, ElementType::I64)?];
-    let reducer = extreme_reducer(shape.element, wins)?;
+    let operands = [x, positions(b, &sizes, axis)?, identity(b, op, element)?, highest(b, ElementType::I64)?];
+    let reducer = extreme_reducer(element, wins)?;
     Ok(b.push(Op::Reduce { dimensions: Dims::from_slice(&[axis]), reducer }, &operands)?[1])
 }
 
@@ -156,7 +161,7 @@ impl Running {
     fn fold(self, b: &Builder, x: Value, reducer: Region, op: BinaryOp) -> Result<Value> {
         let Self { axis, exclusive, reverse } = self;
         let scanned = b.apply(Op::Cumulative { dimension: axis, reverse, reducer }, &[x])?;
-        if !exclusive || b.shape(x).count() == 0 {
+        if !exclusive || b.sizes(x).iter().any(|size| b.are_equal(size, 0)) {
             return Ok(scanned);
         }
         let low = if reverse { -1 } else { 1 };

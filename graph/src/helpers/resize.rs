@@ -2,7 +2,7 @@
 
 use luffer_hlo::{Builder, Result, Tensor, Value, ensure};
 
-use super::{along, check_limit, dims_from_rank, pick, repeat, sum, take};
+use super::{along, check_limit, pick, pinned, repeat, sizes_from_rank, sum, take};
 
 /// Bounds the tables of positions and weights.
 const MAX_TABLE: usize = 1 << 24;
@@ -104,10 +104,10 @@ pub fn resize_weighted(
         weights[row..].iter_mut().for_each(|weight| *weight /= if total == 0.0 { 1.0 } else { total });
     }
     let sources = b.constant(Tensor::from_vec(&[outputs, taps], sources)?)?;
-    let weights = b.constant(Tensor::from_f64s(b.shape(x).with_dims(&[outputs, taps]), &weights)?)?;
+    let weights = b.constant(Tensor::from_f64s(b.capacity(x).with_dims(&[outputs, taps]), &weights)?)?;
     if taps > 4 {
         let samples = take(b, x, sources, axis, 0)?;
-        return sum(b, b.mul(samples, b.broadcast(weights, &b.dims(samples), &[axis, axis + 1])?)?, &[axis + 1]);
+        return sum(b, b.mul(samples, b.broadcast_like(weights, samples, &[axis, axis + 1])?)?, &[axis + 1]);
     }
     // A few taps are written out, which keeps the whole resize one elementwise loop.
     let term = |tap| {
@@ -118,7 +118,7 @@ pub fn resize_weighted(
 }
 
 fn input_size(b: &Builder, x: Value, axis: usize, outputs: usize) -> Result<usize> {
-    let inputs = dims_from_rank(b, x, axis + 1)?[axis];
+    let inputs = pinned(b, &sizes_from_rank(b, x, axis + 1)?[axis]);
     ensure!(inputs > 0 || outputs == 0, "cannot resize {} along axis {axis}, which is empty", b.shape(x));
     Ok(inputs)
 }

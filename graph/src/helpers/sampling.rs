@@ -86,7 +86,7 @@ pub fn interpolate(
     let (x, mut total) = (b.reshape(x, &[dims[0], dims[1], product(&dims[2..])])?, None);
     for (flat, weight, inside) in corners {
         let elements = take(b, x, flat, 2, 1)?;
-        let per_channel = |value| b.broadcast(value, &b.dims(elements), &[0, 2]);
+        let per_channel = |value| b.broadcast_like(value, elements, &[0, 2]);
         let term = weight.map_or(Ok(elements), |weight| b.mul(elements, per_channel(weight)?))?;
         total =
             join(combine, total, Some(inside.map_or(Ok(term), |inside| keep_where(b, per_channel(inside)?, term))?))?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use luffer_hlo::{ElementType, Result, Tensor, ensure, invalid, row_major_strides};
 
-use super::{check_limit, product, spliced, unsqueezed_dims};
+use super::{check_limit, product, spliced};
 
 /// The flat positions of the elements that are not zero.
 pub fn nonzero_positions(x: &Tensor) -> Result<Vec<usize>> {
@@ -45,7 +45,8 @@ pub fn stack_tensors(parts: &[Tensor], axis: usize) -> Result<Tensor> {
     for part in parts {
         ensure!(part.shape() == shape, "cannot stack {shape} with {}", part.shape());
     }
-    let stacked = shape.with_dims(&spliced(&unsqueezed_dims(&shape.dims, &[axis as i64])?, axis, &[parts.len()]));
+    let (before, after) = shape.dims.split_at(super::axis(axis as i64, shape.rank() + 1)?);
+    let stacked = shape.with_dims(&[before, &[parts.len()], after].concat());
     let run = product(&shape.dims[axis..]) * shape.element.bytes();
     let mut bytes = Vec::with_capacity(stacked.bytes());
     for start in (0..shape.bytes()).step_by(run.max(1)) {

@@ -1,7 +1,8 @@
 //! Padding rules, pools and transposed convolutions, all as HLO windows.
 
 use luffer_hlo::{
-    BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Result, Value, Window, WindowDimension,
+    BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Result, Size, Sizes, Value, Window,
+    WindowDimension,
 };
 
 use super::{check_count, extreme_reducer, highest, lowest, number, product, widened};
@@ -18,30 +19,41 @@ pub fn split_padding(total: i64, odd_high: bool) -> (i64, i64) {
 }
 
 /// Pads so that the output's size is the input's over the stride, rounded up.
-pub fn pad_same(dimension: &mut WindowDimension, input: usize, odd_high: bool) {
-    let total = match input.div_ceil(dimension.stride) {
-        0 => 0,
-        output => ((output - 1) * dimension.stride) as i64 + extent(dimension) - input as i64,
-    };
-    (dimension.low, dimension.high) = split_padding(total.max(0), odd_high);
+pub fn pad_same(b: &Builder, dimension: &mut WindowDimension, input: impl Into<Size>, odd_high: bool) {
+    let (input, stride) = (input.into(), dimension.stride as i64);
+    if b.are_equal(&input, 0) {
+        return (dimension.low, dimension.high) = (0, 0);
+    }
+    let total = ((input.div_ceil(stride) - 1) * stride + extent(dimension) - &input).max(0);
+    dimension.low = b.settle(&if odd_high { total.div_floor(2) } else { total.div_ceil(2) });
+    // With this much in all, the number of windows is right for every size.
+    dimension.high = total.as_constant().unwrap_or(extent(dimension) - 1) - dimension.low;
 }
 
 /// Adds padding for a last window that sticks out, unless that window would start beyond the input.
-pub fn round_output_up(dimension: &mut WindowDimension, input: usize) {
-    let (input_end, stride) = (dimension.low + input as i64, dimension.stride as i64);
-    let room = input_end + dimension.high - extent(dimension);
-    let mut last_start = (room + stride - 1).div_euclid(stride) * stride;
-    if last_start >= input_end {
-        last_start -= stride;
+pub fn round_output_up(b: &Builder, dimension: &mut WindowDimension, input: &Size) {
+    let stride = dimension.stride as i64;
+    if !input.is_constant() && dimension.high + stride - 1 < extent(dimension) {
+        return dimension.high += stride - 1;
     }
-    dimension.high = last_start + extent(dimension) - input_end;
+    let input_end = input + dimension.low;
+    let mut last_start = (&input_end + dimension.high - extent(dimension)).div_ceil(stride) * stride;
+    if b.is_at_least(&last_start, &input_end) {
+        last_start = last_start - stride;
+    }
+    dimension.high = b.settle(&(last_start + extent(dimension) - input_end));
 }
 
 /// The window that takes a convolution's output, of size `output`, back to an input of size `input`.
-pub fn transposed(forward: &WindowDimension, input: usize, output: usize) -> WindowDimension {
+pub fn transposed(
+    b: &Builder,
+    forward: &WindowDimension,
+    input: impl Into<Size>,
+    output: impl Into<Size>,
+) -> WindowDimension {
     let low = extent(forward) - 1 - forward.low;
-    let dilated = ((output as i64 - 1) * forward.stride as i64 + 1).max(0);
-    let high = input as i64 + extent(forward) - 1 - dilated - low;
+    let dilated = ((output.into() - 1) * forward.stride + 1).max(0);
+    let high = b.settle(&(input.into() + extent(forward) - 1 - dilated - low));
     WindowDimension { stride: 1, low, high, lhs_dilation: forward.stride, reversed: !forward.reversed, ..*forward }
 }
 
@@ -77,8 +89,8 @@ pub fn pool_counts(
     window: &[WindowDimension],
     counted: Option<&[WindowDimension]>,
 ) -> Result<Value> {
-    let shape = b.shape(x);
-    check_count("window dimensions", shape.rank(), window.len())?;
+    let sizes = b.sizes(x);
+    check_count("window dimensions", sizes.len(), window.len())?;
     let mut uncounted = Window::from_slice(window);
     let mut padding = vec![PadDimension::default(); window.len()];
     for ((rest, padding), counted) in uncounted.iter_mut().zip(&mut padding).zip(counted.unwrap_or_default()) {
@@ -88,9 +100,10 @@ pub fn pool_counts(
     if uncounted.iter().all(|rest| rest.low <= 0 && rest.high <= 0) {
         return number(b, x, product(&window.iter().map(|dimension| dimension.size).collect::<Dims>()) as f64);
     }
-    let pooled = |(dimension, &size): (&WindowDimension, _)| if dimension.is_trivial() { 1 } else { size };
-    let ones = b.full(&shape.with_dims(&window.iter().zip(&shape.dims).map(pooled).collect::<Dims>()), 1)?;
+    let pooled =
+        |(dimension, size): (&WindowDimension, &Size)| if dimension.is_trivial() { Size::ONE } else { size.clone() };
+    let ones = b.broadcast_sized(number(b, x, 1)?, &window.iter().zip(&sizes).map(pooled).collect::<Sizes>(), &[])?;
     let counts = sum_pool(b, b.pad(ones, number(b, x, 1)?, &padding)?, uncounted)?;
-    let dims = window.iter().zip(&shape.dims).map(|(dimension, &size)| dimension.output_size(size));
-    super::broadcast_to(b, counts, &dims.collect::<Result<Dims>>()?)
+    let outputs = window.iter().zip(&sizes).map(|(dimension, size)| dimension.sized_output(size));
+    super::broadcast_to(b, counts, &outputs.collect::<Result<Sizes>>()?)
 }

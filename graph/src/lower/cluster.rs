@@ -1,7 +1,9 @@
 //! A set of nodes that lowers to one computation.
 
-use luffer_hlo::size::{Bounded, Extent, Request};
-use luffer_hlo::{Builder, Computation, ElementType, Error, ErrorKind, Result, Shape, Size, Sizes, Tensor, ensure};
+use luffer_hlo::size::{Bounded, Request, fixed};
+use luffer_hlo::{
+    Builder, Computation, ElementType, Error, ErrorKind, Result, Shape, Size, Sizes, Tensor, Value, ensure,
+};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -14,11 +16,10 @@ pub enum Argument {
     Shape(Shape),
     /// Required for inputs that are [`Use::Constant`].
     Constant(Tensor),
-    /// A tensor with run-time sizes, for [`Cluster::lower_bounded`]. `shape` is its capacity. If it is dense, lowering
-    /// takes only the element type from that, since ranges may narrow.
+    /// A tensor with run-time sizes, for [`Cluster::lower_bounded`]. `shape` is their capacity.
     Sized {
         shape: Shape,
-        extent: Extent,
+        sizes: Sizes,
     },
     /// A small tensor of integers whose elements are sizes, for [`Cluster::lower_bounded`]. It can stand for a constant.
     Sizes {
@@ -28,10 +29,13 @@ pub enum Argument {
 }
 
 impl Argument {
-    /// A dense tensor with run-time sizes.
-    pub fn dense(element: ElementType, sizes: Sizes) -> Self {
-        let extent = Extent::dense(sizes);
-        Self::Sized { shape: Shape { element, dims: extent.capacity() }, extent }
+    pub fn sized(element: ElementType, sizes: Sizes) -> Self {
+        let shape = Shape { element, dims: sizes.iter().map(Size::capacity).collect() };
+        if sizes.iter().all(Size::is_constant) { Self::Shape(shape) } else { Self::Sized { shape, sizes } }
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        if let Self::Sized { sizes, .. } = self { sizes.clone() } else { fixed(&self.shape().dims) }
     }
 
     /// With run-time sizes, the capacity.
@@ -169,28 +173,58 @@ impl Cluster {
 
     /// `graph` is the one that the cluster was made from, and `arguments` has an entry for each input.
     pub fn lower(&self, graph: &Graph, checks: Checks, arguments: &[Argument]) -> Result<Computation> {
-        let weights = self.weight_slots.iter().filter(|(.., is_parameter)| *is_parameter);
-        let shapes = arguments.iter().map(Argument::shape).chain(weights.clone().map(|(_, tensor, _)| tensor.shape()));
+        let shapes =
+            arguments.iter().map(Argument::shape).chain(self.weight_parameters().map(|(_, weight)| weight.shape()));
         let (b, parameters) = Builder::new(shapes.cloned())?;
-        let inputs = arguments.iter().zip(&parameters).map(|(argument, &parameter)| match argument {
-            Argument::Constant(tensor) if is_small(tensor.shape()) => tensor.clone().into(),
-            Argument::Constant(tensor) => Operand { value: Some(parameter), ..tensor.clone().into() },
-            _ => Operand::computed(&b, parameter),
-        });
-        let mut slots = self.fill_slots(inputs)?;
-        for ((slot, tensor, _), &parameter) in weights.zip(&parameters[arguments.len()..]) {
-            slots[*slot] = Some(Operand { value: Some(parameter), ..tensor.clone().into() });
-        }
-        let results =
-            self.run(&b, graph, checks, slots)?.iter().map(|result| result.value(&b)).collect::<Result<Vec<_>>>()?;
+        let results = self.lower_onto(&b, graph, checks, arguments, &parameters, &Size::clone)?;
         b.finish(results)
     }
 
     /// As [`lower`](Self::lower), for arguments in terms of the request's symbols.
     ///
     /// An error of any kind means only that these ranges cannot be had: the exact shapes may still lower.
-    pub fn lower_bounded(&self, _graph: &Graph, _arguments: &[Argument], _request: &Request) -> Result<Bounded> {
-        Err(luffer_hlo::unsupported!("graphs do not take run-time sizes yet"))
+    pub fn lower_bounded(
+        &self,
+        graph: &Graph,
+        checks: Checks,
+        arguments: &[Argument],
+        request: &Request,
+    ) -> Result<Bounded> {
+        let inputs = arguments.iter().map(|argument| (argument.shape().element, argument.sizes()));
+        let weights = self.weight_parameters().map(|(_, weight)| (weight.element(), fixed(weight.dims())));
+        Bounded::build(request, &inputs.chain(weights).collect::<Vec<_>>(), |b, parameters, bindings| {
+            self.lower_onto(b, graph, checks, arguments, parameters, &|size| bindings.apply(size))
+        })
+    }
+
+    /// Each with its slot.
+    fn weight_parameters(&self) -> impl Iterator<Item = (Slot, &Tensor)> {
+        self.weight_slots.iter().filter(|(.., is_parameter)| *is_parameter).map(|(slot, weight, _)| (*slot, weight))
+    }
+
+    fn lower_onto(
+        &self,
+        b: &Builder,
+        graph: &Graph,
+        checks: Checks,
+        arguments: &[Argument],
+        parameters: &[Value],
+        bind: &dyn Fn(&Size) -> Size,
+    ) -> Result<Vec<Value>> {
+        let input = |(argument, &parameter): (&Argument, &Value)| match argument {
+            Argument::Constant(tensor) if is_small(tensor.shape()) => Ok(tensor.clone().into()),
+            Argument::Constant(tensor) => Ok(Operand { value: Some(parameter), ..tensor.clone().into() }),
+            Argument::Sizes { shape, values } => {
+                Operand::of_sizes(shape.element, &shape.dims, &values.iter().map(bind).collect::<Sizes>())
+            }
+            Argument::Shape(_) | Argument::Sized { .. } => Ok(Operand::computed(b, parameter)),
+        };
+        let inputs = arguments.iter().zip(parameters).map(input).collect::<Result<Vec<_>>>()?;
+        let mut slots = self.fill_slots(inputs.into_iter())?;
+        for ((slot, weight), &parameter) in self.weight_parameters().zip(&parameters[arguments.len()..]) {
+            slots[slot] = Some(Operand { value: Some(parameter), ..weight.clone().into() });
+        }
+        self.run(b, graph, checks, slots)?.iter().map(|result| result.value(b)).collect()
     }
 
     /// Adds the nodes to a computation that is being built. Weights become constants.

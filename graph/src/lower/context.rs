@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use luffer_hlo::bounds::Bounds;
-use luffer_hlo::{Builder, Result, Shape, Tensor, Value, ensure, invalid};
+use luffer_hlo::{Builder, ElementType, Result, Shape, Size, Sizes, Tensor, Value, ensure, invalid};
 
 use super::is_small;
 use crate::helpers::check_limit;
@@ -65,8 +65,21 @@ impl<'a> Context<'a> {
         (first..self.inputs.len()).map(present).collect()
     }
 
+    /// Asking makes the input's run-time sizes fixed ones.
     pub fn input_shape(&self, index: usize) -> Result<&'a Shape> {
-        self.operand(index).map(Operand::shape)
+        Ok(self.operand(index)?.shape(self))
+    }
+
+    pub fn input_sizes(&self, index: usize) -> Result<Sizes> {
+        self.operand(index).map(Operand::sizes)
+    }
+
+    pub fn input_rank(&self, index: usize) -> Result<usize> {
+        self.operand(index).map(Operand::rank)
+    }
+
+    pub fn input_element(&self, index: usize) -> Result<ElementType> {
+        self.operand(index).map(Operand::element)
     }
 
     pub fn input(&self, index: usize) -> Result<Value> {
@@ -103,14 +116,36 @@ impl<'a> Context<'a> {
         let indices = self.operand(index)?;
         match indices.known() {
             // A computation must not depend on the values of a weight that is its parameter.
-            Some(known) if is_small(known.shape()) || indices.value.is_none() => bounds.check(known),
+            Some(known) if is_small(known.shape()) || indices.value.is_none() => bounds.check(self, known),
             _ => bounds.check_when_run(self, indices.value(self)?, &self.node.place()),
         }
     }
 
     /// The value of an input that the op marks as [`Use::Constant`](crate::Use::Constant).
     pub fn constant_input(&self, index: usize) -> Result<&'a Tensor> {
-        self.operand(index)?.known().ok_or_else(|| invalid!("input {index} must be known at compile time"))
+        let operand = self.operand(index)?;
+        if operand.known.is_none() && self.is_bounded() {
+            self.pin_sources_of(operand.value(self)?);
+        }
+        operand.known().ok_or_else(|| invalid!("input {index} must be known at compile time"))
+    }
+
+    /// As [`ints`](Self::ints), for an op that can take run-time sizes among them.
+    pub fn size_list(&self, index: usize) -> Result<Vec<Size>> {
+        let operand = self.operand(index)?;
+        match operand.contents.clone().filter(|_| operand.element().is_integer()) {
+            Some(contents) => Ok(contents),
+            None => Ok(self.ints(index)?.into_iter().map(Size::from).collect()),
+        }
+    }
+
+    pub fn one_size(&self, index: usize) -> Result<Size> {
+        only(self.size_list(index)?, index)
+    }
+
+    /// The elements of an input of any type, if they are whole numbers that depend on run-time sizes.
+    pub fn contents(&self, index: usize) -> Option<&'a [Size]> {
+        self.optional_operand(index)?.contents.as_deref()
     }
 
     /// The elements of a constant input of integers or booleans.
@@ -151,7 +186,7 @@ impl<'a> Context<'a> {
     }
 }
 
-fn only<T: Copy>(values: Vec<T>, index: usize) -> Result<T> {
+fn only<T>(mut values: Vec<T>, index: usize) -> Result<T> {
     ensure!(values.len() == 1, "expected one element in input {index}, found {}", values.len());
-    Ok(values[0])
+    Ok(values.remove(0))
 }

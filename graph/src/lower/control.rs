@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use luffer_hlo::{
-    Builder, ElementType, Error, ErrorKind, Op, Region, Result, Shape, Value, Values, ensure, unsupported,
+    Builder, ElementType, Error, ErrorKind, Op, Region, Result, Shape, Size, Sizes, Value, Values, ensure, unsupported,
 };
 
 use super::{Checks, Operands, is_small};
-use crate::helpers::{check_count, dims_from_rank, int, read_row, write_row};
+use crate::helpers::{int, read_row, sizes_from_rank, write_row};
 use crate::{Graph, Node, Operand, Use};
 
 /// Adds a subgraph's nodes to `b`, and gives its outputs.
@@ -17,9 +17,13 @@ pub fn inline(b: &Builder, graph: &Graph, checks: Checks, inputs: &[Operand]) ->
 
 /// The shapes that a subgraph gives.
 pub fn output_shapes(b: &Builder, graph: &Graph, inputs: &[Operand]) -> Result<Vec<Shape>> {
-    let (trial, parameters) = Builder::new(passed_values(b, inputs)?.into_iter().map(|value| b.shape(value)))?;
-    let outputs = inline(&trial, graph, Checks::default(), &received(inputs, &parameters))?;
-    Ok(outputs.into_iter().map(|output| output.shape).collect())
+    let mut shapes = Vec::new();
+    b.region_like(&passed_values(b, inputs)?, |trial, parameters| {
+        let outputs = inline(trial, graph, Checks::default(), &received(inputs, parameters))?;
+        shapes.extend(outputs.iter().map(|output| output.shape(trial).clone()));
+        Ok([])
+    })?;
+    Ok(shapes)
 }
 
 /// What lowering a subgraph needs of one of its inputs.
@@ -60,9 +64,7 @@ pub fn computed(b: &Builder, values: &[Value]) -> Vec<Operand> {
 pub fn case(b: &Builder, index: Value, branches: &[&Graph], checks: Checks, inputs: &[Operand]) -> Result<Values> {
     let passed = passed_values(b, inputs)?;
     let branch = |graph: &&Graph| {
-        Builder::region(passed.iter().map(|&value| b.shape(value)), |b, parameters| {
-            values(b, &inline(b, graph, checks, &received(inputs, parameters))?)
-        })
+        b.region_like(&passed, |b, parameters| values(b, &inline(b, graph, checks, &received(inputs, parameters))?))
     };
     let regions: Vec<Region> = branches.iter().map(branch).collect::<Result<_>>()?;
     for pair in regions.windows(2) {
@@ -80,12 +82,11 @@ pub fn while_loop(
     body: impl FnOnce(&Builder, &[Value], &[Operand]) -> Result<Vec<Value>>,
 ) -> Result<Values> {
     let operands = [state, &passed_values(b, invariants)?].concat();
-    let shapes = || operands.iter().map(|&value| b.shape(value));
-    let condition = Builder::region(shapes(), |b, parameters| {
+    let condition = b.region_like(&operands, |b, parameters| {
         let (state, passed) = parameters.split_at(state.len());
         Ok([condition(b, state, &received(invariants, passed))?])
     })?;
-    let body = Builder::region(shapes(), |b, parameters| {
+    let body = b.region_like(&operands, |b, parameters| {
         let (state, passed) = parameters.split_at(state.len());
         Ok([&body(b, state, &received(invariants, passed))?, passed].concat())
     })?;
@@ -110,22 +111,24 @@ pub struct Step<'a> {
 /// The body gives the next state and then any outputs. The results are the last state and the stacked outputs.
 pub fn scan(
     b: &Builder,
-    steps: usize,
+    steps: impl Into<Size>,
     state: &[Value],
     sequences: &[Value],
     invariants: &[Operand],
     body: impl FnOnce(&Builder, Step) -> Result<Vec<Value>>,
 ) -> Result<Values> {
     let passed = passed_values(b, invariants)?;
-    let mut parameters = vec![Shape::scalar(ElementType::I64)];
-    parameters.extend(state.iter().map(|&value| b.shape(value)));
+    let steps = steps.into();
+    let like = |&value: &Value| (b.element(value), b.sizes(value));
+    let mut parameters = vec![(ElementType::I64, Sizes::new())];
+    parameters.extend(state.iter().map(like));
     for &sequence in sequences {
-        let dims = dims_from_rank(b, sequence, 1)?;
-        check_count("steps in each sequence", steps, dims[0])?;
-        parameters.push(Shape::new(b.element(sequence), &dims[1..]));
+        let sizes = sizes_from_rank(b, sequence, 1)?;
+        ensure!(b.require_equal(&sizes[0], &steps), "expected {steps} steps in each sequence, found {}", sizes[0]);
+        parameters.push((b.element(sequence), sizes[1..].into()));
     }
-    parameters.extend(passed.iter().map(|&value| b.shape(value)));
-    let body = Builder::region(parameters, |b, parameters| {
+    parameters.extend(passed.iter().map(like));
+    let body = b.sized_region(&parameters, |b, parameters| {
         let (state, rest) = parameters[1..].split_at(state.len());
         let (slices, passed) = rest.split_at(sequences.len());
         body(b, Step { index: parameters[0], state, slices, invariants: &received(invariants, passed) })
@@ -139,14 +142,15 @@ pub fn scan(
     check_same("an iteration", body.parameter_shapes()[1..=state.len()].iter(), body.result_shapes())?;
 
     let mut carried = [&[int(b, 0)?], state].concat();
-    for output in body.result_shapes().skip(state.len()) {
-        carried.push(b.full(&output.with_dims(&[&[steps], &output.dims[..]].concat()), 0)?);
+    for (output, sizes) in body.result_shapes().zip(b.result_sizes(&body)).skip(state.len()) {
+        let stacked: Sizes = [steps.clone()].into_iter().chain(sizes).collect();
+        carried.push(b.broadcast_sized(b.scalar(output.element, 0)?, &stacked, &[])?);
     }
-    if steps == 0 {
+    if b.are_equal(&steps, 0) {
         return Ok(carried[1..].into());
     }
     let fixed = computed(b, &[sequences, &passed].concat());
-    let more = |b: &Builder, carried: &[Value], _: &[Operand]| b.lt(carried[0], int(b, steps as i64)?);
+    let more = |b: &Builder, carried: &[Value], _: &[Operand]| b.lt(carried[0], b.size(&steps)?);
     let results = while_loop(b, &carried, &fixed, more, |b, carried, fixed| {
         let (index, (current, stacks)) = (carried[0], carried.split_at(1 + state.len()));
         let mut arguments = current.to_vec();
@@ -154,7 +158,9 @@ pub fn scan(
             let value = operand.value(b)?;
             arguments.push(if position < sequences.len() { read_row(b, value, index)? } else { value });
         }
-        let results = b.inline(&body, &arguments)?;
+        // The instructions of a bounded body do not say their sizes, but a call of it does.
+        let results =
+            if b.is_bounded() { b.push(Op::Call(body.clone()), &arguments)? } else { b.inline(&body, &arguments)? };
         let mut next = [&[b.add(index, int(b, 1)?)?], &results[..state.len()]].concat();
         for (&stack, &output) in stacks.iter().zip(&results[state.len()..]) {
             next.push(write_row(b, stack, index, output)?);

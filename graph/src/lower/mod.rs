@@ -1,12 +1,13 @@
 //! Lowering nodes to HLO.
 //!
-//! Shapes in HLO are static, so whatever decides a shape is computed here, while lowering. A [`Cluster`] finds those
-//! nodes once, by a backward analysis; each lowering then runs them on the evaluator, and the rest become instructions.
+//! Whatever decides a shape is computed here, while lowering. A [`Cluster`] finds those nodes once, by a backward analysis;
+//! each lowering then runs them on the evaluator, and the rest become instructions. With run-time sizes, they are
+//! evaluated symbolically instead.
 
-mod bounded;
 mod cluster;
 mod context;
 mod control;
+mod limited;
 mod operand;
 
 use std::borrow::Cow;
@@ -19,9 +20,9 @@ use luffer_hlo::{Builder, Computation, Op, Result, Shape, Source, Tensor, ensure
 pub use operand::{IntoOperands, Operand, Operands};
 use smallvec::SmallVec;
 
-use self::bounded::{Bounded, work};
-use crate::Node;
+use self::limited::{Limited, work};
 use crate::helpers::check_limit;
+use crate::{Node, Use};
 
 /// Whether a tensor is so small that it becomes a constant, which passes can see, rather than a parameter.
 pub(crate) fn is_small(shape: &Shape) -> bool {
@@ -109,19 +110,32 @@ impl Detached {
 /// Computes a node's results now if they are `demanded` or cheap, and otherwise adds its instructions to `b`.
 fn fold_or_lower(b: &Builder, checks: Checks, node: &Node, inputs: Inputs, demanded: bool) -> Result<Operands> {
     let at_hand = |input: &Operand| input.known.is_some() && is_small(&input.shape);
-    if !demanded && !inputs.iter().flatten().all(at_hand) {
-        return lower_node(b, checks, node, &inputs);
+    let is_open =
+        |(input, (_, usage)): (&Operand, _)| input.is_symbolic() || usage != Use::Shape && input.known.is_none();
+    let can_fold = || !b.is_bounded() || !inputs.iter().flatten().zip(node.uses()).any(is_open);
+    if !(demanded && can_fold() || inputs.iter().flatten().all(at_hand)) {
+        let results = lower_node(b, checks, node, &inputs)?;
+        return results.into_iter().map(|result| with_contents(b, result, demanded)).collect();
     }
     let detached = Detached::lower(checks, node, inputs)?;
     let results = if detached.is_cheap() {
         detached.evaluate(&eval::Plain)?
     } else if demanded {
-        let library = Bounded::for_computation(&detached.computation)?;
+        let library = Limited::for_computation(&detached.computation)?;
         detached.evaluate(&library)?
     } else {
         return detached.attach(b);
     };
     Ok(results.map(Operand::from).collect())
+}
+
+/// A result as its elements, if they follow from run-time sizes. Only one that is `demanded` is worth a guard.
+fn with_contents(b: &Builder, result: Operand, demanded: bool) -> Result<Operand> {
+    let open = result.value.filter(|_| b.is_bounded() && result.known.is_none());
+    match open.and_then(|value| b.contents(value, demanded)) {
+        Some(contents) => Operand::of_sizes(result.element(), &result.shape.dims, &contents),
+        None => Ok(result),
+    }
 }
 
 /// Runs one node through its lowering and the evaluator. `max_work` bounds the operations of each instruction.

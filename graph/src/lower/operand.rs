@@ -1,48 +1,95 @@
 //! What lowering knows of a tensor.
 
-use luffer_hlo::{Builder, ElementType, Error, ErrorKind, Result, Shape, Tensor, Value, Values};
+use luffer_hlo::size::fixed;
+use luffer_hlo::{Builder, Dims, ElementType, Error, ErrorKind, Result, Shape, Size, Sizes, Tensor, Value, Values};
 use smallvec::{SmallVec, smallvec};
 
 use super::is_small;
 use crate::Use;
+use crate::helpers::to_sizes;
 
 /// A tensor during lowering: an HLO value, a value that is already known, or both, as a large weight is.
 #[derive(Clone, Debug)]
 pub struct Operand {
+    /// The capacity of any run-time sizes.
     pub(super) shape: Shape,
+    pub(super) sizes: Option<Sizes>,
     pub(super) value: Option<Value>,
     pub(super) known: Option<Tensor>,
+    /// The elements of a small tensor that is known in terms of run-time sizes.
+    pub(super) contents: Option<Vec<Size>>,
 }
 
 pub type Operands = SmallVec<[Operand; 1]>;
 
 impl Operand {
     pub fn computed(b: &Builder, value: Value) -> Self {
-        Self { shape: b.shape(value), value: Some(value), known: None }
+        Self {
+            shape: b.capacity(value),
+            sizes: b.run_time_sizes(value),
+            value: Some(value),
+            known: None,
+            contents: None,
+        }
     }
 
-    pub fn shape(&self) -> &Shape {
+    /// A small tensor whose elements are sizes.
+    pub fn of_sizes(element: ElementType, dims: &[usize], contents: &[Size]) -> Result<Self> {
+        if let Some(known) = contents.iter().map(Size::as_constant).collect::<Option<Vec<_>>>() {
+            return Ok(Tensor::from_vec(dims, known)?.convert(element)?.into());
+        }
+        let shape = Shape::new(element, dims);
+        Ok(Self { shape, sizes: None, value: None, known: None, contents: Some(contents.into()) })
+    }
+
+    /// Asking makes its run-time sizes fixed ones.
+    pub fn shape(&self, b: &Builder) -> &Shape {
+        self.sizes.iter().flatten().for_each(|size| _ = b.pin(size));
         &self.shape
+    }
+
+    pub fn element(&self) -> ElementType {
+        self.shape.element
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.rank()
+    }
+
+    pub fn sizes(&self) -> Sizes {
+        self.sizes.clone().unwrap_or_else(|| fixed(&self.shape.dims))
     }
 
     pub fn known(&self) -> Option<&Tensor> {
         self.known.as_ref()
     }
 
+    /// Whether it depends on run-time sizes in a way that lowering can see.
+    pub(super) fn is_symbolic(&self) -> bool {
+        self.sizes.is_some() || self.contents.is_some()
+    }
+
     pub fn value(&self, b: &Builder) -> Result<Value> {
-        match (self.value, &self.known) {
-            (Some(value), _) => Ok(value),
-            (None, Some(tensor)) => b.constant(tensor.clone()),
-            (None, None) => Err(Error::new(ErrorKind::Internal, "the op reads an input that it marks as shape-only")),
+        match (self.value, &self.known, &self.contents) {
+            (Some(value), ..) => Ok(value),
+            (_, Some(tensor), _) => b.constant(tensor.clone()),
+            (.., Some(contents)) => b.tensor_of_sizes(self.element(), &self.shape.dims, contents),
+            _ => Err(Error::new(ErrorKind::Internal, "the op reads an input that it marks as shape-only")),
         }
     }
 
     /// The same elements under other dimensions. What was known stays known.
-    pub fn reshape(&self, b: &Builder, dims: &[usize]) -> Result<Self> {
-        let shape = self.shape.with_dims(dims);
+    pub fn reshape(&self, b: &Builder, sizes: &[impl Clone + Into<Size>]) -> Result<Self> {
+        let sizes = to_sizes(sizes);
+        let dims = sizes.iter().map(|size| usize::try_from(size.as_constant()?).ok()).collect::<Option<Dims>>();
+        let Some(dims) = dims.filter(|_| self.sizes.is_none()) else {
+            return Ok(Self::computed(b, b.reshape_sized(self.value(b)?, &sizes)?));
+        };
+        let shape = self.shape.with_dims(&dims);
         shape.check_limits()?;
-        let value = self.value.map(|value| b.reshape(value, dims)).transpose()?;
-        Ok(Self { shape, value, known: self.known.as_ref().map(|tensor| tensor.reshape(dims)).transpose()? })
+        let value = self.value.map(|value| b.reshape(value, &dims)).transpose()?;
+        let known = self.known.as_ref().map(|tensor| tensor.reshape(&dims)).transpose()?;
+        Ok(Self { shape, sizes: None, value, known, contents: self.contents.clone() })
     }
 
     /// A half as f16 or f32, for a reader that needs this much of it. A large weight stays stored as it is.
@@ -52,7 +99,8 @@ impl Operand {
         }
         Ok(match &self.known {
             _ if usage == Use::Shape => {
-                Self { shape: self.shape.with_element(ElementType::F16), value: None, known: None }
+                let shape = self.shape.with_element(ElementType::F16);
+                Self { shape, sizes: self.sizes.clone(), value: None, known: None, contents: None }
             }
             _ if self.shape.element == element => self.clone(),
             Some(tensor) if is_small(&self.shape) => tensor.convert(element)?.into(),
@@ -67,7 +115,7 @@ impl Operand {
 
 impl From<Tensor> for Operand {
     fn from(tensor: Tensor) -> Self {
-        Self { shape: tensor.shape().clone(), value: None, known: Some(tensor) }
+        Self { shape: tensor.shape().clone(), sizes: None, value: None, known: Some(tensor), contents: None }
     }
 }
 

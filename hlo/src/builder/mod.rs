@@ -3,6 +3,7 @@
 mod maker;
 mod ops;
 mod regions;
+mod sized;
 mod term;
 
 use std::cell::{Ref, RefCell};
@@ -28,6 +29,8 @@ pub struct Builder {
     source: RefCell<Source>,
     /// The errors that terms carry.
     failures: RefCell<Vec<Error>>,
+    /// In a bounded program.
+    sized: Option<sized::Table>,
 }
 
 impl Builder {
@@ -39,7 +42,7 @@ impl Builder {
         let maker = Maker::new();
         let parameters = computation.parameters().map(|value| value.made_by(maker)).collect();
         let (source, failures) = Default::default();
-        Ok((Self { maker, computation: RefCell::new(computation), source, failures }, parameters))
+        Ok((Self { maker, computation: RefCell::new(computation), source, failures, sized: None }, parameters))
     }
 
     /// Builds a whole computation, whose results are what `body` returns. It can read only its parameters.
@@ -81,13 +84,15 @@ impl Builder {
         self.computation.borrow()
     }
 
-    /// The shape of a value of this builder.
+    /// The shape of a value of this builder. Asking makes its [run-time sizes](Self::sizes) fixed ones.
     pub fn shape(&self, value: Value) -> Shape {
+        self.pin_sizes_of(value);
         self.inspect(value, Shape::clone).expect(OWN)
     }
 
-    /// The sizes of a value of this builder.
+    /// The sizes of a value of this builder. Asking makes its [run-time sizes](Self::sizes) fixed ones.
     pub fn dims(&self, value: Value) -> Dims {
+        self.pin_sizes_of(value);
         self.inspect(value, |shape| shape.dims.clone()).expect(OWN)
     }
 
@@ -104,6 +109,11 @@ impl Builder {
     /// Adds an instruction, and gives its results.
     #[doc(hidden)]
     pub fn push(&self, op: Op, operands: &[Value]) -> Result<Values> {
+        if self.involves_sizes(&op, operands)? { self.push_sized(op, operands) } else { self.append(op, operands) }
+    }
+
+    /// Adds an instruction as it is, at its operands' capacities.
+    fn append(&self, op: Op, operands: &[Value]) -> Result<Values> {
         let operands = operands.iter().map(|&value| self.own(value)).collect::<Result<Values>>()?;
         let computation = &mut *self.computation.borrow_mut();
         let shapes = computation.infer(&op, &operands)?;

@@ -35,7 +35,7 @@ impl Builder {
 
     /// `value` in every element of the shape of `like`.
     pub fn full_like<T: Element>(&self, like: Value, value: T) -> Result<Value> {
-        self.full(&self.shape(self.own(like)?), value)
+        self.broadcast_like(self.scalar(self.element(self.own(like)?), value)?, like, &[])
     }
 
     /// Each element's index along `dimension`.
@@ -58,7 +58,7 @@ impl Builder {
         operands.iter().try_for_each(|&operand| self.own(operand).map(drop))?;
         if let Some(&array) = operands.iter().find(|&&operand| self.rank(operand) > 0) {
             for operand in operands.iter_mut().filter(|operand| self.rank(**operand) == 0) {
-                *operand = self.broadcast(*operand, &self.dims(array), &[])?;
+                *operand = self.broadcast_like(*operand, array, &[])?;
             }
         }
         self.apply(op, &operands)
@@ -111,6 +111,14 @@ impl Builder {
         self.apply(Op::Broadcast { dims: dims.into(), mapping: mapping.into() }, &[x])
     }
 
+    /// As [`broadcast`](Self::broadcast), to the sizes of `like`.
+    pub fn broadcast_like(&self, x: Value, like: Value, mapping: &[usize]) -> Result<Value> {
+        if self.has_run_time_size(like) {
+            return self.broadcast_sized(x, &self.sizes(like), mapping);
+        }
+        self.broadcast(x, &self.dims(self.own(like)?), mapping)
+    }
+
     /// The same elements under other sizes.
     pub fn reshape(&self, x: Value, dims: &[usize]) -> Result<Value> {
         if self.dims(self.own(x)?)[..] == *dims { Ok(x) } else { self.apply(Op::Reshape(dims.into()), &[x]) }
@@ -131,7 +139,7 @@ impl Builder {
 
     /// Takes a range of each dimension.
     pub fn slice(&self, x: Value, ranges: &[SliceDimension]) -> Result<Value> {
-        if ranges.iter().copied().eq(self.whole(self.own(x)?)) {
+        if !self.has_run_time_size(x) && ranges.iter().copied().eq(self.whole(self.own(x)?)) {
             Ok(x)
         } else {
             self.apply(Op::Slice(ranges.into()), &[x])
@@ -140,6 +148,10 @@ impl Builder {
 
     /// Slices one dimension, and keeps the others whole.
     pub fn slice_along(&self, x: Value, dimension: usize, range: std::ops::Range<usize>) -> Result<Value> {
+        if self.has_run_time_size(x) {
+            ensure!(range.start <= range.end, "the range {range:?} ends before it starts");
+            return self.slice_sized(x, dimension, range.start.into(), range.len().into(), 1);
+        }
         let mut ranges: Vec<_> = self.whole(self.own(x)?).collect();
         ensure!(dimension < ranges.len(), "cannot slice dimension {dimension} of {}", self.shape(x));
         ranges[dimension] = SliceDimension { start: range.start, limit: range.end, stride: 1 };

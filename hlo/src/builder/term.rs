@@ -101,7 +101,7 @@ impl<'b> Term<'b> {
 
     /// A constant of this term's shape.
     pub fn constant<T: Element>(self, number: T) -> Self {
-        self.then(|b, x| b.broadcast(b.constant(Tensor::scalar(number).convert(b.element(x))?)?, &b.dims(x), &[]))
+        self.then(|b, x| b.broadcast_like(b.constant(Tensor::scalar(number).convert(b.element(x))?)?, x, &[]))
     }
 
     pub fn unary(self, op: UnaryOp) -> Self {

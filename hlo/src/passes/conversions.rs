@@ -25,6 +25,12 @@ pub(super) fn simplify(r: &mut Rewriter, node: &Node) -> Option<Value> {
             let from = r.shape(source).element;
             (widens(from, middle) || from.is_integer() && truncates).then(|| r.apply(Op::Convert(to), &[source]))?
         }
+        // A mask stays next to the reduction or contraction that it is for, which can then stop at its length.
+        (Op::Convert(_), (mask @ Op::Mask { .. }, &[source, filler])) => {
+            let mask = mask.clone();
+            let operands = [r.apply(Op::Convert(to), &[source])?, r.apply(Op::Convert(to), &[filler])?];
+            r.apply(mask, &operands)
+        }
         (Op::Convert(_), (&Op::Iota { ref shape, dimension }, _)) => {
             let fits = middle.is_integer() && shape.dims[dimension] as i128 <= middle.integer_range()?.1 + 1;
             fits.then_some(())?;

@@ -145,6 +145,17 @@ impl Size {
         symbols
     }
 
+    /// How many atoms it has, those within others included.
+    #[doc(hidden)]
+    pub fn complexity(&self) -> usize {
+        let within = |atom: &Atom| match atom {
+            Atom::Symbol(_) => 0,
+            Atom::Quotient(dividend, _) => dividend.complexity(),
+            Atom::Min(x, y) | Atom::Max(x, y) => x.complexity() + y.complexity(),
+        };
+        self.atoms().map(|atom| 1 + within(atom)).sum()
+    }
+
     pub(super) fn atoms(&self) -> impl Iterator<Item = &Atom> {
         self.terms().iter().flat_map(|term| &term.factors)
     }

@@ -4,19 +4,15 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Boundary, Extent, Size, Symbol, specialize};
 use crate::eval::{self, Library};
-use crate::{Builder, Computation, Dims, PadDimension, Result, Shape, Source, Tensor, ensure};
+use crate::{Builder, Computation, PadDimension, Result, Shape, Source, Tensor, ensure};
 
 /// What a caller asks of a lowering with run-time sizes.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     /// Each at the position of its index.
     pub symbols: Vec<Symbol>,
-    /// A value for each symbol. These decide whatever the ranges do not, so the program always admits them.
+    /// A value for each symbol. These decide whatever the ranges do not. The program admits them if it is valid for them.
     pub example: Vec<usize>,
-    /// The positions of the results that are not dense, each with the dimensions of its buffer.
-    ///
-    /// To be appended to in place, a buffer needs room for the most that it holds plus the most that is appended.
-    pub padded_results: Vec<(usize, Dims)>,
 }
 
 /// How a guard's size compares with zero.

@@ -5,6 +5,7 @@
 //! result, so passes need not know of sizes.
 
 mod algebra;
+mod assumptions;
 mod boundary;
 mod bounded;
 mod bounds;
@@ -14,6 +15,14 @@ mod tests;
 mod text;
 
 pub use algebra::{Arithmetic, Size, Sizes, Symbol};
+pub use assumptions::Bindings;
+pub(crate) use assumptions::{Assumptions, RegionSizes};
 pub use boundary::{Boundary, Extent};
+pub(crate) use bounded::padding;
 pub use bounded::{Bounded, Guard, Pin, Relation, Request};
 pub use specialize::specialize;
+
+/// Dimensions as sizes.
+pub fn fixed(dims: &[usize]) -> Sizes {
+    dims.iter().map(|&size| size.into()).collect()
+}

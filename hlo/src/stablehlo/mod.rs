@@ -21,7 +21,7 @@ pub use types::TensorType;
 use types::Type;
 
 use crate::size::{Bounded, Request};
-use crate::{Computation, Result, Shape, Sizes, ensure, invalid};
+use crate::{Computation, ElementType, Result, Shape, Sizes, ensure, invalid};
 
 /// A set of functions, entered through `main` or through its only public function.
 ///
@@ -101,8 +101,8 @@ impl Module {
     }
 
     /// As [`lower`](Self::lower), for dense arguments whose sizes are in terms of the request's symbols.
-    pub fn lower_bounded(&self, _arguments: &[Sizes], _request: &Request) -> Result<Bounded> {
-        Err(crate::unsupported!("StableHLO does not take run-time sizes yet"))
+    pub fn lower_bounded(&self, arguments: &[(ElementType, Sizes)], request: &Request) -> Result<Bounded> {
+        lower::bounded(self, self.main()?, arguments, request)
     }
 
     fn main(&self) -> Result<&Function> {

@@ -28,6 +28,13 @@ impl TensorType {
             && self.dims.iter().zip(&shape.dims).all(|(declared, size)| declared.is_none_or(|fixed| fixed == *size))
     }
 
+    /// As [`admits`](Self::admits), for a value that may have run-time sizes.
+    pub(super) fn admits_value(&self, b: &crate::Builder, value: crate::Value) -> bool {
+        let Some(sizes) = b.run_time_sizes(value) else { return self.admits(b.so_far().shape(value)) };
+        let fits = |(declared, size): (&Option<usize>, _)| declared.is_none_or(|fixed| b.require_equal(size, fixed));
+        self.element == b.element(value) && self.dims.len() == sizes.len() && self.dims.iter().zip(sizes).all(fits)
+    }
+
     pub fn static_shape(&self) -> Result<Shape> {
         let shape = self.shape().ok_or_else(|| invalid!("expected a static shape, found {self}"))?;
         shape.check_limits()?;

@@ -199,6 +199,7 @@ impl<'a> Compiler<'a> {
                 Binding::Output(index - first_state + self.outputs.len())
             }
             Argument::Parameter(index) => Binding::Data(tensors[index - first_weight].clone()),
+            Argument::Sizes => unreachable!("the shapes are fixed"),
             Argument::Constant(tensor) => Binding::Data(tensor),
             Argument::Prepared { .. } => Binding::Data(Tensor::clone(&prepared.next().expect("each one is prepared"))),
         };

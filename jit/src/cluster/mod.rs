@@ -169,7 +169,7 @@ impl ClusterKernel {
         let (library, start) = (self.service.library(context), Instant::now());
         library.runtime.release_unused_memory(start);
         let outcome = match &context.options.profile {
-            None => executable.program.run(library, inputs, None),
+            None => executable.program.run(library, &[], inputs, None),
             Some(profile) => self.run_profiled(entry, executable, library, inputs, profile),
         };
         self.count(entry, Counts { run_time: start.elapsed(), ..counts });
@@ -186,7 +186,7 @@ impl ClusterKernel {
         profile: &Profile,
     ) -> Outcome {
         let mut timeline = Timeline::default();
-        let outcome = executable.program.run(library, inputs, Some(&mut timeline));
+        let outcome = executable.program.run(library, &[], inputs, Some(&mut timeline));
         profile.add_timeline(&format!("{}.{}", self.number, entry.number), &timeline, |step, row| {
             let step = executable.steps[step].clone();
             row.tasks = step.tasks.on(library.runtime.pool().threads());

@@ -32,6 +32,7 @@ struct Interface {
 enum StoredArgument {
     Parameter(usize),
     Constant(StoredTensor),
+    Sizes,
     Prepared { recipe: usize, weights: Vec<usize> },
 }
 
@@ -92,6 +93,7 @@ pub(super) fn encode(artifact: &Artifact, computation: &Computation) -> (Vec<u8>
     let argument = |argument: &Argument| match argument {
         Argument::Parameter(position) => StoredArgument::Parameter(*position),
         Argument::Constant(tensor) => StoredArgument::Constant(encoder.tensor(tensor)),
+        Argument::Sizes => StoredArgument::Sizes,
         Argument::Prepared { computation, weights } => {
             let recipe = *numbers.entry(computation.clone()).or_insert_with(|| {
                 recipes.push(encoder.recipe(computation));
@@ -160,6 +162,7 @@ pub(super) fn decode(entry: &Entry, computation: &Computation, options: &Options
     let argument = |argument| match argument {
         StoredArgument::Parameter(position) => present(parameters.get(position)).map(|_| Argument::Parameter(position)),
         StoredArgument::Constant(tensor) => decoder.tensor(&tensor).map(Argument::Constant),
+        StoredArgument::Sizes => present(options.boundary.as_ref()).map(|_| Argument::Sizes),
         StoredArgument::Prepared { recipe, weights } => {
             let computation = present(recipes.get(recipe))?.clone();
             let given = weights.iter().map(|weight| weight_shapes.get(weight).copied());
@@ -177,6 +180,7 @@ pub(super) fn decode(entry: &Entry, computation: &Computation, options: &Options
         parameters: parameters.to_vec(),
         arguments: interface.arguments.into_iter().map(argument).collect::<Result<_>>()?,
         results: computation.result_shapes().cloned().collect(),
+        boundary: options.boundary.clone(),
         donations: options.donations.clone(),
         workspace_bytes: interface.workspace_bytes,
         library_calls: interface.library_calls.iter().map(call).collect::<Result<_>>()?,

@@ -156,7 +156,7 @@ impl Translator<'_> {
         let count = match access.active {
             Active::All => LANES,
             Active::First(count) => count.into(),
-            Active::Where(_) => unreachable!("only loads take a mask"),
+            Active::Where(_) => unreachable!("only AVX-512's stores take a mask"),
         };
         if !ty.vector {
             self.store_at(access, (0, bytes), access.memory, parts[0]);

@@ -110,7 +110,10 @@ impl<'a> Chooser<'a> {
 
     /// The row axes of a contraction, if tiles that run across them all waste at least 3% less than tiles along one.
     pub(super) fn rows_to_flatten(&self) -> Option<Vec<usize>> {
-        let rows = self.rows();
+        let mut rows = self.rows();
+        while rows.len() > 1 && !self.nest.can_flatten(&rows) {
+            rows.remove(0);
+        }
         let &[_, .., last] = &rows[..] else { return None };
         let all: usize = rows.iter().map(|&axis| self.extent(axis)).product();
         let steps = self.nest.points(self.reduced);

@@ -118,7 +118,8 @@ pub fn choose(nest: Nest, machine: &Machine) -> (Nest, Tile) {
     match chooser.rows_to_flatten() {
         Some(rows) => choose(nest.flattened(&rows), machine),
         None => {
-            let tile = chooser.tile();
+            let mut tile = chooser.tile();
+            chooser.respect_limits(&mut tile);
             (nest, tile)
         }
     }
@@ -166,6 +167,33 @@ impl<'a> Chooser<'a> {
         self.unroll_short_reductions(&mut tile);
         self.unroll_steps(&mut tile);
         tile
+    }
+
+    /// A limit on several axes is met by the loop over the finest. The others go outside it, one point at a time.
+    fn respect_limits(&self, tile: &mut Tile) {
+        for limit in &self.nest.domain {
+            let axes = self.nest.axes_of_limit(limit);
+            let Some((&finest, coarse)) = axes.split_last().filter(|(finest, _)| !has(self.reduced, **finest)) else {
+                continue;
+            };
+            for &axis in coarse {
+                tile.unroll[axis] = 1;
+                tile.transposed.take_if(|transposed| *transposed == axis);
+                let level = |axis| tile.order.iter().position(|&other| other == axis).expect("it is a parallel axis");
+                let [own, finest] = [axis, finest].map(level);
+                if own > finest {
+                    tile.order[finest..=own].rotate_right(1);
+                }
+            }
+        }
+    }
+
+    /// Whether a limit moves more finely along another axis.
+    fn is_coarse(&self, axis: usize) -> bool {
+        self.nest
+            .domain
+            .iter()
+            .any(|limit| self.nest.axes_of_limit(limit).iter().rev().skip(1).any(|&other| other == axis))
     }
 
     fn extent(&self, axis: usize) -> usize {

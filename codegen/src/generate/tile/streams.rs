@@ -30,7 +30,9 @@ impl Chooser<'_> {
         let sharing: Vec<usize> = self.other_axes().filter(|&axis| !has(matrix.axes, axis)).collect();
         let steps = if sharing.is_empty() { CHUNK_STEPS } else { 2 * CHUNK_STEPS };
         let is_scatter = nest.accumulators.is_empty();
-        if !walks || !is_large || is_scatter || self.extent(down) < SHORT * steps {
+        // The accumulators' places on the stack are those of whole tiles.
+        let is_ragged = nest.limited() & !self.reduced != 0;
+        if !walks || is_ragged || !is_large || is_scatter || self.extent(down) < SHORT * steps {
             return;
         }
 

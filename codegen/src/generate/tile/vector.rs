@@ -47,7 +47,7 @@ impl Chooser<'_> {
         let store_fits =
             |store: &Store| fits(&store.to) && store.to.guard.is_none_or(|guard| !has(nest[guard].axes, axis));
         let is_ordered = has(self.reduced, axis) && nest.combiner.is_none();
-        !is_ordered && nest.nodes.iter().all(node_fits) && nest.stores.iter().all(store_fits)
+        !is_ordered && !self.is_coarse(axis) && nest.nodes.iter().all(node_fits) && nest.stores.iter().all(store_fits)
     }
 
     /// An axis along which a load that is scattered along `vector` is dense, if squares of the two can be transposed.

@@ -172,7 +172,8 @@ impl Verifier<'_> {
             }
             Statement::Store(access, value) => {
                 let ty = self.operand(*value)?;
-                require!(!matches!(access.active, Active::Where(_)), "the store of {value} has a mask");
+                let takes_mask = ty.vector && self.function.lanes == 16;
+                require!(takes_mask || !matches!(access.active, Active::Where(_)), "the store of {value} has a mask");
                 self.access(access, ty)?;
                 self.in_bounds(access, ty, true)
             }

@@ -103,9 +103,10 @@ fn kind(computation: &Computation, instruction: &Instruction) -> Kind {
     match &instruction.op {
         _ if is_alias(computation, instruction) => Kind::Opaque,
         Op::Constant(tensor) if tensor.shape().count() == 1 && is_native(tensor.element()) => Kind::Leaf,
-        Op::Iota { .. } => Kind::Leaf,
+        Op::Iota { .. } | Op::Size(_) => Kind::Leaf,
         Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_) => Kind::View,
-        Op::DynamicSlice(_) => Kind::View,
+        // The loops that read a mask usually stop at its length, and nothing is left of it.
+        Op::DynamicSlice(_) | Op::Mask { .. } => Kind::View,
         // A test and a select.
         Op::Pad(_) | Op::Concatenate(_) => Kind::Pointwise(2),
         Op::Gather { .. } => Kind::Pointwise(MAX_REPEATED_COST + 1),

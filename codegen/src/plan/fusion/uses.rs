@@ -94,7 +94,7 @@ impl Sweep<'_> {
     /// Records what one use of an instruction asks of its operands.
     pub(super) fn pass_on(&mut self, instruction: &Instruction, usage: Use) {
         let Instruction { op, operands, .. } = instruction;
-        if ScalarOp::of(op).is_some() {
+        if ScalarOp::of(op).is_some() || matches!(op, Op::Mask { .. }) {
             return operands.iter().for_each(|&operand| self.record(operand, usage));
         }
         let computation = self.computation;

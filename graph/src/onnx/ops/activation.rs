@@ -55,7 +55,7 @@ pub fn ops() -> Vec<OpDefinition> {
 fn prelu(cx: &Context) -> Result<Value> {
     let [x, slope] = cx.inputs()?;
     let per_channel = cx.version() < 7 && cx.rank(slope) == 1 && cx.rank(x) > 1;
-    let slope = if per_channel { along(cx, slope, x, 1)? } else { broadcast_to(cx, slope, &cx.dims(x))? };
+    let slope = if per_channel { along(cx, slope, x, 1)? } else { broadcast_to(cx, slope, &cx.sizes(x))? };
     cx.select(is_negative(cx, x)?, cx.mul(x, slope)?, x)
 }
 
@@ -94,16 +94,17 @@ fn gated(cx: &Context, activation: fn(&Context, Value) -> Result<Value>) -> Resu
 
 /// Before opset 13, the classes are all dimensions from the axis on.
 fn over_classes(cx: &Context, function: impl Fn(Value, usize) -> Result<Value>) -> Result<Value> {
-    let (x, dims) = (cx.input(0)?, &cx.input_shape(0)?.dims);
-    let axis = axis(cx.attrs.or("axis", if cx.version() < 13 { 1 } else { -1 })?, dims.len())?;
+    let (x, sizes) = (cx.input(0)?, cx.input_sizes(0)?);
+    let axis = axis(cx.attrs.or("axis", if cx.version() < 13 { 1 } else { -1 })?, sizes.len())?;
     if cx.version() >= 13 {
         return function(x, axis);
     }
-    cx.reshape(function(cx.reshape(x, &[&dims[..axis], &[product(&dims[axis..])]].concat())?, axis)?, dims)
+    let matrix = [&sizes[..axis], &[sizes[axis..].iter().product()]].concat();
+    cx.reshape_sized(function(cx.reshape_sized(x, &matrix)?, axis)?, &sizes)
 }
 
 fn hardmax(b: &Builder, x: Value, axis: usize) -> Result<Value> {
-    match b.dims(x)[axis] {
+    match pinned(b, &b.sizes(x)[axis]) {
         0 => Ok(x),
         classes => b.convert(one_hot(b, arg_extreme(b, x, axis, true)?, classes, axis)?, b.element(x)),
     }

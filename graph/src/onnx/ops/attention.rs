@@ -1,7 +1,7 @@
 //! Attention, and rotary position embeddings.
 
 use luffer_hlo::bounds::Bounds;
-use luffer_hlo::{BinaryOp, Builder, ElementType, PadDimension, Result, Shape, Value, ensure, invalid};
+use luffer_hlo::{BinaryOp, Builder, ElementType, Result, Shape, Size, Value, ensure, invalid};
 
 use super::{element_attribute, op};
 use crate::helpers::*;
@@ -21,8 +21,8 @@ pub fn ops() -> Vec<OpDefinition> {
 
 /// From `[batch, steps, heads × size]` to `[batch, steps, heads, size]`.
 fn unpack_heads(b: &Builder, x: Value, heads: usize) -> Result<Value> {
-    let [batch, steps, features] = dims_of(b, x)?;
-    b.reshape(x, &[batch, steps, heads, divide("features", features, heads)?])
+    let [batch, steps, features] = sizes_of(b, x)?;
+    b.reshape_sized(x, &[batch, steps, heads.into(), divide_size(b, "features", &features, heads)?])
 }
 
 /// An input as `[batch, heads, steps, size]`. An attribute says how many heads one of rank 3 has.
@@ -37,9 +37,13 @@ fn by_head(cx: &Context, index: usize, attribute: &str) -> Result<Value> {
 
 /// Undoes [`by_head`] for the first input.
 fn like_first_input(cx: &Context, y: Value) -> Result<Value> {
-    let ([batch, heads, steps, size], given) = (dims_of(cx, y)?, cx.input_shape(0)?);
-    let y = cx.convert(y, given.element)?;
-    if given.rank() == 4 { Ok(y) } else { cx.reshape(move_axis(cx, y, 1, 2)?, &[batch, steps, heads * size]) }
+    let [batch, heads, steps, size] = sizes_of(cx, y)?;
+    let y = cx.convert(y, cx.input_element(0)?)?;
+    if cx.input_rank(0)? == 4 {
+        Ok(y)
+    } else {
+        cx.reshape_sized(move_axis(cx, y, 1, 2)?, &[batch, steps, heads * size])
+    }
 }
 
 fn attention(cx: &Context) -> Result<[Value; 4]> {
@@ -49,21 +53,22 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
         cx.optional(past)?.map_or(Ok(new), |past| cx.concatenate(&[past, new], 2))
     };
     let (key, value) = (with_past(1, 4)?, with_past(2, 5)?);
-    let [batch, heads, queries, size] = dims_of(cx, query)?;
-    let [_, key_heads, keys, _] = dims_of(cx, key)?;
+    let [batch, heads, queries, size] = &sizes_of(cx, query)?;
+    let [_, key_heads, keys, _] = &sizes_of(cx, key)?;
     // The query heads that share a key head are rows of one product with it.
-    let rows = divide("query heads", heads, key_heads)? * queries;
+    let sharing = &Size::from(divide("query heads", pinned(cx, heads), pinned(cx, key_heads))?);
     let product = |equation, x, y| {
-        let grouped = cx.reshape(widen(cx, x)?, &[batch, key_heads, rows, cx.dims(x)[3]])?;
+        let grouped = to_sizes(&[batch, key_heads, sharing, queries, &cx.sizes(x)[3]]);
+        let grouped = cx.reshape_sized(widen(cx, x)?, &grouped)?;
         let result = einsum(cx, equation, &[grouped, cx.convert(y, cx.element(grouped))?])?;
-        cx.reshape(result, &[batch, heads, queries, cx.dims(result)[3]])
+        cx.reshape_sized(result, &to_sizes(&[batch, heads, queries, &cx.sizes(result)[4]]))
     };
-    let scale = cx.attrs.get::<f32>("scale")?.map_or((size as f64).sqrt().recip(), f64::from);
-    let scores = times(cx, product("bhqd,bhkd->bhqk", query, key)?, scale)?;
+    let scale = cx.attrs.get::<f32>("scale")?.map_or((pinned(cx, size) as f64).sqrt().recip(), f64::from);
+    let scores = times(cx, product("bhgqd,bhkd->bhgqk", query, key)?, scale)?;
     let cap = cx.attrs.or("softcap", 0_f32)?;
     let capped = if cap > 0.0 { times(cx, cx.tanh(over(cx, scores, cap)?)?, cap)? } else { scores };
     let bias = bias(cx, cx.element(scores), [batch, queries, keys])?;
-    let biased = bias.map_or(Ok(capped), |bias| cx.add(capped, broadcast_to(cx, bias, &cx.dims(capped))?))?;
+    let biased = bias.map_or(Ok(capped), |bias| cx.add(capped, broadcast_to(cx, bias, &cx.sizes(capped))?))?;
 
     let precision = element_attribute(cx, "softmax_precision", cx.element(scores))?;
     let mut weights = softmax(cx, cx.convert(biased, precision)?, &[3])?;
@@ -75,12 +80,12 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
     let stages = [scores, capped, biased, weights];
     let mode = cx.attrs.or("qk_matmul_output_mode", 0_usize)?;
     let shown = stages.get(mode).ok_or_else(|| invalid!("expected qk_matmul_output_mode 0 to 3, found {mode}"))?;
-    let output = like_first_input(cx, product("bhqk,bhkd->bhqd", weights, value)?)?;
+    let output = like_first_input(cx, product("bhgqk,bhkd->bhgqd", weights, value)?)?;
     Ok([output, key, value, cx.convert(*shown, cx.element(query))?])
 }
 
 /// What the masks add to the scores. It broadcasts against them.
-fn bias(cx: &Context, element: ElementType, dims @ [_, _, keys]: [usize; 3]) -> Result<Option<Value>> {
+fn bias(cx: &Context, element: ElementType, dims @ [_, _, keys]: [&Size; 3]) -> Result<Option<Value>> {
     let (zero, never) = (cx.scalar(element, 0)?, lowest(cx, element)?);
     let mut terms = Vec::new();
     if let Some(mask) = cx.optional(3)? {
@@ -89,13 +94,13 @@ fn bias(cx: &Context, element: ElementType, dims @ [_, _, keys]: [usize; 3]) -> 
         } else {
             cx.convert(mask, element)?
         };
-        let last = dims_from_rank(cx, mask, 1)?.len() - 1;
-        let high = keys.saturating_sub(cx.dims(mask)[last]) as i64;
+        let last = rank_from(cx, mask, 1)? - 1;
+        let given = &cx.sizes(mask)[last];
         // A mask that is too short hides the other keys. Before opset 24, one of a single column was broadcast.
-        terms.push(if cx.version() < 24 && cx.dims(mask)[last] == 1 {
+        terms.push(if cx.version() < 24 && cx.are_equal(given, 1) || cx.are_equal(given, keys) {
             mask
         } else {
-            pad_along(cx, mask, never, last, PadDimension { low: 0, high, interior: 0 })?
+            cx.pad_sized(mask, never, last, Size::ZERO, (keys - given).max(0))?
         });
     }
     if let Some(visible) = visible_keys(cx, dims)? {
@@ -105,14 +110,15 @@ fn bias(cx: &Context, element: ElementType, dims @ [_, _, keys]: [usize; 3]) -> 
 }
 
 /// Which keys each query may see by position alone, as `[batch or 1, 1, queries, keys]`.
-fn visible_keys(cx: &Context, [batch, queries, keys]: [usize; 3]) -> Result<Option<Value>> {
-    let dims = [if cx.has_input(6) { batch } else { 1 }, 1, queries, keys];
+fn visible_keys(cx: &Context, [batch, queries, keys]: [&Size; 3]) -> Result<Option<Value>> {
+    let one = &Size::from(1);
+    let dims = [if cx.has_input(6) { batch } else { one }, one, queries, keys];
     let (key, mut conditions) = (positions(cx, &dims, 3)?, Vec::new());
-    let mut first_query = int(cx, cx.optional_operand(4).map_or(0, |past| past.shape().dims[2] as i64))?;
+    let mut first_query = cx.size(cx.optional_operand(4).map_or(Size::ZERO, |past| past.sizes()[2].clone()))?;
     if let Some(lengths) = cx.optional(6)? {
         let lengths = along(cx, lengths, key, 0)?;
         conditions.push(cx.lt(key, lengths)?);
-        first_query = cx.sub(lengths, int(cx, queries as i64)?)?;
+        first_query = cx.sub(lengths, cx.size(queries)?)?;
     }
     let ahead = cx.sub(key, cx.add(positions(cx, &dims, 2)?, first_query)?)?;
     let left = cx.attrs.or("left_window_size", -1_i64)?;
@@ -155,7 +161,7 @@ fn linear_attention(cx: &Context) -> Result<Vec<Value>> {
         sequences.push(sequence(5, dims_of::<3>(cx, cx.input(5)?)?[2])?);
     }
     let dims = [batch, heads, key_size, value_size];
-    let past = cx.optional(3)?.map_or_else(|| cx.full(&Shape::new(cx.input_shape(0)?.element, &dims), 0), Ok)?;
+    let past = cx.optional(3)?.map_or_else(|| cx.full(&Shape::new(cx.input_element(0)?, &dims), 0), Ok)?;
     ensure!(cx.dims(past)[..] == dims, "expected a state of {dims:?}, found {}", cx.shape(past));
     let (readers, keeps_states) = (divide("query heads", output_heads, heads)?, cx.output_count() > 2);
 
@@ -178,7 +184,7 @@ fn linear_attention(cx: &Context) -> Result<Vec<Value>> {
     })?;
     let scale = cx.attrs.or("scale", 0_f32)?;
     let scale = if scale == 0.0 { (key_size as f64).sqrt().recip() } else { scale.into() };
-    let output = cx.convert(move_axis(cx, times(cx, results[1], scale)?, 0, 1)?, cx.input_shape(0)?.element)?;
+    let output = cx.convert(move_axis(cx, times(cx, results[1], scale)?, 0, 1)?, cx.input_element(0)?)?;
     let states = results.get(2).map(|&states| move_axis(cx, states, 0, 1)).transpose()?;
     let states = [results[0]].into_iter().chain(states).map(|state| cx.convert(state, cx.element(past)));
     [Ok(output)].into_iter().chain(states).collect()
@@ -186,23 +192,24 @@ fn linear_attention(cx: &Context) -> Result<Vec<Value>> {
 
 fn rotary(cx: &Context) -> Result<Value> {
     let x = widen(cx, by_head(cx, 0, "num_heads")?)?;
-    let [batch, heads, steps, size] = dims_of(cx, x)?;
+    let [batch, heads, steps, size] = sizes_of(cx, x)?;
+    let size = pinned(cx, &size);
     let rotated = Some(cx.attrs.or("rotary_embedding_dim", 0_usize)?).filter(|&rotated| rotated > 0).unwrap_or(size);
     let (pairs, head) = (divide("features", rotated, 2)?, cx.slice_along(x, 3, 0..rotated)?);
     let (parts, axis) = if cx.attrs.or("interleaved", false)? { ([pairs, 2], 4) } else { ([2, pairs], 3) };
-    let paired = cx.reshape(head, &[&[batch, heads, steps], &parts[..]].concat())?;
+    let paired = cx.reshape_sized(head, &[&[batch, heads, steps], &to_sizes(&parts)[..]].concat())?;
     let (real, imaginary) = (pick(cx, paired, axis, 0)?, pick(cx, paired, axis, 1)?);
     if cx.has_input(3) {
-        cx.check_indices(3, &Bounds::new(&dims_from_rank(cx, cx.input(1)?, 1)?[..1]))?;
+        cx.check_indices(3, &Bounds::new(&sizes_from_rank(cx, cx.input(1)?, 1)?[..1]))?;
     }
     let angles = |index| {
         let table = cx.input(index)?;
         let rows = cx.optional(3)?.map_or(Ok(table), |positions| take(cx, table, positions, 0, 0))?;
-        cx.broadcast(cx.convert(rows, cx.element(x))?, &cx.dims(real), &[0, 2, 3])
+        cx.broadcast_like(cx.convert(rows, cx.element(x))?, real, &[0, 2, 3])
     };
     let (cos, sin) = (angles(1)?, angles(2)?);
     let turned =
         [cx.sub(cx.mul(cos, real)?, cx.mul(sin, imaginary)?)?, cx.add(cx.mul(sin, real)?, cx.mul(cos, imaginary)?)?];
-    let head = cx.reshape(stack(cx, &turned, axis)?, &cx.dims(head))?;
+    let head = cx.reshape_sized(stack(cx, &turned, axis)?, &cx.sizes(head))?;
     like_first_input(cx, cx.concatenate(&[head, cx.slice_along(x, 3, rotated..size)?], 3)?)
 }

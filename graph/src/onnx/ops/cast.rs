@@ -10,10 +10,7 @@ use crate::{Attribute, Attributes, Context, Halves, Node, OpDefinition, Operand}
 pub fn ops() -> Vec<OpDefinition> {
     vec![
         op("Cast", |cx| cast(cx, target(&cx.attrs)?)).halves(Halves::Stored).half_if(gives_half),
-        op("CastLike", |cx| cast(cx, cx.input_shape(1)?.element))
-            .shapes(&[1])
-            .halves(Halves::Stored)
-            .half_if(like::<1>),
+        op("CastLike", |cx| cast(cx, cx.input_element(1)?)).shapes(&[1]).halves(Halves::Stored).half_if(like::<1>),
         op("BitCast", bit_cast).halves(Halves::Rounded).half_if(gives_half),
     ]
 }
@@ -40,7 +37,7 @@ enum Rounding {
 fn cast(cx: &Context, to: ElementType) -> Result<Operand> {
     let saturate = cx.attrs.or("saturate", true)?;
     let modes = [("up", Rounding::Up), ("down", Rounding::Down), ("nearest", Rounding::Nearest)];
-    let (rounding, from) = (cx.attrs.choice("round_mode", &modes)?, cx.input_shape(0)?.element);
+    let (rounding, from) = (cx.attrs.choice("round_mode", &modes)?, cx.input_element(0)?);
     if from == to {
         return cx.operand(0).cloned();
     }
@@ -86,7 +83,7 @@ fn to_power_of_two(b: &Builder, x: Value, rounding: Rounding, saturate: bool) ->
 /// A boolean counts as a byte.
 fn bit_cast(cx: &Context) -> Result<Value> {
     let stored = |element| if element == ElementType::Bool { ElementType::U8 } else { element };
-    let (from, to) = (cx.input_shape(0)?.element, target(&cx.attrs)?);
+    let (from, to) = (cx.input_element(0)?, target(&cx.attrs)?);
     ensure!(stored(from).bits() == stored(to).bits(), "expected types of one width, found {from} and {to}");
     cx.convert(cx.bitcast(cx.convert(cx.input(0)?, stored(from))?, stored(to))?, to)
 }

@@ -103,8 +103,8 @@ fn lower_loop(cx: &Context) -> Result<Values> {
     if body.stacks_rows() {
         let unknown = || unsupported!("the number of iterations depends on data, so it cannot compile");
         let starts = !cx.has_input(1) || holds(cx.constant_input(1)?)?;
-        let trips = cx.has_input(0).then(|| cx.int(0)).ok_or_else(unknown)??;
-        return lower::scan(cx, if starts { trips.max(0) as usize } else { 0 }, &state, &[], &captures, |b, step| {
+        let trips = cx.has_input(0).then(|| cx.one_size(0)).ok_or_else(unknown)??;
+        return lower::scan(cx, if starts { trips.max(0) } else { 0.into() }, &state, &[], &captures, |b, step| {
             let results = body.inline(b, cx.checks, step.index, step.state, step.invariants)?;
             if results[0].known().map_or(Ok(false), holds)? { values(b, &results[1..]) } else { Err(unknown()) }
         });
@@ -217,10 +217,11 @@ impl<'a> ScanBody<'a> {
             oriented(move_axis(b, x, axis(traversal.axis, b.rank(x))?, 0)?, traversal)
         };
         let sequences = sequences.iter().zip(&self.inputs).map(arranged).collect::<Result<Vec<_>>>()?;
-        let mut results = lower::scan(b, b.dims(sequences[0])[0], state, &sequences, captures, |b, step| {
-            let inputs = [&computed(b, step.state), &computed(b, step.slices), step.invariants].concat();
-            values(b, &lower::inline(b, self.graph, checks, &inputs)?)
-        })?;
+        let mut results =
+            lower::scan(b, &sizes_from_rank(b, sequences[0], 1)?[0], state, &sequences, captures, |b, step| {
+                let inputs = [&computed(b, step.state), &computed(b, step.slices), step.invariants].concat();
+                values(b, &lower::inline(b, self.graph, checks, &inputs)?)
+            })?;
         for (rows, traversal) in results[self.state..].iter_mut().zip(&self.outputs) {
             *rows = move_axis(b, oriented(*rows, traversal)?, 0, axis(traversal.axis, b.rank(*rows))?)?;
         }

@@ -1,6 +1,6 @@
 //! Convolutions. Tensors stay channels first; code generation chooses the layouts.
 
-use luffer_hlo::{BinaryOp, Shape, ensure};
+use luffer_hlo::{BinaryOp, Shape, Size, ensure};
 use luffer_hlo::{Builder, Convolution, ConvolutionLayout, Dims, ElementType, Result, Value, Window, WindowDimension};
 
 use super::window::*;
@@ -37,7 +37,7 @@ pub fn groups(cx: &Context) -> Result<usize> {
 /// The convolution that a node's attributes describe, computed in `element`.
 pub fn convolve(cx: &Context, x: Value, filter: Value, element: ElementType) -> Result<Value> {
     ensure!(cx.element(x) == cx.element(filter), "cannot convolve {} with {}", cx.shape(x), cx.shape(filter));
-    let (input, kernel) = (dims_from_rank(cx, x, 3)?, kernel_of(cx, &dims_from_rank(cx, filter, 3)?)?);
+    let (input, kernel) = (sizes_from_rank(cx, x, 3)?, kernel_of(cx, &dims_from_rank(cx, filter, 3)?)?);
     cx.convolution(x, filter, channels_first(padded_window(cx, &input[2..], &kernel)?, groups(cx)?, element))
 }
 
@@ -48,7 +48,7 @@ fn conv(cx: &Context) -> Result<Value> {
 
 fn conv_transpose(cx: &Context) -> Result<Value> {
     let ([x, filter], groups) = (cx.inputs()?, groups(cx)?);
-    let (input, dims) = (dims_from_rank(cx, x, 3)?, dims_from_rank(cx, filter, 3)?);
+    let (input, dims) = (sizes_from_rank(cx, x, 3)?, dims_from_rank(cx, filter, 3)?);
     check_count("dimensions in the filter", input.len(), dims.len())?;
     let window = transposed_window(cx, &input[2..], &kernel_of(cx, &dims)?)?;
     // From [groups × inputs, outputs, …] to [groups × outputs, inputs, …].
@@ -58,7 +58,7 @@ fn conv_transpose(cx: &Context) -> Result<Value> {
     add_bias(cx, cx.convolution(x, filter, channels_first(window, groups, cx.element(x)))?, cx.optional(2)?, 1)
 }
 
-fn transposed_window(cx: &Context, input: &[usize], kernel: &[usize]) -> Result<Window> {
+fn transposed_window(cx: &Context, input: &[Size], kernel: &[usize]) -> Result<Window> {
     let auto_pad = auto_pad(cx)?;
     let extra = sizes(&filled_list(&cx.attrs, "output_padding", input.len(), 0)?)?;
     // Some exporters put the batch and the channels before the spatial sizes.
@@ -71,16 +71,17 @@ fn transposed_window(cx: &Context, input: &[usize], kernel: &[usize]) -> Result<
     );
     let mut window = explicit_window(cx, kernel)?;
     for (axis, forward) in window.iter_mut().enumerate() {
-        let unpadded = (input[axis] as i64 - 1) * forward.stride as i64 + extent(forward) + extra[axis] as i64;
-        let same = matches!(auto_pad, AutoPad::Same(_)).then(|| (input[axis] * forward.stride) as i64);
-        let output = match stated.get(axis).map(|&size| size as i64).or(same) {
+        let unpadded = (&input[axis] - 1) * forward.stride + extent(forward) + extra[axis];
+        let same = matches!(auto_pad, AutoPad::Same(_)).then(|| &input[axis] * forward.stride);
+        let output = match stated.get(axis).map(|&size| size.into()).or(same) {
             Some(output) => {
-                forward.low = split_padding((unpadded - output).max(0), auto_pad == AutoPad::Same(true)).0;
+                let excess = cx.settle(&(unpadded - &output).max(0));
+                forward.low = split_padding(excess, auto_pad == AutoPad::Same(true)).0;
                 output
             }
             None => unpadded - forward.low - forward.high,
         };
-        *forward = transposed(forward, size(output)?, input[axis]);
+        *forward = transposed(cx, forward, &checked_sizes(cx, &[output])?[0], &input[axis]);
     }
     Ok(window)
 }

@@ -51,19 +51,21 @@ fn fills_with_half(node: &Node, _: usize) -> bool {
 
 fn constant_of_shape(cx: &Context) -> Result<Value> {
     let value = cx.attrs.get::<&Tensor>("value")?.map_or(Ok(Tensor::scalar(0_f32)), |value| value.reshape(&[]))?;
-    cx.broadcast(cx.constant(value)?, &sizes(&cx.ints(0)?)?, &[])
+    cx.broadcast_sized(cx.constant(value)?, &checked_sizes(cx, &cx.size_list(0)?)?, &[])
 }
 
 fn eye_like(cx: &Context) -> Result<Value> {
-    let shape = cx.input_shape(0)?;
-    let on_diagonal = cx.eq(diagonal_offsets(cx, &shape.dims)?, int(cx, cx.attrs.or("k", 0)?)?)?;
-    cx.convert(on_diagonal, element_attribute(cx, "dtype", shape.element)?)
+    let on_diagonal = cx.eq(diagonal_offsets(cx, &cx.input_sizes(0)?)?, int(cx, cx.attrs.or("k", 0)?)?)?;
+    cx.convert(on_diagonal, element_attribute(cx, "dtype", cx.input_element(0)?)?)
 }
 
 fn range(cx: &Context) -> Result<Value> {
-    let element = cx.input_shape(0)?.element;
+    let element = cx.input_element(0)?;
     let stash = element_attribute(cx, "stash_type", ElementType::F32)?;
     ensure!(cx.float(2)? != 0.0, "a range's step must not be 0");
+    if let Some(range) = sized_range(cx)? {
+        return Ok(range);
+    }
     let count = if element.is_integer() {
         let (span, step) = (i128::from(cx.int(1)?) - i128::from(cx.int(0)?), i128::from(cx.int(2)?));
         ((span + step - step.signum()) / step) as f64
@@ -78,9 +80,12 @@ fn range(cx: &Context) -> Result<Value> {
 
 fn one_hot_values(cx: &Context) -> Result<Value> {
     let mut indices = cx.convert(cx.input(0)?, ElementType::I64)?;
-    let depth = size(cx.float(1)? as i64)?;
+    let depth = match cx.contents(1) {
+        Some([depth]) => depth.clone(),
+        _ => size(cx.float(1)? as i64)?.into(),
+    };
     if cx.version() >= 11 {
-        indices = wrap_indices(cx, indices, &[depth])?;
+        indices = wrap_indices(cx, indices, &[&depth])?;
     }
     let hot = one_hot(cx, indices, depth, axis(cx.attrs.or("axis", -1)?, cx.rank(indices) + 1)?)?;
     let values = cx.reshape(cx.input(2)?, &[2])?;

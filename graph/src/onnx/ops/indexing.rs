@@ -2,7 +2,7 @@
 //! Otherwise it is clamped by a read and skipped by a write.
 
 use luffer_hlo::bounds::Bounds;
-use luffer_hlo::{BinaryOp, ElementType, Result, Value, ensure};
+use luffer_hlo::{BinaryOp, ElementType, Result, Size, Value, ensure};
 
 use super::op;
 use crate::helpers::*;
@@ -24,30 +24,29 @@ pub fn ops() -> Vec<OpDefinition> {
 /// The second input, with negative indices counted from the end of `sizes`.
 ///
 /// Large weights are not read: a computation must not depend on their values.
-fn indices(cx: &Context, sizes: &[usize]) -> Result<Value> {
+fn indices(cx: &Context, sizes: &[Size]) -> Result<Value> {
     let (wrapped, bounds) = (wrap_indices(cx, cx.input(1)?, sizes)?, Bounds::wrapping(sizes));
     match cx.known(1).filter(|known| is_small(known.shape())) {
-        Some(known) => bounds.check(known)?,
+        Some(known) => bounds.check(cx, known)?,
         None => cx.check_indices(1, &bounds)?,
     }
     Ok(wrapped)
 }
 
 /// The first input, the axis and its size.
-fn data_and_axis(cx: &Context) -> Result<(Value, usize, usize)> {
+fn data_and_axis(cx: &Context) -> Result<(Value, usize, Size)> {
     let x = cx.input(0)?;
     let axis = axis(cx.attrs.or("axis", 0)?, cx.rank(x))?;
-    Ok((x, axis, cx.dims(x)[axis]))
+    Ok((x, axis, cx.sizes(x)[axis].clone()))
 }
 
 fn gather(cx: &Context) -> Result<Value> {
     let (x, axis, size) = data_and_axis(cx)?;
     if let Some(known) = cx.known(1).filter(|known| known.shape().count() == 1) {
         let index = cx.int(1)?;
-        Bounds::wrapping(&[size]).check(known)?;
-        let position = index.rem_euclid(size as i64) as usize;
-        let slice = cx.slice_along(x, axis, position..position + 1)?;
-        return cx.reshape(slice, &spliced(&cx.dims(x), axis, &cx.input_shape(1)?.dims));
+        Bounds::wrapping(&[&size]).check(cx, known)?;
+        let slice = cx.slice_sized(x, axis, if index < 0 { size + index } else { index.into() }, Size::ONE, 1)?;
+        return cx.reshape_sized(slice, &spliced(&cx.sizes(x), axis, &cx.input_sizes(1)?));
     }
     take(cx, x, indices(cx, &[size])?, axis, 0)
 }
@@ -101,12 +100,12 @@ fn tensor_scatter(cx: &Context) -> Result<Value> {
     let [cache, update] = cx.inputs()?;
     let axis = axis(cx.attrs.or("axis", -2)?, cx.rank(cache))?;
     ensure!(axis > 0, "the sequence axis cannot be the batch axis");
-    let mut steps = positions(cx, &dims_from_rank(cx, update, axis + 1)?[..=axis], axis)?;
+    let mut steps = positions(cx, &sizes_from_rank(cx, update, axis + 1)?[..=axis], axis)?;
     if let Some(starts) = cx.optional(2)? {
         steps = cx.add(steps, along(cx, cx.convert(starts, ElementType::I64)?, steps, 0)?)?;
     }
     if cx.attrs.choice("mode", &[("linear", false), ("circular", true)])? {
-        steps = floor_mod(cx, steps, int(cx, cx.dims(cache)[axis] as i64)?)?;
+        steps = floor_mod(cx, steps, cx.size(&cx.sizes(cache)[axis])?)?;
     }
     scatter_nd(cx, cache, element_coordinates(cx, steps, axis)?, update, None)
 }

@@ -23,10 +23,10 @@ fn gemm(cx: &Context) -> Result<Value> {
     let alpha = cx.attrs.or("alpha", 1_f32)?;
     let beta = cx.attrs.or("beta", 1_f32)?;
     if cx.version() < 29 {
-        dims_of::<2>(cx, lhs)?;
+        sizes_of::<2>(cx, lhs)?;
     }
-    dims_of::<2>(cx, rhs)?;
-    let last = dims_from_rank(cx, lhs, 1)?.len() - 1;
+    sizes_of::<2>(cx, rhs)?;
+    let last = rank_from(cx, lhs, 1)? - 1;
     let dimensions = DotDimensions {
         lhs_contracting: Dims::from_slice(&[last.saturating_sub(cx.attrs.or("transA", false)?.into())]),
         rhs_contracting: Dims::from_slice(&[usize::from(cx.attrs.or("transB", false)?)]),
@@ -40,7 +40,7 @@ fn gemm(cx: &Context) -> Result<Value> {
     let mut y = times(cx, if is_whole { product } else { widen(cx, product)? }, alpha)?;
     if let Some(addend) = cx.optional(2)?.filter(|_| beta != 0.0) {
         let addend = times(cx, cx.convert(addend, cx.element(y))?, beta)?;
-        y = cx.add(y, broadcast_to(cx, addend, &cx.dims(y))?)?;
+        y = cx.add(y, broadcast_to(cx, addend, &cx.sizes(y))?)?;
     }
     cx.convert(y, element)
 }

@@ -29,7 +29,7 @@ fn cross_entropy(cx: &Context) -> Result<[Value; 2]> {
 
 fn negative_log_likelihood(cx: &Context, logarithms: Value) -> Result<Value> {
     let targets = cx.convert(cx.input(1)?, ElementType::I64)?;
-    let column = cx.reshape(targets, &unsqueezed_dims(&cx.dims(targets), &[1])?)?;
+    let column = cx.reshape_sized(targets, &unsqueezed_sizes(&cx.sizes(targets), &[1])?)?;
     let picked = pick(cx, take_along(cx, logarithms, column, 1)?, 1, 0)?;
     let mut weights = match cx.optional(2)? {
         Some(per_class) => take(cx, cx.convert(per_class, cx.element(picked))?, targets, 0, 0)?,

@@ -28,7 +28,7 @@ fn fused_matmul(cx: &Context) -> Result<Value> {
     let operand = |index, transposed, rows_first| {
         let mut x = cx.input(index)?;
         if cx.attrs.or(rows_first, false)? {
-            x = move_axis(cx, x, 0, dims_from_rank(cx, x, 3)?.len() - 2)?;
+            x = move_axis(cx, x, 0, rank_from(cx, x, 3)? - 2)?;
         }
         transpose_matrices(cx, x, cx.attrs.or(transposed, false)? && cx.rank(x) > 1)
     };

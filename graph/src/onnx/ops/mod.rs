@@ -29,7 +29,7 @@ mod signal;
 mod window;
 
 pub use generate::constant_value;
-use luffer_hlo::{Dims, ElementType, Result, Value, ensure, invalid};
+use luffer_hlo::{Dims, ElementType, Result, Size, Value, ensure, invalid};
 pub use random::{draws_random_numbers, seed};
 
 use super::tensor::element_type;
@@ -118,6 +118,18 @@ fn list(cx: &Context, name: &str, input: usize, since: u32) -> Result<Option<Vec
     }
     ensure!(!cx.has_input(input), "'{name}' is an input only from opset {since} on, and an attribute before");
     Ok(cx.attrs.get::<&[i64]>(name)?.map(<[i64]>::to_vec))
+}
+
+/// As [`list`], for one that may hold run-time sizes.
+fn size_list(cx: &Context, name: &str, input: usize, since: u32) -> Result<Option<Vec<Size>>> {
+    if cx.version() >= since && cx.has_input(input) {
+        return cx.size_list(input).map(Some);
+    }
+    Ok(list(cx, name, input, since)?.map(|list| list.into_iter().map(Size::from).collect()))
+}
+
+fn required_sizes(cx: &Context, name: &str, input: usize, since: u32) -> Result<Vec<Size>> {
+    size_list(cx, name, input, since)?.ok_or_else(|| invalid!("'{name}' is missing"))
 }
 
 fn required_list(cx: &Context, name: &str, input: usize, since: u32) -> Result<Vec<i64>> {

@@ -30,7 +30,7 @@ fn epsilon(cx: &Context) -> Result<f32> {
 /// The first input in the type for statistics, which is never narrower than f32 or than its own.
 fn stashed(cx: &Context) -> Result<Value> {
     let stash = element_attribute(cx, "stash_type", ElementType::F32)?;
-    cx.convert(cx.input(0)?, working_type(stash).max(working_type(cx.input_shape(0)?.element)))
+    cx.convert(cx.input(0)?, working_type(stash).max(working_type(cx.input_element(0)?)))
 }
 
 /// `x * scale + bias`, where `fit` gives the parameters the dimensions of `x`.
@@ -49,9 +49,9 @@ pub fn scale_and_shift(
 fn batch(cx: &Context) -> Result<Vec<Value>> {
     let x = cx.input(0)?;
     // A vector is a batch with one channel.
-    let column = if cx.rank(x) == 1 { cx.reshape(x, &[cx.shape(x).count(), 1])? } else { x };
+    let column = if cx.rank(x) == 1 { cx.reshape_sized(x, &unsqueezed_sizes(&cx.sizes(x), &[1])?)? } else { x };
     let mut results = batch_of_channels(cx, column)?;
-    results[0] = cx.reshape(results[0], &cx.dims(x))?;
+    results[0] = cx.reshape_sized(results[0], &cx.sizes(x))?;
     Ok(results)
 }
 
@@ -67,7 +67,7 @@ fn batch_of_channels(cx: &Context, x: Value) -> Result<Vec<Value>> {
     if cx.output_count() > 3 {
         return Err(unsupported!("the saved mean and variance of training are not supported"));
     }
-    let [new_average, new_variance] = moments(cx, widen(cx, x)?, &cx.shape(x).dimensions_except(&[&kept]))?;
+    let [new_average, new_variance] = moments(cx, widen(cx, x)?, &cx.capacity(x).dimensions_except(&[&kept]))?;
     let running = |old, new| {
         widened(cx, old, |old| {
             cx.add(times(cx, old, momentum)?, times(cx, cx.convert(new, cx.element(old))?, 1.0 - momentum)?)
@@ -86,11 +86,11 @@ fn instance(cx: &Context) -> Result<Value> {
 /// In opset 18 the parameters were one to a group, and later one to a channel.
 fn group(cx: &Context) -> Result<Value> {
     let (x, groups) = (stashed(cx)?, size(cx.attrs.require("num_groups")?)?);
-    let dims = dims_from_rank(cx, x, 2)?;
-    let members = divide("channels", dims[1], groups)?;
-    let [y, ..] =
-        standardize(cx, cx.reshape(x, &[dims[0], groups, members * product(&dims[2..])])?, &[2], epsilon(cx)?)?;
-    let (y, copies) = (cx.reshape(y, &dims)?, if cx.version() < 21 { members } else { 1 });
+    let sizes = sizes_from_rank(cx, x, 2)?;
+    let members = divide("channels", pinned(cx, &sizes[1]), groups)?;
+    let grouped = cx.reshape_sized(x, &spliced(&sizes, 1, &to_sizes(&[groups, members])))?;
+    let [y, ..] = standardize(cx, grouped, &(2..=sizes.len()).collect::<Dims>(), epsilon(cx)?)?;
+    let (y, copies) = (cx.reshape_sized(y, &sizes)?, if cx.version() < 21 { members } else { 1 });
     scale_and_shift(cx, y, cx.input(1)?, Some(cx.input(2)?), |parameter| {
         along(cx, repeat(cx, parameter, 0, copies)?, y, 1)
     })
@@ -106,7 +106,7 @@ fn layer(cx: &Context) -> Result<[Value; 3]> {
     let [y, average, inverse_deviation] = standardize(cx, x, &axes, epsilon(cx)?)?;
     let statistic = |value| cx.convert(keep_dims(cx, value, x, &axes)?, stash);
     let y =
-        scale_and_shift(cx, y, cx.input(1)?, cx.optional(2)?, |parameter| broadcast_to(cx, parameter, &cx.dims(x)))?;
+        scale_and_shift(cx, y, cx.input(1)?, cx.optional(2)?, |parameter| broadcast_to(cx, parameter, &cx.sizes(x)))?;
     Ok([y, statistic(average)?, statistic(inverse_deviation)?])
 }
 
@@ -115,7 +115,7 @@ fn root_mean_square(cx: &Context) -> Result<Value> {
     let axes = trailing_axes(cx, x)?;
     let inverse = cx.rsqrt(plus(cx, mean(cx, cx.mul(x, x)?, &axes)?, epsilon(cx)?)?)?;
     let y = cx.mul(x, spread(cx, inverse, x, &axes)?)?;
-    scale_and_shift(cx, y, cx.input(1)?, None, |scale| broadcast_to(cx, scale, &cx.dims(x)))
+    scale_and_shift(cx, y, cx.input(1)?, None, |scale| broadcast_to(cx, scale, &cx.sizes(x)))
 }
 
 fn mean_variance(cx: &Context) -> Result<Value> {

@@ -28,12 +28,12 @@ struct Windows {
 }
 
 fn windows(cx: &Context) -> Result<Windows> {
-    let dims = dims_from_rank(cx, cx.input(0)?, 3)?;
+    let dims = sizes_from_rank(cx, cx.input(0)?, 3)?;
     let mut stated = padded_window(cx, &dims[2..], &sizes(cx.attrs.require("kernel_shape")?)?)?;
     stated.insert_many(0, [WindowDimension::of_size(1); 2]);
     let mut whole = stated.clone();
     if cx.attrs.or("ceil_mode", false)? && auto_pad(cx)? == AutoPad::Explicit {
-        whole.iter_mut().zip(dims).skip(2).for_each(|(dimension, size)| round_output_up(dimension, size));
+        whole.iter_mut().zip(dims).skip(2).for_each(|(dimension, size)| round_output_up(cx, dimension, &size));
     }
     Ok(Windows { stated, whole })
 }
@@ -75,7 +75,7 @@ fn power(cx: &Context) -> Result<f64> {
 
 fn global(cx: &Context, function: impl Fn(Value, &[usize]) -> Result<Value>) -> Result<Value> {
     let x = cx.input(0)?;
-    let spatial: Dims = (2..dims_from_rank(cx, x, 2)?.len()).collect();
+    let spatial: Dims = (2..rank_from(cx, x, 2)?).collect();
     keep_dims(cx, function(x, &spatial)?, x, &spatial)
 }
 

@@ -24,14 +24,15 @@ pub fn ops() -> Vec<OpDefinition> {
 /// An input that has one value for all of `x`, for each position along an axis, or for each block along it.
 fn parameter(cx: &Context, index: usize, x: Value) -> Result<Value> {
     let (along_axis, block) = (cx.attrs.or("axis", 1)?, size(cx.attrs.or("block_size", 0)?)?);
-    let (given, dims) = (cx.convert(cx.input(index)?, cx.element(x))?, cx.dims(x));
+    let (given, rank) = (cx.convert(cx.input(index)?, cx.element(x))?, cx.rank(x));
     if cx.shape(given).count() == 1 {
         return cx.reshape(given, &[]);
     }
-    let axis = axis(along_axis, dims.len())?;
+    let axis = axis(along_axis, rank)?;
     if block == 0 {
         return dims_of::<1>(cx, given).and_then(|_| along(cx, given, x, axis));
     }
+    let dims = cx.dims(x);
     let expected = spliced(&dims, axis, &[dims[axis].div_ceil(block)]);
     ensure!(cx.dims(given) == expected, "expected {expected:?} values for the blocks, found {}", cx.shape(given));
     cx.slice_along(repeat(cx, given, axis, block.min(dims[axis]))?, axis, 0..dims[axis])
@@ -44,13 +45,13 @@ fn to_integers(b: &Builder, x: Value, zero_point: Option<Value>, element: Elemen
 }
 
 fn quantize(cx: &Context) -> Result<Value> {
-    let implied = cx.optional_operand(2).map(|zero| zero.shape().element);
+    let implied = cx.optional_operand(2).map(|zero| zero.element());
     let element = element_attribute(cx, "output_dtype", implied.unwrap_or(ElementType::U8))?;
     ensure!(
         implied.is_none_or(|implied| implied == element),
         "the zero point does not have the output's type {element}"
     );
-    let scale = cx.input_shape(1)?.element;
+    let scale = cx.input_element(1)?;
     let is_arithmetic = scale.is_float() && scale.bits() >= 16;
     let precision = element_attribute(cx, "precision", if is_arithmetic { scale } else { ElementType::F32 })?;
     let (x, saturate) = (cx.convert(cx.input(0)?, precision)?, cx.attrs.or("saturate", true)?);
@@ -64,7 +65,7 @@ fn quantize(cx: &Context) -> Result<Value> {
 }
 
 fn dequantize(cx: &Context) -> Result<Value> {
-    let element = element_attribute(cx, "output_dtype", cx.input_shape(1)?.element)?;
+    let element = element_attribute(cx, "output_dtype", cx.input_element(1)?)?;
     let mut x = cx.convert(cx.input(0)?, working_type(element))?;
     if cx.has_input(2) {
         x = cx.sub(x, parameter(cx, 2, x)?)?;
@@ -95,7 +96,7 @@ fn aligned(b: &Builder, parameter: Value, rank: usize, axis: usize) -> Result<Va
 
 /// An input less its optional zero point. Differences of bytes fit i16; 8-bit floats become f32.
 fn centred(cx: &Context, [input, zero_point]: [usize; 2], axis: impl Fn(usize) -> usize) -> Result<Value> {
-    let shape = cx.input_shape(input)?;
+    let shape = cx.capacity(cx.input(input)?);
     ensure!(shape.element.bits() <= 8, "expected 8-bit elements as input {input}, found {shape}");
     let element = if shape.element.is_float() { ElementType::F32 } else { ElementType::I16 };
     let x = cx.convert(cx.input(input)?, element)?;
@@ -135,7 +136,7 @@ fn linear_conv(cx: &Context) -> Result<Value> {
 fn requantize(cx: &Context, product: Value, axes: [usize; 2]) -> Result<Value> {
     let scale = |index, axis| aligned(cx, cx.convert(cx.input(index)?, ElementType::F32)?, cx.rank(product), axis);
     let both = binary(cx, BinaryOp::Mul, scale(1, axes[0])?, scale(4, axes[1])?)?;
-    let ratio = broadcast_to(cx, binary(cx, BinaryOp::Div, both, scale(6, axes[0])?)?, &cx.dims(product))?;
+    let ratio = broadcast_to(cx, binary(cx, BinaryOp::Div, both, scale(6, axes[0])?)?, &cx.sizes(product))?;
     let scaled = cx.mul(cx.convert(product, ElementType::F32)?, ratio)?;
     let zero_point = scalar_input(cx, 7)?;
     match cx.element(zero_point) {

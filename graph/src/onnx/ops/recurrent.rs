@@ -1,6 +1,6 @@
 //! Recurrent layers. One product takes all steps' inputs to their gates, and a loop adds the recurrent part.
 
-use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Result, Shape, Value, ensure, invalid};
+use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Result, Size, Value, ensure, invalid};
 
 use super::activation::{ACTIVATIONS, Activation};
 use super::op;
@@ -83,7 +83,8 @@ fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
     let batch_first = cx.attrs.or("layout", false)?;
     let swapped = |x| if batch_first { move_axis(cx, x, 0, 1) } else { Ok(x) };
     let x = swapped(widen(cx, cx.input(0)?)?)?;
-    let ([_, batch, features], [_, _, hidden]) = (dims_of(cx, x)?, dims_of(cx, cx.input(2)?)?);
+    let ([_, batch, features], [_, _, hidden]) = (sizes_of(cx, x)?, dims_of(cx, cx.input(2)?)?);
+    let features = pinned(cx, &features);
     check_count("hidden units", cx.attrs.or("hidden_size", hidden)?, hidden)?;
     let (functions, clip) = (functions(cx, cell, directions.len())?, cx.attrs.get("clip")?);
     let lengths = cx.optional(4)?.map(|lengths| cx.convert(lengths, ElementType::I64)).transpose()?;
@@ -91,17 +92,16 @@ fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
     let mut results = Vec::new();
     for (direction, &backward) in directions.iter().enumerate() {
         // This direction's part of an input, or zeros.
-        let part = |index: usize, dims: &[usize]| {
-            let Some(given) = cx.optional(index)? else { return cx.full(&Shape::new(cx.element(x), dims), 0) };
+        let sized_part = |index: usize, sizes: &[Size]| {
+            let Some(given) = cx.optional(index)? else { return broadcast_to(cx, number(cx, x, 0)?, sizes) };
             let given = if cell.state_inputs().contains(&index) { swapped(given)? } else { given };
-            let expected = [&[directions.len()], dims].concat();
-            ensure!(
-                cx.dims(given)[..] == expected,
-                "expected {expected:?} as input {index}, found {}",
-                cx.shape(given)
-            );
+            let expected = [&[directions.len().into()], sizes].concat();
+            let fits = cx.rank(given) == expected.len()
+                && expected.iter().zip(cx.sizes(given)).all(|(x, y)| cx.require_equal(x, y));
+            ensure!(fits, "expected {expected:?} as input {index}, found {}", cx.shape(given));
             cx.convert(pick(cx, given, 0, direction)?, cx.element(x))
         };
+        let part = |index: usize, dims: &[usize]| sized_part(index, &to_sizes(dims));
         let (width, each) = (cell.gates() * hidden, cell.default_activations().len());
         let run = Direction { cell, hidden, clip, functions: &functions[direction * each..][..each] };
         let oriented = |x| match (backward, lengths) {
@@ -111,8 +111,11 @@ fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
         };
         let biases = split(cx, part(3, &[2 * width])?, 0, &[width, width])?;
         let gates = add_bias(cx, project(cx, oriented(x)?, part(1, &[width, features])?)?, Some(biases[0]), 2)?;
-        let state =
-            cell.state_inputs().iter().map(|&index| part(index, &[batch, hidden])).collect::<Result<Vec<_>>>()?;
+        let state = cell
+            .state_inputs()
+            .iter()
+            .map(|&index| sized_part(index, &[batch.clone(), hidden.into()]))
+            .collect::<Result<Vec<_>>>()?;
         let weights = Weights {
             recurrent: part(2, &[width, hidden])?,
             bias: biases[1],
@@ -126,7 +129,7 @@ fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
         let parts: Vec<_> = results.iter().map(|results| results[result]).collect();
         let stacked = stack(cx, &parts, usize::from(result == 0))?;
         let arranged = if result == 0 && batch_first { move_axis(cx, stacked, 2, 0)? } else { swapped(stacked)? };
-        cx.convert(arranged, cx.input_shape(0)?.element)
+        cx.convert(arranged, cx.input_element(0)?)
     };
     (0..results[0].len()).map(joined).collect()
 }
@@ -165,7 +168,7 @@ impl Direction<'_> {
     ) -> Result<(Value, Vec<Value>)> {
         let fixed = [weights.recurrent, weights.bias].into_iter().chain(weights.peepholes).chain(lengths);
         let fixed: Vec<_> = lower::computed(b, &fixed.collect::<Vec<_>>());
-        let results = lower::scan(b, b.dims(gates)[0], state, &[gates], &fixed, |b, step| {
+        let results = lower::scan(b, &b.sizes(gates)[0], state, &[gates], &fixed, |b, step| {
             let fixed = lower::values(b, step.invariants)?;
             let weights =
                 Weights { recurrent: fixed[0], bias: fixed[1], peepholes: weights.peepholes.map(|_| fixed[2]) };

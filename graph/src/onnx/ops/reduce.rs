@@ -45,7 +45,7 @@ fn position_of_extreme(cx: &Context, greatest: bool) -> Result<Value> {
     let x = cx.input(0)?;
     let axis = axis(cx.attrs.or("axis", 0)?, cx.rank(x))?;
     let position = if cx.attrs.or("select_last_index", false)? {
-        cx.sub(int(cx, cx.dims(x)[axis] as i64 - 1)?, arg_extreme(cx, cx.reverse(x, &[axis])?, axis, greatest)?)?
+        cx.sub(cx.size(&cx.sizes(x)[axis] - 1)?, arg_extreme(cx, cx.reverse(x, &[axis])?, axis, greatest)?)?
     } else {
         arg_extreme(cx, x, axis, greatest)?
     };

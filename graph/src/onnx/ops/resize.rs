@@ -116,7 +116,10 @@ fn upsample(cx: &Context) -> Result<Value> {
     let along = |x, (axis, &scale): (usize, &f64)| {
         let method =
             if scale < 1.0 && matches!(method, Method::Nearest(_)) { Method::Nearest(f64::ceil) } else { method };
-        Axis::scaled(axis, cx.dims(x)[axis], scale)?.resample(cx, x, Mapping::Asymmetric, method)
+        if let Some(count) = repeats(cx, axis, scale, Mapping::Asymmetric, method) {
+            return repeat(cx, x, axis, count);
+        }
+        Axis::scaled(axis, pinned(cx, &cx.sizes(x)[axis]), scale)?.resample(cx, x, Mapping::Asymmetric, method)
     };
     in_working_type(cx, x, method, |x| scales.iter().enumerate().try_fold(x, along))
 }
@@ -136,8 +139,14 @@ fn resize(cx: &Context) -> Result<Value> {
     ];
     let mapping = cx.attrs.choice("coordinate_transformation_mode", &mappings)?;
     let method = method(cx)?;
-    let (mut axes, filler) = (resized_axes(cx)?, cx.attrs.or("extrapolation_value", 0_f32)?);
-    if mapping == Mapping::CropAndResize && cx.optional_operand(1).is_some_and(|region| region.shape().count() > 0) {
+    let filler = cx.attrs.or("extrapolation_value", 0_f32)?;
+    let mut x = cx.input(0)?;
+    let mut axes = resized_axes(cx, |axis, scale| {
+        let Some(count) = repeats(cx, axis, scale, mapping, method) else { return Ok(false) };
+        x = repeat(cx, x, axis, count)?;
+        Ok(true)
+    })?;
+    if mapping == Mapping::CropAndResize && cx.optional_operand(1).is_some_and(|region| region.shape(cx).count() > 0) {
         let region = cx.floats(1)?;
         check_count("bounds of the region", 2 * axes.len(), region.len())?;
         let (starts, ends) = region.split_at(axes.len());
@@ -150,7 +159,7 @@ fn resize(cx: &Context) -> Result<Value> {
         |axis| if axis.outputs > axis.inputs { (1, -(axis.axis as isize)) } else { (0, axis.axis as isize) },
     );
     let resample = |x| axes.iter().try_fold(x, |x, axis| axis.resample(cx, x, mapping, method));
-    let mut y = in_working_type(cx, cx.input(0)?, method, resample)?;
+    let mut y = in_working_type(cx, x, method, resample)?;
     for axis in axes.iter().filter(|axis| axis.region.iter().any(|bound| !(0.0..=1.0).contains(bound))) {
         let inside =
             (0..axis.outputs).map(|output| (0.0..=axis.inputs as f64 - 1.0).contains(&axis.source(mapping, output)));
@@ -175,28 +184,56 @@ fn method(cx: &Context) -> Result<Method> {
     cx.attrs.choice("mode", &[("nearest", nearest), ("linear", filtered(Kernel::Linear)), ("cubic", cubic)])
 }
 
-/// From `sizes` if they are given, and otherwise from `scales`.
-fn resized_axes(cx: &Context) -> Result<Vec<Axis>> {
-    let dims = &cx.input_shape(0)?.dims;
-    let axes = axes_or_all(cx.attrs.get("axes")?, dims.len())?;
+/// How many times each element is repeated, if an axis has a run-time size and resizing it does no more than that.
+fn repeats(cx: &Context, axis: usize, scale: f64, mapping: Mapping, method: Method) -> Option<usize> {
+    let is_periodic = scale == 1.0 || mapping != Mapping::AlignCorners;
+    let is_whole = scale.fract() == 0.0 && (1.0..=64.0).contains(&scale);
+    if cx.input_sizes(0).ok()?[axis].is_constant() || !is_whole || !is_periodic || mapping == Mapping::CropAndResize {
+        return None;
+    }
+    // The pattern is the same for every element, so the middle one of three shows it.
+    let (probe, count) = (Axis::scaled(axis, 3, scale).ok()?, scale as usize);
+    let takes_middle = |output| match method {
+        Method::Nearest(round) => round(probe.source(mapping, output)) == 1.0,
+        _ => probe.source(mapping, output) == 1.0,
+    };
+    (count..2 * count).all(takes_middle).then_some(count)
+}
+
+/// From `sizes` if they are given, and otherwise from `scales`. Each axis is first offered to `take`, with its scale.
+fn resized_axes(cx: &Context, mut take: impl FnMut(usize, f64) -> Result<bool>) -> Result<Vec<Axis>> {
+    let own = cx.input_sizes(0)?;
+    let dim = |axis: usize| pinned(cx, &own[axis]);
+    let axes = axes_or_all(cx.attrs.get("axes")?, own.len())?;
     let policies =
         [("stretch", None), ("not_larger", Some(f64::min as fn(f64, f64) -> f64)), ("not_smaller", Some(f64::max))];
     let policy = cx.attrs.choice("keep_aspect_ratio_policy", &policies)?;
-    let Some(wanted) = cx.optional_ints(3)?.filter(|wanted| !wanted.is_empty()) else {
+    let Some(wanted) = cx.has_input(3).then(|| cx.size_list(3)).transpose()?.filter(|wanted| !wanted.is_empty()) else {
         let scales = cx.floats(2)?;
         check_count("scales", axes.len(), scales.len())?;
-        return axes.iter().zip(scales).map(|(&axis, scale)| Axis::scaled(axis, dims[axis], scale)).collect();
+        let mut left = Vec::new();
+        for (axis, scale) in axes.into_iter().zip(scales) {
+            if !take(axis, scale)? {
+                left.push(Axis::scaled(axis, dim(axis), scale)?);
+            }
+        }
+        return Ok(left);
     };
-    let wanted = sizes(&wanted)?;
     check_count("sizes", axes.len(), wanted.len())?;
-    let scales = axes
-        .iter()
-        .zip(&wanted)
-        .map(|(&axis, &size)| if size == dims[axis] { 1.0 } else { size as f64 / dims[axis] as f64 });
-    let common = policy.and_then(|choose| scales.clone().reduce(choose));
-    let resized = |((&axis, &wanted), own): ((&usize, &usize), f64)| {
-        let outputs = common.map_or(Ok(wanted), |scale| size((scale * dims[axis] as f64).round() as i64))?;
-        Ok(Axis { axis, inputs: dims[axis], outputs, scale: common.unwrap_or(own), region: [0.0, 1.0] })
-    };
-    axes.iter().zip(&wanted).zip(scales).map(resized).collect()
+    let mut left = Vec::new();
+    for (axis, wanted) in axes.into_iter().zip(checked_sizes(cx, &wanted)?) {
+        let whole = wanted.div_exact(&own[axis]).and_then(|scale| scale.as_constant()).filter(|_| policy.is_none());
+        if !whole.map_or(Ok(false), |scale| take(axis, scale as f64))? {
+            let (inputs, outputs) = (dim(axis), pinned(cx, &wanted));
+            let scale = if inputs == outputs { 1.0 } else { outputs as f64 / inputs as f64 };
+            left.push(Axis { axis, inputs, outputs, scale, region: [0.0, 1.0] });
+        }
+    }
+    if let Some(common) = policy.and_then(|choose| left.iter().map(|axis| axis.scale).reduce(choose)) {
+        for axis in &mut left {
+            axis.outputs = size((common * axis.inputs as f64).round() as i64)?;
+            axis.scale = common;
+        }
+    }
+    Ok(left)
 }

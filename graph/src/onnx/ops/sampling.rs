@@ -120,7 +120,7 @@ fn roi_align(cx: &Context, x: Value) -> Result<Value> {
         let bin = over(cx, length, bins[axis] as f64)?;
         let order = cx.iota(Shape::new(cx.element(x), &bins), axis)?;
         let count = if ratio > 0 { cx.full_like(bin, ratio as f64)? } else { relu(cx, cx.ceil(bin)?)? };
-        geometry.extend([cx.add(start, cx.mul(cx.reshape(order, &cx.dims(bin))?, bin)?)?, bin, count]);
+        geometry.extend([cx.add(start, cx.mul(cx.reshape_sized(order, &cx.sizes(bin))?, bin)?)?, bin, count]);
     }
     let samples = cx.mul(geometry[2], geometry[5])?;
     let most = reduce(cx, BinaryOp::Max, keep_where(cx, cx.is_finite(samples)?, samples)?, &[0, 1])?;

@@ -1,6 +1,6 @@
 //! The attributes that convolutions and pools share, read into HLO windows.
 
-use luffer_hlo::{Dims, Result, Window, WindowDimension, ensure};
+use luffer_hlo::{Dims, Result, Size, Window, WindowDimension, ensure};
 
 use super::filled_list;
 use crate::Context;
@@ -45,14 +45,14 @@ pub fn explicit_window(cx: &Context, kernel: &[usize]) -> Result<Window> {
 }
 
 /// The window over an input's spatial sizes, with `auto_pad` applied.
-pub fn padded_window(cx: &Context, input: &[usize], kernel: &[usize]) -> Result<Window> {
+pub fn padded_window(cx: &Context, input: &[impl Clone + Into<Size>], kernel: &[usize]) -> Result<Window> {
     check_count("spatial dimensions in the kernel", input.len(), kernel.len())?;
     let (mut window, auto_pad) = (explicit_window(cx, kernel)?, auto_pad(cx)?);
-    for (dimension, &input) in window.iter_mut().zip(input) {
+    for (dimension, input) in window.iter_mut().zip(to_sizes(input)) {
         match auto_pad {
             AutoPad::Explicit => {}
             AutoPad::Valid => (dimension.low, dimension.high) = (0, 0),
-            AutoPad::Same(odd_high) => pad_same(dimension, input, odd_high),
+            AutoPad::Same(odd_high) => pad_same(cx, dimension, input, odd_high),
         }
     }
     Ok(window)

@@ -125,7 +125,9 @@ fn round(b: &Builder, op: UnaryOp, x: Value) -> Result<Value> {
 
 fn equality(cx: &Context, direction: Direction) -> Result<Value> {
     let is_lenient = !cx.attrs.or("incompatible_shape_error", true)?;
-    if is_lenient && broadcast_dims(&cx.input_shape(0)?.dims, &cx.input_shape(1)?.dims).is_err() {
+    if is_lenient
+        && broadcast_sizes(cx, &to_sizes(&cx.input_shape(0)?.dims), &to_sizes(&cx.input_shape(1)?.dims)).is_err()
+    {
         return cx.scalar(ElementType::Bool, u8::from(direction == Direction::Ne));
     }
     compare(cx, direction, cx.input(0)?, cx.input(1)?)
@@ -159,7 +161,7 @@ fn shift_amount(amount: Term) -> Term {
 
 /// Gradients also add lists, of which one that was never set adds nothing.
 fn add_all(cx: &Context) -> Result<Value> {
-    let mut terms = cx.all_inputs()?.into_iter().filter(|&x| !is_unshaped(&cx.shape(x)));
+    let mut terms = cx.all_inputs()?.into_iter().filter(|&x| !is_unshaped(&cx.capacity(x)));
     let first = terms.next().map_or_else(|| cx.input(0), Ok)?;
     terms.try_fold(first, |total, x| cx.add(total, x))
 }

@@ -35,7 +35,7 @@ fn holds(flag: &Tensor) -> Result<bool> {
 }
 
 fn truth(b: &Builder, flag: &Operand) -> Result<Value> {
-    match flag.shape() {
+    match flag.shape(b) {
         shape if shape.rank() == 0 => b.convert(flag.value(b)?, ElementType::Bool),
         shape => b.scalar(ElementType::Bool, u8::from(shape.count() > 0)),
     }
@@ -81,7 +81,7 @@ fn lower_while(cx: &Context) -> Result<Values> {
         lower::inline(b, graph, cx.checks, &[&computed(b, state), captures].concat()).map_err(deferred)
     };
     let mut state = cx.all_inputs()?;
-    if state.iter().any(|&value| is_unshaped(&cx.shape(value))) {
+    if state.iter().any(|&value| is_unshaped(&cx.capacity(value))) {
         // A list learns the shape of its elements from what a step puts in it.
         let next =
             lower::output_shapes(cx, step, &[computed(cx, &state), captures.clone()].concat()).map_err(deferred)?;

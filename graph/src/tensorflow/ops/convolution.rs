@@ -1,6 +1,8 @@
 //! Convolutions, and their gradients as convolutions with dilated operands.
 
-use luffer_hlo::{Convolution, ConvolutionLayout, Dims, Result, Shape, Value, Window, WindowDimension, ensure};
+use luffer_hlo::{
+    Convolution, ConvolutionLayout, Dims, ElementType, Result, Shape, Size, Value, Window, WindowDimension, ensure,
+};
 
 use super::window::{filter_window, layout};
 use super::{Op, op};
@@ -39,31 +41,38 @@ enum Kind {
 }
 
 /// A forward convolution, and its filter's dimensions as `[spatial…, inputs of a group, outputs]`.
-fn describe(cx: &Context, kind: Kind, input: &Shape, filter: &[usize]) -> Result<(Convolution, Dims)> {
-    let Shape { element, dims: input } = input;
+fn describe(
+    cx: &Context,
+    kind: Kind,
+    element: ElementType,
+    input: &[Size],
+    filter: &[usize],
+) -> Result<(Convolution, Dims)> {
     let spatial = if let Kind::Dense(spatial) = kind { spatial } else { 2 };
     check_count("dimensions of the input", spatial + 2, input.len())?;
     check_count("dimensions of the filter", spatial + 2, filter.len())?;
     let layout = layout(cx, input.len())?;
+    let channels = pinned(cx, &input[layout.feature]);
     let mut filter = Dims::from_slice(filter);
     if let Kind::Depthwise = kind {
-        check_count("channels in the filter", input[layout.feature], filter[2])?;
+        check_count("channels in the filter", channels, filter[2])?;
         (filter[2], filter[3]) = (1, product(&filter[2..]));
     }
     let convolution = Convolution {
         window: filter_window(cx, &layout, input, &filter, "dilations")?,
-        feature_groups: divide("input channels", input[layout.feature], filter[spatial])?,
+        feature_groups: divide("input channels", channels, filter[spatial])?,
         batch_groups: 1,
         input: layout.clone(),
         filter: ConvolutionLayout::filter_spatial_first(spatial),
         output: layout,
-        element: *element,
+        element,
     };
     Ok((convolution, filter))
 }
 
 fn forward(cx: &Context, kind: Kind) -> Result<Value> {
-    let (mut convolution, filter) = describe(cx, kind, cx.input_shape(0)?, &cx.input_shape(1)?.dims)?;
+    let (mut convolution, filter) =
+        describe(cx, kind, cx.input_element(0)?, &cx.input_sizes(0)?, &cx.input_shape(1)?.dims)?;
     if cx.has_input(2) {
         let (block, paddings, crops) = (cx.ints(2)?, sizes(&cx.ints(3)?)?, sizes(&cx.ints(4)?)?);
         check_count("paddings", 2 * block.len(), paddings.len())?;
@@ -104,8 +113,8 @@ fn input_gradient(cx: &Context, kind: Kind) -> Result<Value> {
     }
     let shape = gradient.with_dims(&input);
     shape.check_limits()?;
-    let (forward, filter) = describe(cx, kind, &shape, &given.dims)?;
-    let backward = |(dimension, input, output)| transposed(&dimension, input, output);
+    let (forward, filter) = describe(cx, kind, shape.element, &to_sizes(&shape.dims), &given.dims)?;
+    let backward = |(dimension, input, output): (_, usize, usize)| transposed(cx, &dimension, input, output);
     let window: Window = geometry(&forward, &input, &filter, gradient)?.into_iter().map(backward).collect();
 
     // Within each group, inputs and outputs change roles.
@@ -121,7 +130,7 @@ fn input_gradient(cx: &Context, kind: Kind) -> Result<Value> {
 fn filter_gradient(cx: &Context, kind: Kind) -> Result<Value> {
     let (input, given) = (cx.input_shape(0)?, sizes(&cx.ints(1)?)?);
     input.with_dims(&given).check_limits()?;
-    let (forward, filter) = describe(cx, kind, input, &given)?;
+    let (forward, filter) = describe(cx, kind, input.element, &to_sizes(&input.dims), &given)?;
     let backward = |(dimension, input, output): (WindowDimension, usize, usize)| {
         let swapped = WindowDimension {
             size: output,
@@ -155,7 +164,7 @@ fn bias_add(cx: &Context) -> Result<Value> {
     let [x, bias] = cx.inputs()?;
     let channels = if cx.rank(x) == 1 { 0 } else { layout(cx, cx.rank(x))?.feature };
     cx.attrs.ignore(&["data_format"]);
-    check_count("biases", cx.dims(x)[channels], dims_of::<1>(cx, bias)?[0])?;
+    check_count("biases", pinned(cx, &cx.sizes(x)[channels]), dims_of::<1>(cx, bias)?[0])?;
     add_bias(cx, x, Some(bias), channels)
 }
 

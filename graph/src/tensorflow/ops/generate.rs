@@ -8,9 +8,10 @@ use crate::helpers::*;
 
 pub fn ops() -> Vec<Op> {
     vec![
-        op("Fill", |cx| cx.broadcast(scalar(cx, 1)?, &sizes(&cx.ints(0)?)?, &[])).constants(&[0]),
-        op("ZerosLike", |cx| cx.full(cx.input_shape(0)?, 0)).shapes(&[0]),
-        op("OnesLike", |cx| cx.full(cx.input_shape(0)?, 1)).shapes(&[0]),
+        op("Fill", |cx| cx.broadcast_sized(scalar(cx, 1)?, &checked_sizes(cx, &cx.size_list(0)?)?, &[]))
+            .constants(&[0]),
+        op("ZerosLike", |cx| filled_like(cx, 0)).shapes(&[0]),
+        op("OnesLike", |cx| filled_like(cx, 1)).shapes(&[0]),
         op("Empty", empty).constants(&[0]),
         op("Range", range).constants(&[0, 1, 2]),
         op("LinSpace", linear_space).constants(&[2]),
@@ -23,8 +24,15 @@ fn empty(cx: &Context) -> Result<Value> {
     cx.full(&Shape { element: cx.attrs.require("dtype")?, dims: sizes(&cx.ints(0)?)? }, 0)
 }
 
+fn filled_like(cx: &Context, number: i32) -> Result<Value> {
+    broadcast_to(cx, cx.scalar(cx.input_element(0)?, number)?, &cx.input_sizes(0)?)
+}
+
 fn range(cx: &Context) -> Result<Value> {
-    let element = cx.input_shape(0)?.element;
+    if let Some(range) = sized_range(cx)? {
+        return Ok(range);
+    }
+    let element = cx.input_element(0)?;
     let start = cx.float(0)?;
     let limit = cx.float(1)?;
     let delta = cx.float(2)?;

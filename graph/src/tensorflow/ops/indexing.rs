@@ -63,13 +63,13 @@ pub fn gather(cx: &Context) -> Result<Value> {
     let batch = size(if batch < 0 { batch + cx.rank(indices) as i64 } else { batch })?;
     let along = if cx.has_input(2) { axis(cx.int(2)?, cx.rank(x))? } else { batch };
     let slices = take(cx, x, indices, along, batch)?;
-    cx.check_indices(1, &Bounds::new(&[cx.dims(x)[along]]))?;
+    cx.check_indices(1, &Bounds::new(&[&cx.sizes(x)[along]]))?;
     Ok(slices)
 }
 
 /// An input that picks slices of `x` along its first dimension.
 pub fn row_indices(cx: &Context, index: usize, x: Value) -> Result<Value> {
-    cx.check_indices(index, &Bounds::new(&dims_from_rank(cx, x, 1)?[..1]))?;
+    cx.check_indices(index, &Bounds::new(&sizes_from_rank(cx, x, 1)?[..1]))?;
     cx.input(index)
 }
 
@@ -86,10 +86,10 @@ pub fn gather_coordinates(cx: &Context) -> Result<Value> {
         cx.check_indices(1, &Bounds::new(&sizes))?;
         return Ok(slices);
     }
-    let limits = broadcast_to(cx, cx.constant(dims_tensor(&sizes))?, &cx.dims(indices))?;
+    let limits = broadcast_to(cx, cx.tensor_of_sizes(ElementType::I64, &[sizes.len()], &sizes)?, &cx.sizes(indices))?;
     let (coordinates, last) = (cx.term(indices).convert(ElementType::I64), cx.rank(indices) - 1);
     let is_valid = reduce(cx, BinaryOp::And, (coordinates.ge(0) & coordinates.lt(limits)).value()?, &[last])?;
-    keep_where(cx, cx.broadcast(is_valid, &cx.dims(slices), &Vec::from_iter(0..last))?, slices)
+    keep_where(cx, cx.broadcast_like(is_valid, slices, &Vec::from_iter(0..last))?, slices)
 }
 
 pub fn scatter_coordinates(cx: &Context, combine: Option<BinaryOp>) -> Result<Value> {
@@ -101,7 +101,8 @@ fn scatter_at(cx: &Context, x: Value, first: usize, combine: Option<BinaryOp>) -
     let (indices, updates) = (cx.input(first)?, cx.input(first + 1)?);
     let is_column = cx.rank(indices) == 1 && cx.rank(updates) == cx.rank(x);
     if !ignores_bad_indices(cx)? {
-        let sizes = if is_column { dims_from_rank(cx, x, 1)?[..1].into() } else { addressed_sizes(cx, x, indices, 0)? };
+        let sizes =
+            if is_column { sizes_from_rank(cx, x, 1)?[..1].into() } else { addressed_sizes(cx, x, indices, 0)? };
         cx.check_indices(first, &Bounds::new(&sizes))?;
     }
     if is_column {

@@ -32,7 +32,7 @@ pub fn ops() -> Vec<Op> {
 
 fn matrix_product(cx: &Context) -> Result<Value> {
     let operand = |index, flag| {
-        dims_of::<2>(cx, cx.input(index)?)?;
+        sizes_of::<2>(cx, cx.input(index)?)?;
         transpose_matrices(cx, cx.input(index)?, cx.attrs.or(flag, false)?)
     };
     matmul(cx, operand(0, "transpose_a")?, operand(1, "transpose_b")?)
@@ -45,7 +45,7 @@ fn conjugate_transpose(b: &Builder, x: Value) -> Result<Value> {
 /// Matrices, or their conjugate transposes if the attribute says so.
 fn matrices(cx: &Context, index: usize, adjoint: &str) -> Result<Value> {
     let x = cx.input(index)?;
-    dims_from_rank(cx, x, 2)?;
+    rank_from(cx, x, 2)?;
     if cx.attrs.or(adjoint, false)? { conjugate_transpose(cx, x) } else { Ok(x) }
 }
 
@@ -75,11 +75,11 @@ fn triangular_solve(b: &Builder, matrix: Value, rhs: Value, lower: bool, form: M
 
 fn solve_triangular(cx: &Context) -> Result<Value> {
     let operands: [Value; 2] = cx.inputs()?;
-    let dims = [dims_from_rank(cx, operands[0], 2)?, dims_from_rank(cx, operands[1], 2)?];
+    let dims = [sizes_from_rank(cx, operands[0], 2)?, sizes_from_rank(cx, operands[1], 2)?];
     let [left, right] = dims.each_ref().map(|dims| dims.split_at(dims.len() - 2));
-    let batch = broadcast_dims(left.0, right.0)?;
-    let matrix = broadcast_to(cx, operands[0], &[&batch, left.1].concat())?;
-    let rhs = broadcast_to(cx, operands[1], &[&batch, right.1].concat())?;
+    let batch = broadcast_sizes(cx, left.0, right.0)?;
+    let matrix = broadcast_to(cx, operands[0], &[&batch[..], left.1].concat())?;
+    let rhs = broadcast_to(cx, operands[1], &[&batch[..], right.1].concat())?;
     let form = if cx.attrs.or("adjoint", false)? { MatrixForm::Adjoint } else { MatrixForm::Plain };
     triangular_solve(cx, matrix, rhs, cx.attrs.or("lower", true)?, form)
 }

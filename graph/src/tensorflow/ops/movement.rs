@@ -15,16 +15,16 @@ pub fn ops() -> Vec<Op> {
         op("ConjugateTranspose", |cx| compose::conjugate(cx, transpose(cx)?)).constants(&[1]),
         op("Concat", |cx| concatenate(cx, 0)).constants(&[0]),
         op("ConcatV2", |cx| concatenate(cx, cx.input_count().saturating_sub(1))).uses(last_is_constant),
-        op("Pack", |cx| stack(cx, &cx.all_inputs()?, axis(cx.attrs.or("axis", 0)?, cx.input_shape(0)?.rank() + 1)?)),
+        op("Pack", |cx| stack(cx, &cx.all_inputs()?, axis(cx.attrs.or("axis", 0)?, cx.input_rank(0)? + 1)?)),
         op("Unpack", unpack).counted_by("num"),
         op("Split", split_evenly).constants(&[0]).counted_by("num_split"),
         op("SplitV", split_by_sizes).constants(&[1, 2]).counted_by("num_split"),
-        op("Tile", |cx| tile(cx, cx.input(0)?, &sizes(&cx.ints(1)?)?)).constants(&[1]),
+        op("Tile", |cx| tile(cx, cx.input(0)?, &checked_sizes(cx, &cx.size_list(1)?)?)).constants(&[1]),
         op("Pad", pad).constants(&[1]),
         op("PadV2", pad).constants(&[1]),
         op("MirrorPad", mirror_pad).constants(&[1]),
         op("MirrorPadGrad", mirror_pad_gradient).constants(&[1]),
-        op("ReverseV2", |cx| cx.reverse(cx.input(0)?, &axes(&cx.ints(1)?, cx.input_shape(0)?.rank())?)).constants(&[1]),
+        op("ReverseV2", |cx| cx.reverse(cx.input(0)?, &axes(&cx.ints(1)?, cx.input_rank(0)?)?)).constants(&[1]),
         op("ReverseSequence", reverse_prefixes),
         op("Roll", roll).constants(&[1, 2]),
         op("SpaceToDepth", space_to_depth),
@@ -37,7 +37,7 @@ pub fn ops() -> Vec<Op> {
 }
 
 fn transpose(cx: &Context) -> Result<Value> {
-    cx.transpose(cx.input(0)?, &axes(&cx.ints(1)?, cx.input_shape(0)?.rank())?)
+    cx.transpose(cx.input(0)?, &axes(&cx.ints(1)?, cx.input_rank(0)?)?)
 }
 
 fn concatenate(cx: &Context, axis_input: usize) -> Result<Value> {
@@ -50,25 +50,25 @@ fn concatenate(cx: &Context, axis_input: usize) -> Result<Value> {
 fn unpack(cx: &Context) -> Result<Vec<Value>> {
     let x = cx.input(0)?;
     let along = axis(cx.attrs.or("axis", 0)?, cx.rank(x))?;
-    check_count("slices", cx.attrs.require("num")?, cx.dims(x)[along])?;
+    check_count("slices", cx.attrs.require("num")?, pinned(cx, &cx.sizes(x)[along]))?;
     (0..cx.output_count()).map(|position| pick(cx, x, along, position)).collect()
 }
 
 fn split_evenly(cx: &Context) -> Result<Vec<Value>> {
     let (x, count) = (cx.input(1)?, output_count(&cx.attrs, "num_split")?);
     let along = axis(cx.int(0)?, cx.rank(x))?;
-    split(cx, x, along, &vec![divide("elements", cx.dims(x)[along], count)?; count])
+    split(cx, x, along, &vec![divide_size(cx, "elements", &cx.sizes(x)[along], count)?; count])
 }
 
 /// One size may be -1, for what the others leave.
 fn split_by_sizes(cx: &Context) -> Result<Vec<Value>> {
-    let (x, mut given) = (cx.input(0)?, cx.ints(1)?);
+    let (x, mut given) = (cx.input(0)?, cx.size_list(1)?);
     let along = axis(cx.int(2)?, cx.rank(x))?;
     check_count("sizes", cx.attrs.require("num_split")?, given.len())?;
-    if let Some(free) = given.iter().position(|&size| size == -1) {
-        given[free] = given.iter().fold(cx.dims(x)[along] as i64 - 1, |left, &size| left.saturating_sub(size));
+    if let Some(free) = given.iter().position(|size| cx.are_equal(size, -1)) {
+        given[free] = given.iter().fold(&cx.sizes(x)[along] - 1, |left, size| left - size);
     }
-    split(cx, x, along, &sizes(&given)?)
+    split(cx, x, along, &checked_sizes(cx, &given)?)
 }
 
 /// An input of `count` rows, each with the amounts before and after a dimension.
@@ -80,7 +80,10 @@ fn margins(cx: &Context, index: usize, count: usize) -> Result<Vec<PadDimension>
 
 fn pad(cx: &Context) -> Result<Value> {
     let x = cx.input(0)?;
-    cx.pad(x, if cx.has_input(2) { scalar(cx, 2)? } else { number(cx, x, 0)? }, &margins(cx, 1, cx.rank(x))?)
+    let filler = if cx.has_input(2) { scalar(cx, 2)? } else { number(cx, x, 0)? };
+    let amounts = checked_sizes(cx, &cx.size_list(1)?)?;
+    ensure!(amounts.len() == 2 * cx.rank(x), "expected {} pairs of amounts, found {}", cx.rank(x), cx.input_shape(1)?);
+    pad_constant(cx, x, filler, amounts.chunks(2).map(|pair| [&pair[0], &pair[1]]).enumerate())
 }
 
 fn border(cx: &Context) -> Result<Border> {
@@ -89,13 +92,13 @@ fn border(cx: &Context) -> Result<Border> {
 
 fn mirror_pad(cx: &Context) -> Result<Value> {
     let border = border(cx)?;
-    let mut margins = margins(cx, 1, cx.input_shape(0)?.rank())?.into_iter().enumerate();
+    let mut margins = margins(cx, 1, cx.input_rank(0)?)?.into_iter().enumerate();
     margins.try_fold(cx.input(0)?, |x, (axis, margin)| pad_border(cx, x, axis, margin.low, margin.high, border))
 }
 
 fn mirror_pad_gradient(cx: &Context) -> Result<Value> {
     let border = border(cx)?;
-    let mut margins = margins(cx, 1, cx.input_shape(0)?.rank())?.into_iter().enumerate();
+    let mut margins = margins(cx, 1, cx.input_rank(0)?)?.into_iter().enumerate();
     margins.try_fold(cx.input(0)?, |gradient, (axis, PadDimension { low, high, .. })| {
         let (rows, padded) = (move_axis(cx, gradient, axis, 0)?, cx.dims(gradient)[axis]);
         let size = size(padded as i64 - low - high)?;

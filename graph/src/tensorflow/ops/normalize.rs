@@ -41,7 +41,7 @@ struct BatchNorm {
 impl BatchNorm {
     fn of(cx: &Context) -> Result<Self> {
         cx.attrs.ignore(&["U"]);
-        let shape = cx.input_shape(0)?;
+        let shape = cx.capacity(cx.input(0)?);
         let channels = layout(cx, shape.rank())?.feature;
         let (epsilon, is_training) = (cx.attrs.or("epsilon", 1e-4)?, cx.attrs.or("is_training", true)?);
         Ok(Self { channels, others: shape.dimensions_except(&[&[channels]]), epsilon, is_training })
@@ -54,7 +54,7 @@ fn fused_batch_norm(cx: &Context) -> Result<[Value; 6]> {
     let rate = cx.attrs.or("exponential_avg_factor", 1_f32)?;
     let [average, variance] = if is_training { moments(cx, widen(cx, x)?, &others)? } else { [old_mean, old_variance] };
     let y = batch_norm(cx, x, [scale, offset, average, variance], &[channels], epsilon)?;
-    let count = product(&cx.shape(x).sizes(&others)) as f64;
+    let count = if is_training { product(&cx.shape(x).sizes(&others)) as f64 } else { 1.0 };
     let running = |old, new| match rate {
         _ if !is_training => Ok(old),
         1.0 => Ok(new),

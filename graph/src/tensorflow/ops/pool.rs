@@ -1,6 +1,6 @@
 //! Pools, their gradients, and the other ops that slide a window without summing over channels.
 
-use luffer_hlo::{BinaryOp, Builder, ConvolutionLayout, Dims, ElementType, PadDimension, Result, Shape};
+use luffer_hlo::{BinaryOp, Builder, ConvolutionLayout, Dims, ElementType, PadDimension, Result, Shape, Size};
 use luffer_hlo::{SliceDimension, Value, Window, WindowDimension, ensure};
 
 use super::indexing::segments;
@@ -13,8 +13,8 @@ use crate::helpers::*;
 const MAX_TAPS: usize = 1 << 14;
 
 pub fn ops() -> Vec<Op> {
-    let maximum = |cx: &Context| max_pool(cx, cx.input(0)?, pool_window(cx, &cx.input_shape(0)?.dims, 1)?);
-    let average = |cx: &Context| average_pool(cx, cx.input(0)?, pool_window(cx, &cx.input_shape(0)?.dims, 1)?, None);
+    let maximum = |cx: &Context| max_pool(cx, cx.input(0)?, pool_window(cx, &cx.input_sizes(0)?, 1)?);
+    let average = |cx: &Context| average_pool(cx, cx.input(0)?, pool_window(cx, &cx.input_sizes(0)?, 1)?, None);
     vec![
         op("MaxPool", maximum),
         op("MaxPoolV2", maximum).constants(&[1, 2]),
@@ -35,7 +35,7 @@ pub fn ops() -> Vec<Op> {
 }
 
 /// The sizes and strides are attributes, or else the inputs from `first` on.
-fn pool_window(cx: &Context, input: &[usize], first: usize) -> Result<Window> {
+fn pool_window(cx: &Context, input: &[impl Clone + Into<Size>], first: usize) -> Result<Window> {
     layout(cx, input.len())?;
     match cx.has_input(first) {
         true => window(cx, input, [&cx.ints(first)?, &cx.ints(first + 1)?, &[]]),
@@ -66,7 +66,7 @@ fn gradient_at_positions(cx: &Context) -> Result<Value> {
     let mut places = cx.term(cx.input(2)?).convert(ElementType::I64);
     if !cx.attrs.or("include_batch_in_index", false)? {
         let image = product(shape.dims.get(1..).unwrap_or_default());
-        places = places + cx.term(positions(cx, &cx.dims(gradient), 0)?) * image as i64;
+        places = places + cx.term(positions(cx, &cx.sizes(gradient), 0)?) * image as i64;
     }
     cx.reshape(segments(cx, BinaryOp::Add, gradient, places.value()?, shape.count())?, &shape.dims)
 }
@@ -82,7 +82,7 @@ fn average_gradient(cx: &Context) -> Result<Value> {
         cx.input_shape(1)?
     );
     let backward =
-        |axis: usize| WindowDimension { reversed: false, ..transposed(&forward[axis], dims[axis], outputs[axis]) };
+        |axis: usize| WindowDimension { reversed: false, ..transposed(cx, &forward[axis], dims[axis], outputs[axis]) };
     widened(cx, cx.input(1)?, |gradient| {
         let counts = pool_counts(cx, cx.full(&cx.shape(gradient).with_dims(&dims), 0)?, &forward, None)?;
         sum_pool(cx, cx.div(gradient, counts)?, (0..dims.len()).map(backward).collect())

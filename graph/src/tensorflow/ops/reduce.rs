@@ -57,7 +57,7 @@ fn position_of_extreme(cx: &Context, greatest: bool) -> Result<Value> {
 
 fn running(cx: &Context) -> Result<Running> {
     Ok(Running {
-        axis: axis(cx.int(1)?, cx.input_shape(0)?.rank())?,
+        axis: axis(cx.int(1)?, cx.input_rank(0)?)?,
         exclusive: cx.attrs.or("exclusive", false)?,
         reverse: cx.attrs.or("reverse", false)?,
     })

@@ -1,7 +1,7 @@
 //! Slices.
 
 use luffer_hlo::bounds::Bounds;
-use luffer_hlo::{Builder, Dims, PadDimension, Result, SliceDimension, Value, ensure, invalid};
+use luffer_hlo::{Builder, Dims, PadDimension, Result, Size, Sizes, Value, ensure, invalid};
 
 use super::{Op, op};
 use crate::helpers::*;
@@ -31,34 +31,43 @@ fn slice_use(node: &Node, index: usize) -> Use {
 
 fn slice(cx: &Context) -> Result<Value> {
     cx.attrs.ignore(&[SIZE_IS_GIVEN]);
-    let (x, shape, given) = (cx.input(0)?, cx.input_shape(0)?, cx.ints(2)?);
-    check_count("sizes", shape.rank(), given.len())?;
-    check_count("starts", shape.rank(), cx.input_shape(1)?.count())?;
-    if cx.known(1).is_none() {
-        let starts = (0..shape.rank()).map(|axis| pick(cx, cx.input(1)?, 0, axis));
-        return cx.dynamic_slice(x, &starts.collect::<Result<Vec<_>>>()?, &sizes(&given)?);
+    let (x, given) = (cx.input(0)?, cx.size_list(2)?);
+    let rank = cx.rank(x);
+    check_count("sizes", rank, given.len())?;
+    check_count("starts", rank, cx.input_shape(1)?.count())?;
+    if cx.known(1).is_none() && cx.contents(1).is_none() {
+        let starts = (0..rank).map(|axis| pick(cx, cx.input(1)?, 0, axis));
+        return cx.dynamic_slice_sized(x, &starts.collect::<Result<Vec<_>>>()?, &checked_sizes(cx, &given)?);
     }
-    let range = |((start, given), &whole): ((usize, i64), &usize)| {
-        Ok(SliceDimension { start, limit: if given == -1 { whole } else { start + size(given)? }, stride: 1 })
-    };
-    cx.slice(x, &sizes(&cx.ints(1)?)?.into_iter().zip(given).zip(&shape.dims).map(range).collect::<Result<Vec<_>>>()?)
+    let mut ranges = checked_sizes(cx, &cx.size_list(1)?)?.into_iter().zip(given).enumerate();
+    ranges.try_fold(x, |x, (axis, (start, given))| {
+        let count = if cx.are_equal(&given, -1) { &cx.sizes(x)[axis] - &start } else { given };
+        cx.slice_sized(x, axis, start, count, 1)
+    })
+}
+
+/// `count` elements, every `stride`th from `start`.
+struct Range {
+    start: Size,
+    count: Size,
+    stride: usize,
 }
 
 /// What a strided slice takes from each dimension of its input.
 #[derive(Default)]
 struct Selection {
     /// In ascending order, whichever way the slice runs.
-    ranges: Vec<SliceDimension>,
+    ranges: Vec<Range>,
     reversed: Dims,
     /// Dimensions that are taken whole at first, and the inputs that then index them.
     indexed: Vec<(usize, usize)>,
     /// With new axes added and indexed ones dropped.
-    result: Dims,
+    result: Sizes,
 }
 
 impl Selection {
-    fn of(cx: &Context, input: &[usize]) -> Result<Self> {
-        let (begin, end, strides) = (cx.ints(1)?, cx.ints(2)?, cx.ints(3)?);
+    fn of(cx: &Context, input: &[Size]) -> Result<Self> {
+        let (begin, end, strides) = (cx.size_list(1)?, cx.size_list(2)?, cx.ints(3)?);
         check_count("ends", check_limit("a slice's length", begin.len(), MAX_ENTRIES)?, end.len())?;
         check_count("strides", begin.len(), strides.len())?;
         let mask = |name| cx.attrs.or(name, 0_i64).map(|mask| mask & ((1 << begin.len()) - 1));
@@ -77,94 +86,99 @@ impl Selection {
         for entry in 0..begin.len() {
             let (has, axis) = (|mask: i64| mask >> entry & 1 == 1, selection.ranges.len());
             if has(ellipsis) {
-                input[axis..][..implied].iter().for_each(|&size| selection.take(size, None, None, 1));
+                input[axis..][..implied].iter().for_each(|size| selection.take(cx, size, None, None, 1));
                 continue;
             }
             ensure!(has(new_axes) || strides[entry] != 0, "a slice's step must not be 0");
             if has(new_axes) {
-                selection.result.push(1);
+                selection.result.push(Size::ONE);
             } else if !has(shrunk) {
                 let [first, last] =
-                    [(from_start, &begin), (to_end, &end)].map(|(open, bounds)| (!has(open)).then(|| bounds[entry]));
-                selection.take(input[axis], first, last, strides[entry]);
+                    [(from_start, &begin), (to_end, &end)].map(|(open, bounds)| (!has(open)).then(|| &bounds[entry]));
+                selection.take(cx, &input[axis], first, last, strides[entry]);
             } else if let Some(position) = dynamic.iter().position(|&other| other == entry as i64) {
-                selection.index(cx, input[axis], 4 + position)?;
+                selection.index(cx, &input[axis], 4 + position)?;
             } else {
-                selection.pick(input[axis], begin[entry])?;
+                selection.pick(cx, &input[axis], &begin[entry])?;
             }
         }
-        input[selection.ranges.len()..].iter().for_each(|&size| selection.take(size, None, None, 1));
+        input[selection.ranges.len()..].iter().for_each(|size| selection.take(cx, size, None, None, 1));
         Ok(selection)
     }
 
     /// Python's `begin:end:step`.
-    fn take(&mut self, size: usize, begin: Option<i64>, end: Option<i64>, step: i64) {
-        let (size, backward) = (size as i64, i64::from(step < 0));
-        let resolve =
-            |bound: i64| (if bound < 0 { bound + size } else { bound }).clamp(-backward, size - backward) + backward;
+    fn take(&mut self, b: &Builder, size: &Size, begin: Option<&Size>, end: Option<&Size>, step: i64) {
+        let resolve = |bound: &Size| clamped(b, from_end(b, bound.clone(), size) + i64::from(step < 0), size);
         let (low, high) = if step < 0 { (end, begin) } else { (begin, end) };
-        let (low, high) = (low.map_or(0, resolve) as usize, high.map_or(size, resolve) as usize);
-        let stride = step.unsigned_abs().min(size.max(1) as u64) as usize;
-        let count = high.saturating_sub(low).div_ceil(stride);
-        let span = (count * stride).saturating_sub(stride - 1);
-        let start = if step < 0 { high - span } else { low };
+        let (low, high) = (low.map_or(Size::ZERO, resolve), high.map_or(size.clone(), resolve));
+        let stride = step.unsigned_abs().min(size.capacity().max(1) as u64) as usize;
+        let count = if b.is_at_least(&high, &low) { (&high - &low).div_ceil(stride as i64) } else { Size::ZERO };
+        let start = if step < 0 { high - (&count * stride - (stride - 1)).max(0) } else { low };
         self.reversed.extend((step < 0).then_some(self.ranges.len()));
-        self.ranges.push(SliceDimension { start, limit: start + span, stride });
-        self.result.push(count);
+        self.result.push(count.clone());
+        self.ranges.push(Range { start, count, stride });
     }
 
-    fn pick(&mut self, size: usize, index: i64) -> Result<()> {
-        let start =
-            axis(index, size).map_err(|_| invalid!("index {index} is out of range for a dimension of size {size}"))?;
-        self.ranges.push(SliceDimension { start, limit: start + 1, stride: 1 });
+    fn pick(&mut self, b: &Builder, size: &Size, index: &Size) -> Result<()> {
+        let start = from_end(b, index.clone(), size);
+        let is_valid = b.require_at_least(&start, 0) && b.require_at_least(size - 1, &start);
+        ensure!(is_valid, "index {index} is out of range for a dimension of size {size}");
+        self.ranges.push(Range { start, count: Size::ONE, stride: 1 });
         Ok(())
     }
 
-    fn index(&mut self, cx: &Context, size: usize, input: usize) -> Result<()> {
-        if cx.known(input).is_some() {
-            return self.pick(size, cx.int(input)?);
+    fn index(&mut self, cx: &Context, size: &Size, input: usize) -> Result<()> {
+        if cx.known(input).is_some() || cx.contents(input).is_some() {
+            return self.pick(cx, size, &cx.one_size(input)?);
         }
         self.indexed.push((self.ranges.len(), input));
-        self.ranges.push(SliceDimension { start: 0, limit: size, stride: 1 });
+        self.ranges.push(Range { start: Size::ZERO, count: size.clone(), stride: 1 });
         Ok(())
     }
 
-    /// Puts the slice's values where they are in a tensor of the input's dimensions, with `filler` around them.
-    fn spread(&self, b: &Builder, values: Value, filler: Value, input: &[usize]) -> Result<Value> {
-        let count = |range: &SliceDimension| (range.limit - range.start).div_ceil(range.stride);
-        let values =
-            b.reshape(broadcast_to(b, values, &self.result)?, &self.ranges.iter().map(count).collect::<Dims>())?;
-        let margin = |(range, size): (&SliceDimension, &usize)| PadDimension {
-            low: range.start as i64,
-            high: (size - range.limit) as i64,
-            interior: range.stride - 1,
-        };
-        let margins: Vec<_> = self.ranges.iter().zip(input).map(margin).collect();
-        b.pad(b.reverse(values, &self.reversed)?, filler, &margins)
+    /// Puts the slice's values where they are in a tensor of the input's sizes, with `filler` around them.
+    fn spread(&self, b: &Builder, values: Value, filler: Value, input: &[Size]) -> Result<Value> {
+        let counts: Sizes = self.ranges.iter().map(|range| range.count.clone()).collect();
+        let values = b.reverse(b.reshape_sized(broadcast_to(b, values, &self.result)?, &counts)?, &self.reversed)?;
+        let gaps =
+            self.ranges.iter().map(|range| PadDimension { interior: range.stride - 1, ..PadDimension::default() });
+        let spaced = b.pad(values, filler, &gaps.collect::<Vec<_>>())?;
+        let after = |((range, whole), own): ((&Range, &Size), Size)| whole - &range.start - own;
+        let after: Sizes = self.ranges.iter().zip(input).zip(b.sizes(spaced)).map(after).collect();
+        pad_constant(
+            b,
+            spaced,
+            filler,
+            self.ranges.iter().zip(&after).map(|(range, after)| [&range.start, after]).enumerate(),
+        )
     }
 }
 
 fn strided_slice(cx: &Context) -> Result<Value> {
-    let selection = Selection::of(cx, &cx.input_shape(0)?.dims)?;
-    let mut x = cx.slice(cx.input(0)?, &selection.ranges)?;
-    if !selection.indexed.is_empty() {
-        let (mut sizes, mut starts) = (cx.dims(x), vec![int(cx, 0)?; cx.rank(x)]);
-        for &(axis, input) in &selection.indexed {
-            cx.check_indices(input, &Bounds::wrapping(&[sizes[axis]]))?;
-            starts[axis] = wrap_indices(cx, super::scalar(cx, input)?, &[std::mem::replace(&mut sizes[axis], 1)])?;
-        }
-        x = cx.dynamic_slice(x, &starts, &sizes)?;
+    let selection = Selection::of(cx, &cx.input_sizes(0)?)?;
+    let mut x = cx.input(0)?;
+    for (axis, Range { start, count, stride }) in selection.ranges.into_iter().enumerate() {
+        x = cx.slice_sized(x, axis, start, count, stride)?;
     }
-    cx.reshape(cx.reverse(x, &selection.reversed)?, &selection.result)
+    if !selection.indexed.is_empty() {
+        let (mut sizes, mut starts) = (cx.sizes(x), vec![int(cx, 0)?; cx.rank(x)]);
+        for &(axis, input) in &selection.indexed {
+            let size = [std::mem::replace(&mut sizes[axis], Size::ONE)];
+            cx.check_indices(input, &Bounds::wrapping(&size))?;
+            starts[axis] = wrap_indices(cx, super::scalar(cx, input)?, &size)?;
+        }
+        x = cx.dynamic_slice_sized(x, &starts, &sizes)?;
+    }
+    cx.reshape_sized(cx.reverse(x, &selection.reversed)?, &selection.result)
 }
 
 fn strided_slice_gradient(cx: &Context) -> Result<Value> {
-    let (input, gradient) = (sizes(&cx.ints(0)?)?, cx.input(4)?);
+    let (input, gradient) = (checked_sizes(cx, &cx.size_list(0)?)?, cx.input(4)?);
     Selection::of(cx, &input)?.spread(cx, gradient, number(cx, gradient, 0)?, &input)
 }
 
 pub fn update_strided_slice(cx: &Context) -> Result<Value> {
-    let (x, input) = (cx.input(0)?, &cx.input_shape(0)?.dims);
+    let (x, input) = (cx.input(0)?, &cx.input_sizes(0)?);
     let selection = Selection::of(cx, input)?;
     let flag = |flag: u8| cx.scalar(luffer_hlo::ElementType::Bool, flag);
     let is_updated = selection.spread(cx, flag(1)?, flag(0)?, input)?;

@@ -1,6 +1,6 @@
 //! The attributes that convolutions and pools share. Their lists have an entry for every dimension of the input.
 
-use luffer_hlo::{ConvolutionLayout, Result, Window, WindowDimension, ensure, invalid};
+use luffer_hlo::{ConvolutionLayout, Result, Size, Window, WindowDimension, ensure, invalid};
 
 use crate::Context;
 use crate::helpers::{check_count, factor, pad_same, size};
@@ -16,7 +16,11 @@ pub fn layout(cx: &Context, rank: usize) -> Result<ConvolutionLayout> {
 }
 
 /// The window over an input of the given dimensions, padded as the node says. `dilations` may be empty.
-pub fn window(cx: &Context, input: &[usize], [sizes, strides, dilations]: [&[i64]; 3]) -> Result<Window> {
+pub fn window(
+    cx: &Context,
+    input: &[impl Clone + Into<Size>],
+    [sizes, strides, dilations]: [&[i64]; 3],
+) -> Result<Window> {
     let dilations = if dilations.is_empty() { &vec![1; input.len()] } else { dilations };
     for (what, list) in [("window sizes", sizes), ("strides", strides), ("dilations", dilations)] {
         check_count(what, input.len(), list.len())?;
@@ -32,7 +36,7 @@ pub fn window(cx: &Context, input: &[usize], [sizes, strides, dilations]: [&[i64
         };
         match padding {
             "VALID" => {}
-            "SAME" => pad_same(&mut dimension, input[axis], true),
+            "SAME" => pad_same(cx, &mut dimension, input[axis].clone(), true),
             "EXPLICIT" => {
                 (dimension.low, dimension.high) =
                     (size(explicit[2 * axis])? as i64, size(explicit[2 * axis + 1])? as i64)
@@ -48,7 +52,7 @@ pub fn window(cx: &Context, input: &[usize], [sizes, strides, dilations]: [&[i64
 pub fn filter_window(
     cx: &Context,
     layout: &ConvolutionLayout,
-    input: &[usize],
+    input: &[impl Clone + Into<Size>],
     filter: &[usize],
     dilations: &str,
 ) -> Result<Window> {

@@ -107,7 +107,7 @@ fn pad(cx: &Context) -> Result<Value> {
 }
 
 fn starts(cx: &Context, input: usize) -> Result<Vec<Value>> {
-    let (starts, rank) = (cx.input(input)?, cx.input_shape(0)?.rank());
+    let (starts, rank) = (cx.input(input)?, cx.input_rank(0)?);
     check_count("starts", rank, dims_of::<1>(cx, starts)?[0])?;
     (0..rank).map(|axis| pick(cx, starts, 0, axis)).collect()
 }
@@ -116,12 +116,12 @@ fn starts(cx: &Context, input: usize) -> Result<Vec<Value>> {
 fn function(cx: &Context, position: usize) -> Result<Region> {
     let graph =
         cx.attrs.require::<&[Arc<Graph>]>(BODIES)?.get(position).ok_or_else(|| invalid!("a function is missing"))?;
-    let parameters = vec![Shape::scalar(cx.input_shape(0)?.element); 2];
+    let parameters = vec![Shape::scalar(cx.input_element(0)?); 2];
     Builder::region(parameters, |b, x| values(b, &lower::inline(b, graph, cx.checks, &computed(b, x))?))
 }
 
 fn reduce_dimensions(cx: &Context) -> Result<Value> {
-    let mut dimensions = axes(cx.attrs.require("dimensions_to_reduce")?, cx.input_shape(0)?.rank())?;
+    let mut dimensions = axes(cx.attrs.require("dimensions_to_reduce")?, cx.input_rank(0)?)?;
     dimensions.sort_unstable();
     cx.apply(luffer_hlo::Op::Reduce { dimensions, reducer: function(cx, 0)? }, &[cx.input(0)?, scalar(cx, 1)?])
 }

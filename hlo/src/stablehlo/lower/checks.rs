@@ -9,16 +9,17 @@ use crate::stablehlo::Module;
 use crate::stablehlo::attribute::Dense;
 use crate::stablehlo::check::{Check, Comparison, Expected, Test};
 use crate::stablehlo::ir::Function;
-use crate::{Op, Result, Tensor, Value, Values, ensure, invalid, unsupported};
+use crate::{Builder, Op, Result, Tensor, Value, Values, ensure, invalid, unsupported};
 
 /// Lowers a function without arguments to a computation whose results are what its checks look at.
 pub(in crate::stablehlo) fn test(module: &Module, function: &Function) -> Result<Test> {
     size::check(module, function)?;
     let context = Context { owner_of_scalars: calls_for_data(function).then_some(function), ..Context::new(module) };
-    let scope = Scope { record: Some(RefCell::default()), ..Scope::new(&context, [])?.0 };
+    let (b, _) = Builder::new([])?;
+    let scope = Scope { record: Some(RefCell::default()), ..Scope::new(&context, &b) };
     scope.inline(function, &[], None)?;
     let Record { inputs, checks, results } = scope.record.unwrap_or_default().into_inner();
-    let (computation, inputs) = scope.builder.finish(results)?.lift(|value| inputs.get(&value))?;
+    let (computation, inputs) = b.finish(results)?.lift(|value| inputs.get(&value))?;
     Ok(Test { computation, inputs, checks })
 }
 

@@ -57,7 +57,7 @@ impl Site<'_> {
                     Some(&Attribute::Integer(integer)) => b.scalar(element, integer)?,
                     _ => b.scalar(element, self.attributes.float("value", None)?)?,
                 };
-                b.broadcast(filler, &b.dims(self.operand(0)?), &[])?
+                b.broadcast_like(filler, self.operand(0)?, &[])?
             }
             _ if let Some(plain) = name.strip_prefix("broadcast_") => {
                 let site = Site { operands: &self.broadcast_operands()?, ..*self };
@@ -77,14 +77,14 @@ impl Site<'_> {
         let mapping = |x: Value| -> Dims {
             if b.rank(x) < rank && !given.is_empty() { given.clone() } else { (rank - b.rank(x)..rank).collect() }
         };
-        let mut dims = Dims::from_elem(1, rank);
+        let mut dims = crate::Sizes::from_elem(1.into(), rank);
         for &x in self.operands {
             for (target, size) in
-                mapping(x).into_iter().zip(b.dims(x)).filter(|&(target, size)| target < rank && size != 1)
+                mapping(x).into_iter().zip(b.sizes(x)).filter(|(target, size)| *target < rank && !b.are_equal(size, 1))
             {
                 dims[target] = size;
             }
         }
-        self.operands.iter().map(|&x| b.broadcast(x, &dims, &mapping(x))).collect()
+        self.operands.iter().map(|&x| b.broadcast_sized(x, &dims, &mapping(x))).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Site;
 use crate::stablehlo::attribute::Dense;
-use crate::{Result, Shape, Value};
+use crate::{Result, Size, Value};
 
 impl Site<'_> {
     pub(super) fn dense(&self, dense: &Dense) -> Result<Value> {
@@ -15,7 +15,7 @@ impl Site<'_> {
         self.test_input(dense)?.map_or_else(|| self.dense(dense), Ok)
     }
 
-    pub(super) fn iota(&self, shape: Shape) -> Result<Value> {
-        self.b.iota(shape.with_element(self.result_element()?), self.attributes.size("iota_dimension", None)?)
+    pub(super) fn iota(&self, sizes: &[Size]) -> Result<Value> {
+        self.b.iota_sized(self.result_element()?, sizes, self.attributes.size("iota_dimension", None)?)
     }
 }

@@ -4,13 +4,15 @@ use smallvec::smallvec;
 
 use super::{Scope, Site, chlo, size};
 use crate::stablehlo::ir::{self, Id};
-use crate::{Builder, Computation, ElementType, Op, Region, Result, Shape, Tensor, Value, Values};
+use crate::{Builder, Computation, ElementType, Op, Region, Result, Shape, Sizes, Tensor, Value, Values};
 use crate::{compose, ensure, invalid, unsupported};
 
 /// How a region, which in HLO reads only its parameters, comes by a value from around it.
 enum Capture {
     /// A copy of a constant, which may be a scalar that fills the shape.
-    Constant(Tensor, Shape),
+    Constant(Tensor, Sizes),
+    /// A small tensor of run-time sizes.
+    Sizes(Shape, Sizes),
     /// The next of the parameters added after its own.
     Lifted,
 }
@@ -23,14 +25,19 @@ struct Captures {
     lifted: Vec<Value>,
 }
 
+fn static_arguments(function: &ir::Function, region: &ir::Region) -> Result<Vec<(ElementType, Sizes)>> {
+    let types = function.tensor_types(region.arguments.clone());
+    types.iter().map(|found| Ok((found.element, crate::size::fixed(&found.static_shape()?.dims)))).collect()
+}
+
 impl<'s> Site<'s> {
     pub(super) fn regions<const N: usize>(&self) -> Result<&'s [ir::Region; N]> {
         let regions = &self.operation.regions[..];
         regions.try_into().map_err(|_| invalid!("expected {N} regions, found {}", regions.len()))
     }
 
-    fn shapes(&self, values: &[Value]) -> Vec<Shape> {
-        values.iter().map(|&value| self.b.shape(value)).collect()
+    fn shapes(&self, values: &[Value]) -> Vec<(ElementType, Sizes)> {
+        values.iter().map(|&value| (self.b.element(value), self.b.sizes(value))).collect()
     }
 
     fn captures(&self, regions: &[ir::Region], must_be_constant: bool) -> Result<Captures> {
@@ -39,14 +46,20 @@ impl<'s> Site<'s> {
         captures.ids.sort_unstable();
         captures.ids.dedup();
         for value in self.frame.gather(&captures.ids) {
-            let shape = self.b.shape(value);
+            let shape = self.b.capacity(value);
             let may_be_size = self.scope.context.module.is_symbolic && shape.element.is_integer() && shape.rank() <= 1;
+            if let Some(sizes) = may_be_size.then(|| self.symbolic(value)).flatten() {
+                captures.ways.push(Capture::Sizes(shape, sizes));
+                continue;
+            }
             let constant = match self.literal(value) {
                 None if must_be_constant || may_be_size => self.scope.known(value)?,
                 literal => literal,
             };
             captures.lifted.extend(constant.is_none().then_some(value));
-            captures.ways.push(constant.map_or(Capture::Lifted, |tensor| Capture::Constant(tensor, shape)));
+            captures
+                .ways
+                .push(constant.map_or(Capture::Lifted, |tensor| Capture::Constant(tensor, self.b.sizes(value))));
         }
         Ok(captures)
     }
@@ -61,32 +74,37 @@ impl<'s> Site<'s> {
 
     /// Lowers a region to a computation that takes `arguments` and then the lifted values, which it also returns if
     /// `carries` is set.
-    fn close(&self, region: &ir::Region, arguments: &[Shape], captures: &Captures, carries: bool) -> Result<Region> {
-        let shapes = arguments.iter().cloned().chain(self.shapes(&captures.lifted));
-        let (inner, parameters) = Scope::new(self.scope.context, shapes)?;
-        let (arguments, lifted) = parameters.split_at(arguments.len());
-        let (b, mut next_lifted) = (&inner.builder, 0);
-        b.set_source(self.operation.source.clone());
-        let stand_ins = captures.ways.iter().map(|way| match way {
-            Capture::Constant(tensor, shape) if tensor.dims().is_empty() => {
-                b.broadcast(b.constant(tensor.clone())?, &shape.dims, &[])
-            }
-            Capture::Constant(tensor, _) => b.constant(tensor.clone()),
-            Capture::Lifted => {
-                next_lifted += 1;
-                Ok(lifted[next_lifted - 1])
-            }
-        });
-        let (outer, ids) = (self.frame.gather(&captures.ids), captures.ids.iter().copied());
-        self.frame.bind(b, ids.clone(), &stand_ins.collect::<Result<Values>>()?)?;
-        let mut results = inner.block(self.frame, region, arguments)?;
-        self.frame.bind(self.b, ids, &outer)?;
-        results.extend_from_slice(if carries { lifted } else { &[] });
-        inner.into_region(results)
+    fn close(
+        &self,
+        region: &ir::Region,
+        arguments: &[(ElementType, Sizes)],
+        captures: &Captures,
+        carries: bool,
+    ) -> Result<Region> {
+        self.scope.region(&[arguments, &self.shapes(&captures.lifted)].concat(), |inner, parameters| {
+            let b = inner.builder;
+            let (arguments, lifted) = parameters.split_at(arguments.len());
+            let mut next_lifted = lifted.iter().copied();
+            b.set_source(self.operation.source.clone());
+            let stand_ins = captures.ways.iter().map(|way| match way {
+                Capture::Constant(tensor, sizes) if tensor.dims().is_empty() => {
+                    b.broadcast_sized(b.constant(tensor.clone())?, sizes, &[])
+                }
+                Capture::Constant(tensor, _) => b.constant(tensor.clone()),
+                Capture::Sizes(shape, sizes) => b.tensor_of_sizes(shape.element, &shape.dims, sizes),
+                Capture::Lifted => Ok(next_lifted.next().expect("each has a parameter")),
+            });
+            let (outer, ids) = (self.frame.gather(&captures.ids), captures.ids.iter().copied());
+            self.frame.bind(b, ids.clone(), &stand_ins.collect::<Result<Values>>()?)?;
+            let mut results = inner.block(self.frame, region, arguments)?;
+            self.frame.bind(self.b, ids, &outer)?;
+            results.extend_from_slice(if carries { lifted } else { &[] });
+            Ok(results)
+        })
     }
 
-    fn declared_arguments(&self, region: &ir::Region) -> Result<Vec<Shape>> {
-        self.frame.function.tensor_types(region.arguments.clone()).iter().map(|found| found.static_shape()).collect()
+    fn declared_arguments(&self, region: &ir::Region) -> Result<Vec<(ElementType, Sizes)>> {
+        static_arguments(self.frame.function, region)
     }
 
     /// A reducer, comparator or the like, which can take no more parameters than its own.
@@ -106,11 +124,10 @@ impl<'s> Site<'s> {
     /// The function that a custom call names, as a computation of its own.
     pub(super) fn called_computation(&self) -> Result<Region> {
         let function = self.callee()?;
-        let types = function.tensor_types(function.body.arguments.clone());
-        let shapes = types.iter().map(|found| found.static_shape()).collect::<Result<Vec<_>>>()?;
-        let (inner, parameters) = Scope::new(self.scope.context, shapes)?;
-        let results = inner.inline(function, &parameters, self.frame.line_of(self.operation))?;
-        inner.into_region(results)
+        let body = |inner: &Scope, parameters: &[Value]| {
+            inner.inline(function, parameters, self.frame.line_of(self.operation))
+        };
+        self.scope.region(&static_arguments(function, &function.body)?, body)
     }
 
     pub(super) fn call(&self) -> Result<Values> {

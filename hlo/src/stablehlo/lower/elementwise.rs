@@ -59,7 +59,7 @@ impl Site<'_> {
             "compare" => self.compare(),
             "select" => self.operands().and_then(|[predicate, on_true, on_false]| {
                 let predicate =
-                    if b.rank(predicate) == 0 { b.broadcast(predicate, &b.dims(on_true), &[])? } else { predicate };
+                    if b.rank(predicate) == 0 { b.broadcast_like(predicate, on_true, &[])? } else { predicate };
                 b.apply(Op::Select, &[predicate, on_true, on_false])
             }),
             "clamp" => self.operands().and_then(|[low, x, high]| b.clamp(low, x, high)),

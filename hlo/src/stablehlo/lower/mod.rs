@@ -35,15 +35,28 @@ use super::ir::{Function, Id, Operation, Region};
 use super::nesting::check_depth;
 use super::types::{TensorType, Tuple, Type};
 use crate::error::check_limit;
-use crate::{Builder, Computation, ElementType, Op, Result, Shape, Source, Tensor, Value, Values};
+use crate::size::{Bounded, Request};
+use crate::{Builder, Computation, ElementType, Op, Result, Shape, Sizes, Source, Tensor, Value, Values};
 use crate::{ensure, invalid, unsupported};
 
 pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]) -> Result<Computation> {
     size::check(module, function)?;
     let context = Context::new(module);
-    let (scope, parameters) = Scope::new(&context, arguments.iter().cloned())?;
-    let results = scope.inline(function, &parameters, None)?;
-    scope.builder.finish(results)
+    let (b, parameters) = Builder::new(arguments.iter().cloned())?;
+    let results = Scope::new(&context, &b).inline(function, &parameters, None)?;
+    b.finish(results)
+}
+
+pub(super) fn bounded(
+    module: &Module,
+    function: &Function,
+    arguments: &[(ElementType, Sizes)],
+    request: &Request,
+) -> Result<Bounded> {
+    size::check(module, function)?;
+    Bounded::build(request, arguments, |b, parameters, _| {
+        Ok(Scope::new(&Context::new(module), b).inline(function, parameters, None)?.into_vec())
+    })
 }
 
 /// What all computations of one lowering share.
@@ -69,7 +82,7 @@ impl<'m> Context<'m> {
 /// One computation under construction.
 struct Scope<'m> {
     context: &'m Context<'m>,
-    builder: Builder,
+    builder: &'m Builder,
     /// The values that were asked for at compile time; `None` for those that only a run can tell.
     known: RefCell<FxHashMap<Value, Option<Tensor>>>,
     /// Only at the top of a test.
@@ -99,10 +112,13 @@ impl<'m> Frame<'m> {
     fn bind(&self, builder: &Builder, ids: impl Iterator<Item = Id> + Clone, mut values: &[Value]) -> Result<()> {
         let expected: usize = ids.clone().map(|id| self.function.type_of(id).tensor_count()).sum();
         ensure!(expected == values.len(), "expected {expected} tensors, found {}", values.len());
-        let (computation, mut slots) = (builder.so_far(), self.values.borrow_mut());
+        let mut slots = self.values.borrow_mut();
         let check = |declared: &TensorType, value: &Value| -> Result<()> {
-            let found = computation.shape(*value);
-            ensure!(declared.admits(found), "expected {declared} as declared, found {found}");
+            ensure!(
+                declared.admits_value(builder, *value),
+                "expected {declared} as declared, found {}",
+                builder.shape(*value)
+            );
             Ok(())
         };
         for id in ids {
@@ -119,17 +135,22 @@ impl<'m> Frame<'m> {
 }
 
 impl<'m> Scope<'m> {
-    fn new(context: &'m Context<'m>, parameters: impl IntoIterator<Item = Shape>) -> Result<(Self, Vec<Value>)> {
-        let (builder, parameters) = Builder::new(parameters)?;
-        Ok((Self { context, builder, known: RefCell::default(), record: None }, parameters))
+    fn new(context: &'m Context<'m>, builder: &'m Builder) -> Self {
+        Self { context, builder, known: RefCell::default(), record: None }
     }
 
     /// One op can become hundreds, and every branch takes what any captures, so regions share a limit.
-    fn into_region(self, results: Values) -> Result<crate::Region> {
-        let (region, value_count) = (self.builder.finish(results)?, &self.context.value_count);
+    fn region(
+        &self,
+        parameters: &[(ElementType, Sizes)],
+        body: impl FnOnce(&Scope, &[Value]) -> Result<Values>,
+    ) -> Result<crate::Region> {
+        let region =
+            self.builder.sized_region(parameters, |b, parameters| body(&Scope::new(self.context, b), parameters))?;
+        let value_count = &self.context.value_count;
         value_count.update(|count| count + region.value_count());
         check_limit("values in regions", value_count.get(), Computation::MAX_INSTRUCTIONS)?;
-        Ok(region.into())
+        Ok(region)
     }
 
     fn inline(&self, function: &Function, arguments: &[Value], caller: Option<&Source>) -> Result<Values> {
@@ -142,21 +163,21 @@ impl<'m> Scope<'m> {
         operation_count.update(|count| count + region.operations.len());
         depth.update(|depth| depth + 1);
         check_depth(depth.get())?;
-        frame.bind(&self.builder, region.arguments.clone(), arguments)?;
+        frame.bind(self.builder, region.arguments.clone(), arguments)?;
         for operation in &region.operations {
             let source = frame.line_of(operation).unwrap_or(&operation.source);
             self.builder.set_source(source.clone());
             let operands = frame.gather(&operation.operands);
             let site = Site {
                 scope: self,
-                b: &self.builder,
+                b: self.builder,
                 frame,
                 operation,
                 attributes: &operation.attributes,
                 operands: &operands,
             };
             let results =
-                site.lower().and_then(|results| frame.bind(&self.builder, operation.results.clone(), &results));
+                site.lower().and_then(|results| frame.bind(self.builder, operation.results.clone(), &results));
             results.map_err(|error| if is_blamed.replace(true) { error } else { operation.blame_at(source, error) })?;
         }
         depth.update(|depth| depth - 1);
@@ -224,8 +245,8 @@ impl<'s> Site<'s> {
         }
         match name {
             "batch_norm_inference" | "batch_norm_training" | "batch_norm_grad" => self.batch_norm(name),
-            "iota" => Ok(smallvec![self.iota(self.result_type(0)?.static_shape()?)?]),
-            "dynamic_iota" => Ok(smallvec![self.iota(self.result_shape(self.operands::<1>()?[0])?)?]),
+            "iota" => Ok(smallvec![self.iota(&crate::size::fixed(&self.result_type(0)?.static_shape()?.dims))?]),
+            "dynamic_iota" => Ok(smallvec![self.iota(&self.result_sizes(self.operands::<1>()?[0])?)?]),
             "rng" => Ok(smallvec![self.rng()?]),
             "rng_bit_generator" => self.random_bits(self.result_type(1)?.static_shape()?),
             _ if let Some(name) = name.strip_prefix("chlo.") => self.chlo(name),

@@ -3,9 +3,11 @@
 use smallvec::SmallVec;
 
 use super::Site;
+use crate::size::fixed;
 use crate::stablehlo::attribute::sizes;
 use crate::{
-    BinaryOp, Dims, IndexDimensions, Op, PadDimension, Result, SliceDimension, Value, ensure, invalid, unsupported,
+    BinaryOp, Dims, IndexDimensions, Op, PadDimension, Result, Size, SliceDimension, Value, ensure, invalid,
+    unsupported,
 };
 
 const GATHER_FIELDS: [&str; 5] =
@@ -35,17 +37,18 @@ impl Site<'_> {
             }
             "dynamic_slice" => b.apply(Op::DynamicSlice(attributes.sizes("slice_sizes")?), self.operands),
             "dynamic_update_slice" => b.apply(Op::DynamicUpdateSlice, self.operands),
-            "gather" => self.gather(self.operands()?, &attributes.sizes("slice_sizes")?),
+            "gather" => self.gather(self.operands()?, &fixed(&attributes.sizes("slice_sizes")?)),
             "broadcast" => {
-                let (leading, dims) = (attributes.sizes("broadcast_sizes")?, b.dims(only()?));
+                let (leading, dims) = (attributes.sizes("broadcast_sizes")?, b.sizes(only()?));
                 let mapping: Dims = (leading.len()..leading.len() + dims.len()).collect();
-                b.broadcast(only()?, &[&leading[..], &dims].concat(), &mapping)
+                b.broadcast_sized(only()?, &[&fixed(&leading)[..], &dims].concat(), &mapping)
             }
             "get_dimension_size" => {
-                let (dimension, shape) = (attributes.size("dimension", None)?, b.shape(only()?));
-                let size = shape.dims.get(dimension).and_then(|&size| i32::try_from(size).ok());
-                let size = size.ok_or_else(|| invalid!("{shape} has no dimension {dimension} whose size fits i32"))?;
-                b.scalar(crate::ElementType::I32, size)
+                let (dimension, x) = (attributes.size("dimension", None)?, only()?);
+                let size = b.sizes(x).get(dimension).filter(|size| i32::try_from(size.capacity()).is_ok()).cloned();
+                let size =
+                    size.ok_or_else(|| invalid!("{} has no dimension {dimension} whose size fits i32", b.shape(x)))?;
+                b.tensor_of_sizes(crate::ElementType::I32, &[], &[size])
             }
             _ if name.contains("dynamic_") => return self.symbolic_movement(name),
             _ => return Ok(None),
@@ -58,14 +61,21 @@ impl Site<'_> {
         let (b, attributes) = (self.b, self.attributes);
         let result = match name {
             "dynamic_broadcast_in_dim" => self.operands().and_then(|[x, sizes]| {
-                b.broadcast(x, &self.result_shape(sizes)?.dims, &attributes.sizes("broadcast_dimensions")?)
+                b.broadcast_sized(x, &self.result_sizes(sizes)?, &attributes.sizes("broadcast_dimensions")?)
             }),
-            "dynamic_reshape" => self.operands().and_then(|[x, sizes]| b.reshape(x, &self.result_shape(sizes)?.dims)),
+            "dynamic_reshape" => self.operands().and_then(|[x, sizes]| b.reshape_sized(x, &self.result_sizes(sizes)?)),
             "dynamic_gather" => {
-                self.operands().and_then(|[x, indices, sizes]| self.gather([x, indices], &self.sizes(sizes)?))
+                self.operands().and_then(|[x, indices, sizes]| self.gather([x, indices], &self.size_list(sizes)?))
             }
             "dynamic_pad" => self.operands().and_then(|[x, filler, low, high, interior]| {
-                self.pad([x, filler], [&self.integers(low)?, &self.integers(high)?, &self.integers(interior)?])
+                let interior = self.integers(interior)?;
+                if self.symbolic(low).or(self.symbolic(high)).is_none() {
+                    return self.pad([x, filler], [&self.integers(low)?, &self.integers(high)?, &interior]);
+                }
+                let none = vec![0; interior.len()];
+                let mut amounts = self.size_list(low)?.into_iter().zip(self.size_list(high)?).enumerate();
+                let spread = self.pad([x, filler], [&none, &none, &interior])?;
+                amounts.try_fold(spread, |x, (dimension, (low, high))| b.pad_sized(x, filler, dimension, low, high))
             }),
             "real_dynamic_slice" => self.real_dynamic_slice(),
             _ => return Ok(None),
@@ -97,23 +107,38 @@ impl Site<'_> {
     fn real_dynamic_slice(&self) -> Result<Value> {
         let (b, [x, starts, limits, strides]) = (self.b, self.operands()?);
         let strides = self.sizes(strides)?;
-        if self.known_integers(starts)?.is_some() {
-            return self.slice(x, [&self.sizes(starts)?, &self.sizes(limits)?, &strides]);
+        if self.symbolic(starts).is_some() || self.known_integers(starts)?.is_some() {
+            return self.sized_slice(x, [&self.size_list(starts)?, &self.size_list(limits)?], &strides);
         }
         let sum = b.so_far().definition(limits).filter(|step| step.op == Op::Binary(BinaryOp::Add)).cloned();
         let sizes = match sum.as_ref().map(|sum| &sum.operands[..]) {
             Some(&[first, second]) if first == starts || second == starts => {
-                self.sizes(if first == starts { second } else { first })?
+                self.size_list(if first == starts { second } else { first })?
             }
             _ => return Err(unsupported!("shapes that depend on data are not supported")),
         };
         let starts = (0..sizes.len()).map(|d| b.reshape(b.slice_along(starts, 0, d..d + 1)?, &[]));
-        let dense = b.dynamic_slice(x, &starts.collect::<Result<Vec<_>>>()?, &sizes)?;
-        self.slice(dense, [&Dims::from_elem(0, sizes.len()), &sizes, &strides])
+        let dense = b.dynamic_slice_sized(x, &starts.collect::<Result<Vec<_>>>()?, &sizes)?;
+        self.sized_slice(dense, [&vec![Size::ZERO; sizes.len()], &sizes], &strides)
     }
 
-    fn gather(&self, [x, indices]: [Value; 2], slice_sizes: &[usize]) -> Result<Value> {
-        self.b.gather(x, indices, self.index_dimensions(GATHER_FIELDS)?, slice_sizes)
+    fn sized_slice(&self, x: Value, [starts, limits]: [&[Size]; 2], strides: &[usize]) -> Result<Value> {
+        let b = self.b;
+        let is_complete = [starts.len(), limits.len(), strides.len()] == [b.rank(x); 3];
+        ensure!(
+            is_complete,
+            "expected starts, limits and strides of one length, found {starts:?}, {limits:?} and {strides:?}"
+        );
+        (0..starts.len()).try_fold(x, |x, d| {
+            let (start, limit, stride, size) = (&starts[d], &limits[d], strides[d], &b.sizes(x)[d]);
+            let fits = stride > 0 && b.require_at_least(limit, start) && b.require_at_least(size, limit);
+            ensure!(fits, "range {start}:{limit}:{stride} does not fit size {size}");
+            b.slice_sized(x, d, start.clone(), (limit - start).div_ceil(stride.min(i64::MAX as usize) as i64), stride)
+        })
+    }
+
+    fn gather(&self, [x, indices]: [Value; 2], slice_sizes: &[Size]) -> Result<Value> {
+        self.b.gather_sized(x, indices, self.index_dimensions(GATHER_FIELDS)?, slice_sizes)
     }
 
     /// From the names that gather or scatter gives the fields.

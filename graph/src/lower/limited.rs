@@ -36,11 +36,11 @@ fn work_of(computation: &Computation, Instruction { op, operands, results, .. }:
 }
 
 /// The evaluator's library during lowering. Its errors leave control flow to the host.
-pub(super) struct Bounded {
+pub(super) struct Limited {
     steps_left: Cell<usize>,
 }
 
-impl Bounded {
+impl Limited {
     pub fn for_computation(computation: &Computation) -> Result<Self> {
         let work = work(computation);
         if work > MAX_WORK {
@@ -51,7 +51,7 @@ impl Bounded {
     }
 }
 
-impl Library for Bounded {
+impl Library for Limited {
     fn gemm_f32(&self, gemm: Gemm<'_, f32>) {
         Plain.gemm_f32(gemm);
     }
