@@ -37,7 +37,7 @@
 //! - Enums may gain variants, and structs of options or results may gain fields. Those that can be written as literals
 //!   never will: [`Shape`], and the descriptions of dimensions in [`hlo`].
 //! - Traits gain only methods that have a default.
-//! - Four other crates show through, at these versions: `smallvec` 1 in [`Dims`] and [`hlo::Window`], `half` 2 and
+//! - Four other crates show through, at these versions: `smallvec` 1 in [`Dims`], [`hlo::Sizes`] and [`hlo::Window`], `half` 2 and
 //!   `num-complex` 0.4 as [`Element`]s, and `bytemuck` 1 in the vectors that are [`Storage`].
 
 #![deny(unsafe_code)]
@@ -56,7 +56,7 @@ pub mod graph;
 pub use luffer_device::{RunOptions, Variable};
 pub use luffer_graph::{Dimension, TensorType};
 pub use luffer_hlo::{Dims, Element, ElementType, Error, ErrorKind, Result, Shape, Storage, Tensor};
-pub use luffer_jit::{Backend, Config, CpuLevel, Mode, Model, Port, Service, Session, SessionOptions};
+pub use luffer_jit::{Backend, Config, CpuLevel, Mode, Model, Port, Service, Session, SessionOptions, State};
 pub use luffer_runtime::CancelToken;
 
 /// Computations of HLO primitives, built by hand.
@@ -88,7 +88,7 @@ pub use luffer_runtime::CancelToken;
 /// # Ok::<(), luffer::Error>(())
 /// ```
 pub mod hlo {
-    pub use luffer_hlo::{BinaryOp, Builder, Computation, Region, Value};
+    pub use luffer_hlo::{BinaryOp, Builder, Computation, Region, Size, Sizes, Value};
     pub use luffer_hlo::{Convolution, ConvolutionLayout, DotDimensions, IndexDimensions};
     pub use luffer_hlo::{PadDimension, SliceDimension, Window, WindowDimension};
 }
@@ -185,5 +185,5 @@ pub mod stats {
 
 /// Keeps the manual's examples compiling.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../docs/jit.md"), include_str!("../docs/kernels.md"))]
+#[doc = concat!(include_str!("../docs/jit.md"), include_str!("../docs/kernels.md"), include_str!("../docs/sizes.md"))]
 struct Manual;

@@ -138,6 +138,30 @@ impl Graph {
         self.node_ids().filter(|id| needed[id.index()]).collect()
     }
 
+    /// A copy of a subgraph whose last inputs are like these tensors of the graph around it. Weights stay weights.
+    pub fn capturing(&self, captures: &[TensorInfo]) -> Self {
+        let mut tensors = self.tensors.clone();
+        for (id, outer) in self.inputs.iter().rev().zip(captures.iter().rev()) {
+            let inner = &mut tensors[id.index()];
+            inner.name = outer.name.clone();
+            match outer.origin {
+                Origin::Weight(_) => inner.origin = outer.origin.clone(),
+                Origin::Input => inner.declared = outer.declared.clone(),
+                Origin::Variable(_) | Origin::Node(_) => {}
+            }
+        }
+        let is_input = |id: &TensorId| matches!(tensors[id.index()].origin, Origin::Input);
+        Self {
+            nodes: self.nodes.clone(),
+            names: self.names.clone(),
+            inputs: self.inputs.iter().copied().filter(is_input).collect(),
+            outputs: self.outputs.clone(),
+            depth: self.depth,
+            tensors,
+            ..Self::default()
+        }
+    }
+
     /// The graph as one cluster from its inputs to its outputs, which is how subgraphs are lowered.
     pub fn as_cluster(&self) -> &Cluster {
         self.whole.get_or_init(|| {

@@ -1,5 +1,6 @@
 //! The one tensor type: a shape over shared bytes.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -18,6 +19,12 @@ pub trait Storage: Send + Sync + 'static {
 
     /// `None` for read-only memory.
     fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        None
+    }
+
+    /// Itself, for storage that its maker has to recognise again.
+    #[doc(hidden)]
+    fn as_any(&self) -> Option<&dyn Any> {
         None
     }
 }
@@ -46,6 +53,17 @@ impl Tensor {
         let found = storage.bytes().len();
         ensure!(found == shape.bytes(), "expected {} bytes for {shape}, found {found}", shape.bytes());
         Ok(Self { shape, storage: Arc::new(storage) })
+    }
+
+    /// As [`new`](Self::new), for storage that makes its bytes only when they are asked for.
+    #[doc(hidden)]
+    pub fn deferred(shape: Shape, storage: impl Storage) -> Self {
+        Self { shape, storage: Arc::new(storage) }
+    }
+
+    #[doc(hidden)]
+    pub fn storage_as<T: Storage>(&self) -> Option<&T> {
+        self.storage.as_any()?.downcast_ref()
     }
 
     /// Takes `values` in row-major order, without copying them.

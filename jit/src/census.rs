@@ -8,7 +8,7 @@ use luffer_hlo::{Computation, Op};
 use rustc_hash::FxHashSet;
 
 use crate::Model;
-use crate::model::Form;
+use crate::form::Form;
 
 /// A subgraph, function or region counts once, however often it is used.
 #[derive(Default)]
@@ -27,6 +27,8 @@ impl Model {
             Form::Graph(graph) => walk(graph, |graph| census.add_graph(graph)),
             Form::Hlo(computation) => walk(computation, |computation| census.add_computation(computation)),
             Form::StableHlo(module) => module.for_each_op(|name, bytes| census.add(name.into(), bytes)),
+            // It has no ops before it has a signature.
+            Form::Function(_) => {}
         }
         census
     }

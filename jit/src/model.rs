@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luffer_device::Variable;
-use luffer_graph::{Dimension, Graph, Node, Origin, TensorId, TensorType, file, onnx, tensorflow};
-use luffer_hlo::{Computation, Region, Result, invalid, stablehlo, text};
+use luffer_graph::{Dimension, Graph, Node, Origin, TensorId, TensorType};
+use luffer_hlo::{Builder, Computation, Result, Value, invalid, stablehlo};
 use luffer_runtime::{Busy, enter};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Extensions;
+use crate::form::{Form, Function};
 use crate::prepare::PreparedWeights;
 
 /// A graph or an HLO program. Its clones and all its sessions share its weights and its variables.
@@ -24,15 +25,9 @@ pub(crate) struct Contents {
     pub name: String,
     pub form: Form,
     pub variables: FxHashMap<TensorId, Variable>,
-    pub prepared: PreparedWeights,
+    pub prepared: Arc<PreparedWeights>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
-}
-
-pub(crate) enum Form {
-    Graph(Arc<Graph>),
-    StableHlo(stablehlo::Module),
-    Hlo(Region),
 }
 
 /// An input or an output. Those of HLO programs are named `arr_0`, `arr_1` and so on.
@@ -73,6 +68,27 @@ impl Model {
         Self::new(name, Form::Hlo(computation.into())).expect("a computation has a signature")
     }
 
+    /// A model of HLO that `build` makes for each signature, so that its inputs may have dimensions that are not fixed.
+    ///
+    /// `build` gets a parameter for each input, and gives that many `outputs`. If it reads dimensions with
+    /// [`Builder::sizes`], one compile serves a range of them. [`Builder::dims`] and [`Builder::shape`] make them exact.
+    pub fn from_function(
+        name: &str,
+        inputs: impl IntoIterator<Item = TensorType>,
+        outputs: usize,
+        build: impl Fn(&Builder, &[Value]) -> Result<Vec<Value>> + Send + Sync + 'static,
+    ) -> Self {
+        let function = Function { inputs: inputs.into_iter().collect(), outputs, build: Box::new(build) };
+        Self::new(name, Form::Function(function)).expect("a function has a signature")
+    }
+
+    /// A model of one of this model's subgraphs, which shares its prepared weights.
+    pub(crate) fn of_subgraph(&self, name: &str, graph: Graph) -> Self {
+        let mut model = Self::from_graph(name, graph);
+        Arc::get_mut(&mut model.0).expect("it is new").prepared = self.0.prepared.clone();
+        model
+    }
+
     #[doc(hidden)]
     pub fn from_graph(name: &str, graph: impl Into<Arc<Graph>>) -> Self {
         Self::new(name, Form::Graph(graph.into())).expect("a graph has a signature")
@@ -93,12 +109,16 @@ impl Model {
             Form::StableHlo(module) => {
                 [module.parameters()?, module.results()?].map(|types| Port::numbered(types.iter().map(declared_type)))
             }
+            Form::Function(Function { inputs, outputs, .. }) => [
+                Port::numbered(inputs.iter().cloned()),
+                Port::numbered(std::iter::repeat_n(TensorType::default(), *outputs)),
+            ],
             Form::Hlo(computation) => [
                 Port::numbered(computation.parameter_shapes().iter().map(TensorType::from)),
                 Port::numbered(computation.result_shapes().map(TensorType::from)),
             ],
         };
-        let (id, name, prepared) = (NEXT_ID.fetch_add(1, Relaxed), name.into(), PreparedWeights::default());
+        let (id, name, prepared) = (NEXT_ID.fetch_add(1, Relaxed), name.into(), Arc::default());
         Ok(Self(Arc::new(Contents { id, name, form, variables, prepared, inputs, outputs })))
     }
 
@@ -126,34 +146,6 @@ impl Model {
     #[doc(hidden)]
     pub fn graph(&self) -> Option<&Arc<Graph>> {
         if let Form::Graph(graph) = &self.0.form { Some(graph) } else { None }
-    }
-}
-
-impl Form {
-    fn open(path: &Path, extensions: &Extensions) -> Result<Self> {
-        match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
-            "onnx" => Ok(Self::Graph(Arc::new(onnx::load(path, extensions.ops())?))),
-            _ if tensorflow::is_model(path) => Ok(Self::Graph(Arc::new(tensorflow::load(path, extensions.ops())?))),
-            extension => Self::read(&file::map(path)?, extension).map_err(|error| error.at(path.display())),
-        }
-    }
-
-    fn read(bytes: &[u8], extension: &str) -> Result<Self> {
-        let unknown =
-            || invalid!("expected a model: .onnx, .pb, .pbtxt, .mlir, .mlirbc, or HLO text that starts with `hlo 1`");
-        if extension == "mlirbc" || stablehlo::is_bytecode(bytes) {
-            return stablehlo::Module::read(bytes).map(Self::StableHlo);
-        }
-        let source = match str::from_utf8(bytes) {
-            Ok(source) => source.trim_start_matches('\u{feff}'),
-            Err(error) if matches!(extension, "mlir" | "hlo") => return Err(invalid!("expected text: {error}")),
-            Err(_) => return Err(unknown()),
-        };
-        match extension {
-            _ if extension == "hlo" || text::has_version_line(source) => Ok(Self::Hlo(text::parse(source)?.into())),
-            "mlir" => stablehlo::Module::parse(source).map(Self::StableHlo),
-            _ => Err(unknown()),
-        }
     }
 }
 

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use crate::Config;
 
 /// Up to this many elements, an integer input is more likely to be part of a shape than to be data.
-const SHAPE_ELEMENTS: usize = 8;
+pub(crate) const SHAPE_ELEMENTS: usize = 8;
 
 /// A node that has to run.
 pub(crate) struct Candidate {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::{Arc, OnceLock, Weak};
 
 use luffer_codegen::{Argument, Artifact, Options, Target};
-use luffer_graph::{TensorId, file};
+use luffer_graph::file;
 use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
 use luffer_runtime::Context;
 use parking_lot::Mutex;
@@ -19,7 +19,7 @@ const EVALUATED_ELEMENTS: usize = 32 << 10;
 /// From this size up, a weight that has been prepared is worth a system call to drop from memory.
 const RELEASED_BYTES: usize = 1 << 20;
 
-/// A model's prepared weights. Each lives as long as some signature uses it.
+/// The prepared weights of a model and of its subgraphs. Each lives as long as some signature uses it.
 #[derive(Default)]
 pub(crate) struct PreparedWeights(Mutex<FxHashMap<Recipe, Weak<Tensor>>>);
 
@@ -27,7 +27,8 @@ pub(crate) struct PreparedWeights(Mutex<FxHashMap<Recipe, Weak<Tensor>>>);
 struct Recipe {
     target: Target,
     computation: Region,
-    weights: Vec<TensorId>,
+    /// By their addresses. Their model keeps them there.
+    weights: Vec<usize>,
 }
 
 /// The last parameters of a computation.
@@ -35,7 +36,6 @@ struct Recipe {
 pub(crate) struct Weights<'a> {
     /// The name of their model.
     pub model: &'a str,
-    pub ids: &'a [TensorId],
     pub tensors: &'a [Tensor],
 }
 
@@ -48,7 +48,7 @@ impl PreparedWeights {
         artifact: &Artifact,
         weights: Weights,
     ) -> Result<(Vec<Arc<Tensor>>, usize)> {
-        let first = artifact.parameters.len() - weights.ids.len();
+        let first = artifact.parameters.len() - weights.tensors.len();
         let mut known = self.0.lock();
         known.retain(|_, tensor| tensor.strong_count() > 0);
 
@@ -56,12 +56,12 @@ impl PreparedWeights {
         let mut wanted = Vec::new();
         for argument in &artifact.arguments {
             let Argument::Prepared { computation, weights: parameters } = argument else { continue };
-            let ids = parameters.iter().map(|index| weights.ids[index - first]).collect();
-            let recipe = Recipe { target: artifact.target, computation: computation.clone(), weights: ids };
+            let inputs = parameters.iter().map(|index| &weights.tensors[index - first]);
+            let addresses = inputs.clone().map(|weight| weight.bytes().as_ptr().addr()).collect();
+            let recipe = Recipe { target: artifact.target, computation: computation.clone(), weights: addresses };
             let found = known.get(&recipe).and_then(Weak::upgrade);
             if found.is_none() {
-                let inputs = parameters.iter().map(|index| weights.tensors[index - first].clone());
-                jobs.insert(recipe.clone(), Job::new(computation, inputs)?);
+                jobs.insert(recipe.clone(), Job::new(computation, inputs.cloned())?);
             }
             wanted.push(found.ok_or(recipe));
         }
@@ -112,7 +112,7 @@ fn run_all(service: &Service, context: Context, model: &str, mut jobs: Vec<&Job>
             let (artifact, _) =
                 service.compile(computation, &Options::new(service.0.target), || label(model, computation))?;
             // Its own constants may need preparing in turn.
-            let none = Weights { model, ids: &[], tensors: &[] };
+            let none = Weights { model, tensors: &[] };
             let (prepared, _) = PreparedWeights::default().resolve(service, context, &artifact, none)?;
             Executable::link(artifact, &[], prepared, allocator)
         };
@@ -141,5 +141,6 @@ fn is_large(computation: &Computation) -> bool {
 fn label(model: &str, computation: &Computation) -> Label {
     let shapes: Vec<_> = computation.parameter_shapes().iter().map(Shape::to_string).collect();
     let signature = format!("{} -> {}", shapes.join(", "), computation.shape(computation.results()[0]));
-    Label { model: model.into(), cluster: format!("{model}:(preparing weights)"), signature }
+    let cluster = format!("{model}:(preparing weights)");
+    Label { model: model.into(), cluster, signature, ..Label::default() }
 }

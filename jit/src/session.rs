@@ -11,9 +11,10 @@ use luffer_runtime::{Busy, enter};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use crate::model::Form;
+use crate::form::Form;
 use crate::names::{abridged, check_names};
 use crate::plan::{Plan, Request, Step, Work};
+use crate::sizes::Dynamic;
 use crate::{Lowered, Model, Port, Service};
 
 /// What a [`Session`] takes, gives and does. Tensors and nodes go by their names in the model.
@@ -32,6 +33,9 @@ pub struct SessionOptions {
     pub uncompiled: Vec<String>,
     /// For nodes that name no device. By default, the service's first.
     pub device: Option<String>,
+    /// Sizes that are run-time sizes from the first call on, in any mode: a symbolic dimension, one dimension of an input
+    /// as in `x[1]`, or all that an input leaves open. With a maximum, one compile serves every size from 2 up to it.
+    pub dynamic: Vec<(String, Option<usize>)>,
 }
 
 macro_rules! list_setters {
@@ -47,6 +51,12 @@ macro_rules! list_setters {
 impl SessionOptions {
     list_setters! { feed feeds, fetch fetches, target targets, donate donated, keep_uncompiled uncompiled, }
 
+    /// Adds to [`dynamic`](Self::dynamic).
+    pub fn dynamic_size(mut self, name: impl Into<String>, most: Option<usize>) -> Self {
+        self.dynamic.push((name.into(), most));
+        self
+    }
+
     /// Sets [`device`](Self::device).
     pub fn on_device(self, name: impl Into<String>) -> Self {
         Self { device: Some(name.into()), ..self }
@@ -55,13 +65,14 @@ impl SessionOptions {
 
 /// A model with fixed feeds and fetches. Any number of threads may run it at once, and clones share everything.
 #[derive(Clone)]
-pub struct Session(pub(crate) Arc<State>);
+pub struct Session(pub(crate) Arc<Contents>);
 
-pub(crate) struct State {
+pub(crate) struct Contents {
     pub service: Service,
     pub model: Model,
     pub plan: Plan,
-    device: Arc<dyn Device>,
+    pub device: Arc<dyn Device>,
+    pub options: SessionOptions,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
 }
@@ -75,14 +86,23 @@ impl Session {
     pub(crate) fn new(service: &Service, model: &Model, options: &SessionOptions) -> Result<Self> {
         let _busy = Busy::begin()?;
         let device = options.device.as_deref().map_or(Ok(0), |name| service.device_number(name))?;
-        let request = Request::new(service, model, device);
+        let dynamic = Dynamic::new(&options.dynamic, model.inputs())?;
+        let request = Request { dynamic, ..Request::new(service, model, device) };
         let (plan, inputs, outputs) = match &model.0.form {
             Form::Graph(graph) => plan_graph(request, graph, options)?,
             Form::StableHlo(module) => plan_program(request, module.donated()?, options)?,
-            Form::Hlo(_) => plan_program(request, Vec::new(), options)?,
+            Form::Hlo(_) | Form::Function(_) => plan_program(request, Vec::new(), options)?,
         };
         let (service, model, device) = (service.clone(), model.clone(), service.devices()[device].clone());
-        Ok(Self(Arc::new(State { service, model, plan, device, inputs, outputs })))
+        Ok(Self(Arc::new(Contents { service, model, plan, device, options: options.clone(), inputs, outputs })))
+    }
+
+    /// A session that takes the same inputs and gives these tensors. It shares this one's prepared weights.
+    pub fn fetching(&self, fetches: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        let feeds = self.inputs().iter().map(|port| port.name.clone()).collect();
+        let fetches: Vec<_> = fetches.into_iter().map(Into::into).collect();
+        ensure!(!fetches.is_empty(), "expected at least one output");
+        self.service().session_with(self.model(), &SessionOptions { feeds, fetches, ..self.0.options.clone() })
     }
 
     /// What [`run`](Self::run) takes, in order.
@@ -112,17 +132,7 @@ impl Session {
 
     /// As [`run`](Self::run), with inputs by name.
     pub fn run_named<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, Tensor)>) -> Result<Vec<Tensor>> {
-        let mut given = vec![None; self.inputs().len()];
-        let mut unknown = Vec::new();
-        for (name, tensor) in inputs {
-            match self.inputs().iter().position(|port| port.name == name) {
-                Some(position) => ensure!(given[position].replace(tensor).is_none(), "input '{name}' is given twice"),
-                None => unknown.push(name),
-            }
-        }
-        let missing = self.inputs().iter().zip(&given).filter(|(_, tensor)| tensor.is_none());
-        check_names(&unknown, &missing.map(|(port, _)| &*port.name).collect::<Vec<_>>())?;
-        self.run_with(given.into_iter().flatten().collect(), &RunOptions::default())
+        self.run_with(by_name(self.inputs(), inputs)?, &RunOptions::default())
     }
 
     /// As [`run`](Self::run), with cancellation or a profile. Donated inputs may be overwritten.
@@ -151,7 +161,7 @@ impl Session {
     #[doc(hidden)]
     pub fn compile_ahead(&self) -> Result<[usize; 2]> {
         match (&self.model().0.form, &self.0.plan.steps[..]) {
-            (Form::Hlo(computation), [Step { work: Work::Cluster(cluster), device, .. }]) => {
+            (Form::Hlo(computation), [Step { work: Work::Cluster(cluster, _), device, .. }]) => {
                 enter(|| cluster.compile_ahead(computation.parameter_shapes(), device.resources()))
             }
             _ => Err(invalid!("only an HLO computation has a signature before its first run")),
@@ -162,7 +172,7 @@ impl Session {
     #[doc(hidden)]
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Lowered>> {
         self.0.check(inputs)?;
-        enter(|| self.0.plan.lower(inputs).into_iter().collect())
+        enter(|| self.0.plan.lower(inputs))
     }
 }
 
@@ -172,7 +182,7 @@ impl fmt::Debug for Session {
     }
 }
 
-impl State {
+impl Contents {
     fn run(&self, inputs: &mut [Tensor], options: &RunOptions) -> Outcome {
         let _busy = Busy::begin()?;
         self.check(inputs)?;
@@ -180,8 +190,7 @@ impl State {
     }
 
     pub fn check(&self, inputs: &[Tensor]) -> Result<()> {
-        let (expected, found) = (self.inputs.len(), inputs.len());
-        ensure!(expected == found, "expected {expected} inputs ({}), found {found}", names(&self.inputs));
+        check_count(&self.inputs, inputs.len())?;
         for (Port { name, declared }, found) in self.inputs.iter().zip(inputs.iter().map(Tensor::shape)) {
             ensure!(declared.accepts(found), "input '{name}': expected {declared}, found {found}");
         }
@@ -189,7 +198,7 @@ impl State {
     }
 }
 
-impl Kernel for State {
+impl Kernel for Contents {
     fn compute(&self, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
         self.run(inputs, context.options)
     }
@@ -198,7 +207,7 @@ impl Kernel for State {
 type Planned = (Plan, Vec<Port>, Vec<Port>);
 
 fn plan_program(request: Request, mut donated: Vec<usize>, options: &SessionOptions) -> Result<Planned> {
-    let Request { service, model, device, .. } = &request;
+    let model = &request.model;
     let SessionOptions { feeds, fetches, targets, uncompiled, .. } = options;
     ensure!(targets.is_empty() && uncompiled.is_empty(), "an HLO program has no nodes to run or to keep uncompiled");
     let positions = |what, ports, names: &[String]| -> Result<Vec<_>> {
@@ -214,7 +223,7 @@ fn plan_program(request: Request, mut donated: Vec<usize>, options: &SessionOpti
         fetches.extend(0..model.outputs().len());
     }
     let outputs = fetches.iter().map(|&fetch| model.outputs()[fetch].clone()).collect();
-    Ok((Plan::of_program(service, model, *device, &fetches, &donated), model.inputs().to_vec(), outputs))
+    Ok((Plan::of_program(&request, &fetches, &donated), model.inputs().to_vec(), outputs))
 }
 
 fn plan_graph(mut request: Request, graph: &Graph, options: &SessionOptions) -> Result<Planned> {
@@ -227,6 +236,7 @@ fn plan_graph(mut request: Request, graph: &Graph, options: &SessionOptions) -> 
     request.feeds = find_all(&options.feeds)?;
     let fed: FxHashSet<_> = request.feeds.iter().copied().collect();
     ensure!(fed.len() == request.feeds.len(), "a tensor is fed twice");
+    request.replaced = fed.iter().copied().filter(|&id| graph.weight(id).is_some()).collect();
     let is_default = options.fetches.is_empty() && options.targets.is_empty();
     request.fetches = if is_default { graph.outputs().to_vec() } else { find_all(&options.fetches)? };
     request.donated = find_all(&options.donated)?.into_iter().collect();
@@ -255,6 +265,26 @@ fn nodes_named(graph: &Graph, name: &str, or_op: bool) -> Result<Vec<NodeId>> {
     let nodes: Vec<_> = graph.node_ids().filter(is_named).collect();
     ensure!(!nodes.is_empty(), "no node{} is named '{name}'", if or_op { " or op in the model" } else { "" });
     Ok(nodes)
+}
+
+/// A tensor for each port, in order.
+pub(crate) fn by_name<'a>(ports: &[Port], inputs: impl IntoIterator<Item = (&'a str, Tensor)>) -> Result<Vec<Tensor>> {
+    let mut given = vec![None; ports.len()];
+    let mut unknown = Vec::new();
+    for (name, tensor) in inputs {
+        match ports.iter().position(|port| port.name == name) {
+            Some(position) => ensure!(given[position].replace(tensor).is_none(), "input '{name}' is given twice"),
+            None => unknown.push(name),
+        }
+    }
+    let missing = ports.iter().zip(&given).filter(|(_, tensor)| tensor.is_none());
+    check_names(&unknown, &missing.map(|(port, _)| &*port.name).collect::<Vec<_>>())?;
+    Ok(given.into_iter().flatten().collect())
+}
+
+pub(crate) fn check_count(ports: &[Port], found: usize) -> Result<()> {
+    ensure!(ports.len() == found, "expected {} inputs ({}), found {found}", ports.len(), names(ports));
+    Ok(())
 }
 
 pub(crate) fn position(what: &str, ports: &[Port], name: &str) -> Result<usize> {

@@ -33,7 +33,7 @@ pub struct ClusterStats {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SignatureStats {
-    /// Such as `input_ids: i64[1,128], axes: i64[1] = [2]`.
+    /// Such as `input_ids: i64[1,33..128], axes: i64[1] = [2]`. A long one is said by its sizes, as in `length = 33..128`.
     pub signature: String,
     /// Why it was not in the cache, such as `input_ids: i64[1,128], was i64[1,64]`.
     pub miss_reason: String,
@@ -69,6 +69,10 @@ macro_rules! counts {
                     $($event: self.$event.load(Relaxed),)*
                     $($time: Duration::from_nanos(self.$time.load(Relaxed)),)*
                 }
+            }
+
+            pub fn compile_time(&self) -> Duration {
+                Duration::from_nanos(self.compile_time.load(Relaxed))
             }
 
             /// Touches only what changes, so a hit costs two additions.

@@ -3,12 +3,12 @@
 from luffer._native import VERSION as __version__
 from luffer._native import Error
 
-__all__ = ["Error", "Port", "Session", "__version__"]
+__all__ = ["Error", "Port", "Session", "State", "__version__"]
 
 # The command imports this package too, and would wait far longer for NumPy, or even `typing`, than for a compile.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from luffer._session import Port, Session
+    from luffer._session import Port, Session, State
 else:
 
     def __getattr__(name):

@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from luffer import _arrays, _native
 
+_Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+_Outputs = dict[str, NDArray[Any]] | list[NDArray[Any]]
+
 
 @dataclass(frozen=True)
 class Port:
@@ -23,6 +26,33 @@ class Port:
     name: str
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
+
+
+class _Runner:
+    """Calls a native session or state, with arrays by name or in order."""
+
+    def __init__(self, native: _native.Session | _native.State) -> None:
+        self._native = native
+        inputs, outputs = json.loads(native.ports())
+        self.inputs = tuple(_port(*port) for port in inputs)
+        self.outputs = tuple(_port(*port) for port in outputs)
+        self._input_names = dict.fromkeys(port.name for port in self.inputs).keys()
+
+    def run(self, inputs: _Inputs) -> _Outputs:
+        outputs = [_arrays.take(output) for output in self._native.run(self.given(inputs), _ctrl_c_raises_here())]
+        if isinstance(inputs, Mapping):
+            return {port.name: output for port, output in zip(self.outputs, outputs, strict=True)}
+        return outputs
+
+    def given(self, inputs: _Inputs) -> list[_native.Given]:
+        if isinstance(inputs, Mapping):
+            if inputs.keys() != self._input_names:
+                unknown = [str(name) for name in inputs if name not in self._input_names]
+                _native.check_names(unknown, [name for name in self._input_names if name not in inputs])
+            inputs = [inputs[port.name] for port in self.inputs]
+        elif not isinstance(inputs, Sequence):
+            raise TypeError(f"expected a dict or a list of arrays, found {type(inputs).__name__}")
+        return [_arrays.give(value) for value in inputs]
 
 
 class Session:
@@ -40,6 +70,9 @@ class Session:
         feed: Interior tensors or weights to take as inputs.
         fetch: Tensors to compute, in place of the model's outputs.
         check_indices: Whether an index out of range in a gather or scatter is an error, rather than clamped or skipped.
+        dynamic: Symbolic dimensions, inputs, or dimensions such as `x[1]`, whose sizes are run-time sizes from the
+            first call. A dict gives each a maximum, up to which one compile serves.
+        donate: Inputs whose arrays a run may overwrite, to return an output in their memory.
     """
 
     def __init__(
@@ -54,23 +87,81 @@ class Session:
         feed: Sequence[str] = (),
         fetch: Sequence[str] = (),
         check_indices: bool | None = None,
+        dynamic: Sequence[str] | Mapping[str, int | None] = (),
+        donate: Sequence[str] = (),
     ) -> None:
+        sizes = dynamic if isinstance(dynamic, Mapping) else dict.fromkeys(_names(dynamic))
         settings = {"mode": mode, "threads": threads, "cpu": cpu, "backend": backend, "cache_dir": cache_dir}
-        self._native = _native.Session(path, {**settings, "feed": feed, "fetch": fetch, "check_indices": check_indices})
-        inputs, outputs = json.loads(self._native.ports())
-        self._inputs = tuple(_port(*port) for port in inputs)
-        self._outputs = tuple(_port(*port) for port in outputs)
-        self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
+        options = {"feed": feed, "fetch": fetch, "donate": donate, "dynamic": list(sizes.items())}
+        self._native = _native.Session(path, {**settings, **options, "check_indices": check_indices})
+        self._runner = _Runner(self._native)
+        self._chosen: dict[tuple[str, ...], _Runner] = {}
 
     @property
     def inputs(self) -> tuple[Port, ...]:
         """What `run` takes, in order."""
-        return self._inputs
+        return self._runner.inputs
 
     @property
     def outputs(self) -> tuple[Port, ...]:
         """What `run` gives, in order."""
-        return self._outputs
+        return self._runner.outputs
+
+    @overload
+    def run(self, inputs: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None) -> dict[str, NDArray[Any]]: ...
+
+    @overload
+    def run(self, inputs: Sequence[ArrayLike], outputs: Sequence[str] | None = None) -> list[NDArray[Any]]: ...
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike], outputs: Sequence[str] | None = None
+    ) -> dict[str, NDArray[Any]] | list[NDArray[Any]]:
+        """Runs the model without the GIL. Inputs by name give outputs by name, and a list gives a list.
+
+        Dense row-major inputs are read where they are, and must not change before the call returns. On the
+        main thread, Ctrl-C stops the run. With `outputs`, it computes only those tensors; each choice of them is
+        compiled on its own.
+        """
+        if outputs is None:
+            return self._runner.run(inputs)
+        names = _names(outputs)
+        if names not in self._chosen:
+            self._chosen[names] = _Runner(self._native.fetching(names))
+        return self._chosen[names].run(inputs)
+
+    def state(self, ties: Mapping[str, str]) -> State:
+        """A new state, in which each output feeds an input of the next run: `{"present.*": "past_key_values.*"}`."""
+        return State(self._native.state(list(ties.items())))
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of hits, misses and compiles, and times in milliseconds: in all, by cluster and by signature."""
+        return dict(json.loads(self._native.stats()))
+
+    def explain(self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None) -> dict[str, Any]:
+        """The clusters and the nodes outside them, as `luffer explain --json` has them; with inputs, fusions too."""
+        return dict(json.loads(self._native.explain(None if inputs is None else self._runner.given(inputs))))
+
+
+class State:
+    """What a session's runs hand on to each other, such as a decoder's keys and values. `Session.state` makes one.
+
+    A tensor to which the model appends is kept with room to spare, so a step costs what it appends. A tied input
+    starts as zeros, and with size 0 where the given inputs do not settle a size. One thread may run it at a time.
+    """
+
+    def __init__(self, native: _native.State) -> None:
+        self._native = native
+        self._runner = _Runner(native)
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """What `run` takes, in order: the session's inputs that are not tied."""
+        return self._runner.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        """What `run` gives, in order: the session's outputs that are not tied."""
+        return self._runner.outputs
 
     @overload
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]: ...
@@ -81,33 +172,37 @@ class Session:
     def run(
         self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike]
     ) -> dict[str, NDArray[Any]] | list[NDArray[Any]]:
-        """Runs the model without the GIL. Inputs by name give outputs by name, and a list gives a list.
+        """Runs the session, and keeps the tied outputs. A run that fails leaves the state as it was."""
+        return self._runner.run(inputs)
 
-        Dense row-major inputs are read where they are, and must not change before the call returns. On the
-        main thread, Ctrl-C stops the run.
-        """
-        outputs = [_arrays.take(output) for output in self._native.run(self._given(inputs), _ctrl_c_raises_here())]
-        if isinstance(inputs, Mapping):
-            return {port.name: output for port, output in zip(self._outputs, outputs, strict=True)}
-        return outputs
+    def __getitem__(self, name: str) -> NDArray[Any] | None:
+        """A copy of what the tied input of this name will be given; `None` if it is yet to start."""
+        value = self._native.get(name)
+        return None if value is None else _arrays.take(value)
 
-    def stats(self) -> dict[str, Any]:
-        """Counts of hits, misses and compiles, and times in milliseconds: in all, by cluster and by signature."""
-        return dict(json.loads(self._native.stats()))
+    def __setitem__(self, name: str, value: ArrayLike) -> None:
+        """Sets a tied input to a copy of `value`."""
+        self._native.set(name, _arrays.give(value))
 
-    def explain(self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike] | None = None) -> dict[str, Any]:
-        """The clusters and the nodes outside them, as `luffer explain --json` has them; with inputs, fusions too."""
-        return dict(json.loads(self._native.explain(None if inputs is None else self._given(inputs))))
+    def reset(self) -> None:
+        """Makes it as new."""
+        self._native.reset()
 
-    def _given(self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike]) -> list[_native.Given]:
-        if isinstance(inputs, Mapping):
-            if inputs.keys() != self._input_names:
-                unknown = [str(name) for name in inputs if name not in self._input_names]
-                _native.check_names(unknown, [name for name in self._input_names if name not in inputs])
-            inputs = [inputs[port.name] for port in self._inputs]
-        elif not isinstance(inputs, Sequence):
-            raise TypeError(f"expected a dict or a list of arrays, found {type(inputs).__name__}")
-        return [_arrays.give(value) for value in inputs]
+    def copy(self) -> State:
+        """A state that goes its own way from here. Nothing is copied until both have run."""
+        return State(self._native.copy())
+
+    def __copy__(self) -> State:
+        return self.copy()
+
+    def __deepcopy__(self, _: object) -> State:
+        return self.copy()
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(names, str):
+        raise TypeError("expected a list of names, found one string")
+    return tuple(names)
 
 
 def _port(name: str, element: str | None, sizes: list[int | str | None] | None) -> Port:

@@ -7,6 +7,7 @@ mod callback;
 mod interrupt;
 mod pjrt;
 mod session;
+mod state;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -35,7 +36,7 @@ fn check_names(unknown: Vec<String>, missing: Vec<String>) -> PyResult<()> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Error, array::Memory, callback::Callback, check_names, command, session::Session};
+    use super::{Error, array::Memory, callback::Callback, check_names, command, session::Session, state::State};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

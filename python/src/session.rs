@@ -10,10 +10,14 @@ use pyo3::prelude::*;
 use serde_json::{Value, json};
 
 use crate::array::{self, Given, Returned};
+use crate::state::State;
 use crate::{interrupt, raise};
 
 #[pyclass(frozen, module = "luffer._native")]
-pub struct Session(luffer::Session);
+pub struct Session {
+    pub session: luffer::Session,
+    pub donated: Vec<String>,
+}
 
 /// Where a setting is `None`, the environment decides as it does for the command.
 #[derive(FromPyObject)]
@@ -27,6 +31,8 @@ struct Settings {
     check_indices: Option<bool>,
     feed: Vec<String>,
     fetch: Vec<String>,
+    donate: Vec<String>,
+    dynamic: Vec<(String, Option<usize>)>,
 }
 
 #[pymethods]
@@ -34,7 +40,8 @@ impl Session {
     #[new]
     fn new(py: Python, path: PathBuf, settings: Settings) -> PyResult<Self> {
         without_gil(py, || {
-            let Settings { mode, threads, cpu, backend, cache_dir, check_indices, feed, fetch } = settings;
+            let Settings { mode, threads, cpu, backend, cache_dir, check_indices, feed, fetch, donate, dynamic } =
+                settings;
             let mut config = luffer::Config::default().with_environment()?;
             config.mode = mode.map_or(Ok(config.mode), |mode| mode.parse())?;
             config.cpu = cpu.map_or(Ok(config.cpu), |cpu| cpu.parse())?;
@@ -46,50 +53,66 @@ impl Session {
             }
             let (service, mut options) = (Service::new(config)?, SessionOptions::default());
             (options.feeds, options.fetches) = (feed, fetch);
-            service.session_with(&service.open(path)?, &options).map(Self)
+            (options.donated, options.dynamic) = (donate.clone(), dynamic);
+            Ok(Self { session: service.session_with(&service.open(path)?, &options)?, donated: donate })
         })
     }
 
     fn run(&self, py: Python, inputs: Vec<Given>, stops_at_ctrl_c: bool) -> PyResult<Vec<Returned>> {
-        let inputs = self.borrow(inputs)?;
-        let run_until = |token| self.0.run_with(inputs.clone(), &RunOptions::default().with_cancel(token));
-        let outputs = without_gil(py, || {
-            let outputs = if stops_at_ctrl_c { interrupt::cancellable(run_until) } else { self.0.run(&inputs) };
-            Ok(outputs?.into_iter().map(array::give).collect())
-        });
-        py.check_signals()?;
-        outputs
+        let inputs = array::borrow_all(inputs, self.session.inputs(), &self.donated)?;
+        run(py, stops_at_ctrl_c, |options| self.session.run_with(inputs, options))
+    }
+
+    fn fetching(&self, py: Python, outputs: Vec<String>) -> PyResult<Self> {
+        without_gil(py, || Ok(Self { session: self.session.fetching(outputs)?, donated: self.donated.clone() }))
+    }
+
+    fn state(&self, ties: Vec<(String, String)>) -> PyResult<State> {
+        let ties: Vec<_> = ties.iter().map(|(output, input)| (&**output, &**input)).collect();
+        self.session.state(&ties).map(State::new).map_err(raise)
     }
 
     /// This and the next two give JSON.
     fn ports(&self) -> String {
-        json!([self.0.inputs(), self.0.outputs()].map(|ports| ports.iter().map(port).collect::<Vec<_>>())).to_string()
+        ports([self.session.inputs(), self.session.outputs()])
     }
 
     fn explain(&self, py: Python, inputs: Option<Vec<Given>>) -> PyResult<String> {
-        let inputs = inputs.map(|inputs| self.borrow(inputs)).transpose()?;
-        without_gil(py, || Ok(luffer::command::explanation(&self.0.explain(inputs.as_deref())?).to_string()))
+        let inputs = inputs.map(|inputs| array::borrow_all(inputs, self.session.inputs(), &[])).transpose()?;
+        without_gil(py, || Ok(luffer::command::explanation(&self.session.explain(inputs.as_deref())?).to_string()))
     }
 
     fn stats(&self) -> String {
-        let stats = self.0.service().stats();
+        let stats = self.session.service().stats();
         let clusters = Value::from_iter(stats.clusters.iter().map(cluster));
         with_counts(json!({ "bytes": stats.bytes, "clusters": clusters }), &stats.total).to_string()
     }
 }
 
-impl Session {
-    fn borrow(&self, inputs: Vec<Given>) -> PyResult<Vec<Tensor>> {
-        let borrow = |(position, input)| {
-            let name = self.0.inputs().get(position).map_or("", |port: &Port| &port.name);
-            array::borrow(input).map_err(|error| raise(error.at(format_args!("input '{name}'"))))
+/// Calls `body` without the GIL, and hands its results to Python.
+pub fn run(
+    py: Python,
+    stops_at_ctrl_c: bool,
+    body: impl FnOnce(&RunOptions) -> Result<Vec<Tensor>> + Send,
+) -> PyResult<Vec<Returned>> {
+    let outputs = without_gil(py, || {
+        let outputs = match stops_at_ctrl_c {
+            true => interrupt::cancellable(|token| body(&RunOptions::default().with_cancel(token))),
+            false => body(&RunOptions::default()),
         };
-        inputs.into_iter().enumerate().map(borrow).collect()
-    }
+        Ok(outputs?.into_iter().map(array::give).collect())
+    });
+    py.check_signals()?;
+    outputs
 }
 
-fn without_gil<T: Send>(py: Python, body: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+pub fn without_gil<T: Send>(py: Python, body: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     py.detach(|| catch_panic(body)).map_err(raise)
+}
+
+/// The inputs and the outputs, as JSON.
+pub fn ports(lists: [&[Port]; 2]) -> String {
+    json!(lists.map(|ports| ports.iter().map(port).collect::<Vec<_>>())).to_string()
 }
 
 fn port(Port { name, declared, .. }: &Port) -> Value {

@@ -1,12 +1,14 @@
 //! `luffer compile`.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{ArgAction, ArgMatches, Command};
 use luffer::aot::{Build, Emit};
-use luffer::{CpuLevel, Dims, Result};
+use luffer::{CpuLevel, Result};
 use luffer_hlo::{invalid, unsupported};
+use luffer_jit::sizes::spell_spans;
 
 use crate::command::inputs::check_shapes;
 use crate::command::job::{FETCH_HELP, MODEL_HELP};
@@ -19,6 +21,7 @@ use crate::command::settings::Settings;
 #[command(mut_arg("cpu", |cpu| cpu.action(ArgAction::Append).value_delimiter(',').help(CPU_HELP)))]
 #[command(after_help = "Examples:
   luffer compile model.onnx --name model --out-dir build --shape input_ids=1x128
+  luffer compile model.onnx --name model --out-dir build --shape input_ids=1..4x1..256
   luffer compile model.onnx --name model --out-dir build --cpu avx512,avx2,baseline --emit shared
   luffer compile model.onnx --name model --out-dir build --target aarch64-unknown-linux-gnu
   luffer compile model.onnx --config model.toml --out-dir build")]
@@ -31,9 +34,9 @@ pub struct Args {
     /// Where the files go
     #[arg(long, value_name = "DIR", default_value = ".")]
     out_dir: PathBuf,
-    /// The shape of an input, or the size of a symbolic dimension; may repeat
-    #[arg(long, value_name = "NAME=1x128", value_parser = parse::named_dims)]
-    shape: Vec<(String, Dims)>,
+    /// The shape of an input, or the size of a symbolic dimension; a size may be a range such as 1..256; may repeat
+    #[arg(long, value_name = "NAME=1x128", value_parser = parse::named_ranges)]
+    shape: Vec<(String, Vec<RangeInclusive<usize>>)>,
     #[arg(long, value_name = "NAME", help = FETCH_HELP)]
     fetch: Vec<String>,
     /// NAME.o, libNAME.a or libNAME.so [default: object]
@@ -55,7 +58,7 @@ const CPU_HELP: &str = "The levels to compile for, of which a call runs the best
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        check_shapes(&self.shape)
+        check_shapes(&self.shape, |dims| format!("[{}]", spell_spans(dims, ", ")))
             .map_err(|error| invalid!("{error}; for several, list signatures in a --config file"))?;
         if self.settings.check_indices {
             return Err(unsupported!(
@@ -68,7 +71,7 @@ impl Args {
         build = self.target.into_iter().fold(build, Build::target);
         build = self.cpus.0.into_iter().fold(build, Build::cpus);
         build = self.settings.backend.into_iter().fold(build, Build::backend);
-        build = self.shape.into_iter().fold(build, |build, (input, dims)| build.shape(input, &dims));
+        build = self.shape.into_iter().fold(build, |build, (input, dims)| build.ranges(input, dims));
         if !self.fetch.is_empty() {
             build = build.fetches(self.fetch);
         }

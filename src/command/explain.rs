@@ -2,13 +2,15 @@
 
 use luffer::Result;
 use luffer_codegen::{Argument, Artifact, Step};
-use luffer_jit::Part;
+use luffer_jit::{Compiled, Part};
 use serde_json::{Value, json};
 
 use crate::command::job::JobArgs;
 use crate::command::progress::Progress;
 use crate::command::settings::Settings;
 use crate::command::terminal::{abridged, count, printable, size, table};
+
+const SHOWN_SIZES: usize = 6;
 
 /// Show a model's clusters, why each other node stayed out, its fusions and its memory
 ///
@@ -61,7 +63,7 @@ pub fn explanation(parts: &[Part]) -> Value {
 }
 
 fn artifact(part: &Part) -> Option<&Artifact> {
-    Some(&part.compiled.as_ref()?.as_ref().ok()?.1)
+    Some(&part.compiled.as_ref()?.as_ref().ok()?.artifact)
 }
 
 /// Bytes, by what they hold.
@@ -81,13 +83,24 @@ fn memory(artifact: &Artifact) -> [(&'static str, usize); 4] {
 
 /// A bound on what the clusters allocate. They share one workspace.
 fn peak_bytes(parts: &[Part]) -> Option<usize> {
+    shared_and_own_bytes(parts).map(|(shared, own)| shared + own)
+}
+
+/// A subgraph that did not run counts for nothing.
+fn shared_and_own_bytes(parts: &[Part]) -> Option<(usize, usize)> {
     let (mut shared, mut own) = (0, 0);
-    for cluster in parts.iter().filter(|part| part.obstacle.is_none()) {
-        let [workspace, results, prepared, code] = memory(artifact(cluster)?).map(|(_, bytes)| bytes);
-        shared = shared.max(workspace);
-        own += results + prepared + code;
+    for part in parts {
+        let mut needs: Vec<_> = part.within.iter().filter_map(|(_, parts)| shared_and_own_bytes(parts)).collect();
+        if part.obstacle.is_none() && needs.is_empty() {
+            let [workspace, results, prepared, code] = memory(artifact(part)?).map(|(_, bytes)| bytes);
+            needs.push((workspace, results + prepared + code));
+        }
+        for (workspace, lasting) in needs {
+            shared = shared.max(workspace);
+            own += lasting;
+        }
     }
-    Some(shared + own)
+    Some((shared, own))
 }
 
 fn title(part: &Part) -> String {
@@ -101,32 +114,52 @@ fn title(part: &Part) -> String {
 fn print_text(parts: &[Part]) -> Result<()> {
     let outside = parts.iter().filter(|part| part.obstacle.is_some()).count();
     say!("{}, and {} outside", count(parts.len() - outside, "cluster"), count(outside, "node"))?;
+    print_parts(parts, "#", "")?;
+    peak_bytes(parts).map_or(Ok(()), |bytes| {
+        say!("\nPeak memory of the clusters, beyond inputs and the model's file: {}", size(bytes))
+    })
+}
+
+/// Parts within others are numbered as in `#2.0.1`: part 1 of the first subgraph of part 2.
+fn print_parts(parts: &[Part], numbers: &str, place: &str) -> Result<()> {
     for (number, part) in parts.iter().enumerate() {
-        let earlier: Vec<_> = part.after.iter().map(|earlier| format!("#{earlier}")).collect();
+        let earlier: Vec<_> = part.after.iter().map(|earlier| format!("{numbers}{earlier}")).collect();
         let after = if earlier.is_empty() { String::new() } else { format!(", after {}", abridged(&earlier, 8)) };
-        say!("\n#{number} {} on {}{after}", printable(&title(part)), part.device)?;
-        let mut facts = Vec::from_iter(part.obstacle.clone().map(|reason| ("stayed out", reason)));
-        if !part.constant_inputs.is_empty() {
-            facts.push(("constant", part.constant_inputs.join(", ")));
-        }
-        match &part.compiled {
-            Some(Ok((signature, artifact))) => facts.extend([
-                ("signature", signature.clone()),
-                ("memory", memory(artifact).map(|(what, bytes)| format!("{what} {}", size(bytes))).join(", ")),
-                ("fusions", artifact.steps.len().to_string()),
-            ]),
-            Some(Err(error)) => facts.push(("not compiled", error.to_string())),
-            None => {}
-        }
-        table(facts.into_iter().map(|(what, text)| [format!("{what}:"), text]))?;
+        say!("\n{numbers}{number} {} on {}{place}{after}", printable(&title(part)), part.device)?;
+        table(facts(part).into_iter().map(|(what, text)| [format!("{what}:"), text]))?;
         let steps = artifact(part).into_iter().flat_map(|artifact| &artifact.steps);
         table(steps.map(|step| {
             [format!("  {}", step.kernel), step.backend().into(), abridged(&step.ops, 8), abridged(&step.sources, 3)]
         }))?;
+        for (position, (title, parts)) in part.within.iter().enumerate() {
+            let place = format!(", in the {} of {numbers}{number}", printable(title));
+            print_parts(parts, &format!("{numbers}{number}.{position}."), &place)?;
+        }
     }
-    peak_bytes(parts).map_or(Ok(()), |bytes| {
-        say!("\nPeak memory of the clusters, beyond inputs and the model's file: {}", size(bytes))
-    })
+    Ok(())
+}
+
+fn facts(part: &Part) -> Vec<(&'static str, String)> {
+    let mut facts = Vec::from_iter(part.obstacle.clone().map(|reason| ("stayed out", reason)));
+    if !part.constant_inputs.is_empty() {
+        facts.push(("constant", part.constant_inputs.join(", ")));
+    }
+    match &part.compiled {
+        Some(Ok(Compiled { summary, artifact, sizes, .. })) => {
+            facts.push(("signature", summary.clone()));
+            let lists =
+                [("may vary", &sizes.ranges), ("given that", &sizes.conditions), ("must be exact", &sizes.exact)];
+            facts.extend(lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(what, list)| {
+                let more = (list.len() > SHOWN_SIZES).then(|| format!("and {} more", list.len() - SHOWN_SIZES));
+                (what, list.iter().take(SHOWN_SIZES).cloned().chain(more).collect::<Vec<_>>().join("; "))
+            }));
+            facts.push(("memory", memory(artifact).map(|(what, bytes)| format!("{what} {}", size(bytes))).join(", ")));
+            facts.push(("fusions", artifact.steps.len().to_string()));
+        }
+        Some(Err(error)) => facts.push(("not compiled", error.to_string())),
+        None => {}
+    }
+    facts
 }
 
 fn to_json(part: &Part) -> Value {
@@ -139,14 +172,17 @@ fn to_json(part: &Part) -> Value {
         None => object["constant_inputs"] = json!(part.constant_inputs),
     }
     match &part.compiled {
-        Some(Ok((signature, artifact))) => {
+        Some(Ok(Compiled { signature, artifact, sizes, .. })) => {
             object["signature"] = json!(signature);
+            object["sizes"] = json!({ "ranges": sizes.ranges, "conditions": sizes.conditions, "exact": sizes.exact });
             object["bytes"] = memory(artifact).into_iter().collect();
             object["fusions"] = artifact.steps.iter().map(step_to_json).collect();
         }
         Some(Err(error)) => object["error"] = json!(error.message),
         None => {}
     }
+    let within = |(title, parts): &(String, Vec<Part>)| json!({ "name": title, "parts": Value::from_iter(parts.iter().map(to_json)) });
+    object["within"] = part.within.iter().map(within).collect();
     object
 }
 
@@ -155,8 +191,13 @@ fn step_to_json(step: &Step) -> Value {
 }
 
 fn print_dot(parts: &[Part]) -> Result<()> {
-    const SHOWN: usize = 20;
     say!("digraph model {{\n  node [shape=box];")?;
+    print_nodes(parts, "p")?;
+    say!("}}")
+}
+
+fn print_nodes(parts: &[Part], id: &str) -> Result<()> {
+    const SHOWN: usize = 20;
     for (number, part) in parts.iter().enumerate() {
         let steps = artifact(part).map_or(&[][..], |artifact| &artifact.steps);
         let fusions = steps.iter().take(SHOWN).map(|step| format!("  {}", abridged(&step.ops, 6)));
@@ -165,8 +206,14 @@ fn print_dot(parts: &[Part]) -> Result<()> {
         let escape =
             |line: String| printable(&line).replace('\\', r"\\").replace('"', r#"\""#).replace('&', "&amp;") + r"\l";
         let style = if part.obstacle.is_some() { "dashed" } else { "filled" };
-        say!("  p{number} [style={style}, label=\"{}\"];", lines.map(escape).collect::<String>())?;
-        part.after.iter().try_for_each(|earlier| say!("  p{earlier} -> p{number};"))?;
+        say!("  {id}{number} [style={style}, label=\"{}\"];", lines.map(escape).collect::<String>())?;
+        part.after.iter().try_for_each(|earlier| say!("  {id}{earlier} -> {id}{number};"))?;
+        for (position, (title, parts)) in part.within.iter().enumerate().filter(|(_, (_, parts))| !parts.is_empty()) {
+            let inner = format!("{id}{number}_{position}_");
+            say!("  subgraph cluster_{inner} {{\n  label=\"{}\";", escape(title.clone()))?;
+            print_nodes(parts, &inner)?;
+            say!("  }}\n  {id}{number} -> {inner}0 [style=dotted];")?;
+        }
     }
-    say!("}}")
+    Ok(())
 }

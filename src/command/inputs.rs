@@ -135,11 +135,16 @@ fn list(ports: &[Port]) -> String {
 }
 
 /// Refuses two shapes for one name, of which only one could count.
-pub fn check_shapes(shapes: &[(String, Dims)]) -> Result<()> {
+pub fn check_shapes<T: PartialEq>(shapes: &[(String, T)], spell: fn(&T) -> String) -> Result<()> {
     let mut seen = BTreeMap::new();
     for (name, dims) in shapes {
         let earlier = seen.insert(name, dims).unwrap_or(dims);
-        ensure!(earlier == dims, "--shape: expected one shape for '{name}', found {earlier:?} and {dims:?}");
+        ensure!(
+            earlier == dims,
+            "--shape: expected one shape for '{name}', found {} and {}",
+            spell(earlier),
+            spell(dims)
+        );
     }
     Ok(())
 }

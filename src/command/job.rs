@@ -24,6 +24,16 @@ pub struct JobArgs {
     /// Keep a node, or every node of an op, out of clusters
     #[arg(long, value_name = "NODE_OR_OP")]
     pub uncompiled: Vec<String>,
+    #[command(flatten)]
+    pub sizes: SizeArgs,
+}
+
+#[derive(clap::Args, Clone)]
+pub struct SizeArgs {
+    /// A symbolic dimension, an input, or one of its dimensions as in x[1], whose size is a run-time size from the first
+    /// call; with MAX, one compile serves every size from 2 to that; may repeat
+    #[arg(long, value_name = "NAME[=MAX]", value_parser = parse::dynamic_size)]
+    pub dynamic: Vec<(String, Option<usize>)>,
 }
 
 #[derive(clap::Args)]
@@ -60,7 +70,7 @@ impl JobArgs {
     }
 
     pub fn open(&self, service: &Service) -> Result<Opened> {
-        inputs::check_shapes(&self.inputs.shape)?;
+        inputs::check_shapes(&self.inputs.shape, |dims| format!("{dims:?}"))?;
         let _progress = Progress::spinner("Reading");
         let arrays = self.inputs.read()?;
         let start = Instant::now();
@@ -71,6 +81,7 @@ impl JobArgs {
             options.feeds = given.iter().map(|(name, _)| name.clone()).collect();
         }
         (options.fetches, options.uncompiled) = (self.fetch.clone(), self.uncompiled.clone());
+        options.dynamic = self.sizes.dynamic.clone();
         let session = service.session_with(&model, &options)?;
         Ok(Opened { session, given, load_time: start.elapsed() })
     }

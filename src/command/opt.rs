@@ -9,7 +9,7 @@ use luffer_hlo::{Computation, ensure, verify};
 use luffer_jit::Lowered;
 
 use crate::command::inputs::InputArgs;
-use crate::command::job::{FETCH_HELP, JobArgs, MODEL_HELP};
+use crate::command::job::{FETCH_HELP, JobArgs, MODEL_HELP, SizeArgs};
 use crate::command::progress::Progress;
 use crate::command::settings::Settings;
 use crate::command::terminal::{count, printable, table};
@@ -46,6 +46,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME", help = FETCH_HELP)]
     fetch: Vec<String>,
     #[command(flatten)]
+    sizes: SizeArgs,
+    #[command(flatten)]
     settings: Settings,
 }
 
@@ -78,7 +80,8 @@ impl Args {
         ensure!(takes_all_passes || self.emit == Emit::Hlo, "--passes and --stop-after apply only to --emit hlo");
         let pipeline = self.passes.as_ref().map_or(Ok(Pipeline::all()), Pipeline::only)?;
         let inputs = InputArgs { random_inputs: true, ..std::mem::take(&mut self.inputs) };
-        let job = JobArgs { model, inputs, fetch: self.fetch.clone(), uncompiled: Vec::new() };
+        let job =
+            JobArgs { model, inputs, fetch: self.fetch.clone(), uncompiled: Vec::new(), sizes: self.sizes.clone() };
         let loaded = job.load(&self.settings.service()?, None)?;
         let progress = Progress::spinner("Compiling");
         let clusters = loaded.session.lower(&loaded.inputs).map_err(|error| error.at(job.model.display()))?;

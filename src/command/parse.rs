@@ -1,11 +1,13 @@
 //! The values of options.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use luffer::{Dims, Error, Result};
 use luffer_hlo::invalid;
+use luffer_jit::sizes::parse_span;
 use luffer_runtime::ThreadPool;
 
 /// One of `all`, each of which help and completions list by its name.
@@ -36,11 +38,23 @@ pub fn period(text: &str) -> Result<Duration> {
 }
 
 pub fn named_dims(text: &str) -> Result<(String, Dims)> {
-    let parse = |(name, dims): (&str, &str)| {
-        let sizes = dims.split(['x', ',']).filter(|_| !dims.is_empty()).map(|size| size.trim().parse().ok());
-        Some((name.to_owned(), sizes.collect::<Option<_>>()?))
-    };
-    text.rsplit_once('=').and_then(parse).ok_or_else(|| invalid!("expected NAME=SIZES, such as input_ids=1x128"))
+    let dims = named(text, |size| size.trim().parse().ok());
+    dims.ok_or_else(|| invalid!("expected NAME=SIZES, such as input_ids=1x128"))
+}
+
+pub fn named_ranges(text: &str) -> Result<(String, Vec<RangeInclusive<usize>>)> {
+    named(text, parse_span).ok_or_else(|| invalid!("expected NAME=SIZES, such as input_ids=1x128 or length=1..256"))
+}
+
+fn named<T, List: FromIterator<T>>(text: &str, size: impl Fn(&str) -> Option<T>) -> Option<(String, List)> {
+    let (name, dims) = text.rsplit_once('=')?;
+    Some((name.into(), dims.split(['x', ',']).filter(|_| !dims.is_empty()).map(size).collect::<Option<_>>()?))
+}
+
+pub fn dynamic_size(text: &str) -> Result<(String, Option<usize>)> {
+    let Some((name, most)) = text.rsplit_once('=') else { return Ok((text.into(), None)) };
+    let most = most.trim().parse().map_err(|_| invalid!("expected NAME or NAME=MAX, such as sequence_length=512"))?;
+    Ok((name.into(), Some(most)))
 }
 
 fn amount(text: &str) -> Option<f64> {

@@ -1,4 +1,4 @@
-//! Choosing among an export's variants by what the CPU offers.
+//! Choosing among a case's variants by what the CPU offers.
 //!
 //! Under a hypervisor `cpuid` takes longer than a small model runs, and an object keeps no state in which to remember
 //! the answer. So the choice is an indirect function, which glibc resolves as it loads the program.
@@ -8,8 +8,8 @@ use cranelift::prelude::{InstBuilder, IntCC};
 use cranelift_module::{FuncId, Linkage};
 use luffer_hlo::Result;
 
-use super::entry::{RUN, Support};
-use super::{Export, Platform, Prototype, Refusal, Variant, Writer};
+use super::entry::{RUN_SIZED, Support};
+use super::{Platform, Prototype, Refusal, Variant, Writer};
 use crate::Level;
 
 /// Takes a leaf, and returns its `ecx` above its `ebx`.
@@ -55,34 +55,33 @@ fn requirements(level: Level) -> [u64; 4] {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn export(
+    /// The function that runs the best of `variants`, with the prototype of a sized run.
+    pub(super) fn by_cpu(
         &mut self,
         platform: &Platform,
-        Export { symbol, variants }: &'a Export,
+        name: &str,
+        variants: &'a [Variant],
         support: Support,
-    ) -> Result<()> {
+    ) -> Result<FuncId> {
         let define = |variant: &'a Variant| {
-            Ok((variant.target.level(), self.variant(&format!("{symbol}.{}", variant.target), variant, support)?))
+            Ok((variant.target.level(), self.variant(&format!("{name}.{}", variant.target), variant, support)?))
         };
         let mut choices = variants.iter().map(define).collect::<Result<Vec<_>>>()?;
         choices.sort();
         if let [(Level::Neon, only)] = choices[..] {
-            self.define(symbol, Linkage::Export, RUN, |f, arguments| f.call(only, arguments))?;
-            return Ok(());
+            return Ok(only);
         }
         if platform.has_indirect_functions() {
             // It is declared with the parameters of the function that it chooses, whose status passes through.
-            let chooser = self.chooser(symbol, (RUN.0, I64), &choices)?;
+            let chooser = self.chooser(name, (RUN_SIZED.0, I64), &choices)?;
             self.indirect.push(chooser);
-            self.define(symbol, Linkage::Export, (RUN.0, I64), |f, arguments| f.call(chooser, arguments))?;
-        } else {
-            let chooser = self.chooser(symbol, (&[], I64), &choices)?;
-            self.define(symbol, Linkage::Export, RUN, |f, arguments| {
-                let chosen = f.call(chooser, &[]);
-                f.call_at(chosen, RUN, arguments)
-            })?;
+            return Ok(chooser);
         }
-        Ok(())
+        let chooser = self.chooser(name, (&[], I64), &choices)?;
+        self.define(&format!("{name}.best"), Linkage::Local, RUN_SIZED, |f, arguments| {
+            let chosen = f.call(chooser, &[]);
+            f.call_at(chosen, RUN_SIZED, arguments)
+        })
     }
 
     /// A function that returns the address of the last of `choices` that the CPU runs.
@@ -91,7 +90,7 @@ impl<'a> Writer<'a> {
         let cpuid = self.define_bytes(&name("cpuid"), (&[I64], I64), &CPUID.concat())?;
         let saved = self.define_bytes(&name("saved_registers"), (&[I64], I64), &SAVED_REGISTERS.concat())?;
         let refuse =
-            self.define(&name("refuse"), Linkage::Local, RUN, |f, _| f.status(Refusal::UnsupportedCpu as i64))?;
+            self.define(&name("refuse"), Linkage::Local, RUN_SIZED, |f, _| f.status(Refusal::UnsupportedCpu as i64))?;
         self.define(&name("choose"), Linkage::Local, prototype, |f, _| {
             let mut words = Vec::from(LEAVES.map(|leaf| {
                 let leaf = f.b.ins().iconst(I64, i64::from(leaf));

@@ -13,9 +13,12 @@ use super::{Binding, Body, Platform, Prototype, Refusal, Variant, Writer};
 /// Exports, entry points and a parallel-for all take four words.
 pub(super) const RUN: Prototype = (&[I64; 4], I32);
 
+/// The sizes come before those.
+pub(super) const RUN_SIZED: Prototype = (&[I64; 5], I32);
+
 const TASK: Prototype = (&[I64; 2], I32);
 
-const WORD: usize = size_of::<u64>();
+pub(super) const WORD: usize = size_of::<u64>();
 
 /// The functions that all of an object's exports use.
 #[derive(Clone, Copy)]
@@ -35,7 +38,7 @@ impl<'a> Writer<'a> {
         })
     }
 
-    /// The function that runs `variant`, with the prototype of an export.
+    /// The function that runs `variant`, with the prototype of a sized run.
     pub(super) fn variant(&mut self, name: &str, variant: &'a Variant, support: Support) -> Result<FuncId> {
         let entry = self.define_bytes(&format!("{name}.code"), RUN, &variant.code.bytes)?;
         self.code.push((entry, &variant.code));
@@ -44,8 +47,8 @@ impl<'a> Writer<'a> {
             _ => None,
         });
         let mut data = tensors.map(|tensor| self.data(tensor)).collect::<Result<Vec<_>>>()?.into_iter();
-        self.define(name, Linkage::Local, RUN, |f, parameters| {
-            let [inputs, outputs, workspace, threads] = [0, 1, 2, 3].map(|position| parameters[position]);
+        self.define(name, Linkage::Local, RUN_SIZED, |f, parameters| {
+            let [sizes, inputs, outputs, workspace, threads] = [0, 1, 2, 3, 4].map(|position| parameters[position]);
             f.refuse_unless(workspace, Refusal::NoWorkspace);
             let beyond = f.offset(workspace, ALIGNMENT - 1);
             let mask = f.b.ins().iconst(I64, -(ALIGNMENT as i64));
@@ -56,6 +59,7 @@ impl<'a> Writer<'a> {
                     Binding::Input(index) => f.load(inputs, index * WORD),
                     Binding::Output(index) => f.load(outputs, index * WORD),
                     Binding::Data(_) => f.data_address(data.next().expect("each tensor is defined")),
+                    Binding::Sizes => sizes,
                 };
                 f.store(table, position * WORD, address);
             }
@@ -120,12 +124,12 @@ impl Body<'_> {
         host
     }
 
-    fn stack_memory(&mut self, bytes: usize) -> Value {
+    pub(super) fn stack_memory(&mut self, bytes: usize) -> Value {
         let slot = self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 3));
         self.b.ins().stack_addr(I64, slot, 0)
     }
 
-    fn refuse_unless(&mut self, condition: Value, refusal: Refusal) {
+    pub(super) fn refuse_unless(&mut self, condition: Value, refusal: Refusal) {
         let [go_on, refuse] = [(); 2].map(|()| self.b.create_block());
         self.b.ins().brif(condition, go_on, &[], refuse, &[]);
         self.b.switch_to_block(refuse);
@@ -143,11 +147,11 @@ impl Body<'_> {
         self.b.ins().iadd(base, distance)
     }
 
-    fn load(&mut self, base: Value, offset: usize) -> Value {
+    pub(super) fn load(&mut self, base: Value, offset: usize) -> Value {
         self.b.ins().load(I64, MemFlagsData::trusted(), base, offset as i32)
     }
 
-    fn store(&mut self, base: Value, offset: usize, word: Value) {
+    pub(super) fn store(&mut self, base: Value, offset: usize, word: Value) {
         self.b.ins().store(MemFlagsData::trusted(), word, base, offset as i32);
     }
 }

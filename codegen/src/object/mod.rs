@@ -3,6 +3,7 @@
 //! An object has no undefined symbol and no writable section.
 
 mod archive;
+mod cases;
 mod dispatch;
 mod entry;
 mod float_flags;
@@ -14,7 +15,8 @@ use cranelift::prelude::{AbiParam, FunctionBuilder, FunctionBuilderContext, Inst
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module, default_libcall_names};
 use cranelift_object::object::{self, elf, write};
 use cranelift_object::{ObjectBuilder, ObjectModule};
-use luffer_hlo::{Result, Tensor};
+use luffer_hlo::size::{Guard, Symbol};
+use luffer_hlo::{Result, Sizes, Tensor};
 use luffer_runtime::abi::ALIGNMENT;
 pub use platform::Platform;
 use rustc_hash::FxHashMap;
@@ -31,11 +33,28 @@ pub type Contents = Vec<Tensor>;
 pub enum Refusal {
     UnsupportedCpu = 3,
     NoWorkspace = 4,
+    SizeOutOfRange = 5,
 }
 
-/// The function `int symbol(inputs, outputs, workspace, threads)`, which runs the best variant that the CPU can.
+/// The function `int PREFIX_run(inputs, outputs, workspace, threads)`.
+///
+/// With [several cases](Self::has_cases) there are also `PREFIX_run_sized`, which takes the sizes first, and
+/// `PREFIX_output_dims(sizes, inputs, dims)`. `PREFIX_run` then stands for the greatest sizes.
 pub struct Export {
-    pub symbol: String,
+    pub prefix: String,
+    pub sizes: Vec<Symbol>,
+    /// A call runs the first that admits it.
+    pub cases: Vec<Case>,
+}
+
+/// The code for some of an export's calls.
+pub struct Case {
+    pub ranges: Vec<Symbol>,
+    pub guards: Vec<Guard>,
+    /// Inputs of one boolean, and what each must be.
+    pub switches: Vec<(usize, bool)>,
+    pub outputs: Vec<Sizes>,
+    /// A call runs the best that its CPU can.
     pub variants: Vec<Variant>,
 }
 
@@ -53,13 +72,28 @@ pub enum Binding {
     /// State, which the result of this number overwrites.
     Output(usize),
     Data(Tensor),
+    Sizes,
 }
 
 impl Export {
+    pub fn has_cases(&self) -> bool {
+        !self.sizes.is_empty() || self.cases.iter().any(|case| !case.switches.is_empty())
+    }
+
+    /// The names of its functions.
+    pub fn symbols(&self) -> impl Iterator<Item = String> {
+        self.all_symbols().into_iter().take(if self.has_cases() { 3 } else { 1 })
+    }
+
+    fn all_symbols(&self) -> [String; 3] {
+        ["run", "run_sized", "output_dims"].map(|function| format!("{}_{function}", self.prefix))
+    }
+
     /// What the caller passes: any variant's workspace and table of inputs, and room to align them.
     pub fn workspace_bytes(&self) -> usize {
         let needed = |variant: &Variant| variant.table_offset() + variant.inputs.len() * size_of::<u64>();
-        self.variants.iter().map(needed).max().unwrap_or(0).next_multiple_of(ALIGNMENT) + ALIGNMENT
+        let variants = self.cases.iter().flat_map(|case| &case.variants);
+        variants.map(needed).max().unwrap_or(0).next_multiple_of(ALIGNMENT) + ALIGNMENT
     }
 }
 
@@ -76,6 +110,7 @@ pub fn write(platform: &Platform, name: &str, exports: &[Export], constants: &[(
     let mut writer = Writer {
         module,
         data: FxHashMap::default(),
+        data_at: FxHashMap::default(),
         weights: Weights::default(),
         code: Vec::new(),
         indirect: Vec::new(),
@@ -92,6 +127,8 @@ pub fn write(platform: &Platform, name: &str, exports: &[Export], constants: &[(
 struct Writer<'a> {
     module: ObjectModule,
     data: FxHashMap<&'a Tensor, DataId>,
+    /// The same by address and length, so that a tensor which many cases share is hashed once.
+    data_at: FxHashMap<*const [u8], DataId>,
     weights: Weights,
     code: Vec<(FuncId, &'a Code)>,
     /// Functions whose calls go to the address that they return, which the loader asks for once.
@@ -100,11 +137,13 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn data(&mut self, tensor: &'a Tensor) -> Result<DataId> {
-        if let Some(&id) = self.data.get(tensor) {
+        let address = std::ptr::from_ref(tensor.bytes());
+        if let Some(&id) = self.data_at.get(&address).or_else(|| self.data.get(tensor)) {
             return Ok(id);
         }
         let id = self.module.declare_anonymous_data(false, false).map_err(internal)?;
         self.data.insert(tensor, id);
+        self.data_at.insert(address, id);
         self.define_data(id, tensor).map(|()| id)
     }
 

@@ -62,8 +62,14 @@ impl Sweep<'_> {
                     None => packer.convolution(convolution, operands[0], operands[1])?,
                 }
             }
-            Op::While { condition, body } => return regions::while_loop(b, condition, body, operands, self.machine),
-            Op::Case(branches) => return regions::case(b, branches, &operands, self.machine),
+            Op::While { condition, body } => {
+                let weights = self.weights_among(&instruction.operands);
+                return regions::while_loop(b, condition, body, operands, &weights, self.machine);
+            }
+            Op::Case(branches) => {
+                let weights = self.weights_among(&instruction.operands[1..]);
+                return regions::case(b, branches, operands, &weights, self.machine);
+            }
             _ if split_scatters::pays(old, instruction) => split_scatters::split(b, op, &operands)?,
             _ if let Some(parts) = split_reductions::parts(old, instruction) => {
                 split_reductions::split(b, op, &operands, parts)?
@@ -84,7 +90,14 @@ impl Sweep<'_> {
     }
 
     fn packer(&self, second_factor: Value) -> Packer<'_> {
-        let is_weight = self.masses[second_factor.index()].is_some_and(|mass| mass > 0);
-        Packer { b: self.b, machine: self.machine, is_weight }
+        Packer { b: self.b, machine: self.machine, is_weight: self.is_weight(second_factor) }
+    }
+
+    fn is_weight(&self, old: Value) -> bool {
+        self.masses[old.index()].is_some_and(|mass| mass > 0)
+    }
+
+    fn weights_among(&self, old: &[Value]) -> Vec<usize> {
+        (0..old.len()).filter(|&position| self.is_weight(old[position])).collect()
     }
 }

@@ -5,6 +5,7 @@
 //! result, so passes need not know of sizes.
 
 mod algebra;
+mod append;
 mod assumptions;
 mod boundary;
 mod bounded;
@@ -15,6 +16,7 @@ mod tests;
 mod text;
 
 pub use algebra::{Arithmetic, Size, Sizes, Symbol};
+pub use append::Append;
 pub use assumptions::Bindings;
 pub(crate) use assumptions::{Assumptions, RegionSizes};
 pub use boundary::{Boundary, Extent};

@@ -30,6 +30,10 @@ typedef struct luffer_threads {
 #endif
 #endif
 
+#ifndef LUFFER_RUN_SIZE_OUT_OF_RANGE
+#define LUFFER_RUN_SIZE_OUT_OF_RANGE 5
+#endif
+
 /* Define LUFFER_PTHREADS before including this file for a small pool, which serves one run at a time:
  *
  *     luffer_pool pool;

@@ -1,15 +1,19 @@
 //! Ahead-of-time builds: a model becomes an object file, a C header and a Rust wrapper.
 
 mod c_header;
+mod compiler;
+mod cover;
 mod files;
 mod function;
 mod rust_wrapper;
 mod settings;
 mod shapes;
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use function::{Compiler, Function};
+use compiler::Compiler;
+use function::Function;
 use luffer_codegen::object::{self, Platform};
 use luffer_hlo::{Result, Tensor, ensure, invalid};
 use luffer_runtime::enter;
@@ -61,14 +65,19 @@ impl Build {
     }
 
     /// Fixes the sizes of an input, or of a symbolic dimension.
-    pub fn shape(mut self, input: impl Into<String>, dims: &[usize]) -> Self {
-        self.shapes.push((input.into(), dims.to_vec()));
+    pub fn shape(self, input: impl Into<String>, dims: &[usize]) -> Self {
+        self.ranges(input, dims.iter().map(|&size| size..=size))
+    }
+
+    /// As [`shape`](Self::shape), with sizes that each call gives. The build then has `NAME_run_sized` as well.
+    pub fn ranges(mut self, input: impl Into<String>, dims: impl IntoIterator<Item = RangeInclusive<usize>>) -> Self {
+        self.shapes.push((input.into(), dims.into_iter().collect()));
         self
     }
 
     /// Adds the function `NAME_SIGNATURE_run`, which differs from `NAME_run` in these shapes and shares its weights.
     pub fn signature(mut self, signature: impl Into<String>, shapes: &[(&str, &[usize])]) -> Self {
-        let shapes = shapes.iter().map(|&(input, dims)| (input.into(), dims.to_vec()));
+        let shapes = shapes.iter().map(|&(input, dims)| (input.into(), dims.iter().map(|&size| size..=size).collect()));
         self.signatures.push((signature.into(), shapes.collect()));
         self
     }
@@ -114,6 +123,7 @@ impl Build {
             let function = compiler.function(Some(signature), shapes);
             functions.push(function.map_err(|error| error.at(format_args!("signature '{signature}'")))?);
         }
+        rust_wrapper::check_names(&functions)?;
         let state = compiler.initial_state();
         let texts = [("h", c_header::text(name, &platform, &functions)), ("rs", rust_wrapper::text(name, &functions))];
         let exports: Vec<_> = functions.into_iter().map(|Function { export, .. }| export).collect();
@@ -123,7 +133,8 @@ impl Build {
         match self.emit {
             Emit::Object => files.add(format!("{name}.o"), &object)?,
             Emit::Static => {
-                let symbols = exports.iter().map(|export| &*export.symbol).chain(state.iter().map(|(name, _)| &**name));
+                let functions: Vec<_> = exports.iter().flat_map(object::Export::symbols).collect();
+                let symbols = functions.iter().map(String::as_str).chain(state.iter().map(|(name, _)| &**name));
                 files.add(format!("lib{name}.a"), &object::archive(object, symbols))?;
             }
             Emit::Shared => files.add_shared_library(format!("lib{name}.so"), &object, &platform)?,

@@ -7,6 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Build, Shapes};
+use crate::sizes::parse_span;
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -66,12 +67,12 @@ impl File<'_> {
 
     fn shapes(&self, value: &Value) -> Result<Shapes> {
         let size = |size: &Value| {
-            let integer = size.get_ref().as_integer()?;
-            usize::from_str_radix(integer.as_str(), integer.radix()).ok()
+            let Some(integer) = size.get_ref().as_integer() else { return parse_span(size.get_ref().as_str()?) };
+            usize::from_str_radix(integer.as_str(), integer.radix()).ok().map(|size| size..=size)
         };
         self.table(value, |dims| {
             let sizes = dims.get_ref().as_array().and_then(|sizes| sizes.iter().map(size).collect());
-            sizes.ok_or_else(|| self.expected("a list of sizes, such as [1, 128]", dims))
+            sizes.ok_or_else(|| self.expected("a list of sizes, such as [1, 128] or [1, \"1..128\"]", dims))
         })
     }
 }

@@ -21,6 +21,10 @@ pub(super) struct Estimate {
     pub compile_seconds: f64,
 }
 
+impl Estimate {
+    pub const ALREADY_COMPILED: Self = Self { uncompiled_seconds: f64::INFINITY, compile_seconds: 0.0 };
+}
+
 /// The last `unprepared` parameters are weights that compiling would also have to prepare.
 pub(super) fn estimate(computation: &Computation, unprepared: usize, threads: usize, is_on_disk: bool) -> Estimate {
     let instructions = computation.instructions();

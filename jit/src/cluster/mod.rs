@@ -2,27 +2,39 @@
 
 mod budget;
 mod cost;
+mod heat;
 mod policy;
+mod range;
 mod signature;
+mod sized;
 mod source;
 mod table;
+mod variation;
+mod wording;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
+use cost::Estimate;
+use luffer_codegen::Options;
 use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
-use luffer_hlo::{Region, Result, Shape, Tensor, eval};
+use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
 use luffer_runtime::{Busy, Context, Timeline, catch_panic, enter, forks};
+use parking_lot::Mutex;
 use policy::{Decision, History};
+use range::Range;
 use signature::{Input, Request, Signature};
+pub use sized::Outlook;
 pub use source::Lowered;
 pub(crate) use source::{ClusterKey, Source};
 use table::{Entry, Table};
+use variation::Variation;
 
 use crate::compile::Executable;
 use crate::disk::Label;
+use crate::state::append_in_place;
 use crate::stats::Counters;
 use crate::{ClusterStats, Counts, Mode, Service, SignatureStats};
 
@@ -35,6 +47,7 @@ pub(crate) struct ClusterKernel {
     pub source: Source,
     service: Service,
     table: Table,
+    variation: Mutex<Variation>,
     counters: Counters,
     /// Those of the first signature. They count as the model's own, and are never evicted.
     prepared: OnceLock<Vec<Arc<Tensor>>>,
@@ -54,6 +67,7 @@ impl ClusterKernel {
             source,
             service: service.clone(),
             table: Table::default(),
+            variation: Mutex::default(),
             counters: Counters::default(),
             prepared: OnceLock::new(),
             this: this.clone(),
@@ -62,14 +76,28 @@ impl ClusterKernel {
         kernel
     }
 
-    /// What would be compiled for these inputs.
+    /// What a first call with these inputs would compile.
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Lowered> {
-        let signature = Signature::from(self.request(inputs, false));
-        let computation = self.source.lower(&signature, self.service.checks())?;
-        let options = self.source.options(self.service.0.target, &computation, false);
+        if let Some(lowered) = self.lower_declared(inputs) {
+            return Ok(lowered);
+        }
+        Ok(self.describe(&self.request(inputs, false).into(), self.lower_exact(inputs)?, None))
+    }
+
+    fn lower_exact(&self, inputs: &[Tensor]) -> Result<Region> {
+        self.source.lower(&self.request(inputs, false).into(), self.service.checks())
+    }
+
+    fn describe(&self, signature: &Signature, computation: Region, range: Option<&Range>) -> Lowered {
         let Source { name, inputs, weights, .. } = &self.source;
-        let (name, signature, weights) = (name.clone(), signature.describe(inputs), weights.clone());
-        Ok(Lowered { name, signature, computation, weights, options })
+        Lowered {
+            name: name.clone(),
+            signature: signature.describe(inputs),
+            summary: signature.summarize(inputs),
+            options: self.source.options(self.service.0.target, &computation, range, false),
+            computation,
+            weights: weights.clone(),
+        }
     }
 
     /// Compiles now, for a cluster without constant inputs, and returns the bytes of its code and of its workspace.
@@ -83,13 +111,20 @@ impl ClusterKernel {
     pub fn failed_to_lower(&self, context: KernelContext, inputs: &[Tensor]) -> bool {
         match self.table.find(self.request(inputs, context.options.profile.is_some())) {
             Some(entry) => entry.compiled().is_none() && self.lowered(&entry).is_err(),
-            None => self.lower(inputs).is_err(),
+            None => self.lower_exact(inputs).is_err(),
         }
+    }
+
+    /// Whether a request would be a hit.
+    pub fn is_compiled(&self, context: KernelContext, inputs: &[Tensor]) -> bool {
+        let profiled = context.options.profile.is_some();
+        let range = self.range_for(inputs, profiled, false).map(|(entry, _)| entry);
+        self.table.find(self.request(inputs, profiled)).into_iter().chain(range).any(|entry| entry.compiled().is_some())
     }
 
     pub fn stats(&self) -> ClusterStats {
         let describe = |entry: &Arc<Entry>| SignatureStats {
-            signature: entry.signature.describe(&self.source.inputs),
+            signature: entry.signature.summarize(&self.source.inputs),
             miss_reason: entry.miss_reason.clone(),
             compiled: entry.compiled().is_some(),
             error: entry.executable.get().and_then(|outcome| Some(outcome.as_ref().err()?.to_string())),
@@ -128,26 +163,29 @@ impl ClusterKernel {
     }
 
     #[cold]
-    fn miss(&self, entry: &Arc<Entry>, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
+    fn miss(&self, entry: &Arc<Entry>, sizes: &[usize], context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
         let config = &self.service.0.config;
         // Its own requests are counted here, so that threads that miss together each get another number.
         let request = entry.requests.fetch_add(1, Relaxed) + 1;
         self.count(entry, Counts { misses: 1, ..Counts::default() });
-        if self.source.can_split {
+        if self.source.can_split && entry.range.is_none() {
             // What does not lower whole runs in pieces, so no compile has failed.
             self.lowered(entry)?;
         }
         let history = History { request, signature: entry.counters.read(), cluster: self.counters.read() };
         let unprepared = if self.prepared.get().is_some() { 0 } else { self.source.weights.len() };
         let estimate = || {
-            let computation = self.lowered(entry)?;
-            let options = self.source.options(self.service.0.target, &computation, entry.signature.profiled);
+            // Another request may have compiled it meanwhile.
+            let Some(computation) = self.unless_compiled(entry)? else { return Ok(Estimate::ALREADY_COMPILED) };
+            let options = self.options(entry, &computation);
             let is_on_disk = self.service.disk_for(&options).is_some_and(|disk| disk.contains(&computation, &options));
             Ok(cost::estimate(&computation, unprepared, context.resources.threads(), is_on_disk))
         };
         match policy::decide(config, &history, estimate)? {
             Decision::Compile => match self.compile_once(entry, context.resources) {
-                Ok(executable) => return self.run(entry, executable, context, inputs, Counts::default()),
+                Ok(executable) => return self.run(entry, executable, sizes, context, inputs, Counts::default()),
+                // A range that has failed is passed over, so this falls back to the exact shape.
+                Err(_) if entry.range.is_some() => return self.compute(context, inputs),
                 Err(error) if config.mode == Mode::Strict => return Err(error.clone()),
                 Err(_) => {}
             },
@@ -162,15 +200,24 @@ impl ClusterKernel {
         &self,
         entry: &Entry,
         executable: &Executable,
+        sizes: &[usize],
         context: KernelContext,
         inputs: &mut [Tensor],
         counts: Counts,
     ) -> Outcome {
         let (library, start) = (self.service.library(context), Instant::now());
         library.runtime.release_unused_memory(start);
-        let outcome = match &context.options.profile {
-            None => executable.program.run(library, &[], inputs, None),
-            Some(profile) => self.run_profiled(entry, executable, library, inputs, profile),
+        let call = |inputs: &mut [Tensor]| match &context.options.profile {
+            None => executable.program.run(library, sizes, inputs, None),
+            Some(profile) => self.run_profiled(entry, executable, sizes, library, inputs, profile),
+        };
+        let outcome = match entry.range.as_ref().filter(|range| !range.appends.is_empty()) {
+            None => call(inputs),
+            Some(Range { appends, boundary, .. }) => {
+                let capacities = &executable.program.interface().parameters;
+                let dims = |result: usize| boundary.results[result].dims(sizes);
+                append_in_place(appends, inputs, capacities, library.runtime.allocator(), dims, call)
+            }
         };
         self.count(entry, Counts { run_time: start.elapsed(), ..counts });
         outcome
@@ -181,12 +228,13 @@ impl ClusterKernel {
         &self,
         entry: &Entry,
         executable: &Executable,
+        sizes: &[usize],
         library: Context,
         inputs: &mut [Tensor],
         profile: &Profile,
     ) -> Outcome {
         let mut timeline = Timeline::default();
-        let outcome = executable.program.run(library, &[], inputs, Some(&mut timeline));
+        let outcome = executable.program.run(library, sizes, inputs, Some(&mut timeline));
         profile.add_timeline(&format!("{}.{}", self.number, entry.number), &timeline, |step, row| {
             let step = executable.steps[step].clone();
             row.tasks = step.tasks.on(library.runtime.pool().threads());
@@ -196,7 +244,10 @@ impl ClusterKernel {
     }
 
     fn evaluate(&self, entry: &Entry, context: KernelContext, inputs: &[Tensor]) -> Outcome {
-        let (computation, start) = (self.lowered(entry)?, Instant::now());
+        let exact = entry.range.is_none().then(|| self.lowered(entry)).transpose()?;
+        let start = Instant::now();
+        // The evaluator knows only exact shapes, so for a range their lowering is part of each run.
+        let computation = exact.map_or_else(|| self.lower_exact(inputs), Ok)?;
         context.resources.runtime().release_unused_memory(start);
         let arguments = [inputs, &self.source.weights].concat();
         let outcome = eval::evaluate(&computation, &arguments, &self.service.library(context));
@@ -224,6 +275,11 @@ impl ClusterKernel {
             self.service.0.budget.charge(entry, outcome.as_ref().map_or(0, |hlo| self.source.bytes_of(hlo)));
         }
         outcome
+    }
+
+    /// A range is lowered once, as it is made, so its computation cannot be had after its compile.
+    fn unless_compiled(&self, entry: &Entry) -> Result<Option<Region>> {
+        if entry.range.is_some() { entry.lowered.lock().clone().transpose() } else { self.lowered(entry).map(Some) }
     }
 
     /// Requests that come meanwhile wait here, which holds up no other signature.
@@ -255,15 +311,21 @@ impl ClusterKernel {
         }
     }
 
+    fn options(&self, entry: &Entry, computation: &Computation) -> Options {
+        self.source.options(self.service.0.target, computation, entry.range.as_ref(), entry.signature.profiled)
+    }
+
     fn compile(&self, entry: &Entry, resources: &Resources) -> Result<Executable> {
         let Self { service, source, .. } = self;
         let (computation, profiled) = (self.lowered(entry)?, entry.signature.profiled);
         let start = Instant::now();
-        let options = source.options(service.0.target, &computation, profiled);
+        let options = self.options(entry, &computation);
         let (artifact, counts) = service.compile(&computation, &options, || Label {
             model: source.model.name().into(),
             cluster: source.name.clone(),
             signature: entry.signature.describe(&source.inputs),
+            summary: entry.signature.summarize(&source.inputs),
+            sizes: entry.signature.sizes(&source.inputs),
         })?;
 
         // Other requests wait for this work, so no one caller may cancel it.
@@ -289,10 +351,16 @@ impl Kernel for ClusterKernel {
         enter(|| {
             let request = self.request(inputs, context.options.profile.is_some());
             // Holding the entry keeps its code alive, even if it is evicted meanwhile.
-            let entry = self.table.find(request).unwrap_or_else(|| self.admit(request));
+            let exact = self.table.find(request);
+            if exact.as_ref().is_none_or(|entry| entry.compiled().is_none())
+                && let Some((entry, sizes)) = self.range_for(inputs, request.profiled, exact.is_none())
+            {
+                return self.compute_in_range(&entry, &sizes, context, inputs);
+            }
+            let entry = exact.unwrap_or_else(|| self.admit(request));
             entry.charge.touch();
-            let Some(executable) = entry.compiled() else { return self.miss(&entry, context, inputs) };
-            self.run(&entry, executable, context, inputs, Counts { hits: 1, ..Counts::default() })
+            let Some(executable) = entry.compiled() else { return self.miss(&entry, &[], context, inputs) };
+            self.run(&entry, executable, &[], context, inputs, Counts { hits: 1, ..Counts::default() })
         })
     }
 }

@@ -6,7 +6,7 @@ use luffer_graph::Argument;
 use luffer_hlo::{Shape, Tensor};
 use rustc_hash::FxHasher;
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(super) struct Signature {
     pub arguments: Box<[Argument]>,
     /// Whether the code times its steps.
@@ -79,13 +79,8 @@ impl<T: Input> Request<'_, T> {
 
 impl<T: Input> From<Request<'_, T>> for Signature {
     fn from(request: Request<T>) -> Self {
-        let argument = |(input, &constant): (&T, &bool)| {
-            let shape = input.shape().clone();
-            if !constant {
-                return Argument::Shape(shape);
-            }
-            // A copy, since the caller's tensor may be a view of memory that it takes back.
-            Argument::Constant(Tensor::new(shape, input.bytes().to_vec()).expect("a copy has the same size"))
+        let argument = |(input, &is_constant): (&T, &bool)| {
+            if is_constant { constant(input.shape(), input.bytes()) } else { Argument::Shape(input.shape().clone()) }
         };
         Self {
             arguments: request.inputs.iter().zip(request.constant).map(argument).collect(),
@@ -94,35 +89,15 @@ impl<T: Input> From<Request<'_, T>> for Signature {
     }
 }
 
+/// A copy, since the caller's tensor may be a view of memory that it takes back.
+pub(super) fn constant(shape: &Shape, bytes: &[u8]) -> Argument {
+    Argument::Constant(Tensor::new(shape.clone(), bytes.to_vec()).expect("a copy has the same size"))
+}
+
 impl Signature {
-    pub fn describe(&self, names: &[String]) -> String {
-        let parts = names.iter().zip(&self.arguments).map(|(name, argument)| format!("{name}: {}", show(argument)));
-        parts.chain(self.profiled.then(|| "profiled".into())).collect::<Vec<_>>().join(", ")
-    }
-
-    /// How it differs from an earlier signature.
-    pub fn difference(&self, earlier: &Self, names: &[String]) -> String {
-        let pairs = names.iter().zip(self.arguments.iter().zip(&earlier.arguments));
-        let changed = pairs.filter(|(_, (now, was))| now != was);
-        let parts = changed.map(|(name, (now, was))| format!("{name}: {}, was {}", show(now), show(was)));
-        let profiling = if self.profiled { "profiled" } else { "no longer profiled" };
-        parts.chain((self.profiled != earlier.profiled).then(|| profiling.into())).collect::<Vec<_>>().join("; ")
-    }
-
     pub fn bytes(&self) -> usize {
         let value =
             |argument: &Argument| if let Argument::Constant(tensor) = argument { tensor.bytes().len() } else { 0 };
         size_of_val(&*self.arguments) + self.arguments.iter().map(value).sum::<usize>()
     }
-}
-
-fn show(argument: &Argument) -> String {
-    const SHOWN: usize = 8;
-    let Argument::Constant(tensor) = argument else { return argument.shape().to_string() };
-    let mut values: Vec<_> = match tensor.element().integer_range() {
-        Some(_) => tensor.to_i64s().iter().take(SHOWN).map(i64::to_string).collect(),
-        None => tensor.to_f64s().iter().take(SHOWN).map(f64::to_string).collect(),
-    };
-    values.extend((tensor.shape().count() > SHOWN).then(|| "…".into()));
-    format!("{} = [{}]", tensor.shape(), values.join(", "))
 }

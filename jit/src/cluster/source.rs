@@ -3,20 +3,24 @@
 use std::sync::Arc;
 
 use luffer_codegen::{Options, Target};
-use luffer_graph::{Checks, Cluster, NodeId, TensorId, Use};
+use luffer_graph::{Argument, Checks, Cluster, NodeId, TensorId, Use};
+use luffer_hlo::size::{self, Bounded};
 use luffer_hlo::{Computation, Instruction, Op, Region, Result, Shape, Tensor};
 
-use super::Signature;
-use crate::Model;
-use crate::model::Form;
+use super::{Range, Signature};
+use crate::form::Form;
+use crate::plan::Request;
 use crate::prepare::Weights;
+use crate::sizes::Dynamic;
+use crate::{Model, Port};
 
 pub(crate) struct Source {
     pub key: Arc<ClusterKey>,
     pub name: String,
     pub model: Model,
-    /// The names of the inputs.
-    pub inputs: Vec<String>,
+    pub inputs: Vec<Port>,
+    /// For each input, whether a session's caller passes it.
+    pub is_fed: Vec<bool>,
     /// For each input, whether its value joins the signature.
     pub constant: Vec<bool>,
     /// The parameters after the inputs.
@@ -37,6 +41,7 @@ pub(crate) struct ClusterKey {
     unrounded: Vec<TensorId>,
     /// Inputs that may be overwritten: by the given result, or else by the first of their shape.
     donors: Vec<(usize, Option<usize>)>,
+    pub dynamic: Dynamic,
 }
 
 /// A cluster at one signature, as the compiler gets it.
@@ -44,6 +49,8 @@ pub(crate) struct ClusterKey {
 pub struct Lowered {
     pub name: String,
     pub signature: String,
+    /// The signature in a line.
+    pub summary: String,
     /// Takes the cluster's inputs, then the weights.
     pub computation: Region,
     pub weights: Vec<Tensor>,
@@ -51,13 +58,14 @@ pub struct Lowered {
 }
 
 impl Source {
-    pub fn of_program(model: &Model, donated: &[usize]) -> Self {
+    pub fn of_program(Request { model, dynamic, .. }: &Request, donated: &[usize]) -> Self {
         let donors = donated.iter().map(|&input| (input, None)).collect();
         Self {
-            key: Arc::new(ClusterKey { model: model.0.id, donors, ..ClusterKey::default() }),
+            key: Arc::new(ClusterKey { model: model.0.id, donors, dynamic: dynamic.clone(), ..ClusterKey::default() }),
             name: model.name().into(),
             model: model.clone(),
-            inputs: model.inputs().iter().map(|port| port.name.clone()).collect(),
+            inputs: model.inputs().to_vec(),
+            is_fed: vec![true; model.inputs().len()],
             constant: vec![false; model.inputs().len()],
             weights: Vec::new(),
             nodes: None,
@@ -65,58 +73,66 @@ impl Source {
         }
     }
 
-    pub fn of_nodes(model: &Model, cluster: Cluster, donors: Vec<(usize, Option<usize>)>) -> Self {
-        let graph = model.graph().expect("only graphs have nodes");
+    pub fn of_nodes(request: &Request, cluster: Cluster, donors: Vec<(usize, Option<usize>)>) -> Self {
+        let (model, graph, dynamic) = (&request.model, request.graph(), request.dynamic.clone());
         let nodes: Vec<_> = cluster.nodes().collect();
         let (inputs, outputs) = (cluster.inputs().to_vec(), cluster.outputs().to_vec());
         let unrounded = cluster.unrounded().to_vec();
         Self {
             name: format!("{}:{}", model.name(), graph.node(nodes[0]).name),
             model: model.clone(),
-            inputs: inputs.iter().map(|&id| graph.tensor(id).name.to_string()).collect(),
+            inputs: inputs.iter().map(|&id| Port::of(graph, id)).collect(),
+            is_fed: inputs.iter().map(|id| !request.is_body && graph.inputs().contains(id)).collect(),
             constant: cluster.input_uses().iter().map(|&usage| usage == Use::Constant).collect(),
             weights: cluster.weights().iter().filter_map(|&id| graph.weight(id)).cloned().collect(),
             can_split: nodes.iter().any(|&id| graph.node(id).op.has_kernel()),
-            key: Arc::new(ClusterKey { model: model.0.id, nodes, inputs, outputs, unrounded, donors }),
+            key: Arc::new(ClusterKey { model: model.0.id, nodes, inputs, outputs, unrounded, donors, dynamic }),
             nodes: Some(cluster),
         }
     }
 
     pub(super) fn lower(&self, signature: &Signature, checks: Checks) -> Result<Region> {
-        match (&self.model.0.form, &self.nodes) {
-            (Form::Hlo(computation), _) => Ok(computation.clone()),
-            (Form::StableHlo(module), _) => {
-                let shapes: Vec<_> = signature.arguments.iter().map(|argument| argument.shape().clone()).collect();
-                module.lower(&shapes).map(Arc::new)
-            }
-            (Form::Graph(graph), nodes) => {
-                let cluster = nodes.as_ref().expect("a graph's cluster has nodes");
-                cluster.lower(graph, checks, &signature.arguments).map(Arc::new)
-            }
-        }
+        self.model.0.form.lower(self.nodes.as_ref(), &signature.arguments, checks)
     }
 
-    pub fn options(&self, target: Target, computation: &Computation, profile: bool) -> Options {
+    pub fn lower_bounded(&self, arguments: &[Argument], request: &size::Request, checks: Checks) -> Result<Bounded> {
+        self.model.0.form.lower_bounded(self.nodes.as_ref(), arguments, request, checks)
+    }
+
+    /// Whether its inputs can have more than one shape.
+    pub fn takes_sizes(&self) -> bool {
+        !matches!(self.model.0.form, Form::Hlo(_))
+    }
+
+    pub(super) fn options(
+        &self,
+        target: Target,
+        computation: &Computation,
+        range: Option<&Range>,
+        profile: bool,
+    ) -> Options {
         let parameters = computation.parameter_shapes();
+        let boundary = range.map(|range| range.boundary.clone());
+        let appends = range.iter().flat_map(|range| &range.appends);
+        let mut donations: Vec<_> = appends.map(|append| (append.parameter, append.result)).collect();
+        // The strides of a tensor that is dense at a run-time size are not the compiler's, so it is never overwritten.
+        let is_static = |input: usize, result: usize| {
+            boundary.as_ref().is_none_or(|it| it.parameters[input].is_static() && it.results[result].is_static())
+        };
         let mut free: Vec<Option<&Shape>> = computation.result_shapes().map(Some).collect();
-        let mut donations = Vec::new();
         for &(input, result) in &self.key.donors {
-            let fits = |result: &usize| free[*result] == Some(&parameters[input]);
+            let fits = |&result: &usize| free[result] == Some(&parameters[input]) && is_static(input, result);
             if let Some(result) = result.map_or(0..free.len(), |result| result..result + 1).find(fits) {
                 free[result] = None;
                 donations.push((input, result));
             }
         }
         let weights = (self.inputs.len()..parameters.len()).collect();
-        Options { weights, donations, profile, ..Options::new(target) }
+        Options { weights, donations, profile, boundary, ..Options::new(target) }
     }
 
     pub fn weights(&self) -> Weights<'_> {
-        Weights {
-            model: self.model.name(),
-            ids: self.nodes.as_ref().map_or(&[], Cluster::weights),
-            tensors: &self.weights,
-        }
+        Weights { model: self.model.name(), tensors: &self.weights }
     }
 
     /// About how much memory a result of [`lower`](Self::lower) takes beyond what the model holds.

@@ -5,12 +5,15 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashTable;
-use luffer_hlo::{Region, Result};
+use luffer_hlo::{Computation, Region, Result, Tensor};
 use parking_lot::{Mutex, RwLock};
 
 use super::budget::Charge;
+use super::range::{Range, Values};
 use super::signature::Input;
+use super::variation::hash;
 use super::{Request, Signature};
+use crate::Port;
 use crate::compile::Executable;
 use crate::stats::Counters;
 
@@ -23,6 +26,8 @@ pub(super) struct Table(RwLock<State>);
 #[derive(Default)]
 struct State {
     entries: HashTable<Arc<Entry>>,
+    /// The signatures with run-time sizes. They are few, and a call tries each.
+    ranges: Vec<Arc<Entry>>,
     inserted: u64,
     latest: Option<Signature>,
     evicted_hashes: VecDeque<u64>,
@@ -33,6 +38,8 @@ pub(super) struct Entry {
     /// Orders a cluster's entries by age.
     pub number: u64,
     pub signature: Signature,
+    /// `None` for an exact signature.
+    pub range: Option<Range>,
     pub miss_reason: String,
     pub lowered: Mutex<Option<Result<Region>>>,
     /// A failure stays too, so that it is not tried again.
@@ -51,6 +58,10 @@ impl Entry {
         self.executable.get()?.as_ref().ok()
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.executable.get().is_some_and(Result::is_err)
+    }
+
     /// The memory that it takes with neither HLO nor code.
     pub fn bare_bytes(&self) -> usize {
         size_of::<Self>() + self.signature.bytes() + self.miss_reason.capacity()
@@ -62,23 +73,66 @@ impl Table {
         self.0.read().find(request.hash(), request)
     }
 
-    /// The request's entry, and whether it is new. `names` are the inputs'.
-    pub fn insert(&self, request: Request<impl Input>, names: &[String]) -> (Arc<Entry>, bool) {
+    /// The newest range that serves a call, and the call's sizes.
+    pub fn find_range(&self, inputs: &[Tensor], profiled: bool, has_state: bool) -> Option<(Arc<Entry>, Values)> {
+        self.0.read().ranges.iter().rev().filter(|entry| entry.signature.profiled == profiled).find_map(|entry| {
+            let sizes = entry.range.as_ref()?.admit(&entry.signature.arguments, inputs, has_state)?;
+            Some((entry.clone(), sizes))
+        })
+    }
+
+    /// The request's entry, and whether it is new.
+    pub fn insert(&self, request: Request<impl Input>, ports: &[Port]) -> (Arc<Entry>, bool) {
         let (hash, signature) = (request.hash(), Signature::from(request));
         let mut state = self.0.write();
         if let Some(entry) = state.find(hash, request) {
             return (entry, false);
         }
-        let miss_reason = match state.latest.replace(signature.clone()) {
-            _ if state.evicted_hashes.contains(&hash) => "evicted earlier".into(),
-            Some(latest) if request.matches(&latest) => "evicted earlier".into(),
-            Some(latest) => signature.difference(&latest, names),
+        let entry = Arc::new(state.new_entry(hash, signature, ports));
+        state.entries.insert_unique(hash, entry.clone(), |entry| entry.hash);
+        (entry, true)
+    }
+
+    pub fn insert_range(&self, signature: Signature, range: Range, lowered: Computation, ports: &[Port]) -> Arc<Entry> {
+        let hash = hash((&signature, range.guards(), range.appends.len()));
+        let lowered = Mutex::new(Some(Ok(lowered.into())));
+        let mut state = self.0.write();
+        let entry = Arc::new(Entry { range: Some(range), lowered, ..state.new_entry(hash, signature, ports) });
+        state.ranges.push(entry.clone());
+        entry
+    }
+
+    pub fn remove(&self, entry: &Arc<Entry>) {
+        let mut state = self.0.write();
+        if let Ok(found) = state.entries.find_entry(entry.hash, |other| Arc::ptr_eq(entry, other)) {
+            found.remove();
+        }
+        state.ranges.retain(|other| !Arc::ptr_eq(entry, other));
+        state.evicted_hashes.truncate(REMEMBERED_EVICTIONS - 1);
+        state.evicted_hashes.push_front(entry.hash);
+    }
+
+    /// Oldest first.
+    pub fn entries(&self) -> Vec<Arc<Entry>> {
+        let state = self.0.read();
+        let mut entries: Vec<_> = state.entries.iter().chain(&state.ranges).cloned().collect();
+        entries.sort_by_key(|entry| entry.number);
+        entries
+    }
+}
+
+impl State {
+    fn new_entry(&mut self, hash: u64, signature: Signature, ports: &[Port]) -> Entry {
+        let miss_reason = match self.latest.replace(signature.clone()) {
+            _ if self.evicted_hashes.contains(&hash) => "evicted earlier".into(),
+            Some(latest) => signature.difference(&latest, ports),
             None => "the first request".into(),
         };
-        state.inserted += 1;
-        let entry = Arc::new(Entry {
-            number: state.inserted,
+        self.inserted += 1;
+        Entry {
+            number: self.inserted,
             signature,
+            range: None,
             miss_reason,
             lowered: Mutex::new(None),
             executable: OnceLock::new(),
@@ -87,29 +141,9 @@ impl Table {
             counters: Counters::default(),
             charge: Charge::default(),
             hash,
-        });
-        state.entries.insert_unique(hash, entry.clone(), |entry| entry.hash);
-        (entry, true)
-    }
-
-    pub fn remove(&self, entry: &Arc<Entry>) {
-        let mut state = self.0.write();
-        if let Ok(found) = state.entries.find_entry(entry.hash, |other| Arc::ptr_eq(entry, other)) {
-            found.remove();
         }
-        state.evicted_hashes.truncate(REMEMBERED_EVICTIONS - 1);
-        state.evicted_hashes.push_front(entry.hash);
     }
 
-    /// Oldest first.
-    pub fn entries(&self) -> Vec<Arc<Entry>> {
-        let mut entries: Vec<_> = self.0.read().entries.iter().cloned().collect();
-        entries.sort_by_key(|entry| entry.number);
-        entries
-    }
-}
-
-impl State {
     fn find(&self, hash: u64, request: Request<impl Input>) -> Option<Arc<Entry>> {
         self.entries.find(hash, |entry| request.matches(&entry.signature)).cloned()
     }

@@ -22,6 +22,7 @@ use luffer_hlo::Computation;
 use serde::{Deserialize, Serialize};
 
 use super::folder::is_private;
+use crate::sizes::NamedSize;
 
 const MAGIC: &str = "luffer-cache ";
 const FORMAT: u32 = 1;
@@ -44,10 +45,21 @@ pub struct Header {
     pub model: String,
     pub cluster: String,
     pub signature: String,
+    /// The signature in a line. This and `sizes` are empty in the entries of releases that did not record them.
+    pub summary: String,
+    /// The sizes that the model leaves open.
+    pub sizes: Vec<NamedSize>,
     pub options: String,
     pub compile_ms: f64,
     /// In seconds since 1970.
     pub created: u64,
+}
+
+impl Header {
+    /// The signature, as briefly as the entry says it.
+    pub fn brief(&self) -> &String {
+        if self.summary.is_empty() { &self.signature } else { &self.summary }
+    }
 }
 
 /// What the first lines of an entry and its file's metadata say.

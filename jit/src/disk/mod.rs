@@ -18,6 +18,7 @@ use luffer_codegen::{Artifact, Options};
 use luffer_hlo::{Computation, Result};
 
 use self::key::Key;
+use crate::sizes::NamedSize;
 use crate::{Config, Counts};
 
 /// The release, and a hash of the compiler's source.
@@ -25,10 +26,13 @@ pub const BUILD: &str = env!("LUFFER_BUILD");
 const TRIPLE: &str = env!("LUFFER_TRIPLE");
 
 /// What an entry is for, in words for people. It is no part of the key.
+#[derive(Default)]
 pub(crate) struct Label {
     pub model: String,
     pub cluster: String,
     pub signature: String,
+    pub summary: String,
+    pub sizes: Vec<NamedSize>,
 }
 
 pub(crate) struct DiskCache {
@@ -149,8 +153,12 @@ fn warn(message: impl Display) {
     let _ = io::stderr().write_all(format!("warning: {message}\n").as_bytes());
 }
 
-fn header(key: Key, Label { model, cluster, signature }: Label, options: &Options, compile_time: Duration) -> Header {
+fn header(key: Key, label: Label, options: &Options, compile_time: Duration) -> Header {
     const MAX_CHARACTERS: usize = 16 << 10;
+    const MAX_SIZES: usize = 64;
+    let Label { model, cluster, signature, summary, mut sizes } = label;
+    sizes.retain(|size| size.name.len() <= MAX_CHARACTERS / MAX_SIZES);
+    sizes.truncate(MAX_SIZES);
     let bounded = |text: String| text.chars().take(MAX_CHARACTERS).collect();
     let Options { weights, donations, .. } = options;
     Header {
@@ -162,6 +170,8 @@ fn header(key: Key, Label { model, cluster, signature }: Label, options: &Option
         model: bounded(model),
         cluster: bounded(cluster),
         signature: bounded(signature),
+        summary: bounded(summary),
+        sizes,
         options: bounded(format!("{} weights, donations {donations:?}", weights.len())),
         compile_ms: compile_time.as_secs_f64() * 1e3,
         created: entry::seconds(SystemTime::now()),

@@ -13,6 +13,7 @@ use super::{Destination, Operand, Plan, Step, Work};
 use crate::cluster::{ClusterKernel, Source};
 use crate::model::nodes_within;
 use crate::partition::{Candidate, Part, partition};
+use crate::sizes::Dynamic;
 use crate::{Model, Service};
 
 /// What a plan for a graph is to do.
@@ -31,13 +32,30 @@ pub(crate) struct Request {
     pub donated: FxHashSet<TensorId>,
     /// Further nodes to keep out of clusters, and why.
     pub excluded: FxHashMap<NodeId, String>,
+    pub dynamic: Dynamic,
+    /// Whether the model is a subgraph, whose inputs come from control flow.
+    pub is_body: bool,
+    /// The weights that the session feeds, which are therefore no weights to a subgraph either.
+    pub replaced: FxHashSet<TensorId>,
 }
 
 impl Request {
     pub fn new(service: &Service, model: &Model, device: usize) -> Self {
         let (service, model) = (service.clone(), model.clone());
-        let (nodes, feeds, fetches, unrounded, donated, excluded) = Default::default();
-        Self { service, model, device, nodes, feeds, fetches, unrounded, donated, excluded }
+        let (nodes, feeds, fetches, unrounded, donated, excluded, dynamic, replaced) = Default::default();
+        let is_body = false;
+        Self { service, model, device, nodes, feeds, fetches, unrounded, donated, excluded, dynamic, is_body, replaced }
+    }
+
+    /// A request for part of the same work, on a device: it has no nodes, feeds or fetches yet.
+    pub fn part(&self, device: usize) -> Self {
+        let Self { service, model, dynamic, is_body, replaced, .. } = self;
+        Self {
+            dynamic: dynamic.clone(),
+            is_body: *is_body,
+            replaced: replaced.clone(),
+            ..Self::new(service, model, device)
+        }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -66,13 +84,14 @@ impl Request {
 
 impl Plan {
     /// The plan of an HLO program, which is one cluster.
-    pub fn of_program(service: &Service, model: &Model, device: usize, fetches: &[usize], donated: &[usize]) -> Self {
-        let cluster = ClusterKernel::shared(service, Source::of_program(model, donated));
+    pub fn of_program(request: &Request, fetches: &[usize], donated: &[usize]) -> Self {
+        let Request { service, model, device, .. } = request;
+        let cluster = ClusterKernel::shared(service, Source::of_program(request, donated));
         let (inputs, slot_count) = (model.inputs().len(), model.inputs().len() + model.outputs().len());
         let slot = |slot| Operand::Slot { slot, is_last: false };
         let step = Step {
-            work: Work::Cluster(cluster.clone()),
-            device: service.devices()[device].clone(),
+            work: Work::Cluster(cluster.clone(), None),
+            device: service.devices()[*device].clone(),
             kernel: cluster,
             inputs: (0..inputs).map(slot).collect(),
             results: (inputs..slot_count).map(Destination::Slot).collect(),
@@ -168,7 +187,7 @@ impl<'a> Wiring<'a> {
     }
 
     fn step(&mut self, position: usize, part: Part) -> Result<Step> {
-        let Request { service, model, .. } = self.request;
+        let service = &self.request.service;
         let (graph, device) = (self.graph, service.devices()[part.device].clone());
         let nodes = || part.nodes.iter().map(|&id| graph.node(id));
         let mut written: Vec<_> = nodes().filter_map(Node::written_variable).collect();
@@ -178,20 +197,22 @@ impl<'a> Wiring<'a> {
         let (work, kernel, inputs, outputs, overlaps): (_, Arc<dyn Kernel>, Vec<_>, Vec<_>, _) = match part.obstacle {
             Some(reason) => {
                 let (id, node) = (part.nodes[0], graph.node(part.nodes[0]));
-                let kernel = NodeKernel::new(service, model, id, part.device)?;
+                let kernel = Arc::new(NodeKernel::new(self.request.part(part.device), id)?);
                 let (inputs, is_users) = (node.inputs.iter().flatten().copied().collect(), kernel.is_users());
-                (Work::Node(id, reason), Arc::new(kernel), inputs, [&written[..], &node.outputs].concat(), is_users)
+                (Work::Node(kernel.clone(), reason), kernel, inputs, [&written[..], &node.outputs].concat(), is_users)
             }
             None => {
                 let cluster = self.cluster(&part.nodes, &written);
                 let (inputs, outputs) = (cluster.inputs().to_vec(), cluster.outputs().to_vec());
                 let donors = self.donors(&inputs, &written);
-                let cluster = ClusterKernel::shared(service, Source::of_nodes(model, cluster, donors));
-                let kernel: Arc<dyn Kernel> = match cluster.source.can_split {
-                    true => Arc::new(Splittable::new(Request::new(service, model, part.device), cluster.clone())),
-                    false => cluster.clone(),
+                let cluster = ClusterKernel::shared(service, Source::of_nodes(self.request, cluster, donors));
+                let splittable = || Arc::new(Splittable::new(self.request.part(part.device), cluster.clone()));
+                let splittable = cluster.source.can_split.then(splittable);
+                let kernel: Arc<dyn Kernel> = match &splittable {
+                    Some(splittable) => splittable.clone(),
+                    None => cluster.clone(),
                 };
-                (Work::Cluster(cluster), kernel, inputs, outputs, false)
+                (Work::Cluster(cluster, splittable), kernel, inputs, outputs, false)
             }
         };
 

@@ -3,6 +3,7 @@
 //! Steps start in order. One that can overlap with the next goes through `compute_async`, and is waited for by the
 //! first step that needs it; every other step runs on the caller's thread.
 
+mod body;
 mod build;
 mod fallback;
 mod node;
@@ -10,9 +11,11 @@ mod node;
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use build::Request;
+use fallback::Splittable;
 use luffer_device::{Device, Event, Kernel, Launch, Outcome, RunOptions, Variable, Workers};
-use luffer_graph::{NodeId, round_half};
+use luffer_graph::round_half;
 use luffer_hlo::{Result, Tensor};
+use node::NodeKernel;
 use smallvec::SmallVec;
 
 use crate::Lowered;
@@ -41,9 +44,10 @@ pub(crate) struct Step {
 }
 
 pub(crate) enum Work {
-    Cluster(Arc<ClusterKernel>),
+    /// With what runs it in pieces, if it may not lower.
+    Cluster(Arc<ClusterKernel>, Option<Arc<Splittable>>),
     /// A node that stayed out of clusters, and why.
-    Node(NodeId, String),
+    Node(Arc<NodeKernel>, String),
 }
 
 #[derive(Clone)]
@@ -90,24 +94,34 @@ impl Plan {
         outcome.map(|()| frame.read(&self.outputs))
     }
 
-    /// What each cluster would compile for these inputs. It runs all steps but the last, and changes no variable.
-    pub fn lower(&self, inputs: &[Tensor]) -> Vec<Result<Lowered>> {
-        let (mut frame, mut lowered) = (Frame::new(self, &mut inputs.to_vec()), Vec::new());
-        let clusters = self.steps.iter().filter(|step| matches!(step.work, Work::Cluster(_))).count();
-        for step in &self.steps {
-            let mut inputs = frame.read(&step.inputs);
-            if let Work::Cluster(cluster) = &step.work {
-                lowered.push(cluster.lower(&inputs));
+    /// What each cluster would compile for these inputs.
+    pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Lowered>> {
+        let last = self.steps.iter().rposition(|step| matches!(step.work, Work::Cluster(..)));
+        let mut lowered = Vec::new();
+        self.walk(inputs, last.map_or(0, |last| last + 1), |step, inputs| {
+            if let Work::Cluster(cluster, _) = &step.work {
+                lowered.push(inputs.and_then(|inputs| cluster.lower(inputs)));
             }
-            if lowered.len() == clusters {
+        });
+        lowered.into_iter().collect()
+    }
+
+    /// Shows each of the first `count` steps its inputs, or why it has none. It runs all but the last of them, and changes
+    /// no variable.
+    pub fn walk(&self, inputs: &[Tensor], count: usize, mut visit: impl FnMut(&Step, Result<&[Tensor]>)) {
+        let mut frame = Frame::new(self, &mut inputs.to_vec());
+        for (position, step) in self.steps[..count].iter().enumerate() {
+            let mut inputs = frame.read(&step.inputs);
+            visit(step, Ok(&inputs));
+            let rest = &self.steps[position + 1..count];
+            if rest.is_empty() {
                 break;
             }
             match step.device.compute(&*step.kernel, &mut inputs, &RunOptions::default()) {
                 Ok(results) => frame.store(step, results),
-                Err(error) => return lowered.into_iter().chain(std::iter::repeat(Err(error))).take(clusters).collect(),
+                Err(error) => return rest.iter().for_each(|step| visit(step, Err(error.clone()))),
             }
         }
-        lowered
     }
 }
 

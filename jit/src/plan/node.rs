@@ -8,21 +8,23 @@ use luffer_device::{OpName, OpSchema, Outcome, Profile, RunOptions};
 use luffer_graph::{Graph, Interpreter, Node, NodeId, Runner};
 use luffer_hlo::{Result, Shape, Tensor, ensure, unsupported};
 use luffer_runtime::{catch_panic, enter};
+use parking_lot::Mutex;
 
+use super::body::Body;
 use super::{Plan, Request};
 use crate::extensions::node_info;
 use crate::{Model, Service};
 
-pub(super) struct NodeKernel {
+pub(crate) struct NodeKernel {
     site: Site,
-    service: Service,
-    device: usize,
+    /// It has no nodes, feeds or fetches.
+    request: Request,
     info: NodeInfo,
     schema: Option<OpSchema>,
     /// The most preferred first, each created when it is first picked.
     registered: Vec<(KernelDefinition, Instance)>,
-    /// The plan of each subgraph.
-    bodies: Vec<OnceLock<Result<Plan>>>,
+    /// For each subgraph.
+    bodies: Vec<OnceLock<Result<Body>>>,
 }
 
 type Instance = OnceLock<Result<Arc<dyn Kernel>>>;
@@ -37,8 +39,9 @@ struct Site {
 }
 
 impl NodeKernel {
-    pub fn new(service: &Service, model: &Model, id: NodeId, device: usize) -> Result<Self> {
-        let site = Site { model: model.clone(), id };
+    pub(super) fn new(request: Request, id: NodeId) -> Result<Self> {
+        let (service, device) = (&request.service, request.device);
+        let site = Site { model: request.model.clone(), id };
         let node = site.node();
         let definitions = definitions(service, node, &*service.devices()[device]);
         let registered: Vec<_> = definitions.map(|definition| (definition.clone(), OnceLock::new())).collect();
@@ -58,7 +61,11 @@ impl NodeKernel {
         };
         let info = describe().map_err(|error| node.blame(error))?;
         let bodies = node.subgraphs().map(|_| OnceLock::new()).collect();
-        Ok(Self { site, service: service.clone(), device, info, schema, registered, bodies })
+        Ok(Self { site, request, info, schema, registered, bodies })
+    }
+
+    pub fn node(&self) -> &Node {
+        self.site.node()
     }
 
     /// Whether the node asks for a registered kernel, or one outranks what its op has built in.
@@ -94,23 +101,43 @@ impl NodeKernel {
     }
 
     fn run_built_in(&self, context: KernelContext, inputs: &[Tensor]) -> Outcome {
-        let (node, mut present) = (self.site.node(), inputs.iter());
-        let inputs: Vec<_> = node.inputs.iter().map(|input| input.and_then(|_| present.next().cloned())).collect();
+        let (node, service, inputs) = (self.site.node(), &self.request.service, self.with_gaps(inputs));
         // The interpreter knows no registered kernel, so subgraphs must not go to it.
         if node.op.has_kernel() && (node.obstacle().is_some() || !self.bodies.is_empty()) {
-            return node.run_kernel(&inputs, &Bodies { kernel: self, context });
+            return node.run_kernel(&inputs, &Bodies { kernel: self, context, first_inputs: None });
         }
-        Interpreter { library: &self.service.library(context), checks: self.service.checks() }.run_node(node, &inputs)
+        Interpreter { library: &service.library(context), checks: service.checks() }.run_node(node, &inputs)
     }
 
-    fn plan_body(&self, graph: &Arc<Graph>) -> Result<Plan> {
-        let model = Model::from_graph(&format!("{}:{}", self.site.model.name(), self.site.node().name), graph.clone());
-        Plan::of_graph(&Request {
-            nodes: graph.needed_nodes(graph.outputs(), &[], |_| false),
-            feeds: graph.inputs().to_vec(),
-            fetches: graph.outputs().to_vec(),
-            ..Request::new(&self.service, &model, self.device)
-        })
+    /// The inputs, with `None` for those that the node leaves out.
+    fn with_gaps(&self, inputs: &[Tensor]) -> Vec<Option<Tensor>> {
+        let mut present = inputs.iter();
+        self.site.node().inputs.iter().map(|input| input.and_then(|_| present.next().cloned())).collect()
+    }
+
+    fn body(&self, position: usize) -> Result<&Body> {
+        let graph = self.node().subgraphs().nth(position).expect("the node has this subgraph");
+        self.bodies[position]
+            .get_or_init(|| Body::new(&self.request, self.node(), graph))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    /// The plan of each subgraph, and its first inputs if it runs when the node is given `inputs`.
+    pub fn bodies(&self, inputs: Option<&[Tensor]>) -> Vec<(Result<&Plan>, Option<Vec<Tensor>>)> {
+        let first_inputs = Mutex::new(vec![None; self.bodies.len()]);
+        if let Some(inputs) = inputs.filter(|_| !self.bodies.is_empty() && self.node().op.has_kernel()) {
+            let (resources, options) =
+                (self.request.service.devices()[self.request.device].resources(), RunOptions::default());
+            let context = KernelContext::new(resources, &options);
+            // A subgraph that fails says why when it is explained.
+            let _ = self.node().run_kernel(
+                &self.with_gaps(inputs),
+                &Bodies { kernel: self, context, first_inputs: Some(&first_inputs) },
+            );
+        }
+        let plans = (0..self.bodies.len()).map(|position| self.body(position).map(|body| &body.plan));
+        plans.zip(first_inputs.into_inner()).collect()
     }
 }
 
@@ -174,20 +201,26 @@ impl Site {
 struct Bodies<'a> {
     kernel: &'a NodeKernel,
     context: KernelContext<'a>,
+    /// Where to note what each plan is first given.
+    first_inputs: Option<&'a Mutex<Vec<Option<Vec<Tensor>>>>>,
 }
 
 impl Runner for Bodies<'_> {
     fn run(&self, graph: &Arc<Graph>, inputs: &[Tensor]) -> Outcome {
-        let Self { kernel, context } = *self;
+        let Self { kernel, context, first_inputs } = *self;
         context.check_cancelled()?;
         let (expected, found) = (graph.inputs().len(), inputs.len());
         ensure!(expected == found, "expected {expected} inputs to a subgraph, found {found}");
         let Some(position) = kernel.site.node().subgraphs().position(|own| Arc::ptr_eq(own, graph)) else {
-            let library = &kernel.service.library(context);
-            return Interpreter { library, checks: kernel.service.checks() }.run(graph, inputs);
+            let service = &kernel.request.service;
+            return Interpreter { library: &service.library(context), checks: service.checks() }.run(graph, inputs);
         };
-        let plan = kernel.bodies[position].get_or_init(|| kernel.plan_body(graph)).as_ref().map_err(Clone::clone)?;
-        plan.run(&mut inputs.to_vec(), context.options)
+        let body = kernel.body(position)?;
+        let mut feeds = body.feeds(inputs);
+        if let Some(first_inputs) = first_inputs {
+            first_inputs.lock()[position].get_or_insert_with(|| feeds.clone());
+        }
+        body.plan.run(&mut feeds, context.options)
     }
 }
 

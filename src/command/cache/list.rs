@@ -39,8 +39,8 @@ impl Args {
     pub(super) fn run(self, cache: &Cache) -> Result<()> {
         let mut rows = cache.rows()?;
         rows.retain(|row| {
-            let Header { id, model, cluster, signature, target, build, .. } = &row.summary.header;
-            let fields = [id, model, cluster, signature, target, build];
+            let Header { id, model, cluster, signature, summary, target, build, .. } = &row.summary.header;
+            let fields = [id, model, cluster, signature, summary, target, build];
             self.filter.iter().all(|text| fields.iter().any(|field| field.contains(text)))
         });
         match self.sort {
@@ -66,7 +66,7 @@ impl Args {
 }
 
 fn cells(Row { summary, error }: &Row) -> [String; 9] {
-    let Header { id, model, cluster, signature, target, compile_ms, .. } = &summary.header;
+    let Header { id, model, cluster, target, compile_ms, .. } = &summary.header;
     [
         short(id).into(),
         model.clone(),
@@ -76,6 +76,6 @@ fn cells(Row { summary, error }: &Row) -> [String; 9] {
         milliseconds(*compile_ms),
         summary.hits.to_string(),
         if error.is_some() { String::new() } else { age(summary.last_used) },
-        clipped(error.as_ref().unwrap_or(signature)),
+        clipped(error.as_ref().unwrap_or(summary.header.brief())),
     ]
 }

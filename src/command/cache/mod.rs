@@ -1,5 +1,6 @@
 //! `luffer cache`.
 
+mod combinations;
 mod list;
 mod maintain;
 mod report;

@@ -77,9 +77,10 @@ fn signatures(f: &mut Formatter, cluster: &Cluster, is_open: bool) -> fmt::Resul
     let (name, signatures) = (escaped(cluster.cluster), count(cluster.signatures, "signature"));
     let open = if is_open { " open" } else { "" };
     writeln!(f, "<details{open}><summary>{name} <small>{signatures}</small></summary>")?;
+    cluster.advice().iter().try_for_each(|advice| writeln!(f, "<p>{}</p>", escaped(advice)))?;
     writeln!(f, "<table>\n<tr><th>Signature<th>Id<th>Target<th>Size<th>Compile<th>Hits<th>Last used")?;
     for Summary { header, bytes, hits, last_used, .. } in &cluster.entries {
-        let [signature, id, target] = [&header.signature, short(&header.id), &header.target].map(escaped);
+        let [signature, id, target] = [header.brief(), short(&header.id), &header.target].map(escaped);
         let (bytes, compile, used) = (size(*bytes as usize), milliseconds(header.compile_ms), age(*last_used));
         writeln!(f, "<tr><td>{signature}<td>{id}<td>{target}<td>{bytes}<td>{compile}<td>{hits}<td>{used}")?;
     }

@@ -1,9 +1,12 @@
 //! `luffer cache show` and `diff`.
 
+use std::collections::BTreeSet;
+
 use luffer::Result;
 use luffer_codegen::Target;
 use luffer_hlo::invalid;
 use luffer_jit::disk::{Details, Entry, Fault, Header, Kernel, Summary};
+use luffer_jit::sizes::NamedSize;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -11,7 +14,7 @@ use super::Cache;
 use super::words::{age, clipped, milliseconds, short};
 use crate::command::terminal::{abridged, count, printable, size, table};
 
-/// Print an entry's signature, HLO, buffer plan and disassembly, or only the parts named
+/// Print a summary of an entry, and then its signature, HLO, buffer plan and disassembly, or only the parts named
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   luffer cache show 3fa9
@@ -84,17 +87,10 @@ impl Args {
         report["buffers"] = json!(buffers.then_some(&details.buffers));
         report["assembly"] = json!(assembly);
         cache.print(&report, || {
-            let usage = [
-                ("id", summary.header.id.clone()),
-                ("size", size(summary.bytes as usize)),
-                (
-                    "compiled",
-                    format!("{}, in {}", age(summary.header.created), milliseconds(summary.header.compile_ms)),
-                ),
-                ("hits", format!("{}; last used {}", summary.hits, age(summary.last_used))),
-            ];
-            let identity = fields(&summary.header).map(|(name, value)| (name, value.clone()));
-            table(usage.into_iter().chain(identity).map(|(name, value)| [name.into(), value]))?;
+            table(overview(&summary, &details).into_iter().map(|(name, value)| [name.into(), value]))?;
+            if !wanted.contains(&true) && summary.header.brief() != &summary.header.signature {
+                section("Signature", &summary.header.signature.replace("], ", "]\n"))?;
+            }
             if hlo {
                 section("HLO", &details.hlo)?;
             }
@@ -104,6 +100,25 @@ impl Args {
             assembly.map_or(Ok(()), |assembly| section("Disassembly", &assembly))
         })
     }
+}
+
+fn overview(
+    Summary { header, bytes, hits, last_used, .. }: &Summary,
+    details: &Details,
+) -> Vec<(&'static str, String)> {
+    let kernels: BTreeSet<_> = details.steps.iter().map(|step| &step.name).collect();
+    let code: usize = details.symbols.iter().map(|(_, range)| range.len()).sum();
+    let (steps, kernels) = (count(details.steps.len(), "step"), count(kernels.len(), "kernel"));
+    let mut facts = vec![
+        ("id", header.id.clone()),
+        ("size", size(*bytes as usize)),
+        ("compiled", format!("{}, in {}", age(header.created), milliseconds(header.compile_ms))),
+        ("hits", format!("{hits}; last used {}", age(*last_used))),
+        ("code", format!("{steps} of {kernels} in {}; a workspace of {}", size(code), size(details.workspace_bytes))),
+    ];
+    let shown = |(name, value): (_, &String)| (name, if name == "signature" { header.brief() } else { value }.clone());
+    facts.extend(fields(header).map(shown));
+    facts
 }
 
 /// A kernel has the key that `explain` and `bench` give it.
@@ -170,15 +185,34 @@ impl DiffArgs {
         ];
         let reasons: Vec<_> = reasons.into_iter().filter_map(|(holds, reason)| holds.then_some(reason)).collect();
         let ids = [&a.summary.header.id, &b.summary.header.id];
-        cache.print(&json!({ "a": ids[0], "b": ids[1], "reasons": reasons, "differences": differences }), || {
+        let headers = [&a.summary.header, &b.summary.header];
+        let sizes = changed_sizes(headers);
+        let report =
+            json!({ "a": ids[0], "b": ids[1], "reasons": reasons, "sizes": sizes, "differences": differences });
+        cache.print(&report, || {
             match (ids[0] == ids[1], reasons.is_empty()) {
                 (true, _) => say!("They are one entry.")?,
                 (false, true) => say!("They are two entries because the compiler's options differ.")?,
                 (false, false) => say!("They are two entries because {}.", reasons.join(", and "))?,
             }
-            table(differences.iter().flat_map(|Difference { what, a, b }| {
-                [[what.clone(), short(ids[0]).into(), clipped(a)], [String::new(), short(ids[1]).into(), clipped(b)]]
+            sizes.iter().try_for_each(|size| say!("{}", printable(size)))?;
+            table(differences.iter().flat_map(|difference| {
+                let [a, b] = match &*difference.what {
+                    "signature" if headers[0].brief() != headers[1].brief() => headers.map(|header| &**header.brief()),
+                    _ => [difference.a, difference.b],
+                };
+                let row = |what, side: usize, text| [what, short(ids[side]).into(), clipped(text)];
+                [row(difference.what.clone(), 0, a), row(String::new(), 1, b)]
             }))
         })
     }
+}
+
+/// Each size of the second that differs in the first, as in `length = 89, was 88`.
+fn changed_sizes([first, second]: [&Header; 2]) -> Vec<String> {
+    let changed = |now: &NamedSize| {
+        let was = first.sizes.iter().find(|was| was.name == now.name && *was != now)?;
+        Some(format!("{now}, was {}", was.value()))
+    };
+    second.sizes.iter().filter_map(changed).collect()
 }

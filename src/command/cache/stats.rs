@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::words::milliseconds;
 use super::{Cache, Row};
-use crate::command::terminal::{size, table};
+use crate::command::terminal::{printable, size, table};
 
 /// Sums over entries. Each was compiled once, which counts as its one miss.
 #[derive(Serialize)]
@@ -57,8 +57,46 @@ pub struct Cluster<'a> {
     pub signatures: usize,
     #[serde(flatten)]
     pub totals: Totals,
+    /// The sizes that have an entry for each of their values, the one with most first.
+    pub varying: Vec<Varying<'a>>,
     #[serde(skip)]
     pub entries: Vec<&'a Summary>,
+}
+
+#[derive(Serialize)]
+pub struct Varying<'a> {
+    name: &'a str,
+    values: usize,
+    least: usize,
+    most: usize,
+}
+
+impl Cluster<'_> {
+    /// Which sizes vary, and what would let one compile serve them.
+    pub fn advice(&self) -> Option<String> {
+        const SHOWN: usize = 4;
+        let shown = || self.varying.iter().take(SHOWN);
+        let varies = |it: &Varying| format!("{} has {} values, from {} to {}", it.name, it.values, it.least, it.most);
+        let sizes = shown().map(varies).collect::<Vec<_>>().join("; ");
+        let options = shown().map(|it| format!("--dynamic {}", it.name)).collect::<Vec<_>>().join(" ");
+        let remedy = "With the mode `auto`, one compile serves a range of sizes; in any other, give";
+        (!self.varying.is_empty()).then(|| format!("{sizes}. {remedy} {options}"))
+    }
+}
+
+/// Sizes 0 and 1 always have code of their own, and a hot size or two may.
+fn varying<'a>(entries: &[&'a Summary]) -> Vec<Varying<'a>> {
+    const LEAST_VALUES: usize = 3;
+    let mut values: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
+    for size in entries.iter().flat_map(|entry| &entry.header.sizes).filter(|it| it.least == it.most && it.least > 1) {
+        values.entry(&size.name).or_default().insert(size.least);
+    }
+    let describe = |(name, values): (&'a str, BTreeSet<usize>)| {
+        Some(Varying { name, values: values.len(), least: *values.first()?, most: *values.last()? })
+    };
+    let mut varying: Vec<_> = values.into_iter().filter_map(describe).filter(|it| it.values >= LEAST_VALUES).collect();
+    varying.sort_by_key(|it| Reverse(it.values));
+    varying
 }
 
 /// Those with most signatures come first.
@@ -70,7 +108,8 @@ pub(super) fn clusters(rows: &[Row]) -> Vec<Cluster<'_>> {
     let mut clusters = Vec::new();
     for (cluster, entries) in groups {
         let signatures = entries.iter().map(|entry| &entry.header.signature).collect::<BTreeSet<_>>().len();
-        clusters.push(Cluster { cluster, signatures, totals: Totals::of(entries.iter().copied()), entries });
+        let totals = Totals::of(entries.iter().copied());
+        clusters.push(Cluster { cluster, signatures, totals, varying: varying(&entries), entries });
     }
     clusters.sort_by_key(|cluster| Reverse(cluster.signatures));
     clusters
@@ -91,8 +130,10 @@ pub(super) fn run(cache: &Cache) -> Result<()> {
         if !crowded.is_empty() {
             say!("\nThe clusters with most signatures")?;
         }
-        table(crowded.into_iter().map(|Cluster { cluster, signatures, totals, .. }| {
+        table(crowded.iter().map(|Cluster { cluster, signatures, totals, .. }| {
             [signatures.to_string(), (*cluster).into(), size(totals.bytes as usize), milliseconds(totals.compile_ms)]
-        }))
+        }))?;
+        let mut advice = crowded.iter().filter_map(|cluster| Some((cluster.cluster, cluster.advice()?)));
+        advice.try_for_each(|(cluster, advice)| say!("\nIn {}, {}", printable(cluster), printable(&advice)))
     })
 }
