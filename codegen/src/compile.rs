@@ -40,7 +40,7 @@ fn pipeline(source: &Computation, options: &Options, shown: Option<Stage>) -> Re
     let hlo = passes::optimize(source)?;
     let hlo = rewrite::fold_scales(hlo, weights)?;
     let hlo = rewrite::expand(hlo)?;
-    let hlo = rewrite::select_algorithms(hlo, weights, &machine)?;
+    let hlo = rewrite::select_algorithms(hlo, options, &machine)?;
     let (hlo, arguments) = rewrite::separate_weights(hlo, weights)?;
     show!(Hlo, hlo.to_string());
 

@@ -18,6 +18,8 @@ pub struct Machine {
     pub has_fma: bool,
     /// Whether one instruction multiplies four bytes in each lane, and adds them up.
     pub has_dot_bytes: bool,
+    /// Whether a load can widen f16 to f32.
+    pub loads_f16: bool,
     /// Whether a gather or a scatter beats moving the lanes one by one. Measured, only AVX-512's do.
     pub has_fast_gather: bool,
     /// Whether a store takes a mask. AVX2's does too, but is slower on AMD's processors than its lanes one by one.
@@ -51,6 +53,7 @@ impl Machine {
             vector_units: 2,
             has_fma: target.has_fma(),
             has_dot_bytes: target.has_vnni(),
+            loads_f16: target.lanes() > Target::NARROW_LANES,
             has_fast_gather: target.lanes() == 16,
             has_masked_store: target.lanes() == 16,
             sums_in_flight: 8,

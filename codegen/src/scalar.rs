@@ -5,7 +5,7 @@
 use luffer_hlo::{BinaryOp, Computation, Direction, ElementType, Op, Result, Tensor, UnaryOp, unsupported};
 use smallvec::SmallVec;
 
-use crate::kernel::{Access, Binary, Builder, Condition, Lane, Memory, Type, Unary, Value, math};
+use crate::kernel::{self, Access, Binary, Builder, Condition, Lane, Memory, Type, Unary, Value, math};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ScalarOp {
@@ -403,10 +403,30 @@ fn compare(b: &Builder, direction: Direction, element: ElementType, x: Value, y:
     }
 }
 
+/// The f32 that the bits of a finite 16-bit float stand for.
+fn widen(b: &Builder, x: Value, from: ElementType) -> Value {
+    let shifted = |x, count| b.shl(x, b.integer(x, count));
+    match (from, b.op(x)) {
+        (ElementType::Bf16, _) => b.bitcast(shifted(x, 16), Lane::F32),
+        (ElementType::F16, kernel::Op::Load(access)) if b.loads_f16(&access, b.ty(x)) => {
+            b.load(Lane::F32.vector(), Access { memory: Memory::F16, ..access })
+        }
+        (ElementType::F16, _) => {
+            let magnitude = b.and(x, b.integer(x, 0x7fff));
+            let normal = b.bitcast(b.add(shifted(magnitude, 13), b.integer(x, (127 - 15) << 23)), Lane::F32);
+            let subnormal = b.mul(b.convert(magnitude, Lane::F32, true), b.float(normal, 1.0 / f64::from(1 << 24)));
+            let unsigned = b.select(b.compare(Condition::Lt, magnitude, b.integer(x, 1 << 10)), subnormal, normal);
+            b.or(unsigned, b.bitcast(shifted(b.sub(x, magnitude), 16), Lane::F32))
+        }
+        _ => unreachable!("expansion leaves no conversion from {from}"),
+    }
+}
+
 pub fn convert(b: &Builder, x: Value, from: ElementType, to: ElementType) -> Value {
     let zero = |element| b.constant(lane(element).scalar(), 0);
     match to.integer_range() {
         _ if from == to => x,
+        None if from.is_narrow_float() => widen(b, x, from),
         _ if to == ElementType::Bool => b.compare(Condition::Ne, x, zero(from)),
         None if from == ElementType::Bool => b.select(x, b.float(zero(to), 1.0), zero(to)),
         Some(_) if from == ElementType::Bool => b.select(x, b.integer(zero(to), 1), zero(to)),

@@ -37,7 +37,7 @@ impl Service {
     }
 
     /// A profile names the nodes behind each step, and those are no part of a key.
-    pub(crate) fn disk_for(&self, options: &Options) -> Option<&DiskCache> {
+    fn disk_for(&self, options: &Options) -> Option<&DiskCache> {
         self.0.disk.as_ref().filter(|_| !options.profile)
     }
 }

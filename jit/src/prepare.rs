@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, OnceLock, Weak};
 
-use luffer_codegen::{Argument, Artifact, Options, Target};
+use luffer_codegen::{Argument, Artifact, Options, Target, narrow_type, narrowable};
 use luffer_graph::file;
-use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
-use luffer_runtime::Context;
+use luffer_hlo::{Computation, ElementType, Region, Result, Shape, Tensor, eval};
+use luffer_runtime::{Context, ThreadPool};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -16,12 +16,18 @@ use crate::disk::Label;
 
 /// Up to this many elements in all its values, a computation is evaluated sooner than it is compiled.
 const EVALUATED_ELEMENTS: usize = 32 << 10;
+/// A smaller weight is likely to stay in a cache, and gains nothing from being narrow.
+const NARROWED_BYTES: usize = 128 << 10;
 /// From this size up, a weight that has been prepared is worth a system call to drop from memory.
 const RELEASED_BYTES: usize = 1 << 20;
 
 /// The prepared weights of a model and of its subgraphs. Each lives as long as some signature uses it.
 #[derive(Default)]
-pub(crate) struct PreparedWeights(Mutex<FxHashMap<Recipe, Weak<Tensor>>>);
+pub(crate) struct PreparedWeights {
+    made: Mutex<FxHashMap<Recipe, Weak<Tensor>>>,
+    /// The narrow type of each weight that has been looked at, by its address and length.
+    narrow_types: Mutex<FxHashMap<(usize, usize), Option<ElementType>>>,
+}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Recipe {
@@ -40,6 +46,27 @@ pub(crate) struct Weights<'a> {
 }
 
 impl PreparedWeights {
+    /// What [`Options::narrow_weights`] is for a computation whose last parameters are `weights`.
+    pub fn narrow(
+        &self,
+        computation: &Computation,
+        weights: &[Tensor],
+        pool: &ThreadPool,
+    ) -> Vec<(usize, ElementType)> {
+        let first = computation.parameter_shapes().len() - weights.len();
+        let weight = |parameter: usize| Some((parameter, &weights[parameter.checked_sub(first)?]));
+        let candidates = narrowable(computation).into_iter().filter_map(weight);
+        let candidates: Vec<_> = candidates.filter(|(_, weight)| weight.bytes().len() >= NARROWED_BYTES).collect();
+        let key = |weight: &Tensor| (weight.bytes().as_ptr().addr(), weight.bytes().len());
+        let known = || self.narrow_types.lock();
+        let unknown: Vec<_> = candidates.iter().filter(|(_, weight)| !known().contains_key(&key(weight))).collect();
+        pool.for_each(unknown.len(), &|number| {
+            let element = narrow_type(unknown[number].1);
+            known().insert(key(unknown[number].1), element);
+        });
+        candidates.iter().filter_map(|&(parameter, weight)| Some((parameter, known()[&key(weight)]?))).collect()
+    }
+
     /// The value of each of the artifact's prepared arguments, and how many of their bytes are new.
     pub fn resolve(
         &self,
@@ -49,7 +76,7 @@ impl PreparedWeights {
         weights: Weights,
     ) -> Result<(Vec<Arc<Tensor>>, usize)> {
         let first = artifact.parameters.len() - weights.tensors.len();
-        let mut known = self.0.lock();
+        let mut known = self.made.lock();
         known.retain(|_, tensor| tensor.strong_count() > 0);
 
         let mut jobs: FxHashMap<Recipe, Job> = FxHashMap::default();

@@ -7,10 +7,10 @@ use std::process::Command;
 
 use luffer::aot::{Build, Emit};
 use luffer::graph::{GraphBuilder, Node};
-use luffer::{CpuLevel, Dimension, ElementType, Model, Service, Shape, Tensor, TensorType};
+use luffer::{CpuLevel, ElementType, Model, Service, Shape, Tensor, TensorType};
 use luffer_codegen::{Target, test_each_target};
 
-use crate::support::{Folder, assert_contains, strict_for};
+use crate::support::{Folder, assert_close, assert_contains, floats, strict_for, wave};
 
 const CLASSIFY: &str = include_str!("../../examples/aot-c/model.mlir");
 const SHARES: &str = "0.657 0.089 0.012 0.242\n0.012 0.242 0.657 0.089\n";
@@ -33,15 +33,10 @@ fn example() -> Folder {
     folder
 }
 
-fn wave(dims: &[usize]) -> Tensor {
-    Tensor::from_vec(dims, (0..dims.iter().product()).map(|at: usize| (at as f32).sin()).collect()).unwrap()
-}
-
 /// `tanh(x * weights)`, large enough to be packed and shared out.
 fn layer() -> Model {
     let mut graph = GraphBuilder::new();
-    let rows = TensorType::new(ElementType::F32, [Dimension::Symbol("rows".into()), Dimension::Fixed(256)]);
-    let (x, weights) = (graph.input("x", rows).unwrap(), graph.constant(wave(&[256, 256])).unwrap());
+    let (x, weights) = (graph.input("x", floats("rows 256")).unwrap(), graph.constant(wave(&[256, 256])).unwrap());
     let product = graph.add(Node::new("MatMul", [x, weights]).named("product")).unwrap();
     let y = graph.add(Node::new("Tanh", [product]).named("y")).unwrap();
     graph.finish("layer", [y]).unwrap()
@@ -245,4 +240,98 @@ fn shapes_that_depend_on_data_and_labelled_kernels_are_refused_by_node() {
         let error = Build::new("f").write(&graph.finish("m", [y]).unwrap(), Folder::new().path("")).unwrap_err();
         assert_contains(&error.to_string(), "'culprit'");
     }
+}
+
+/// Builds `model` and a C program, and gives the outputs of each call: `None` if its sizes are refused.
+///
+/// A call is its sizes and its inputs. Buffers end at a page that faults.
+fn run_sized(build: Build, model: &Model, calls: &[(Vec<usize>, Vec<Tensor>)]) -> Vec<Option<Tensor>> {
+    let folder = Folder::new();
+    build.write(model, folder.path("")).unwrap();
+    run(folder.write("main.c", include_str!("sized.c")), "cc -Wall -Wextra -Werror main.c model.o -pthread -o main");
+    let call = |(sizes, inputs): &(Vec<usize>, Vec<Tensor>)| {
+        inputs.iter().enumerate().for_each(|(index, input)| _ = folder.write(&format!("input{index}"), input.bytes()));
+        let sizes: Vec<_> = sizes.iter().map(usize::to_string).collect();
+        let dims = run(&folder, &format!("./main {}", sizes.join(" ")));
+        let dims: Vec<usize> = dims.split_whitespace().map(|size| size.parse().ok()).collect::<Option<_>>()?;
+        Some(Tensor::new(Shape::new(ElementType::F32, &dims), fs::read(folder.path("output")).unwrap()).unwrap())
+    };
+    calls.iter().map(call).collect()
+}
+
+#[track_caller]
+fn assert_runs_as_the_jit(build: Build, model: &Model, calls: &[(Vec<usize>, Vec<Tensor>)], refused: usize) {
+    let session = Service::global().unwrap().session(model).unwrap();
+    let found = run_sized(build, model, calls);
+    let (good, bad) = found.split_at(calls.len() - refused);
+    for (found, (_, inputs)) in good.iter().zip(calls) {
+        assert_close(found.as_slice(), &session.run(inputs).unwrap()[..1]);
+    }
+    assert!(bad.iter().all(Option::is_none));
+}
+
+#[test]
+fn one_object_serves_ranges_of_sizes_and_refuses_others() {
+    let build =
+        Build::new("model").shape("batch", &[1]).ranges("new", [1..=40]).ranges("past", [0..=130]).fetches(["y"]);
+    let call = |(new, past)| (vec![new, past], vec![wave(&[1, 2, new, 24]), wave(&[1, 2, past, 24])]);
+    let calls = [(1, 0), (40, 0), (1, 1), (1, 32), (2, 33), (33, 129), (40, 130), (0, 5), (41, 5), (1, 131)].map(call);
+    assert_runs_as_the_jit(build, &crate::state::decoder(), &calls, 3);
+}
+
+#[test]
+fn an_object_covers_both_parities_of_same_padding_and_sizes_that_must_agree() {
+    let mut graph = GraphBuilder::new();
+    let [x, y] = [("x", "1 2 n"), ("y", "1 2 m")].map(|(name, dims)| graph.input(name, floats(dims)).unwrap());
+    let (sum, filter) = (graph.add(Node::new("Add", [x, y])).unwrap(), graph.constant(wave(&[3, 2, 3])).unwrap());
+    let strided =
+        Node::new("Conv", [sum, filter]).attribute("strides", vec![2_i64]).attribute("auto_pad", "SAME_UPPER");
+    let z = graph.add(strided).unwrap();
+    let build = Build::new("model").ranges("n", [3..=40]).ranges("m", [3..=40]);
+    let call = |(n, m)| (vec![n, m], vec![wave(&[1, 2, n]), wave(&[1, 2, m])]);
+    let calls = [(3, 3), (4, 4), (31, 31), (32, 32), (39, 39), (40, 40), (5, 6), (33, 32)].map(call);
+    assert_runs_as_the_jit(build, &graph.finish("strided", [z]).unwrap(), &calls, 2);
+}
+
+/// Either `x` or two of it, as a merged decoder gives other shapes with its cache than without.
+fn merged() -> Model {
+    let branch = |copies: usize| {
+        let mut graph = GraphBuilder::new();
+        let x = graph.input("x", TensorType::default()).unwrap();
+        let joined = graph.add(Node::new("Concat", vec![x; copies]).attribute("axis", 0_i64)).unwrap();
+        graph.finish("branch", [joined]).unwrap()
+    };
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", floats("n")).unwrap();
+    let flag = graph.input("twice", &Shape::new(ElementType::Bool, &[1])).unwrap();
+    let choice = Node::new("If", [flag]).subgraph("then_branch", &branch(2)).subgraph("else_branch", &branch(1));
+    let y = graph.add(choice.capturing([x])).unwrap();
+    graph.finish("merged", [y]).unwrap()
+}
+
+#[test]
+fn a_boolean_input_picks_between_branches_of_other_shapes() {
+    let build = Build::new("model").ranges("n", [1..=50]);
+    let call = |(n, flag)| (vec![n], vec![wave(&[n]), Tensor::from_bools(&[1], [flag]).unwrap()]);
+    let calls = [(1, true), (7, false), (7, true), (50, true), (51, false)].map(call);
+    assert_runs_as_the_jit(build.clone(), &merged(), &calls, 1);
+
+    let folder = Folder::new();
+    build.emit(Emit::Static).write(&merged(), folder.path("")).unwrap();
+    let program = r#"
+        mod model;
+        use model::{Error, Model};
+        fn main() {
+            let (mut model, mut y) = (Model::new(), [0.0; 100]);
+            assert_eq!((Model::SIZE_N, Model::output_dims([2], true)), (0, Ok([vec![4]])));
+            model.run_sized([2], &[1.0, 2.0], &[true], &mut y).unwrap();
+            assert_eq!(y[..5], [1.0, 2.0, 1.0, 2.0, 0.0]);
+            assert_eq!(model.run_sized([51], &[0.0; 51], &[true], &mut y), Err(Error::SizeOutOfRange));
+            println!("{}", model.run_sized([2], &[1.0, 2.0], &[true], &mut y[..3]).unwrap_err());
+            model.run(&[3.0; 50], &[true], &mut y).unwrap();
+            assert_eq!(y, [3.0; 100]);
+        }
+    "#;
+    run(folder.write("main.rs", program), "rustc --edition 2024 -D warnings main.rs -L . -l static=model");
+    assert_eq!(run(&folder, "./main"), "output_0: expected 4 elements, found 3\n");
 }

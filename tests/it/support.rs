@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use luffer::{Backend, Config, CpuLevel, Mode, Tensor, files};
+use luffer::{Backend, Config, CpuLevel, Dimension, ElementType, Mode, Tensor, TensorType, files};
 use luffer_codegen::{Level, Target};
 use tempfile::TempDir;
 
@@ -115,4 +115,27 @@ pub fn strict_for(target: Target) -> Config {
     };
     config.backend = if target.is_wide() { Backend::Auto } else { Backend::Cranelift };
     config
+}
+
+pub fn wave(dims: &[usize]) -> Tensor {
+    Tensor::from_vec(dims, (0..dims.iter().product()).map(|at: usize| (at as f32).sin()).collect()).unwrap()
+}
+
+/// A type of f32 with these sizes or symbols, such as `batch 3`.
+pub fn floats(dims: &str) -> TensorType {
+    let dimension = |word: &str| word.parse().map_or_else(|_| Dimension::Symbol(word.into()), Dimension::Fixed);
+    TensorType::new(ElementType::F32, dims.split(' ').map(dimension))
+}
+
+/// The tensors are of f32, and differ by no more than another order of summation does.
+#[track_caller]
+pub fn assert_close(found: &[Tensor], expected: &[Tensor]) {
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(expected) {
+        assert_eq!(found.shape(), expected.shape());
+        for (found, expected) in found.view::<f32>().iter().zip(&*expected.view::<f32>()) {
+            let is_close = (found - expected).abs() <= 1e-4 * expected.abs().max(1.0);
+            assert!(is_close || found.is_nan() && expected.is_nan(), "expected {expected}, found {found}");
+        }
+    }
 }

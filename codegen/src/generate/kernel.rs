@@ -12,38 +12,50 @@ use super::{Extras, Generated};
 use crate::flow::{BufferId, Flow};
 use crate::kernel::{Builder, Condition, Value};
 use crate::machine::Machine;
-use crate::schedule::{Kernel, Part, Slot, Threading};
+use crate::schedule::{Kernel, Part, REUSING_TASKS, Slot, Threading};
 use crate::{Target, Tasks};
 
 pub(super) fn generate(name: String, kernel: &Kernel, target: Target) -> Generated {
     let b = Builder::new(name, 2, target, target.lanes());
-    let block = if let Threading::Blocks(_) = kernel.threading { b.parameter(1) } else { b.index(0) };
-    // A local buffer holds only this task's block, so its pointer is as far before the frame as that block is into it.
-    let local = |slot: &Slot| match *slot {
-        Slot::Local(bytes) => Some(b.sub(b.allocate(bytes), b.mul(block, b.index(bytes)))),
-        Slot::Passed(_) => None,
-    };
-    let locals: Vec<_> = kernel.slots.iter().map(local).collect();
-    let passed = locals.iter().filter(|local| local.is_none()).count();
-    let tasks = Cell::new(Tasks::exactly(if let Threading::Blocks(blocks) = kernel.threading { blocks } else { 1 }));
+    let blocks = if let Threading::Blocks(blocks) = kernel.threading { blocks } else { 1 };
+    let reuses = kernel.slots.iter().any(|slot| matches!(slot, Slot::Reused { .. }));
+    let tasks = Cell::new(Tasks::exactly(if reuses { REUSING_TASKS } else { blocks }));
+    let extras = Cell::default();
     let machine = Machine::new(target);
-    let body = KernelBody {
-        b: &b,
-        kernel,
-        machine: &machine,
-        block,
-        locals,
-        passed,
-        tasks,
-        extras: Cell::default(),
-        kept: OnceCell::new(),
-        spare: OnceCell::new(),
-        stored: RefCell::default(),
+    let run = |block: Value| {
+        // The memory holds only this block, so its pointer is as far before that as the block is into the buffer.
+        let local = |slot: &Slot| match *slot {
+            Slot::Local(bytes) => Some(b.sub(b.allocate(bytes), b.mul(block, b.index(bytes)))),
+            Slot::Reused { position, bytes } => {
+                let start = control::pointer(&b, b.parameter(0), position);
+                Some(b.sub(start, b.mul(b.sub(block, b.parameter(1)), b.index(bytes))))
+            }
+            Slot::Passed(_) => None,
+        };
+        let body = KernelBody {
+            b: &b,
+            kernel,
+            machine: &machine,
+            block,
+            locals: kernel.slots.iter().map(local).collect(),
+            passed: kernel.slots.iter().filter_map(|slot| slot.position()).count(),
+            tasks: &tasks,
+            extras: &extras,
+            kept: OnceCell::new(),
+            spare: OnceCell::new(),
+            stored: RefCell::default(),
+        };
+        control::follow(&b, &body, &kernel.body);
     };
-    control::follow(&b, &body, &kernel.body);
-    let tasks = body.tasks.get();
-    let extras = body.extras.get();
-    Generated { function: b.finish(), tasks, extras }
+    match kernel.threading {
+        Threading::Blocks(_) if reuses => b.repeat((b.parameter(1), b.index(blocks), REUSING_TASKS), |block| {
+            b.fence();
+            run(block);
+        }),
+        Threading::Blocks(_) => run(b.parameter(1)),
+        Threading::Serial | Threading::Spread => run(b.index(0)),
+    }
+    Generated { function: b.finish(), tasks: tasks.get(), extras: extras.get() }
 }
 
 struct KernelBody<'a> {
@@ -54,8 +66,8 @@ struct KernelBody<'a> {
     locals: Vec<Option<Value>>,
     /// How many buffers the table holds. The [`Extras`] follow.
     passed: usize,
-    tasks: Cell<Tasks>,
-    extras: Cell<Extras>,
+    tasks: &'a Cell<Tasks>,
+    extras: &'a Cell<Extras>,
     /// Blocked reductions share this.
     kept: OnceCell<Value>,
     spare: OnceCell<Value>,

@@ -160,6 +160,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn tile_body(&mut self) {
+        self.known.clear();
         let mut axes = self.tile.order.clone();
         axes.sort_by_key(|&axis| (Some(axis) == self.tile.transposed, Some(axis) == self.tile.vector));
         let instances = axes.iter().fold(vec![0], |instances, &axis| self.spread(&instances, axis));

@@ -1,11 +1,14 @@
 //! Fetches what a contraction needs next while its reduction runs.
 //!
 //! Without this, a panel's first row of tiles, or its packing, waits for memory, and the other rows leave memory idle.
+//!
+//! With one row of tiles, memory is all that matters. A core that reads one page after another has few lines in flight,
+//! so the lines are asked for from several pages at once. On Sapphire Rapids that reads 1.6 times as fast.
 
 use super::nest::{Emitter, Span, UnrollIndex};
 use super::values::quotient;
-use crate::kernel::{Access, Statement, Value};
-use crate::loops::{self, AxisSet, Expr, Role};
+use crate::kernel::{Access, Binary, Statement, Value};
+use crate::loops::{self, AxisSet, Expr, Role, gcd, has};
 
 /// With more rows of tiles than this, the first does not matter.
 const MAX_TILES: usize = 48;
@@ -15,6 +18,9 @@ const LEAST_STEPS: usize = 32;
 const MAX_LINES: usize = 4;
 /// Progress is counted in fractions of a line, with this many bits.
 const FRACTION: usize = 20;
+/// How many runs of memory are fetched side by side, and the length of each. Both are measured.
+const STREAMS: usize = 4;
+const STREAM_BYTES: usize = 8 << 10;
 
 /// `count` runs of `bytes` each, `stride` bytes apart.
 #[derive(Clone, Copy)]
@@ -25,7 +31,7 @@ pub(super) struct Rows {
     stride: usize,
 }
 
-impl Emitter<'_> {
+impl<'a> Emitter<'a> {
     /// Whether the elements of `size` bytes that some axes span are unlikely to be in the cache still.
     fn is_large(&self, axes: AxisSet, size: usize) -> bool {
         self.nest.points(axes).saturating_mul(size) >= self.machine.l2_bytes / 4
@@ -78,7 +84,45 @@ impl Emitter<'_> {
             self.fetch(rows, &self.tile.order);
         } else if let Some((panel, axes)) = self.next_panel() {
             self.fetch(panel, &axes);
+        } else {
+            self.stream();
         }
+    }
+
+    /// While one window of a factor that is read only once goes by, asks for the next in several streams.
+    fn stream(&mut self) -> Option<()> {
+        let Self { b, nest, tile, .. } = *self;
+        let (second, size) = self.second_factor()?;
+        let varies = nest.axes_of(&second.at);
+        let vector = tile.vector.filter(|&axis| nest.axes[axis].role == Role::Parallel)?;
+        let steps = nest.axes_with(Role::Reduction).next_back()?;
+        let width = tile.step(vector, b.lanes);
+        let lines = width * tile.unroll[steps] * size / self.machine.line_bytes;
+        let is_one_tile =
+            |axis: usize| if has(varies, axis) { tile.unroll[axis] == 1 } else { self.most_trips(axis) == 1 };
+        let is_read_once = tile.order.iter().all(|&axis| axis == vector || is_one_tile(axis));
+        let is_dense =
+            nest.stride(&second.at, steps) == Some(width as i64) && nest.stride(&second.at, vector) == Some(1);
+        let is_long = self.is_large(varies, size) && !self.memory.is_local(second.slot);
+        if !(is_read_once && is_dense && is_long && lines >= 2 && tile.blocking.is_none()) {
+            return None;
+        }
+        let streams = gcd(lines as i64, STREAMS as i64) as usize;
+        let window = streams * STREAM_BYTES;
+        let here = self.origin(second, size, &[]);
+        let within = b.shr_logical(b.and(here, b.index(window - 1)), b.index(streams.ilog2() as usize));
+        let base = b.add(b.and(here, b.index(-(window as i64))), within);
+        for line in 0..lines {
+            let offset = window + line % streams * STREAM_BYTES + line / streams * self.machine.line_bytes;
+            b.push(Statement::Prefetch(Access::at(base, offset as i32)));
+        }
+        Some(())
+    }
+
+    /// With the size of its elements.
+    fn second_factor(&self) -> Option<(&'a loops::Access, usize)> {
+        let [_, second] = self.nest.contraction()?;
+        Some((second, self.nest.loads().find(|(access, _)| std::ptr::eq(*access, second))?.1.element.bytes()))
     }
 
     /// Before a contraction's reduction, asks for the lines that the tile reads and writes after it.
@@ -120,8 +164,7 @@ impl Emitter<'_> {
         let b = self.b;
         let nest = self.nest;
         let tile = self.tile;
-        let [_, second] = self.nest.contraction()?;
-        let size = nest.loads().find(|(access, _)| std::ptr::eq(*access, second))?.1.element.bytes();
+        let (second, size) = self.second_factor()?;
         let varies = nest.axes_of(&second.at);
         let vector = tile.vector.filter(|&axis| nest.axes[axis].role == Role::Parallel)?;
         let loops = || tile.order.iter().copied().filter(|&axis| axis != vector);
@@ -130,9 +173,9 @@ impl Emitter<'_> {
         let panel = usize::try_from(nest.stride(&second.at, panels)?).ok()?;
         let steps = nest.points(nest.axis_set(Role::Reduction));
         let is_dense = panel >= steps && panel / steps <= tile.step(vector, b.lanes);
-        let tiles: usize = rows.iter().map(|&axis| nest.axes[axis].extent / tile.unroll[axis]).product();
-        let is_large = self.is_large(varies, size);
-        if !is_dense || !is_large || !(2..=MAX_TILES).contains(&tiles) {
+        let most: usize = rows.iter().map(|&axis| nest.axes[axis].extent / tile.unroll[axis]).product();
+        let fewest: usize = rows.iter().map(|&axis| nest.least_points(axis) / tile.unroll[axis]).product();
+        if !is_dense || !self.is_large(varies, size) || most < 2 || fewest > MAX_TILES {
             return None;
         }
         let within: Vec<usize> = nest.axes_with(Role::Reduction).chain([vector]).collect();
@@ -141,18 +184,30 @@ impl Emitter<'_> {
     }
 
     /// Asks for the lines whose turn it is, if all are spread evenly over the loops of `axes` and of the reduction.
-    fn fetch(&self, rows: Rows, axes: &[usize]) {
-        let b = self.b;
+    fn fetch(&mut self, rows: Rows, axes: &[usize]) {
+        let Self { b, nest, tile, .. } = *self;
         let lines = rows.bytes.div_ceil(self.machine.line_bytes);
-        let axes = axes.iter().copied().chain(self.nest.axes_with(Role::Reduction));
-        let trips = |axis: usize| self.nest.axes[axis].extent.div_ceil(self.tile.step(axis, b.lanes));
-        let all_trips = axes.clone().map(trips).fold(1, usize::saturating_mul);
+        let axes: Vec<usize> = axes.iter().copied().chain(nest.axes_with(Role::Reduction)).collect();
+        // Each iteration asks for as many lines as the shortest loops need, but no row of tiles for more than half.
+        let fewest = |&axis: &usize| {
+            nest.least_points(axis).div_ceil(tile.step(axis, b.lanes)).max(self.most_trips(axis).min(2))
+        };
+        let all_trips = axes.iter().map(fewest).fold(1, usize::saturating_mul);
         let total = (rows.count * lines).min(all_trips.saturating_mul(MAX_LINES)).min(1 << 20);
         let mut progress = b.index(0);
-        let mut share = total << FRACTION;
+        let mut share = b.index(total << FRACTION);
         for axis in axes {
-            share /= trips(axis);
-            progress = b.add(progress, b.mul(self.spans[axis].start, b.index(share / self.tile.step(axis, b.lanes))));
+            let trips = if nest.length(axis).is_some() && tile.order.contains(&axis) {
+                self.trips(&[axis])
+            } else {
+                b.index(self.most_trips(axis))
+            };
+            share = match b.as_integer(trips) {
+                Some(trips) => quotient(b, share, trips as usize, usize::MAX),
+                None => b.binary(Binary::DivUnsigned, share, b.max(trips, b.index(1))),
+            };
+            let each_point = quotient(b, share, tile.step(axis, b.lanes), usize::MAX);
+            progress = b.add(progress, b.mul(self.spans[axis].start, each_point));
         }
         let first = b.shr_logical(progress, b.index(FRACTION));
         for later in 0..total.div_ceil(all_trips) {

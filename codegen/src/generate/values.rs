@@ -27,6 +27,23 @@ pub(super) fn quotient(b: &Builder, x: Value, divisor: usize, greatest: usize) -
     }
 }
 
+/// The same for a scalar divisor that is known only at run time. Its reciprocal is found once, outside the loops.
+fn sized_quotient(b: &Builder, x: Value, divisor: Value, [greatest, greatest_divisor]: [usize; 2]) -> Value {
+    let divisor = b.max(divisor, b.index(1));
+    if b.ty(x).vector {
+        let [real, divisor] = [x, divisor].map(|value| b.convert(value, Lane::F64, true));
+        let reciprocal = b.div(b.float(divisor, 1.0), divisor);
+        return b.convert(b.mul(b.add(real, b.float(real, 0.5)), reciprocal), Lane::I32, true);
+    }
+    // Rounding the reciprocal up adds less than `x / 2^shift`, which must stay below `1 / divisor`.
+    let shift = greatest.leading_zeros().saturating_sub(2).min(61);
+    if greatest.saturating_mul(greatest_divisor) >> shift != 0 {
+        return b.binary(Binary::DivUnsigned, x, divisor);
+    }
+    let reciprocal = b.add(b.binary(Binary::DivUnsigned, b.index(1_usize << shift), divisor), b.index(1));
+    b.shr_logical(b.mul(x, reciprocal), b.index(shift as usize))
+}
+
 impl Emitter<'_> {
     pub fn is_vector(&self, axes: AxisSet) -> bool {
         self.tile.vector.is_some_and(|axis| axes >> axis & 1 == 1)
@@ -74,6 +91,14 @@ impl Emitter<'_> {
             Expr::Scaled(index, size) => {
                 let x = self.index(index, instance);
                 b.mul(x, b.convert(self.size(size), b.ty(x).lane, true))
+            }
+            Expr::SizedQuotient(dividend, size, _) | Expr::SizedRemainder(dividend, size) => {
+                let (x, divisor) = (self.index(dividend, instance), self.size(size));
+                let whole = sized_quotient(b, x, divisor, [nest.range(dividend).1 as usize, size.capacity()]);
+                match node.expr {
+                    Expr::SizedQuotient(..) => whole,
+                    _ => b.sub(x, b.mul(whole, b.convert(divisor, b.ty(x).lane, true))),
+                }
             }
             Expr::Constant(bits) => b.constant(scalar::lane(node.element).scalar(), *bits),
             Expr::Number(index) => b.convert(self.index(index, instance), scalar::lane(node.element), true),

@@ -128,6 +128,12 @@ impl Builder {
         self.intern(Op::Load(access), ty)
     }
 
+    /// Whether an access could have [`Memory::F16`](super::Memory::F16).
+    pub fn loads_f16(&self, access: &Access, ty: Type) -> bool {
+        let is_adjacent = access.index.is_none_or(|(index, _)| !self.ty(index).vector);
+        ty.vector && self.lanes > Target::NARROW_LANES && access.active == Active::All && is_adjacent
+    }
+
     /// Reads memory here and now.
     pub fn load_in_order(&self, ty: Type, access: Access) -> Value {
         let value = self.define_here(Op::Load(access), ty);

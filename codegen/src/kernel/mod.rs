@@ -141,13 +141,15 @@ pub enum Condition {
     LeUnsigned,
 }
 
-/// How a lane is kept in memory. The narrow forms load into an `I32` and store its low bits.
+/// How a lane is kept in memory. The narrow integers load into an `I32` and store its low bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Memory {
     I8,
     U8,
     I16,
     U16,
+    /// Loads into an `F32`. Only all the adjacent lanes of a wide vector do.
+    F16,
     /// As wide as the lane, which is not `Bool`.
     Whole,
 }
@@ -157,7 +159,7 @@ impl Memory {
     pub fn bytes(self, lane: Lane) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 => 2,
+            Self::I16 | Self::U16 | Self::F16 => 2,
             Self::Whole if lane.is_64_bit() => 8,
             Self::Whole => 4,
         }

@@ -33,6 +33,16 @@ impl NestBuilder {
         Index::of(self.intern(Expr::Axis(self.axes.len() - 1), ElementType::I64))
     }
 
+    /// A builder that adds to a finished nest.
+    pub(super) fn continuing(nest: Nest) -> Self {
+        let known = nest.ids().map(|id| ((nest[id].expr.clone(), nest[id].element), id)).collect();
+        Self { nest, known }
+    }
+
+    pub(super) fn take_last_limits(&mut self, count: usize) -> Vec<Limit> {
+        self.nest.domain.split_off(self.nest.domain.len() - count)
+    }
+
     /// Keeps the nest to the points where `index < size`.
     pub fn limit(&mut self, index: Index, size: Size) {
         if self.range(&index).1 >= size.bounds().0 {
@@ -192,7 +202,9 @@ impl NestBuilder {
                 Expr::Quotient(index, _) | Expr::Remainder(index, _) | Expr::Number(index) | Expr::Within(index, _) => {
                     renumber_index(index)
                 }
-                Expr::Scaled(index, _) => renumber_index(index),
+                Expr::Scaled(index, _) | Expr::SizedQuotient(index, ..) | Expr::SizedRemainder(index, _) => {
+                    renumber_index(index)
+                }
                 Expr::Clamped(value, ..) => renumber(value),
                 Expr::Load(access) => renumber_access(access),
                 Expr::Apply(_, operands) => operands.iter_mut().for_each(renumber),
@@ -252,6 +264,8 @@ impl Nest {
                 Expr::Clamped(value, low, high) => b.clamped(id(&images, *value), *low, *high),
                 Expr::Size(size) => b.size(size),
                 Expr::Scaled(_, size) => b.scaled(&inner, size),
+                Expr::SizedQuotient(_, size, extent) => b.divide_sized(&inner, size, *extent as usize).0,
+                Expr::SizedRemainder(_, size) => b.divide_sized(&inner, size, 1).1,
                 Expr::Number(_) => Index::of(b.number(&inner, *element)),
                 Expr::Within(_, limit) => Index::of(b.within(&inner, *limit as usize)),
                 Expr::Load(old) => {

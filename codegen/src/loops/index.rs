@@ -99,6 +99,8 @@ impl Nest {
                 Expr::Remainder(_, divisor) => (0, divisor - 1),
                 Expr::Clamped(_, low, high) => (low, high),
                 Expr::Size(ref size) => size.bounds(),
+                Expr::SizedQuotient(_, _, extent) => (0, extent - 1),
+                Expr::SizedRemainder(_, ref size) => (0, size.capacity() as i64 - 1),
                 Expr::Scaled(ref index, ref size) => {
                     let (low, high) = self.range(index);
                     let most = size.capacity() as i64;

@@ -49,7 +49,7 @@ pub struct Axis {
     pub role: Role,
 }
 
-/// The first six are *atoms*: the integers that an [`Index`] is a sum of.
+/// The first eight are *atoms*: the integers that an [`Index`] is a sum of.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
     Axis(usize),
@@ -62,6 +62,9 @@ pub enum Expr {
     Size(Size),
     /// An index times a run-time size, which is the stride of a dense input or output.
     Scaled(Index, Size),
+    /// Division by a run-time size. The nest's limits keep the quotient below the last field.
+    SizedQuotient(Index, Size, i64),
+    SizedRemainder(Index, Size),
 
     Constant(u64),
     Number(Index),
@@ -129,7 +132,7 @@ impl Access {
 impl Expr {
     pub fn is_atom(&self) -> bool {
         matches!(self, Self::Axis(_) | Self::Quotient(..) | Self::Remainder(..) | Self::Clamped(..))
-            || matches!(self, Self::Size(_) | Self::Scaled(..))
+            || matches!(self, Self::Size(_) | Self::Scaled(..) | Self::SizedQuotient(..) | Self::SizedRemainder(..))
     }
 
     pub fn index(&self) -> Option<&Index> {
@@ -137,7 +140,7 @@ impl Expr {
             Self::Quotient(index, _) | Self::Remainder(index, _) | Self::Number(index) | Self::Within(index, _) => {
                 Some(index)
             }
-            Self::Scaled(index, _) => Some(index),
+            Self::Scaled(index, _) | Self::SizedQuotient(index, ..) | Self::SizedRemainder(index, _) => Some(index),
             Self::Load(access) => Some(&access.at),
             _ => None,
         }
@@ -215,7 +218,9 @@ impl Nest {
     pub fn least_stride(&self, index: &Index, axis: usize) -> u64 {
         let varying = index.terms.iter().filter(|(atom, _)| self[*atom].axes >> axis & 1 == 1);
         let strides = varying.map(|&(atom, factor)| match &self[atom].expr {
-            Expr::Remainder(inner, _) => factor.unsigned_abs().saturating_mul(self.least_stride(inner, axis)),
+            Expr::Remainder(inner, _) | Expr::SizedRemainder(inner, _) => {
+                factor.unsigned_abs().saturating_mul(self.least_stride(inner, axis))
+            }
             Expr::Scaled(inner, size) => factor
                 .unsigned_abs()
                 .saturating_mul(self.least_stride(inner, axis))
@@ -241,6 +246,7 @@ impl Nest {
             Expr::Apply(op, operands) => op.cost(self[operands[operands.len() - 1]].element),
             Expr::Load(_) | Expr::Number(_) | Expr::Within(..) | Expr::Scaled(..) => 1,
             Expr::Quotient(..) | Expr::Remainder(..) | Expr::Clamped(..) => 3,
+            Expr::SizedQuotient(..) | Expr::SizedRemainder(..) => 3,
             Expr::Axis(_) | Expr::Size(_) | Expr::Constant(_) | Expr::Running(_) | Expr::Total(_) => 0,
         }
     }

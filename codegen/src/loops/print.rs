@@ -63,6 +63,8 @@ impl Display for Nest {
                 Expr::Clamped(value, low, high) => write!(f, "clamp {value} to {low}..={high}"),
                 Expr::Size(size) => write!(f, "{size}"),
                 Expr::Scaled(index, size) => write!(f, "({}) * ({size})", In(self, index)),
+                Expr::SizedQuotient(index, size, _) => write!(f, "({}) / ({size})", In(self, index)),
+                Expr::SizedRemainder(index, size) => write!(f, "({}) % ({size})", In(self, index)),
                 Expr::Constant(bits) => write!(f, "{bits:#x}"),
                 Expr::Number(index) => write!(f, "{}", In(self, index)),
                 Expr::Within(index, limit) => write!(f, "0 <= {} < {limit}", In(self, index)),

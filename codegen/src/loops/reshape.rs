@@ -157,30 +157,6 @@ impl Nest {
         })
     }
 
-    /// Whether the limits allow these axes to be [flattened](Self::flattened).
-    pub fn can_flatten(&self, merged: &[usize]) -> bool {
-        let is_outermost = |limit: &Limit| self.factor(&limit.index, merged[0]) <= 1;
-        merged[1..].iter().all(|&axis| !has(self.limited(), axis)) && self.domain.iter().all(is_outermost)
-    }
-
-    /// Merges parallel axes into one, in the place of the last, at the price of divisions.
-    pub fn flattened(mut self, merged: &[usize]) -> Nest {
-        self.extend_limits(merged);
-        self.substitute(|b| {
-            let mut images = vec![Index::default(); self.axes.len()];
-            for (number, axis) in self.axes.iter().enumerate() {
-                if Some(&number) == merged.last() {
-                    let extents: Vec<usize> = merged.iter().map(|&axis| self.axes[axis].extent).collect();
-                    let whole = b.axis(extents.iter().product(), Role::Parallel);
-                    merged.iter().zip(b.coordinates(whole, &extents)).for_each(|(&axis, index)| images[axis] = index);
-                } else if !merged.contains(&number) {
-                    images[number] = b.axis(axis.extent, axis.role);
-                }
-            }
-            images
-        })
-    }
-
     /// The load that a value is, converted or padded.
     pub fn source(&self, value: Id) -> Option<&Access> {
         match &self[value].expr {

@@ -62,6 +62,10 @@ impl Nest {
                 require!(self.range(dividend).0 >= 0 && *divisor > 0, "a division has a negative operand");
                 *element == I64
             }
+            Expr::SizedQuotient(dividend, ..) | Expr::SizedRemainder(dividend, _) => {
+                require!(self.range(dividend).0 >= 0, "a division has a negative operand");
+                *element == I64
+            }
             Expr::Clamped(value, low, high) => *element == I64 && self[*value].element.is_integer() && low <= high,
             Expr::Number(_) => matches!(element, I32 | I64),
             Expr::Within(..) => *element == Bool,

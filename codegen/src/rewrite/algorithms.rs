@@ -4,11 +4,16 @@ use luffer_hlo::{Builder, Computation, DotDimensions, ElementType, Instruction, 
 
 use super::pack::Packer;
 use super::swap::Swaps;
-use super::{packed_dots, regions, split_reductions, split_scatters, weights, winograd};
+use super::{narrow, packed_dots, regions, split_reductions, split_scatters, weights, winograd};
 use crate::machine::Machine;
 
 /// `None` if there is nothing to change. `weights` are the parameters whose packing is done once for many runs.
-pub(super) fn select(old: &Computation, weights: &[usize], machine: &Machine) -> Result<Option<Computation>> {
+pub(super) fn select(
+    old: &Computation,
+    weights: &[usize],
+    narrow_weights: &[(usize, ElementType)],
+    machine: &Machine,
+) -> Result<Option<Computation>> {
     let may_change = |instruction: &Instruction| match instruction.op {
         Op::Dot { .. } | Op::Convolution(_) | Op::While { .. } | Op::Case(_) => true,
         _ => split_reductions::parts(old, instruction).is_some() || split_scatters::pays(old, instruction),
@@ -18,7 +23,7 @@ pub(super) fn select(old: &Computation, weights: &[usize], machine: &Machine) ->
     }
     let (b, values) = Builder::new(old.parameter_shapes().iter().cloned())?;
     let masses = weights::masses(old, weights);
-    let mut sweep = Sweep { old, b: &b, machine, masses, swaps: Swaps::find(old), values };
+    let mut sweep = Sweep { old, b: &b, machine, masses, narrow_weights, swaps: Swaps::find(old), values };
     for instruction in old.instructions() {
         b.set_source(instruction.source.clone());
         let results = sweep.rewrite(instruction)?;
@@ -33,6 +38,7 @@ struct Sweep<'a> {
     b: &'a Builder,
     machine: &'a Machine,
     masses: Vec<Option<usize>>,
+    narrow_weights: &'a [(usize, ElementType)],
     swaps: Swaps,
     /// What each old value has become.
     values: Vec<Value>,
@@ -90,7 +96,11 @@ impl Sweep<'_> {
     }
 
     fn packer(&self, second_factor: Value) -> Packer<'_> {
-        Packer { b: self.b, machine: self.machine, is_weight: self.is_weight(second_factor) }
+        let parameter = narrow::viewed_parameter(self.old, second_factor);
+        let narrow = self.narrow_weights.iter().find(|(weight, _)| Some(*weight) == parameter);
+        let narrow =
+            narrow.map(|&(_, element)| element).filter(|&element| narrow::widens_quickly(element, self.machine));
+        Packer { b: self.b, machine: self.machine, is_weight: self.is_weight(second_factor), narrow }
     }
 
     fn is_weight(&self, old: Value) -> bool {

@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod masks;
+mod narrow;
 mod pack;
 mod packed_dots;
 mod regions;
@@ -14,8 +15,10 @@ mod winograd;
 
 use luffer_hlo::passes::Pipeline;
 use luffer_hlo::{Computation, Result};
+pub use narrow::{is_widening, narrow_type, narrowable};
 pub use weights::separate as separate_weights;
 
+use crate::Options;
 use crate::machine::Machine;
 
 pub fn fold_scales(computation: Computation, weights: &[usize]) -> Result<Computation> {
@@ -30,6 +33,6 @@ pub fn expand(computation: Computation) -> Result<Computation> {
     Ok(Pipeline::after_expansion().run(&luffer_hlo::expand::expand(&computation)?)?.computation)
 }
 
-pub fn select_algorithms(computation: Computation, weights: &[usize], machine: &Machine) -> Result<Computation> {
-    Ok(algorithms::select(&computation, weights, machine)?.unwrap_or(computation))
+pub fn select_algorithms(computation: Computation, options: &Options, machine: &Machine) -> Result<Computation> {
+    Ok(algorithms::select(&computation, &options.weights, &options.narrow_weights, machine)?.unwrap_or(computation))
 }

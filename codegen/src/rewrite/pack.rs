@@ -10,7 +10,7 @@ use luffer_hlo::{
     Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Shape, Value, WindowDimension,
 };
 
-use super::masks;
+use super::{masks, narrow};
 use crate::machine::Machine;
 
 /// The fewest steps of a part of a long sum. Fewer would not repay storing its results.
@@ -27,6 +27,8 @@ pub(super) struct Packer<'a> {
     pub machine: &'a Machine,
     /// Whether the second factor is a weight, which is packed once for all calls.
     pub is_weight: bool,
+    /// A [narrower type](narrow) that holds each of its elements.
+    pub narrow: Option<ElementType>,
 }
 
 /// The roles of an operand's dimensions. Those not named stay outermost.
@@ -270,10 +272,14 @@ impl Packer<'_> {
         let matrix = b.reshape(b.transpose(x, &order)?, &[batch, depth, roles.groups, columns])?;
         let padded = b.pad(matrix, b.scalar(shape.element, 0)?, &padding)?;
         let packed = b.transpose(b.reshape(padded, &[batch, depth, roles.groups * panels, width])?, &[0, 2, 1, 3])?;
-        let packed = b.apply(Op::Barrier, &[packed])?;
+        let narrow = self.narrow.filter(|_| roles.rows <= narrow::MAX_ROWS && width > 1);
+        let packed =
+            b.apply(Op::Barrier, &[narrow.map_or(Ok(packed), |element| narrow::narrowed(b, packed, element))?])?;
 
         let padded = b.reshape(b.transpose(packed, &[0, 2, 1, 3])?, &b.dims(padded))?;
-        b.transpose(b.reshape(b.slice_along(padded, 3, 0..columns)?, &shape.sizes(&order))?, &inverse(&order))
+        let view =
+            b.transpose(b.reshape(b.slice_along(padded, 3, 0..columns)?, &shape.sizes(&order))?, &inverse(&order))?;
+        b.convert(view, shape.element)
     }
 }
 

@@ -20,7 +20,7 @@ pub(super) fn case(
     let given = Values::from_slice(&operands[1..]);
     let mut hoisted = Vec::new();
     for branch in branches {
-        let selected = algorithms::select(branch, weights, machine)?;
+        let selected = algorithms::select(branch, weights, &[], machine)?;
         let first = operands.len() - 1;
         let rest = hoist(b, selected.unwrap_or_else(|| Computation::clone(branch)), weights, &given, &mut operands)?;
         hoisted.push((rest, first..operands.len() - 1));
@@ -46,7 +46,7 @@ pub(super) fn while_loop(
 ) -> Result<Values> {
     let count = state.len();
     let mut invariants: Vec<usize> = (0..count).filter(|&part| body.results()[part].index() == part).collect();
-    let selected = algorithms::select(body, &invariants, machine)?;
+    let selected = algorithms::select(body, &invariants, &[], machine)?;
     if selected.is_none() {
         // Without a contraction, what is moved before the loop only pays if it is done once for all calls.
         invariants.retain(|part| weights.contains(part));

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use luffer_hlo::{Builder, Computation, Instruction, Op, Region, Result, Value, Values};
 use rustc_hash::FxHashMap;
 
+use super::is_widening;
 use crate::Argument;
 
 /// Smaller constants are not worth a computation of their own.
@@ -35,16 +36,23 @@ pub fn separate(old: Computation, weights: &[usize]) -> Result<(Computation, Vec
     let mut arguments: Vec<_> = old.parameters().map(|parameter| Argument::Parameter(parameter.index())).collect();
     let masses = masses(&old, weights);
     // Views cost nothing, and what outgrows its weights has been shaped by the signature.
-    let is_worth_preparing = |Instruction { op, results, .. }: &Instruction| match (op, masses[results[0].index()]) {
-        (_, None | Some(0)) => false,
-        (
-            Op::Constant(_) | Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Reverse(_),
-            _,
-        ) => false,
-        (Op::Barrier, _) => true,
-        (Op::Bitcast(_), _) => false,
-        (_, Some(mass)) => old.shape(results[0]).count() <= mass,
-    };
+    let is_worth_preparing =
+        |instruction @ Instruction { op, results, .. }: &Instruction| match (op, masses[results[0].index()]) {
+            (_, None | Some(0)) => false,
+            (
+                Op::Constant(_)
+                | Op::Broadcast { .. }
+                | Op::Reshape(_)
+                | Op::Transpose(_)
+                | Op::Slice(_)
+                | Op::Reverse(_),
+                _,
+            ) => false,
+            (Op::Barrier, _) => true,
+            (Op::Bitcast(_), _) => false,
+            _ if is_widening(&old, instruction) => false,
+            (_, Some(mass)) => old.shape(results[0]).count() <= mass,
+        };
     let mut needed = vec![false; old.value_count()];
     old.results().iter().for_each(|result| needed[result.index()] = true);
     let mut kept = Vec::new();

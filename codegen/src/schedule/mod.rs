@@ -8,6 +8,7 @@ mod workspace;
 
 use std::mem::take;
 
+use luffer_hlo::{ElementType, Shape};
 use luffer_runtime::abi::{LibraryCall, STACK_BYTES};
 use rustc_hash::FxHashMap;
 pub use verify::verify;
@@ -22,6 +23,8 @@ use crate::sort::Sorting;
 
 /// The most that a kernel's local buffers take of its stack. The rest is for blocked reductions, spills and callers.
 const FRAME_BYTES: usize = STACK_BYTES - (192 << 10);
+/// As many as the largest usual machines have threads. Each costs the memory of a block that is too large for the stack.
+pub const REUSING_TASKS: usize = 64;
 /// The most nodes in a kernel of small nests. A smaller one is more likely to have twins, and compiles beside others.
 const SERIAL_NODES: usize = 4000;
 /// What the loops and addresses of a nest add to a function, counted in nodes.
@@ -50,6 +53,15 @@ pub enum Slot {
     Passed(usize),
     /// The bytes of one block, on the stack.
     Local(usize),
+    /// As `Passed`, of a buffer that has only the bytes of one block for each task. The kernel then has [`REUSING_TASKS`]
+    /// tasks, each of which runs several blocks.
+    Reused { position: usize, bytes: usize },
+}
+
+impl Slot {
+    pub fn position(self) -> Option<usize> {
+        if let Self::Passed(position) | Self::Reused { position, .. } = self { Some(position) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,14 +113,17 @@ impl Schedule {
     }
 }
 
-pub fn schedule(Plan { buffers, flow }: Plan, machine: &Machine) -> Schedule {
+pub fn schedule(Plan { mut buffers, flow }: Plan, machine: &Machine) -> Schedule {
     let mut touches = vec![0; buffers.len()];
     flow.iter().for_each(|flow| flow.for_each_buffer(|buffer| touches[buffer.index()] += 1));
     let units = group::group(flow, &buffers, machine);
-    let mut scheduler =
-        Scheduler { buffers: &buffers, machine, touches, routines: FxHashMap::default(), library_calls: Vec::new() };
+    let (routines, library_calls, reused) = Default::default();
+    let mut scheduler = Scheduler { buffers: &buffers, machine, touches, routines, library_calls, reused };
     let flow = scheduler.list(units);
-    let Scheduler { routines, library_calls, .. } = scheduler;
+    let Scheduler { routines, library_calls, reused, .. } = scheduler;
+    for (buffer, bytes) in reused {
+        buffers[buffer.index()].shape = Shape::new(ElementType::U8, &[REUSING_TASKS, bytes]);
+    }
     let mut numbered: Vec<_> = routines.into_iter().collect();
     numbered.sort_unstable_by_key(|&(_, number)| number);
     let routines = numbered.into_iter().map(|(routine, _)| routine).collect();
@@ -122,6 +137,8 @@ struct Scheduler<'a> {
     touches: Vec<usize>,
     routines: FxHashMap<Routine, usize>,
     library_calls: Vec<LibraryCall>,
+    /// Each buffer in a [`Slot::Reused`], with the bytes of a block.
+    reused: Vec<(BufferId, usize)>,
 }
 
 /// The nodes of a flow that one thread runs; `None` if it needs more, or a library.
@@ -215,8 +232,13 @@ impl Scheduler<'_> {
                 frame += bytes.next_multiple_of(64);
                 return Slot::Local(bytes);
             }
+            let position = passed.len();
             passed.push(buffer);
-            Slot::Passed(passed.len() - 1)
+            if is_local && matches!(threading, Threading::Blocks(blocks) if blocks >= 2 * REUSING_TASKS) {
+                self.reused.push((buffer, bytes));
+                return Slot::Reused { position, bytes };
+            }
+            Slot::Passed(position)
         };
         let slots = used.into_iter().map(slot).collect();
         let rename = |buffer: BufferId| BufferId(numbers[&buffer] as u32);

@@ -52,7 +52,9 @@ impl Display for Kernel {
             Threading::Blocks(blocks) => write!(f, "{blocks} blocks")?,
         }
         for (number, slot) in self.slots.iter().enumerate() {
-            if let Slot::Local(bytes) = slot {
+            if let Slot::Reused { bytes, .. } = slot {
+                write!(f, ", s{number} is reused ({bytes} bytes)")?;
+            } else if let Slot::Local(bytes) = slot {
                 write!(f, ", s{number} is local ({bytes} bytes)")?;
             }
         }

@@ -3,7 +3,7 @@
 //! - A nest is valid for the buffers of every launch of its kernel, and so is each piece that it is generated as.
 //! - No input is written.
 //! - A kernel of blocks has one block axis in each nest, with that many points. Other kernels have none.
-//! - A block touches only its own slice of a local buffer, which is all that its frame holds.
+//! - A block touches only its own slice of a local or reused buffer, which is all that its task has.
 //! - A kernel's local buffers fit its share of the stack.
 //! - Only a serial kernel has loops and branches.
 
@@ -50,6 +50,7 @@ fn verify_part(Part { nest, slots, .. }: &Part, kernel: &Kernel, passed: &[&Buff
     let bytes = |slot: &Slot| match *slot {
         Slot::Passed(position) => passed[position].shape.bytes(),
         Slot::Local(bytes) => bytes * blocks.unwrap_or(1),
+        Slot::Reused { position, .. } => passed[position].shape.bytes() / REUSING_TASKS * blocks.unwrap_or(1),
     };
     let bytes: Vec<usize> = slots.iter().map(bytes).collect();
     nest.verify(&bytes)?;
@@ -61,7 +62,7 @@ fn verify_part(Part { nest, slots, .. }: &Part, kernel: &Kernel, passed: &[&Buff
         require!(!is_input, "b{} is an input, and is written", store.to.slot);
     }
     for (access, node) in nest.accesses() {
-        if let (Slot::Local(bytes), Some(_)) = (slots[access.slot], blocks) {
+        if let (Slot::Local(bytes) | Slot::Reused { bytes, .. }, Some(_)) = (slots[access.slot], blocks) {
             require!(stays_in_slice(nest, access, node, bytes), "a block leaves its slice of b{}", access.slot);
         }
     }

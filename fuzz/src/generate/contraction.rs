@@ -143,6 +143,25 @@ pub(super) fn convolution(s: &Scope, x: Value) -> Result<Values> {
     s.if_affordable(s.b.convolution(x, s.like(&weights)?, convolution)?, depth)
 }
 
+/// A few rows times a weight that has come from a checkpoint of halves, in either layout.
+pub(super) fn dense_layer(s: &Scope, _: Value) -> Result<Values> {
+    let (b, dice) = (s.b, s.dice);
+    ensure!(s.depth == 0, "only the whole program has weights");
+    let [depth, columns] = [(); 2].map(|()| dice.pick(&[5, 16, 33, 40, 64, 70, 130]));
+    let is_transposed = dice.percent(30);
+    let shape = Shape::new(F32, &if is_transposed { [columns, depth] } else { [depth, columns] });
+    // The smaller scale makes subnormals of f16.
+    let scale = dice.pick(&[1.0, 1.0, 1e-4]);
+    let values = dice.tensor(&shape, 0)?.view::<f32>().iter().map(|value| value * scale).collect();
+    let halves = Tensor::from_vec::<f32>(&shape.dims, values)?.convert(dice.pick(&[F16, Bf16]))?;
+    let weight = Role::Weight.introduce(b, halves.convert(F32)?)?;
+    let weight = if is_transposed { b.transpose(weight, &[1, 0])? } else { weight };
+    let x = s.like(&Shape::new(F32, &[dice.pick(&[1, 1, 2, 5, 8]), depth]))?;
+    let dimensions =
+        DotDimensions { lhs_contracting: [1][..].into(), rhs_contracting: [0][..].into(), ..Default::default() };
+    one(b.apply(Op::Dot { dimensions: Box::new(dimensions), element: F32 }, &[x, weight]))
+}
+
 /// A layer of an image network: many features over few pixels, then a scale and a bias for each.
 pub(super) fn layer(s: &Scope, x: Value) -> Result<Values> {
     let (b, dice) = (s.b, s.dice);

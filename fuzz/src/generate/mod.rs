@@ -46,6 +46,7 @@ const STEPS: &[(Step, usize)] = &[
     (contraction::dot, 30),
     (contraction::convolution, 25),
     (contraction::layer, 3),
+    (contraction::dense_layer, 3),
     (contraction::quantized, 3),
     (contraction::linear_algebra, 3),
     (contraction::fft, 3),

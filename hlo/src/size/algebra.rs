@@ -27,6 +27,8 @@ impl Symbol {
 }
 
 /// An integer that may depend on run-time sizes. Make one from a number, or from others by `+`, `-` and `*`.
+///
+/// Equality and order are those of the formulas, and say nothing of their values. For those there are `min` and `max`.
 #[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Size {
     pub(super) variable: Option<Arc<Variable>>,

@@ -94,7 +94,7 @@ impl ClusterKernel {
             name: name.clone(),
             signature: signature.describe(inputs),
             summary: signature.summarize(inputs),
-            options: self.source.options(self.service.0.target, &computation, range, false),
+            options: self.source.options(&self.service, &computation, range, false),
             computation,
             weights: weights.clone(),
         }
@@ -177,8 +177,8 @@ impl ClusterKernel {
         let estimate = || {
             // Another request may have compiled it meanwhile.
             let Some(computation) = self.unless_compiled(entry)? else { return Ok(Estimate::ALREADY_COMPILED) };
-            let options = self.options(entry, &computation);
-            let is_on_disk = self.service.disk_for(&options).is_some_and(|disk| disk.contains(&computation, &options));
+            let disk = self.service.0.disk.as_ref().filter(|_| !entry.signature.profiled);
+            let is_on_disk = disk.is_some_and(|disk| disk.contains(&computation, &self.options(entry, &computation)));
             Ok(cost::estimate(&computation, unprepared, context.resources.threads(), is_on_disk))
         };
         match policy::decide(config, &history, estimate)? {
@@ -312,7 +312,7 @@ impl ClusterKernel {
     }
 
     fn options(&self, entry: &Entry, computation: &Computation) -> Options {
-        self.source.options(self.service.0.target, computation, entry.range.as_ref(), entry.signature.profiled)
+        self.source.options(&self.service, computation, entry.range.as_ref(), entry.signature.profiled)
     }
 
     fn compile(&self, entry: &Entry, resources: &Resources) -> Result<Executable> {

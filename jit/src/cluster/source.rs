@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use luffer_codegen::{Options, Target};
+use luffer_codegen::Options;
 use luffer_graph::{Argument, Checks, Cluster, NodeId, TensorId, Use};
 use luffer_hlo::size::{self, Bounded};
 use luffer_hlo::{Computation, Instruction, Op, Region, Result, Shape, Tensor};
@@ -12,7 +12,7 @@ use crate::form::Form;
 use crate::plan::Request;
 use crate::prepare::Weights;
 use crate::sizes::Dynamic;
-use crate::{Model, Port};
+use crate::{Model, Port, Service};
 
 pub(crate) struct Source {
     pub key: Arc<ClusterKey>,
@@ -106,7 +106,7 @@ impl Source {
 
     pub(super) fn options(
         &self,
-        target: Target,
+        service: &Service,
         computation: &Computation,
         range: Option<&Range>,
         profile: bool,
@@ -128,7 +128,9 @@ impl Source {
             }
         }
         let weights = (self.inputs.len()..parameters.len()).collect();
-        Options { weights, donations, profile, boundary, ..Options::new(target) }
+        let pool = service.devices()[0].resources().runtime().pool();
+        let narrow_weights = self.model.0.prepared.narrow(computation, &self.weights, pool);
+        Options { weights, narrow_weights, donations, profile, boundary, ..Options::new(service.0.target) }
     }
 
     pub fn weights(&self) -> Weights<'_> {

@@ -15,7 +15,7 @@ use crate::command::job::{FETCH_HELP, JobArgs, MODEL_HELP, Opened, SizeArgs};
 use crate::command::progress::Progress;
 use crate::command::terminal::{count, printable};
 
-/// Compile a model for many shapes, by running it once on each; with --dynamic, once for each range
+/// Compile a model for many shapes or ranges, by running it once on each
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   luffer cache warm model.onnx --shape input_ids=1x16,1x32,1x64

@@ -106,6 +106,7 @@ impl Translator<'_> {
             Memory::I16 => ins.sload16(ty, UNALIGNED, register, offset),
             Memory::U16 => ins.uload16(ty, UNALIGNED, register, offset),
             Memory::Whole => ins.load(ty, UNALIGNED, register, offset),
+            Memory::F16 => unreachable!("only wide vectors load f16"),
         }
     }
 
@@ -122,6 +123,7 @@ impl Translator<'_> {
                 Memory::Whole => self.ins().load(part, UNALIGNED, register, offset),
                 Memory::I16 => self.ins().sload16x4(UNALIGNED, register, offset),
                 Memory::U16 => self.ins().uload16x4(UNALIGNED, register, offset),
+                Memory::F16 => unreachable!("only wide vectors load f16"),
                 Memory::I8 | Memory::U8 => {
                     let four = self.ins().load(types::I32, UNALIGNED, register, offset);
                     let vector = self.ins().scalar_to_vector(types::I32X4, four);
@@ -182,6 +184,7 @@ impl Translator<'_> {
         match memory {
             Memory::I8 | Memory::U8 => self.ins().istore8(UNALIGNED, value, register, offset),
             Memory::I16 | Memory::U16 => self.ins().istore16(UNALIGNED, value, register, offset),
+            Memory::F16 => unreachable!("f16 is only loaded"),
             Memory::Whole => self.ins().store(UNALIGNED, value, register, offset),
         };
     }

@@ -341,6 +341,7 @@ opcodes! {
     VCVTTSD2SI:       Either PF2 M0F  0x2c   W0 Bytes(8);
     VCVTSS2SD:        Either PF3 M0F  0x5a   W0 Scalar;
     VCVTSD2SS:        Either PF2 M0F  0x5a   WE Scalar;
+    VCVTPH2PS:        Either P66 M38  0x13   W0 Half;
     VCVTPS2PD:        Either NP  M0F  0x5a   W0 Half;
     VCVTPD2PS:        Either P66 M0F  0x5a   WE Lanes;
     VCVTDQ2PS:        Either NP  M0F  0x5b   W0 Lanes;

@@ -31,7 +31,7 @@ impl<'a> Chooser<'a> {
             (Some(axis), _) => tile.unroll[axis] = self.width(),
             (None, _) => {}
         }
-        tile.unroll[row] = self.height(self.extent(row), self.needs_pointers(row)).rows;
+        tile.unroll[row] = self.height(&[row], self.needs_pointers(row)).rows;
 
         // The factor that the inner loops run over again and again should be the one that fits in the cache.
         let batches = first & second & !self.reduced | nest.axis_set(Role::Block);
@@ -83,9 +83,12 @@ impl<'a> Chooser<'a> {
         self.vector.map_or(1, |axis| self.machine.tile_width(self.extent(axis), self.accumulator()))
     }
 
-    /// The height of the fastest tile over `extent` rows.
-    fn height(&self, extent: usize, has_pointers: bool) -> Height {
+    /// The height of the fastest tile over some row axes, taken as one.
+    fn height(&self, axes: &[usize], has_pointers: bool) -> Height {
         let Self { nest, machine, .. } = *self;
+        let extent: usize = axes.iter().map(|&axis| self.extent(axis)).product();
+        let usual: usize = axes.iter().map(|&axis| self.usual_points(axis)).product();
+        let is_limited = axes.iter().any(|&axis| has(nest.limited(), axis));
         let width = self.width();
         let tallest = match self.factors() {
             Some([first, _]) if self.is_vector(first) => MAX_STREAMED_ROWS,
@@ -99,9 +102,16 @@ impl<'a> Chooser<'a> {
         let fitting = (machine.vectors(self.accumulator()) - width - spare) / width;
         // A step waits for its multiply-adds, its loads or their latency, which needs some slack for a late load.
         let slots = |rows: usize| (rows * width).max(rows + width).max(machine.sums_in_flight + 2);
-        let height = |rows: usize| Height { rows, time: extent.div_ceil(rows) * (4 * slots(rows) + width + 2) };
+        // Up to a run-time size, the last tile repeats half of its rows on average.
+        let covered = |rows: usize| if is_limited { usual + rows / 2 } else { extent.next_multiple_of(rows) };
+        let height = |rows: usize| Height { rows, time: covered(rows) * (4 * slots(rows) + width + 2) / rows };
         let heights = (1..=fitting.min(tallest).min(extent).max(1)).map(height);
         heights.min_by_key(|height| height.time).expect("a tile may have one row")
+    }
+
+    /// What a run-time size costs shows most near the bottom of its range.
+    fn usual_points(&self, axis: usize) -> usize {
+        (3 * self.nest.least_points(axis) + self.extent(axis)) / 4
     }
 
     fn needs_pointers(&self, row: usize) -> bool {
@@ -115,10 +125,10 @@ impl<'a> Chooser<'a> {
             rows.remove(0);
         }
         let &[_, .., last] = &rows[..] else { return None };
-        let all: usize = rows.iter().map(|&axis| self.extent(axis)).product();
+        let outer: usize = rows[..rows.len() - 1].iter().map(|&axis| self.usual_points(axis)).product();
         let steps = self.nest.points(self.reduced);
-        let along_one = self.height(self.extent(last), self.needs_pointers(last)).time * (all / self.extent(last));
-        let across = self.height(all, true).time.saturating_mul(steps + DIVISION_STEPS);
+        let along_one = self.height(&[last], self.needs_pointers(last)).time * outer;
+        let across = self.height(&rows, true).time.saturating_mul(steps + DIVISION_STEPS);
         (across < along_one.saturating_mul(steps) / 100 * 97).then_some(rows)
     }
 }

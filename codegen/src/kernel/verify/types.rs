@@ -113,7 +113,13 @@ impl Verifier<'_> {
     pub(super) fn access(&self, access: &Access, ty: Type) -> Result<()> {
         let has_vector_index = self.address(access)?;
         require!(ty.vector || !has_vector_index, "an access to {ty} has a vector index");
-        let fits = if access.memory == Memory::Whole { is_number(ty) } else { ty.lane == Lane::I32 };
+        let fits = match access.memory {
+            Memory::Whole => is_number(ty),
+            Memory::F16 => {
+                ty == Lane::F32.vector() && self.function.is_wide() && access.active == Active::All && !has_vector_index
+            }
+            _ => ty.lane == Lane::I32,
+        };
         require!(fits, "{ty} cannot be kept in memory as {:?}", access.memory);
         match access.active {
             Active::All => {}

@@ -28,6 +28,7 @@ use rustc_hash::FxHashMap;
 use self::price::{MAX_REPEATED_COST, Price};
 use self::uses::{MAX_DEPTH, MAX_REUSE, Path, Paths, Reach, Use, Uses};
 use super::reductions;
+use crate::rewrite::is_widening;
 use crate::scalar::{ScalarOp, is_native};
 
 /// Each takes a general register for its pointer, of which x86-64 has 16.
@@ -93,6 +94,7 @@ pub(super) fn is_alias(computation: &Computation, instruction: &Instruction) -> 
     let elements = || [instruction.operands[0], instruction.result()].map(|value| computation.shape(value).element);
     match instruction.op {
         Op::Barrier => true,
+        Op::Convert(_) if is_widening(computation, instruction) => false,
         Op::Convert(_) => !elements().into_iter().all(is_native),
         Op::Bitcast(to) => !elements().into_iter().all(|element| is_native(element) && element.bits() == to.bits()),
         _ => false,

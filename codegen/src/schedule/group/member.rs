@@ -70,6 +70,25 @@ impl<'a> Member<'a> {
         given.map(|touch| self.buffer(touch.access).shape.bytes()).sum()
     }
 
+    pub fn bytes_written(&self) -> usize {
+        self.touches().filter(|touch| touch.writes).map(|touch| self.buffer(touch.access).shape.bytes()).sum()
+    }
+
+    /// How many times as long as its least run-time size the first leading axis is.
+    pub fn sparseness(&self) -> usize {
+        self.leading.first().map_or(1, |&axis| (self.nest.axes[axis].extent / self.nest.least_points(axis)).min(4))
+    }
+
+    /// How many of the blocks have work when run-time sizes are small: at their least, or a quarter of their most.
+    pub fn busy_blocks(&self, blocks: usize) -> usize {
+        let Some(cuts) = self.nest.cuts(&self.leading, blocks) else { return 0 };
+        let busy = |(&axis, cut): (&usize, usize)| {
+            let extent = self.nest.axes[axis].extent;
+            self.nest.least_points(axis).max(extent / 4).div_ceil(extent / cut)
+        };
+        self.leading.iter().zip(cuts).map(busy).product()
+    }
+
     /// The buffers that blocks move through.
     pub fn sliced_buffers(&self) -> impl Iterator<Item = BufferId> {
         let moves =

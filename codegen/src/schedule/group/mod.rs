@@ -30,6 +30,7 @@ use crate::plan::{Action, Buffer, Work};
 const MAX_MEMBERS: usize = 16;
 /// So many blocks share out evenly enough among any few threads.
 const MANY_BLOCKS: usize = 16;
+const LEAST_BLOCKS: usize = 4;
 
 pub enum Unit {
     /// Too small to share between threads.
@@ -147,25 +148,29 @@ impl<'a> Group<'a> {
         let is_tiled = self.members.iter().any(Member::is_tiled);
         let block_bytes = if is_tiled { self.tiled_block_bytes() } else { self.machine.l1_bytes };
         let for_cache = self.sliced_bytes().div_ceil(block_bytes);
-        let for_threads = (cycles / self.machine.parallel_cycles).min(MANY_BLOCKS);
+        // Blocks beyond a run-time size have no work.
+        let last = self.members.last()?;
+        let busy = |blocks: usize| last.busy_blocks(blocks);
+        let for_threads = (cycles / self.machine.parallel_cycles).min(MANY_BLOCKS * last.sparseness());
         let wanted = for_cache.max(for_threads);
 
         let small = (1..=limit.isqrt().min(4096)).filter(|&divisor| limit.is_multiple_of(divisor));
         let mut divisors: Vec<usize> = small.flat_map(|divisor| [divisor, limit / divisor]).collect();
         // The nearest above what is wanted, or else the nearest below.
         divisors.sort_unstable_by_key(|&blocks| (blocks < wanted, blocks.abs_diff(wanted)));
-        let shares_evenly = |blocks: usize| blocks >= MANY_BLOCKS - 1 || blocks >= 4 && blocks.is_multiple_of(2);
+        let shares_evenly =
+            |blocks: usize| blocks >= MANY_BLOCKS - 1 || blocks >= LEAST_BLOCKS && blocks.is_multiple_of(2);
         let suits = |blocks: usize, member: &Member| {
             // A member with a thirty-second of the work may become a few times slower.
             let is_negligible = member.cycles < cycles / 32;
             member.can_be_cut(blocks) && (is_negligible || member.stays_fast(blocks, self.machine))
         };
         let suits_all = |blocks| self.members.iter().all(|member| suits(blocks, member));
-        divisors.into_iter().find(|&blocks| shares_evenly(blocks) && suits_all(blocks))
+        divisors.into_iter().find(|&blocks| shares_evenly(blocks) && busy(blocks) >= LEAST_BLOCKS && suits_all(blocks))
     }
 
     /// Takes the packings out of a chain of contractions whose blocks are far too large, as those of long attention are.
-    /// A packing cannot be cut by rows, and what is left can.
+    /// A packing cannot be cut by rows, and what is left can. The same goes for a small contraction that makes a factor.
     fn take_packings(&mut self) -> Vec<Member<'a>> {
         let contractions = self.members.iter().filter(|member| member.is_tiled()).count();
         let is_far_too_large = |blocks| self.sliced_bytes() / blocks > 4 * self.tiled_block_bytes();
@@ -174,9 +179,11 @@ impl<'a> Group<'a> {
         }
         let mut packings = Vec::new();
         let mut touched = FxHashSet::default();
+        let largest = self.members.iter().map(Member::bytes_written).max().unwrap_or(0);
         for member in take(&mut self.members) {
             let overwrites = member.touches().any(|touch| touch.writes && touched.contains(&touch.storage));
-            if member.is_consumer || overwrites || !member.nest.accumulators.is_empty() {
+            let is_aside = member.nest.accumulators.is_empty() || member.bytes_written() <= largest / 4;
+            if member.is_consumer || overwrites || !is_aside {
                 touched.extend(member.touches().map(|touch| touch.storage));
                 self.members.push(member);
             } else {

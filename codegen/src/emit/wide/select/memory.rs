@@ -132,6 +132,7 @@ impl Selector<'_> {
             Memory::U8 => VPMOVZXBD,
             Memory::I16 => VPMOVSXWD,
             Memory::U16 => VPMOVZXWD,
+            Memory::F16 => VCVTPH2PS,
             Memory::Whole => VMOVUPS.float(ty),
         };
         let (addresses, touched) = (self.part_addresses(access, ty), self.touched(access, ty));
@@ -179,6 +180,7 @@ impl Selector<'_> {
             Memory::U8 => MOVZX_8,
             Memory::I16 => MOVSX_16,
             Memory::U16 => MOVZX_16,
+            Memory::F16 => unreachable!("only whole vectors load f16"),
             Memory::Whole if lane.is_float() => VMOVD,
             Memory::Whole => MOV,
         };
