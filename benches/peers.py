@@ -4,6 +4,8 @@
 peers.py xla [--programs FILE] [--chart FILE.svg]     needs jax
 peers.py onnx MODEL.onnx INPUTS.npz [MODEL INPUTS]…   needs onnxruntime
 peers.py scaling                                      threads, CPU levels, and very long programs
+peers.py tasks [MODEL INPUTS.npz]…                    how finely 64 threads would share the work
+peers.py ranges MODEL INPUT 1x33 1x80 …               code for a range of sizes, beside code for each one
 """
 
 import argparse
@@ -14,6 +16,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
@@ -50,9 +53,9 @@ def steady(action: Callable[[], object]) -> float:
     return statistics.median(samples)
 
 
-def bench(luffer: Path, model: Path, *flags: object) -> dict[str, float]:
+def bench(luffer: Path, model: Path, *flags: object) -> dict[str, Any]:
     command = [str(word) for word in (luffer, "bench", model, "--mode", "strict", "--json", *flags)]
-    report: dict[str, float] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    report: dict[str, Any] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     return report
 
 
@@ -156,9 +159,43 @@ def scaling(luffer: Path, scratch: Path) -> None:
         print(f"| {count:,} | {statistics.median(times):.0f} |")
 
 
+def tasks(luffer: Path, scratch: Path, files: list[Path]) -> None:
+    """Each kernel's tasks at 64 threads. Its share of the time is measured on one, since this may not have 64 cores."""
+    matrix, vector = "tensor<4096x4096xf32>", "tensor<4096xf32>"
+    product = scratch / "matrix_vector.mlir"
+    product.write_text(
+        f"func.func @main(%0: {matrix}, %1: {vector}) -> {vector} {{\n"
+        f"  %2 = stablehlo.dot_general %0, %1, contracting_dims = [1] x [0] : ({matrix}, {vector}) -> {vector}\n"
+        f"  return %2 : {vector}\n}}\n"
+    )
+    jobs = [(model, ["--input", str(inputs)]) for model, inputs in zip(files[::2], files[1::2], strict=True)]
+    print("| | Time in kernels of 48 tasks or more | The largest of the others |\n|---|--:|---|")
+    for model, flags in [*jobs, (product, ["--random-inputs"])]:
+        one, many = (bench(luffer, model, *flags, "--profile", "--threads", n)["profile"]["kernels"] for n in (1, 64))
+        counts = {row["kernel"]: row["tasks"] for row in many}
+        total, few = sum(row["ms"] for row in one), Counter[str]()
+        for row in one:
+            if counts[row["kernel"]] < 48:
+                few[row["kernel"]] += round(1e4 * row["ms"] / total)
+        others = ", ".join(f"`{name}`: {counts[name]} tasks, {share / 100:.0f}%" for name, share in few.most_common(3))
+        print(f"| `{model.stem}` | {100 - few.total() / 100:.0f}% | {others} |")
+
+
+def ranges(luffer: Path, model: Path, name: str, shapes: list[str]) -> None:
+    """The least of five runs of each side, in turns. Every input's open dimensions are run-time sizes."""
+    info = json.loads(subprocess.run([luffer, "info", model, "--json"], stdout=subprocess.PIPE, check=True).stdout)
+    dynamic = [f"--dynamic={port['name']}" for port in info["inputs"]]
+    print("| Shape | Exact, ms | Range, ms | Ratio |\n|---|--:|--:|--:|")
+    for shape in shapes:
+        flags = ["--random-inputs", "--shape", f"{name}={shape}", "--duration", "0.3"]
+        rounds = [[bench(luffer, model, *flags, *more)["run_ms"] for more in ([], dynamic)] for _ in range(5)]
+        exact, ranged = (min(times) for times in zip(*rounds, strict=True))
+        print(f"| {shape} | {exact:.1f} | {ranged:.1f} | {ranged / exact:.2f} |", flush=True)
+
+
 def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["xla", "onnx", "scaling"])
+    parser.add_argument("what", choices=["xla", "onnx", "scaling", "tasks", "ranges"])
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument(
         "--luffer", type=lambda text: Path(text).absolute(), default=HERE.parent / "target/release/luffer"
@@ -168,6 +205,11 @@ def main(scratch: Path) -> None:
     options = parser.parse_intermixed_args()
     if options.what == "scaling":
         scaling(options.luffer, scratch)
+    elif options.what == "tasks":
+        tasks(options.luffer, scratch, options.files)
+    elif options.what == "ranges":
+        model, name, *shapes = options.files
+        ranges(options.luffer, model, str(name), [str(shape) for shape in shapes])
     elif options.what == "onnx":
         pairs = zip(options.files[::2], options.files[1::2], strict=True)
         print_table(

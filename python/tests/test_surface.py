@@ -19,19 +19,27 @@ def describe(member: object) -> str:
 
 
 def test_names() -> None:
-    assert dir(luffer) == ["Error", "Port", "Session", "__version__"]
+    assert dir(luffer) == ["Error", "Port", "Session", "State", "__version__"]
     assert issubclass(luffer.Error, Exception)
     assert [field.name for field in dataclasses.fields(luffer.Port)] == ["name", "dtype", "shape"]
     assert describe(luffer.Session) == (
         "(path, mode=None, *, threads=None, cpu=None, backend=None, cache_dir=None, feed=(), fetch=(), "
-        "check_indices=None)"
+        "check_indices=None, dynamic=(), donate=())"
     )
     assert {name: describe(member) for name, member in vars(luffer.Session).items() if name[0] != "_"} == {
         "inputs": "property",
         "outputs": "property",
-        "run": "(self, inputs)",
+        "run": "(self, inputs, outputs=None)",
+        "state": "(self, ties)",
         "stats": "(self)",
         "explain": "(self, inputs=None)",
+    }
+    assert {name: describe(member) for name, member in vars(luffer.State).items() if name[0] != "_"} == {
+        "inputs": "property",
+        "outputs": "property",
+        "run": "(self, inputs)",
+        "reset": "(self)",
+        "copy": "(self)",
     }
 
 

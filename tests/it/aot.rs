@@ -294,7 +294,7 @@ fn an_object_covers_both_parities_of_same_padding_and_sizes_that_must_agree() {
 }
 
 /// Either `x` or two of it, as a merged decoder gives other shapes with its cache than without.
-fn merged() -> Model {
+pub fn merged() -> Model {
     let branch = |copies: usize| {
         let mut graph = GraphBuilder::new();
         let x = graph.input("x", TensorType::default()).unwrap();

@@ -260,8 +260,14 @@ fn what_others_may_write_is_used_only_on_request() {
 fn warming_and_looking() {
     let folder = folder();
     assert_eq!(ask(&folder, "ls"), json!([]));
-    assert_eq!(ask(&folder, "warm m.mlir --shape arr_0=2..6:2,9"), json!({ "shapes": 4, "stored": 4, "present": 0, "rejected": 0 }));
-    assert_eq!(ask(&folder, "warm m.mlir --shape arr_0=4..5"), json!({ "shapes": 2, "stored": 1, "present": 1, "rejected": 0 }));
+    assert_eq!(
+        ask(&folder, "warm m.mlir --shape arr_0=2..6:2,9"),
+        json!({ "shapes": 4, "stored": 4, "present": 0, "rejected": 0 })
+    );
+    assert_eq!(
+        ask(&folder, "warm m.mlir --shape arr_0=4..5"),
+        json!({ "shapes": 2, "stored": 1, "present": 1, "rejected": 0 })
+    );
     assert_eq!(ask(&folder, "ls --sort hits")[0]["signature"], "arr_0: f32[4]");
     assert_eq!(ask(&folder, "ls --filter arr_0 --filter [9]").as_array().unwrap().len(), 1);
     let stats = ask(&folder, "stats");

@@ -65,3 +65,16 @@ fn a_private_file_stays_private() {
     files::write(&path, &[("", &matrix)]).unwrap();
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
+
+#[test]
+fn safetensors_have_every_type_and_any_length_of_header() {
+    let folder = Folder::new();
+    for element in [ElementType::C64, ElementType::F8E4M3Fnuz, ElementType::F8E5M2Fnuz] {
+        let tensor = Tensor::vector(vec![1.0_f32, -2.0]).convert(element).unwrap();
+        assert_eq!(folder.save("t.safetensors", &[("x", &tensor)]).load("t.safetensors"), [tensor]);
+    }
+    // This length starts as a zip archive does.
+    let header = format!("{:1$}", r#"{"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}"#, 0x4b50);
+    folder.write("t.safetensors", [b"PK\0\0\0\0\0\0", header.as_bytes(), &[7]].concat());
+    assert_eq!(folder.load("t.safetensors"), [Tensor::vector(vec![7_u8])]);
+}

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use expect_test::expect_file;
+use luffer::graph::{GraphBuilder, Node};
+use luffer::{Config, Dimension, ElementType, Mode, Service, SessionOptions, Tensor, TensorType};
 use luffer_graph::Registry;
 
 use crate::support::{Folder, assert_contains, onnx_chain};
@@ -61,4 +63,41 @@ fn the_page_of_ops_lists_the_registry() {
         }
     }
     expect_file!["../../docs/ops.md"].assert_eq(&page);
+}
+
+#[test]
+fn an_index_out_of_range_is_clamped_unless_indices_are_checked() {
+    let mut graph = GraphBuilder::new();
+    let ids = graph.input("ids", TensorType::new(ElementType::I64, [Dimension::Unknown])).unwrap();
+    let table = graph.constant(Tensor::vector(vec![10, 20, 30])).unwrap();
+    let found = graph.add(Node::new("Gather", [table, ids]).named("lookup")).unwrap();
+    let model = graph.finish("lookup", [found]).unwrap();
+    for (mode, dynamic) in [(Mode::Off, false), (Mode::Strict, false), (Mode::Strict, true)] {
+        let run = |check_indices, ids: &[i64]| {
+            let (mut config, mut options) = (Config::new(mode), SessionOptions::default());
+            config.check_indices = check_indices;
+            options.dynamic.extend(dynamic.then(|| ("ids".into(), None)));
+            Service::new(config)?.session_with(&model, &options)?.run(&[Tensor::vector(ids.to_vec())])
+        };
+        assert_eq!(run(false, &[-1, 3]).unwrap(), [Tensor::vector(vec![30, 30])]);
+        assert_eq!(run(true, &[-3, 2]).unwrap(), [Tensor::vector(vec![10, 30])]);
+        let message = run(true, &[-1, 3]).unwrap_err().message;
+        ["'lookup'", "index 3 is out of range"].into_iter().for_each(|part| assert_contains(&message, part));
+    }
+}
+
+#[test]
+fn a_missing_input_among_many_is_named_alone() {
+    let mut graph = GraphBuilder::new();
+    let names: Vec<_> = (0..63).map(|number| format!("past.{number}")).collect();
+    let inputs: Vec<_> = names.iter().map(|name| graph.input(name, TensorType::default()).unwrap()).collect();
+    let sum = graph.add(Node::new("Sum", inputs)).unwrap();
+    let session = Service::global().unwrap().session(&graph.finish("sum", [sum]).unwrap()).unwrap();
+    let given = names.iter().filter(|name| *name != "past.40").map(|name| (&**name, Tensor::scalar(1)));
+    assert_eq!(session.run_named(given).unwrap_err().message, "input 'past.40' is missing");
+
+    let folder = Folder::new();
+    folder.write("m.onnx", onnx_chain(&[("", "Neg")]));
+    let message = folder.fail("run m.onnx --random-inputs --shape length=2 --shape length=3");
+    assert_contains(&message, "expected one shape for 'length', found [2] and [3]");
 }

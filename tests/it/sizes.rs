@@ -247,3 +247,13 @@ fn the_cache_says_which_size_varies_and_is_warmed_for_ranges() {
     assert_contains(&folder.succeed("cache stats --json"), "\"hits\":1,");
     assert_contains(&folder.succeed("explain m.onnx --shape length=40"), "length = 33..128");
 }
+
+#[test]
+fn a_merged_model_runs_in_pieces_and_no_compile_fails() {
+    let session = session(Config::new(Mode::Strict), &crate::aot::merged(), &[("n", None)]);
+    for length in 2..12 {
+        run_and_compare(&session, &[wave(&[length]), Tensor::from_bools(&[1], [length % 2 == 0]).unwrap()]);
+    }
+    let counts = session.service().stats().total;
+    assert_eq!((counts.compiles, counts.failed_compiles), (2, 0));
+}

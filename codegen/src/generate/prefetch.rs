@@ -21,6 +21,8 @@ const FRACTION: usize = 20;
 /// How many runs of memory are fetched side by side, and the length of each. Both are measured.
 const STREAMS: usize = 4;
 const STREAM_BYTES: usize = 8 << 10;
+/// With more iterations than this for each line, one stream keeps up.
+const STREAMED_TRIPS: usize = 2;
 
 /// `count` runs of `bytes` each, `stride` bytes apart.
 #[derive(Clone, Copy)]
@@ -188,10 +190,8 @@ impl<'a> Emitter<'a> {
         let Self { b, nest, tile, .. } = *self;
         let lines = rows.bytes.div_ceil(self.machine.line_bytes);
         let axes: Vec<usize> = axes.iter().copied().chain(nest.axes_with(Role::Reduction)).collect();
-        // Each iteration asks for as many lines as the shortest loops need, but no row of tiles for more than half.
-        let fewest = |&axis: &usize| {
-            nest.least_points(axis).div_ceil(tile.step(axis, b.lanes)).max(self.most_trips(axis).min(2))
-        };
+        // Each iteration asks for as many lines as the shortest loops need.
+        let fewest = |&axis: &usize| nest.least_points(axis).div_ceil(tile.step(axis, b.lanes));
         let all_trips = axes.iter().map(fewest).fold(1, usize::saturating_mul);
         let total = (rows.count * lines).min(all_trips.saturating_mul(MAX_LINES)).min(1 << 20);
         let mut progress = b.index(0);
@@ -210,6 +210,9 @@ impl<'a> Emitter<'a> {
             progress = b.add(progress, b.mul(self.spans[axis].start, each_point));
         }
         let first = b.shr_logical(progress, b.index(FRACTION));
+        if rows.count == 1 && total == lines && all_trips <= STREAMED_TRIPS * lines {
+            return self.fetch_in_streams(rows, first, total.div_ceil(all_trips));
+        }
         for later in 0..total.div_ceil(all_trips) {
             let row = if rows.count > 1 {
                 quotient(b, b.add(first, b.index(later)), lines, total + MAX_LINES)
@@ -221,6 +224,18 @@ impl<'a> Emitter<'a> {
             let offset = (later * self.machine.line_bytes + (rows.bytes - 1) % self.machine.line_bytes) as i32;
             let index = Some((b.add(b.mul(first, b.index(self.machine.line_bytes)), gaps), 1));
             b.push(Statement::Prefetch(Access { index, ..Access::at(rows.start, offset) }));
+        }
+    }
+
+    /// Asks for `count` lines of one run from the `first` on, in an order that takes its parts in turn.
+    fn fetch_in_streams(&self, rows: Rows, first: Value, count: usize) {
+        let (b, line_bytes) = (self.b, self.machine.line_bytes);
+        let part = rows.bytes.div_ceil(STREAMS).next_multiple_of(line_bytes);
+        let within = b.mul(b.shr_logical(first, b.index(STREAMS.ilog2() as usize)), b.index(line_bytes));
+        let (turn, streams) = if count == 1 { (b.and(first, b.index(STREAMS - 1)), 1) } else { (b.index(0), STREAMS) };
+        let index = Some((b.add(within, b.mul(turn, b.index(part))), 1));
+        for stream in 0..streams {
+            b.push(Statement::Prefetch(Access { index, ..Access::at(rows.start, (stream * part) as i32) }));
         }
     }
 }

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use luffer_hlo::{ElementType, Result, Tensor, ensure, invalid, row_major_strides};
+use luffer_hlo::{ElementType, Result, Shape, Tensor, ensure, invalid, row_major_strides};
 
 use super::{check_limit, product, spliced};
 
 /// The flat positions of the elements that are not zero.
 pub fn nonzero_positions(x: &Tensor) -> Result<Vec<usize>> {
-    let flags = x.convert(ElementType::Bool)?;
-    Ok(flags.bytes().iter().enumerate().filter(|(_, flag)| **flag != 0).map(|(position, _)| position).collect())
+    // A complex number is zero if both its parts are.
+    let parts = if x.element().is_complex() { 2 } else { 1 };
+    let flags =
+        x.reinterpret(Shape::new(x.element().real(), &[x.shape().count() * parts]))?.convert(ElementType::Bool)?;
+    let numbers = flags.bytes().chunks(parts).enumerate();
+    Ok(numbers.filter(|(_, flags)| flags.contains(&1)).map(|(position, _)| position).collect())
 }
 
 /// The i64 coordinates of the elements that are not zero: one element to a row if `as_rows`, or else to a column.

@@ -42,7 +42,9 @@ impl Case {
         for ((name, expected), found) in self.expected.iter().zip(session.run(&self.inputs(&session)).unwrap()) {
             assert_eq!(found.shape(), expected.shape(), "{name} in mode {mode:?}");
             let (found, expected) = (found.to_f64s(), expected.to_f64s());
-            let is_close = found.iter().zip(&expected).all(|(x, y)| (x - y).abs() <= 2e-5 * y.abs().max(1.0));
+            let agree =
+                |(x, y): (&f64, &f64)| x == y || (x - y).abs() <= 2e-5 * y.abs().max(1.0) || x.is_nan() && y.is_nan();
+            let is_close = found.iter().zip(&expected).all(agree);
             assert!(is_close, "{name} in mode {mode:?}: expected {expected:?}, found {found:?}");
         }
         session

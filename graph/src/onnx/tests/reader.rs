@@ -186,3 +186,23 @@ fn external_weights_stay_within_the_folder_of_the_model() {
     symlink(at("blobs/data"), at("snapshot/weights")).unwrap();
     assert_gives(load_weight(&at("snapshot/m.onnx")), &["u8[2] {2, 3}"]);
 }
+
+#[test]
+fn of_two_imports_of_a_domain_the_highest_counts() {
+    // Before opset 13, the shares are of all dimensions from the second on.
+    for versions in [[11, 13], [13, 11]] {
+        let mut model = graph("x", &["y = Softmax(x)"], "y").model(versions[0]);
+        model.opset_import.push(proto::Opset { domain: "ai.onnx".into(), version: versions[1] });
+        assert_eq!(model.run(&["f32[1,2,1] {1, 1}"]).unwrap(), tensors(&["f32[1,2,1] {1, 1}"]));
+    }
+}
+
+#[test]
+fn halves_stay_in_f32_until_an_output_or_a_cast() {
+    let lines = ["square = Mul(x, x)", "y = Sqrt(square)", "cast = Cast(square) to=10", "z = Sqrt(cast)"];
+    let mut model = graph("x", &lines, "y, square, z").model(17);
+    let declared = proto::TensorType { element: 10, shape: None };
+    model.graph.as_mut().unwrap().input[0].declared = proto::Type { tensor: Some(declared), ..Default::default() };
+    let expected = tensors(&["f16[1] {300}", "f16[1] {inf}", "f16[1] {inf}"]);
+    assert_eq!(model.run(&["f16[1] {300}"]).unwrap(), expected);
+}

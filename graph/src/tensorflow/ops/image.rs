@@ -67,7 +67,9 @@ fn scalings(cx: &Context, input: [usize; 4], target: &[usize]) -> Result<[Scalin
 }
 
 fn resize(cx: &Context, x: Value, along: impl Fn(&Context, Value, Scaling) -> Result<Value>) -> Result<Value> {
-    scalings(cx, dims_of(cx, x)?, &target_sizes(cx, 1)?)?.into_iter().try_fold(x, |x, scaling| along(cx, x, scaling))
+    let [_, height, width, _] = &sizes_of(cx, x)?;
+    let image = [0, pinned(cx, height), pinned(cx, width), 0];
+    scalings(cx, image, &target_sizes(cx, 1)?)?.into_iter().try_fold(x, |x, scaling| along(cx, x, scaling))
 }
 
 /// Resizing an identity matrix gives the weights, which the gradient is multiplied by.

@@ -1,6 +1,6 @@
 //! Ops that move elements by a fixed pattern.
 
-use luffer_hlo::{BinaryOp, Dims, PadDimension, Result, Value, compose, ensure};
+use luffer_hlo::{BinaryOp, Dims, PadDimension, Result, Size, Value, compose, ensure};
 
 use super::indexing::segments;
 use super::window::layout;
@@ -132,31 +132,27 @@ fn roll(cx: &Context) -> Result<Value> {
 }
 
 /// Applies a function of images with their channels last, and of the node's block size.
-fn on_blocks(cx: &Context, function: impl FnOnce(Value, [usize; 4], usize) -> Result<Value>) -> Result<Value> {
+fn on_blocks(cx: &Context, function: impl FnOnce(Value, &[Size; 4], usize) -> Result<Value>) -> Result<Value> {
     let channels = layout(cx, 4)?.feature;
     let block = factor("a block size", cx.attrs.require("block_size")?)?;
     let x = move_axis(cx, cx.input(0)?, channels, 3)?;
-    move_axis(cx, function(x, dims_of(cx, x)?, block)?, 3, channels)
+    move_axis(cx, function(x, &sizes_of(cx, x)?, block)?, 3, channels)
 }
 
 fn space_to_depth(cx: &Context) -> Result<Value> {
     on_blocks(cx, |x, [batch, height, width, depth], block| {
-        let (rows, columns) = (divide("rows", height, block)?, divide("columns", width, block)?);
-        let dims = [batch, rows, columns, product(&[block, block, depth])];
-        regroup(cx, x, &[batch, rows, block, columns, block, depth], &[0, 1, 3, 2, 4, 5], &dims)
+        let (rows, columns) = (&divide_size(cx, "rows", height, block)?, &divide_size(cx, "columns", width, block)?);
+        let block = &Size::from(block);
+        let sizes = [batch, rows, columns, &(depth * block * block)];
+        regroup(cx, x, &[batch, rows, block, columns, block, depth], &[0, 1, 3, 2, 4, 5], &sizes)
     })
 }
 
 fn depth_to_space(cx: &Context) -> Result<Value> {
     on_blocks(cx, |x, [batch, rows, columns, depth], block| {
-        let depth = divide("channels", depth, block * block)?;
-        regroup(
-            cx,
-            x,
-            &[batch, rows, columns, block, block, depth],
-            &[0, 1, 3, 2, 4, 5],
-            &[batch, rows * block, columns * block, depth],
-        )
+        let (depth, block) = (&divide_size(cx, "channels", depth, block * block)?, &Size::from(block));
+        let sizes = [batch, &(rows * block), &(columns * block), depth];
+        regroup(cx, x, &[batch, rows, columns, block, block, depth], &[0, 1, 3, 2, 4, 5], &sizes)
     })
 }
 

@@ -77,7 +77,8 @@ fn suppress(call: &Call) -> Result<Vec<Tensor>> {
     );
     let number = |input: &Tensor| input.reshape(&[]).map(|scalar| scalar.to_f64s()[0]);
     let (limit, max_overlap) = (size(number(call.input(2)?)? as i64)?, number(call.input(3)?)? as f32);
-    let min_score = call.optional(4).map(number).transpose()?.map(|least| least as f32);
+    // Without a threshold, a score must still be above the least finite number.
+    let min_score = Some(call.optional(4).map(number).transpose()?.map_or(f32::MIN, |least| least as f32));
     let mut kept = non_max_suppression(&boxes.view(), &scores.view(), limit, max_overlap, min_score);
     let count = Tensor::scalar(kept.len() as i32);
     if call.attrs.or("pad_to_max_output_size", false)? {
