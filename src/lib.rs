@@ -37,8 +37,8 @@
 //! - Enums may gain variants, and structs of options or results may gain fields. Those that can be written as literals
 //!   never will: [`Shape`], and the descriptions of dimensions in [`hlo`].
 //! - Traits gain only methods that have a default.
-//! - Four other crates show through, at these versions: `smallvec` 1 in [`Dims`], [`hlo::Sizes`] and [`hlo::Window`], `half` 2 and
-//!   `num-complex` 0.4 as [`Element`]s, and `bytemuck` 1 in the vectors that are [`Storage`].
+//! - Four other crates show through, at these versions: `smallvec` 1 in [`Dims`], [`hlo::Sizes`] and [`hlo::Window`],
+//!   `half` 2 and `num-complex` 0.4 as [`Element`]s, and `bytemuck` 1 in the vectors that are [`Storage`].
 
 #![deny(unsafe_code)]
 #![warn(missing_docs)]

@@ -1,8 +1,9 @@
-//! What the compiler assumes of the processor. Packing, grouping, tiling and prefetching all derive their sizes from this.
+//! What the compiler assumes of the processor. Packing, grouping, tiling and prefetching all derive their sizes from
+//! this.
 //!
-//! Nothing here is probed at run time. Cache sizes decide how a sum is cut, and so its rounding, and code for one target
-//! must give the same bits on every machine that runs it. So each figure is the least among the processors that matter:
-//! AMD's since Zen 2, Intel's servers since Skylake, and Arm's Neoverse.
+//! Nothing here is probed at run time. Cache sizes decide how a sum is cut, and so its rounding, and code for one
+//! target must give the same bits on every machine that runs it. So each figure is the least among the processors that
+//! matter: AMD's since Zen 2, Intel's servers since Skylake, and Arm's Neoverse.
 
 use luffer_hlo::ElementType;
 
@@ -75,8 +76,8 @@ impl Machine {
 
     /// The width, in vectors, of the register tile of a contraction with so many columns. A packed panel is as wide.
     ///
-    /// An eighth of the registers across leaves room for six rows of accumulators, which needs the fewest loads for each
-    /// multiply-add. A slightly narrower tile is better if it divides the columns, so that none is left over.
+    /// An eighth of the registers across leaves room for six rows of accumulators, which needs the fewest loads for
+    /// each multiply-add. A slightly narrower tile is better if it divides the columns, so that none is left over.
     pub fn tile_width(&self, columns: usize, element: ElementType) -> usize {
         let widest = self.vectors(element) / 8;
         let vectors = columns.div_ceil(self.lanes);

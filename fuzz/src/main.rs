@@ -30,7 +30,8 @@ struct Arguments {
     /// Ranges of seeds, such as 0..100000, or files of HLO text, whose parameters get random data
     #[arg(required = true)]
     programs: Vec<String>,
-    /// What to check: `passes`, a CPU level such as `avx2`, or one with Cranelift alone such as `avx2-128` [default: all]
+    /// What to check: `passes`, a CPU level such as `avx2`, or one with Cranelift alone such as `avx2-128` [default:
+    /// all]
     #[arg(long, value_delimiter = ',', value_parser = stage)]
     only: Vec<Stage>,
     /// Makes every program large enough to be tiled and threaded

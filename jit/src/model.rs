@@ -71,7 +71,8 @@ impl Model {
     /// A model of HLO that `build` makes for each signature, so that its inputs may have dimensions that are not fixed.
     ///
     /// `build` gets a parameter for each input, and gives that many `outputs`. If it reads dimensions with
-    /// [`Builder::sizes`], one compile serves a range of them. [`Builder::dims`] and [`Builder::shape`] make them exact.
+    /// [`Builder::sizes`], one compile serves a range of them. [`Builder::dims`] and [`Builder::shape`] make them
+    /// exact.
     pub fn from_function(
         name: &str,
         inputs: impl IntoIterator<Item = TensorType>,

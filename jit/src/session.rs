@@ -33,8 +33,9 @@ pub struct SessionOptions {
     pub uncompiled: Vec<String>,
     /// For nodes that name no device. By default, the service's first.
     pub device: Option<String>,
-    /// Sizes that are run-time sizes from the first call on, in any mode: a symbolic dimension, one dimension of an input
-    /// as in `x[1]`, or all that an input leaves open. With a maximum, one compile serves every size from 2 up to it.
+    /// Sizes that are run-time sizes from the first call on, in any mode: a symbolic dimension, one dimension of an
+    /// input as in `x[1]`, or all that an input leaves open. With a maximum, one compile serves every size from 2 up to
+    /// it.
     pub dynamic: Vec<(String, Option<usize>)>,
 }
 

@@ -12,10 +12,10 @@ use crate::names::abridged;
 
 /// The range whose code serves `size`. Sizes 0 and 1 stand alone.
 ///
-/// Tiles and the workspace are chosen for a range's top, so ranges are narrow. Small sizes, whose runs end sooner than a
-/// compile, share wider ones. A batch is the first of several dimensions, and each step of it is more work.
+/// Tiles and the workspace are chosen for a range's top, so ranges are narrow. Small sizes, whose runs end sooner than
+/// a compile, share wider ones. A batch is the first of several dimensions, and each step of it is more work.
 pub fn class(size: usize, is_batch: bool) -> RangeInclusive<usize> {
-    let small: &[usize] = if is_batch { &[0, 1, 4, 16, 64, 256] } else { &[0, 1, 32, 128, 512] };
+    let small: &[usize] = if is_batch { &[0, 1, 4, 16, 64, 256] } else { &[0, 1, 8, 32, 128, 512] };
     let mut least = 0;
     for &most in small {
         if size <= most {
@@ -163,7 +163,16 @@ mod tests {
 
     #[test]
     fn classes_cover_a_range_once() {
-        assert!(classes(0..=1100, false).eq([0..=0, 1..=1, 2..=32, 33..=128, 129..=512, 513..=1024, 1025..=1100]));
+        assert!(classes(0..=1100, false).eq([
+            0..=0,
+            1..=1,
+            2..=8,
+            9..=32,
+            33..=128,
+            129..=512,
+            513..=1024,
+            1025..=1100
+        ]));
         assert!(classes(3..=65, true).eq([3..=4, 5..=16, 17..=64, 65..=65]));
         assert!((0..2000).all(|size| class(size, true).contains(&size) && class(size, false).contains(&size)));
     }

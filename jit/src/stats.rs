@@ -33,7 +33,8 @@ pub struct ClusterStats {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SignatureStats {
-    /// Such as `input_ids: i64[1,33..128], axes: i64[1] = [2]`. A long one is said by its sizes, as in `length = 33..128`.
+    /// Such as `input_ids: i64[1,33..128], axes: i64[1] = [2]`. A long one is said by its sizes, as in `length =
+    /// 33..128`.
     pub signature: String,
     /// Why it was not in the cache, such as `input_ids: i64[1,128], was i64[1,64]`.
     pub miss_reason: String,

@@ -1,7 +1,7 @@
 //! Giving back memory that is kept for reuse, by the second-chance (clock) algorithm.
 //!
-//! Whatever is kept has a mark, which a call that needs it sets. A sweep frees what has no mark, and clears the marks of
-//! the rest. Calls start the sweeps, so a process that pauses between large calls finds its memory still there.
+//! Whatever is kept has a mark, which a call that needs it sets. A sweep frees what has no mark, and clears the marks
+//! of the rest. Calls start the sweeps, so a process that pauses between large calls finds its memory still there.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};

@@ -181,7 +181,8 @@ fn to_json(part: &Part) -> Value {
         Some(Err(error)) => object["error"] = json!(error.message),
         None => {}
     }
-    let within = |(title, parts): &(String, Vec<Part>)| json!({ "name": title, "parts": Value::from_iter(parts.iter().map(to_json)) });
+    let listed = |parts: &[Part]| Value::from_iter(parts.iter().map(to_json));
+    let within = |(title, parts): &(String, Vec<Part>)| json!({ "name": title, "parts": listed(parts) });
     object["within"] = part.within.iter().map(within).collect();
     object
 }

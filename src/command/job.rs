@@ -30,8 +30,8 @@ pub struct JobArgs {
 
 #[derive(clap::Args, Clone)]
 pub struct SizeArgs {
-    /// A symbolic dimension, an input, or one of its dimensions as in x[1], whose size is a run-time size from the first
-    /// call; with MAX, one compile serves every size from 2 to that; may repeat
+    /// A symbolic dimension, an input, or one of its dimensions as in x[1], whose size is a run-time size from the
+    /// first call; with MAX, one compile serves every size from 2 to that; may repeat
     #[arg(long, value_name = "NAME[=MAX]", value_parser = parse::dynamic_size)]
     pub dynamic: Vec<(String, Option<usize>)>,
 }

@@ -276,7 +276,13 @@ fn warming_and_looking() {
     assert_eq!(ask(&folder, &format!("diff {} {}", ids[0], ids[1]))["reasons"], json!(["the signatures differ"]));
     assert_contains(&folder.fail("cache --cache-dir c show xyz"), "starts with 'xyz'");
     assert_contains(&folder.fail("cache warm m.mlir --shape arr_0=2x2 --cache-dir c"), "arr_0=2x2: input 'arr_0'");
-    for shapes in ["3..1", "1..9:0", "1..99999999999", "1..999x1..999", ""] {
+    for shapes in ["1..99999999999", "1..999x1..999"] {
+        assert_contains(
+            &folder.fail(&format!("cache warm m.mlir --shape arr_0={shapes}")),
+            "at most 10000 combinations",
+        );
+    }
+    for shapes in ["3..1", "1..9:0", ""] {
         folder.expect(2, &format!("cache warm m.mlir --shape arr_0={shapes}"));
     }
 }

@@ -1,6 +1,7 @@
 //! Sizes that vary from call to call.
 
 use luffer::graph::{GraphBuilder, Node};
+use luffer::hlo::PadDimension;
 use luffer::{
     Config, Dimension, ElementType, Mode, Model, Service, Session, SessionOptions, Shape, Tensor, TensorType,
 };
@@ -41,10 +42,10 @@ test_each_target!(declared_sizes_compile_once_for_each_range);
 
 fn declared_sizes_compile_once_for_each_range(target: Target) {
     let session = session(strict_for(target), &pooled(), &[("batch", None), ("length", None)]);
-    for (batch, length) in [(2, 2), (4, 32), (3, 17), (2, 5), (1, 33), (1, 128), (1, 1), (0, 7)] {
+    for (batch, length) in [(2, 9), (4, 32), (3, 17), (2, 13), (1, 33), (1, 128), (1, 1), (0, 7)] {
         run_and_compare(&session, &[wave(&[batch, length, 48])]);
     }
-    let expected = ["x: f32[2..4,2..32,48]", "x: f32[1,33..128,48]", "x: f32[1,1,48]", "x: f32[0,2..32,48]"];
+    let expected = ["x: f32[2..4,9..32,48]", "x: f32[1,33..128,48]", "x: f32[1,1,48]", "x: f32[0,2..8,48]"];
     assert_eq!(signatures(&session), expected);
     assert_eq!(session.service().stats().total.failed_compiles, 0);
 }
@@ -69,11 +70,11 @@ fn a_maximum_makes_one_range_and_other_sizes_stay_exact() {
 fn only_auto_finds_the_sizes_that_vary() {
     for (mode, count) in [(Mode::Auto, 2), (Mode::Strict, 4), (Mode::Lazy, 4), (Mode::Off, 4)] {
         let session = session(Config::new(mode), &pooled(), &[]);
-        [5, 9, 3, 30].into_iter().for_each(|length| run_and_compare(&session, &[wave(&[3, length, 48])]));
+        [5, 9, 13, 30].into_iter().for_each(|length| run_and_compare(&session, &[wave(&[3, length, 48])]));
         assert_eq!(signatures(&session).len(), count, "{mode}");
         if mode == Mode::Auto {
             let reason = &session.service().stats().clusters[0].signatures[1].miss_reason;
-            assert_eq!(reason, "x: f32[3,2..32,48], was f32[3,5,48]");
+            assert_eq!(reason, "x: f32[3,9..32,48], was f32[3,5,48]");
         }
     }
 }
@@ -109,7 +110,7 @@ fn sizes_that_the_model_rejects_are_an_error_and_spoil_nothing() {
     let [x, y] = [("x", "m"), ("y", "n")].map(|(name, dims)| graph.input(name, floats(dims)).unwrap());
     let sum = graph.add(Node::new("Add", [x, y]).named("sum")).unwrap();
     let session = session(Config::new(Mode::Strict), &graph.finish("add", [sum]).unwrap(), &[("m", None), ("n", None)]);
-    for length in [5, 9] {
+    for length in [3, 5] {
         assert_contains(&session.run(&[wave(&[length]), wave(&[7])]).unwrap_err().message, "node 'sum'");
         run_and_compare(&session, &[wave(&[length]), wave(&[length])]);
     }
@@ -125,7 +126,7 @@ fn a_length_that_the_data_decides_is_a_run_time_size() {
     let head = graph.add(Node::new("Slice", [x, zero, count])).unwrap();
     let shares = graph.add(Node::new("Softmax", [head])).unwrap();
     let session = session(Config::new(Mode::Strict), &graph.finish("head", [shares]).unwrap(), &[("count", None)]);
-    (2..30_i64).for_each(|count| run_and_compare(&session, &[wave(&[30]), Tensor::vector(vec![count])]));
+    (9..30_i64).for_each(|count| run_and_compare(&session, &[wave(&[30]), Tensor::vector(vec![count])]));
     assert_eq!(session.service().stats().total.compiles, 1);
 }
 
@@ -195,8 +196,8 @@ fn a_function_of_sizes_and_a_symbolic_module_compile_once() {
     }";
     for model in [mean, Model::parse("square", text).unwrap()] {
         let session = session(Config::new(Mode::Strict), &model, &[("arr_0", None)]);
-        (2..20).for_each(|length| run_and_compare(&session, &[wave(&[length])]));
-        assert_eq!(signatures(&session), ["arr_0: f32[2..32]"]);
+        (9..20).for_each(|length| run_and_compare(&session, &[wave(&[length])]));
+        assert_eq!(signatures(&session), ["arr_0: f32[9..32]"]);
     }
 }
 
@@ -239,11 +240,11 @@ fn the_cache_says_which_size_varies_and_is_warmed_for_ranges() {
     folder.succeed("cache clear");
     assert_contains(
         &folder.succeed("cache warm m.onnx --dynamic length --shape length=1..100000"),
-        "stored 12 signatures",
+        "stored 13 signatures",
     );
     assert_contains(&folder.succeed("cache ls"), "t0: f32[513..1024]");
     folder.succeed("run m.onnx --mode strict --dynamic length --random-inputs --shape length=777");
-    assert_contains(&folder.succeed("cache ls --sort hits"), "12 entries");
+    assert_contains(&folder.succeed("cache ls --sort hits"), "13 entries");
     assert_contains(&folder.succeed("cache stats --json"), "\"hits\":1,");
     assert_contains(&folder.succeed("explain m.onnx --shape length=40"), "length = 33..128");
 }
@@ -251,9 +252,22 @@ fn the_cache_says_which_size_varies_and_is_warmed_for_ranges() {
 #[test]
 fn a_merged_model_runs_in_pieces_and_no_compile_fails() {
     let session = session(Config::new(Mode::Strict), &crate::aot::merged(), &[("n", None)]);
-    for length in 2..12 {
+    for length in 9..19 {
         run_and_compare(&session, &[wave(&[length]), Tensor::from_bools(&[1], [length % 2 == 0]).unwrap()]);
     }
     let counts = session.service().stats().total;
     assert_eq!((counts.compiles, counts.failed_compiles), (2, 0));
+}
+
+#[test]
+fn a_reduction_may_be_read_both_through_a_mask_and_directly() {
+    let model = Model::from_function("twice", [floats("n 8")], 1, |b, x| {
+        let sums = b.sum(x[0], &[1])?;
+        let padding = [PadDimension { low: 0, high: 1, interior: 0 }];
+        let longer = b.pad(sums, b.scalar(ElementType::F32, 0)?, &padding)?;
+        Ok(vec![b.add(b.slice_sized(longer, 0, 0.into(), b.sizes(sums)[0].clone(), 1)?, sums)?])
+    });
+    let session = session(Config::new(Mode::Strict), &model, &[("n", None)]);
+    [2, 3].into_iter().for_each(|rows| run_and_compare(&session, &[wave(&[rows, 8])]));
+    assert_eq!(signatures(&session), ["arr_0: f32[2..4,8]"]);
 }

@@ -1,4 +1,5 @@
-//! Loads and stores: addresses whose parts leave the loops that they do not depend on, and the cheapest way to fill lanes.
+//! Loads and stores: addresses whose parts leave the loops that they do not depend on, and the cheapest way to fill
+//! lanes.
 
 use luffer_hlo::ElementType;
 
@@ -18,7 +19,8 @@ impl Emitter<'_> {
         if count >= self.b.lanes { Active::All } else { Active::First(count as u8) }
     }
 
-    /// `base + terms + constant`, in elements of `size` bytes. With `indexed`, the last term becomes the index register.
+    /// `base + terms + constant`, in elements of `size` bytes. With `indexed`, the last term becomes the index
+    /// register.
     pub fn address(&self, mut base: Value, terms: &[Term], constant: i64, size: i64, indexed: bool) -> Access {
         let b = self.b;
         let (outer, last) = match terms.split_last() {

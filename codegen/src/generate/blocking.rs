@@ -1,7 +1,8 @@
 //! Reduction blocking: a reduction down the columns of a large matrix, a few rows at a time.
 //!
-//! A tile that ran its whole reduction would read a cache line from each row, and no prefetcher follows that. So a *chunk*
-//! takes every tile of a strip a few steps further, and keeps their accumulators on the stack. The steps keep their order.
+//! A tile that ran its whole reduction would read a cache line from each row, and no prefetcher follows that. So a
+//! *chunk* takes every tile of a strip a few steps further, and keeps their accumulators on the stack. The steps keep
+//! their order.
 
 use luffer_hlo::ElementType;
 

@@ -1,7 +1,7 @@
 //! Loops that end at a run-time size.
 //!
-//! Whole tiles run as they would for a fixed size. The *tail* that is left runs one point, or one masked vector, at a time.
-//! Rows of a tile need no tail if there are enough of them, since the last tile can step back to stay whole.
+//! Whole tiles run as they would for a fixed size. The *tail* that is left runs one point, or one masked vector, at a
+//! time. Rows of a tile need no tail if there are enough of them, since the last tile can step back to stay whole.
 
 use luffer_hlo::Size;
 use luffer_hlo::size::{Arithmetic, Symbol};

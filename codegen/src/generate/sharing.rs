@@ -1,7 +1,7 @@
 //! How the tasks of a launch share a nest's tiles. Their number is known only at run time.
 //!
-//! The outer loops are taken as one, and each task runs an even part of its trips. Of 6 panels with 22 rows of tiles each,
-//! task 2 of 16 has trips 16 to 23: the last six rows of panel 0, and the first two of panel 1.
+//! The outer loops are taken as one, and each task runs an even part of its trips. Of 6 panels with 22 rows of tiles
+//! each, task 2 of 16 has trips 16 to 23: the last six rows of panel 0, and the first two of panel 1.
 
 use super::driver::TASK_COUNT;
 use super::nest::Emitter;
@@ -15,7 +15,8 @@ const MOST_TASKS: usize = 256;
 /// The bits of a [`Fraction`].
 const FRACTION_BITS: usize = 16;
 
-/// Where a task's part of any range starts and ends, in fixed point. One pair of divisions serves all of a kernel's nests.
+/// Where a task's part of any range starts and ends, in fixed point. One pair of divisions serves all of a kernel's
+/// nests.
 #[derive(Clone, Copy)]
 pub(super) struct Fraction([Value; 2]);
 

@@ -1,8 +1,8 @@
 //! Blocked Kahan summation, which keeps the error of a float sum from growing with its length.
 //!
 //! An accumulator takes a short run of terms as usual. The run then moves into a second accumulator, the sum, and what
-//! that addition rounded away starts the next run. In three digits, a run of 14 takes a sum of 1000 to 1010, and the next
-//! run starts at 4. So the innermost loop is the same as without it, and each run costs six more instructions.
+//! that addition rounded away starts the next run. In three digits, a run of 14 takes a sum of 1000 to 1010, and the
+//! next run starts at 4. So the innermost loop is the same as without it, and each run costs six more instructions.
 
 use luffer_hlo::BinaryOp;
 use luffer_hlo::summation::SHORT_RUN;

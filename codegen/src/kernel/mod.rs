@@ -1,7 +1,8 @@
 //! The kernel IR: structured SSA over scalars and vectors, which both emitters take.
 //!
 //! Every vector of a function has the same number of lanes, whatever their type, so a vector of 64-bit lanes takes two
-//! registers. No op traps; one given operands outside its stated range gives some value. [`verify`] lists the invariants.
+//! registers. No op traps; one given operands outside its stated range gives some value. [`verify`] lists the
+//! invariants.
 
 mod builder;
 mod fold;
@@ -172,15 +173,15 @@ pub enum Active {
     All,
     /// Vectors only: at least one lane, and not all.
     First(u8),
-    /// A `Bool` that is a vector exactly if the value is. Only AVX-512's vectors are stored this way, and only lanes of 32
-    /// or 64 bits are scattered.
+    /// A `Bool` that is a vector exactly if the value is. Only AVX-512's vectors are stored this way, and only lanes of
+    /// 32 or 64 bits are scattered.
     Where(Value),
 }
 
 /// The address `base + index * scale + offset`, of any alignment.
 ///
-/// With a scalar (`I64`) index or none, a vector's lanes are adjacent. A vector (`I32`, signed) index gives each lane its
-/// own address, and lanes store in order.
+/// With a scalar (`I64`) index or none, a vector's lanes are adjacent. A vector (`I32`, signed) index gives each lane
+/// its own address, and lanes store in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     pub base: Value,

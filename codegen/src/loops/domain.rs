@@ -1,7 +1,7 @@
 //! Run-time sizes in a nest. Its axes have static extents, and *limits* say how much of each runs.
 //!
-//! A limit is on an index rather than on an axis, so that it survives changes of axes: `i < n` becomes `64*p + j < n` when
-//! `i` is split into panels. It is exact, so what holds within it needs no guard.
+//! A limit is on an index rather than on an axis, so that it survives changes of axes: `i < n` becomes `64*p + j < n`
+//! when `i` is split into panels. It is exact, so what holds within it needs no guard.
 
 use luffer_hlo::{ElementType, Size};
 

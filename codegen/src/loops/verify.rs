@@ -3,10 +3,11 @@
 //! - **Dominance.** A node's operands come before it. A running accumulator reaches only the next step and the stores
 //!   that run at each step; a total, only the stores after the last. Those, and what accumulators start as, vary along
 //!   no reduction axis.
-//! - **Types.** Each op takes and gives what it is defined for. A guard is a `bool`. An index is a sum of distinct atoms,
-//!   in order. An accumulator keeps its type.
+//! - **Types.** Each op takes and gives what it is defined for. A guard is a `bool`. An index is a sum of distinct
+//!   atoms, in order. An accumulator keeps its type.
 //! - **Axes.** Each has at least two points, and a node lists exactly those that it varies along.
-//! - **Limits.** Each is a sum of axes of one role with positive factors, and of what varies along the block axis alone.
+//! - **Limits.** Each is a sum of axes of one role with positive factors, and of what varies along the block axis
+//!   alone.
 //! - **Bounds.** A dividend is never negative. An access either stays within its buffer at every point, or has a guard.
 
 use luffer_hlo::ElementType::{Bool, I32, I64, U32};

@@ -57,7 +57,8 @@ impl<'a> Writer<'a> {
 }
 
 impl Body<'_> {
-    /// Returns what `then` gives for the first case that admits the call. It reads no input until the sizes are in range.
+    /// Returns what `then` gives for the first case that admits the call. It reads no input until the sizes are in
+    /// range.
     fn choose(
         &mut self,
         export: &Export,

@@ -1,7 +1,7 @@
 //! The order in which a stored value's dimensions lie in memory: the one that its own nest finds easiest to write.
 //!
-//! A contraction puts its columns innermost, which turns an NCHW network into NHWC at its first convolution. Everything else
-//! follows the largest tensor that it reads, which keeps it so.
+//! A contraction puts its columns innermost, which turns an NCHW network into NHWC at its first convolution. Everything
+//! else follows the largest tensor that it reads, which keeps it so.
 
 use std::cmp::Reverse;
 use std::ops::Range;

@@ -137,6 +137,20 @@ impl<'a> Lowering<'a> {
         Ok(id)
     }
 
+    /// Whether a value is no more than a view of a stored one, or of its conversion.
+    fn is_loaded(&self, mut value: Value) -> bool {
+        use Op::*;
+        while self.places[value.index()].is_none() {
+            let Some(Instruction { op, operands, .. }) = self.computation.definition(value) else { return false };
+            let is_view = matches!(op, Broadcast { .. } | Reshape(_) | Transpose(_) | Reverse(_) | Slice(_));
+            if !is_view && !matches!(op, DynamicSlice(_) | Mask { .. } | Pad(_) | Convert(_)) {
+                return false;
+            }
+            value = operands[0];
+        }
+        true
+    }
+
     /// The two factors of a product that may be fused into the sum that is its only use.
     pub fn factors(&mut self, value: Value, point: &Point) -> Result<Option<[Id; 2]>> {
         let is_private = self.use_counts[value.index()] == 1 && self.places[value.index()].is_none();
@@ -191,6 +205,11 @@ impl<'a> Lowering<'a> {
             Op::Mask { dimension, length } => {
                 let inside = self.b.below(&at[*dimension], length);
                 let filler = self.scalar(operands[1])?;
+                // Fusion counts on a value being computed once for each point, with the mask or without.
+                if !self.is_loaded(operands[0]) {
+                    let found = self.value(operands[0], point)?;
+                    return Ok(self.b.select(inside, found, filler));
+                }
                 // Where the point's own guard fails any element will do, and one condition can then join the load.
                 let inside = if self.b.truth(inside) == Some(true) { inside } else { self.both(point.guard, inside) };
                 let guard = point.guard.filter(|_| self.b.truth(inside) == Some(true));

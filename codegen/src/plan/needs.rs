@@ -1,7 +1,7 @@
 //! Bounds inference, as in Halide: how far along each dimension a value is needed.
 //!
-//! A bounded program has the shapes of its capacities, and only its results and its masks say what the true sizes are. One
-//! sweep from the results backwards gives every other value the least prefix that covers its users'. If `n` rows of
+//! A bounded program has the shapes of its capacities, and only its results and its masks say what the true sizes are.
+//! One sweep from the results backwards gives every other value the least prefix that covers its users'. If `n` rows of
 //! `y = dot(x, w)` are needed, so are `n` rows of `x`, and a nest over either stops there. Any doubt is settled by
 //! needing more, which is only slower.
 

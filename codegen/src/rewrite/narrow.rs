@@ -1,7 +1,7 @@
 //! Weights that are f32 only in name.
 //!
-//! Most f32 exports come from bf16 or f16 checkpoints. A product with few rows takes as long as its weights take to read,
-//! so such a weight is packed in its 16 bits, and the tile widens what it loads. No bit of a result changes.
+//! Most f32 exports come from bf16 or f16 checkpoints. A product with few rows takes as long as its weights take to
+//! read, so such a weight is packed in its 16 bits, and the tile widens what it loads. No bit of a result changes.
 
 use luffer_hlo::ElementType::{Bf16, F16, F32};
 use luffer_hlo::expand::expand;

@@ -1,6 +1,6 @@
 //! Packing, as in Goto's GEMM: lays a contraction's second factor out in panels as wide as a register tile, which the
-//! tiles read from start to end. A `[384,1536]` factor becomes `[24,384,64]` on AVX-512. A sum whose panel would not stay
-//! in the cache is cut into parts.
+//! tiles read from start to end. A `[384,1536]` factor becomes `[24,384,64]` on AVX-512. A sum whose panel would not
+//! stay in the cache is cut into parts.
 //!
 //! The factor becomes a view of a `Barrier` of its packed form. Later stages see only strides.
 
@@ -120,7 +120,8 @@ impl Packer<'_> {
         (1..parts).try_fold(part(0)?, |sum, number| self.b.add(sum, part(number)?))
     }
 
-    /// `lhs`, transposed so that each row is dense if many panels pass over it. Otherwise each step would read another line.
+    /// `lhs`, transposed so that each row is dense if many panels pass over it. Otherwise each step would read another
+    /// line.
     fn first_operand(
         &self,
         dimensions: &DotDimensions,

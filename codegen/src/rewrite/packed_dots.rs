@@ -1,8 +1,8 @@
 //! Turns a dot of narrow integers into a packed dot, whose operands hold several in each u32, as the instructions want.
 //!
-//! Every target multiplies pairs of 16-bit integers, and those have room for a byte less its zero point. VNNI multiplies
-//! four bytes at once, but only unsigned by signed. Other signs and zero points are then made up for afterwards, exactly:
-//! `Σ (a - p)(b - q) = Σ ab - q Σ a - p Σ (b - q)`.
+//! Every target multiplies pairs of 16-bit integers, and those have room for a byte less its zero point. VNNI
+//! multiplies four bytes at once, but only unsigned by signed. Other signs and zero points are then made up for
+//! afterwards, exactly: `Σ (a - p)(b - q) = Σ ab - q Σ a - p Σ (b - q)`.
 
 use luffer_hlo::ElementType::{self, I8, I16, I32, U8, U32};
 use luffer_hlo::{

@@ -1,7 +1,7 @@
 //! Algorithm selection within loops and branches.
 //!
-//! Work on what a loop never changes moves before it, like work on a weight. Work on weights moves out of a branch. In the
-//! end, all that reaches the top is prepared once.
+//! Work on what a loop never changes moves before it, like work on a weight. Work on weights moves out of a branch. In
+//! the end, all that reaches the top is prepared once.
 
 use luffer_hlo::{Builder, Computation, Op, Region, Result, Value, Values};
 
@@ -63,8 +63,8 @@ pub(super) fn while_loop(
     Ok(b.push(Op::While { condition, body }, &state)?[..count].into())
 }
 
-/// Does a region's work on its `fixed` parameters in `b`, on `arguments`. The rest takes the results, which are added to
-/// `operands`, after its own parameters.
+/// Does a region's work on its `fixed` parameters in `b`, on `arguments`. The rest takes the results, which are added
+/// to `operands`, after its own parameters.
 fn hoist(
     b: &Builder,
     region: Computation,

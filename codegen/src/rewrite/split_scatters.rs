@@ -1,5 +1,5 @@
-//! Splits a scatter of many updates into few elements, as a histogram is. Each part has its own copy of the elements, so
-//! threads can share the parts.
+//! Splits a scatter of many updates into few elements, as a histogram is. Each part has its own copy of the elements,
+//! so threads can share the parts.
 
 use luffer_hlo::{BinaryOp, Builder, Computation, Dims, IndexDimensions, Instruction, Op, Result, Value};
 

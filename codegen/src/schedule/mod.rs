@@ -23,7 +23,8 @@ use crate::sort::Sorting;
 
 /// The most that a kernel's local buffers take of its stack. The rest is for blocked reductions, spills and callers.
 const FRAME_BYTES: usize = STACK_BYTES - (192 << 10);
-/// As many as the largest usual machines have threads. Each costs the memory of a block that is too large for the stack.
+/// As many as the largest usual machines have threads. Each costs the memory of a block that is too large for the
+/// stack.
 pub const REUSING_TASKS: usize = 64;
 /// The most nodes in a kernel of small nests. A smaller one is more likely to have twins, and compiles beside others.
 const SERIAL_NODES: usize = 4000;
@@ -53,8 +54,8 @@ pub enum Slot {
     Passed(usize),
     /// The bytes of one block, on the stack.
     Local(usize),
-    /// As `Passed`, of a buffer that has only the bytes of one block for each task. The kernel then has [`REUSING_TASKS`]
-    /// tasks, each of which runs several blocks.
+    /// As `Passed`, of a buffer that has only the bytes of one block for each task. The kernel then has
+    /// [`REUSING_TASKS`] tasks, each of which runs several blocks.
     Reused { position: usize, bytes: usize },
 }
 

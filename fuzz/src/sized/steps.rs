@@ -1,4 +1,5 @@
-//! One step of a program with run-time sizes. Each builds on a recent value, and an error means that it does not suit it.
+//! One step of a program with run-time sizes. Each builds on a recent value, and an error means that it does not suit
+//! it.
 
 use luffer_hlo::ElementType::{Bool, I32, I64};
 use luffer_hlo::*;

@@ -21,7 +21,8 @@ pub enum Argument {
         shape: Shape,
         sizes: Sizes,
     },
-    /// A small tensor of integers whose elements are sizes, for [`Cluster::lower_bounded`]. It can stand for a constant.
+    /// A small tensor of integers whose elements are sizes, for [`Cluster::lower_bounded`]. It can stand for a
+    /// constant.
     Sizes {
         shape: Shape,
         values: Vec<Size>,

@@ -1,8 +1,8 @@
 //! Lowering nodes to HLO.
 //!
-//! Whatever decides a shape is computed here, while lowering. A [`Cluster`] finds those nodes once, by a backward analysis;
-//! each lowering then runs them on the evaluator, and the rest become instructions. With run-time sizes, they are
-//! evaluated symbolically instead.
+//! Whatever decides a shape is computed here, while lowering. A [`Cluster`] finds those nodes once, by a backward
+//! analysis; each lowering then runs them on the evaluator, and the rest become instructions. With run-time sizes, they
+//! are evaluated symbolically instead.
 
 mod cluster;
 mod context;

@@ -11,7 +11,8 @@ use crate::{Builder, Computation, PadDimension, Result, Shape, Source, Tensor, e
 pub struct Request {
     /// Each at the position of its index.
     pub symbols: Vec<Symbol>,
-    /// A value for each symbol. These decide whatever the ranges do not. The program admits them if it is valid for them.
+    /// A value for each symbol. These decide whatever the ranges do not. The program admits them if it is valid for
+    /// them.
     pub example: Vec<usize>,
 }
 

@@ -1,9 +1,9 @@
 //! Covering ranges of sizes with programs.
 //!
-//! The ranges are cut into boxes, as the JIT cuts them. A box is lowered at an example, and the program that comes of it
-//! may admit only part of the box: SAME padding, say, depends on whether a height is even. So the box is searched for a
-//! point that is left, and lowered again there, as in concolic testing. Only the sizes that some guard mentions are
-//! searched, and each lowering settles at least its own point.
+//! The ranges are cut into boxes, as the JIT cuts them. A box is lowered at an example, and the program that comes of
+//! it may admit only part of the box: SAME padding, say, depends on whether a height is even. So the box is searched
+//! for a point that is left, and lowered again there, as in concolic testing. Only the sizes that some guard mentions
+//! are searched, and each lowering settles at least its own point.
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,8 @@
 //! Which sizes of a range are hot, in constant memory.
 //!
-//! This is the summary of Misra and Gries, weighted by time. A size takes a free counter, and one that finds none lowers
-//! them all. So a counter never exceeds the truth, and only a size with more than its share of the time gets far.
+//! This is the summary of Misra and Gries, weighted by time. A size takes a free counter, and one that finds none
+//! lowers them all. So a counter never exceeds the truth, and only a size with more than its share of the time gets
+//! far.
 
 use std::time::Duration;
 

@@ -12,8 +12,8 @@ use super::{ClusterKernel, Entry, Lowered, Signature};
 use crate::sizes::span;
 use crate::{Counts, Mode};
 
-/// Code for one size saves about a twentieth of the time of code for a range. So it repays its compile once the size has
-/// run for this many times as long.
+/// Code for one size saves about a twentieth of the time of code for a range. So it repays its compile once the size
+/// has run for this many times as long.
 const RUNS_TO_REPAY: u32 = 20;
 
 /// What becomes of the sizes that a model leaves open, if they vary.
@@ -28,7 +28,8 @@ pub struct Outlook {
 }
 
 impl ClusterKernel {
-    /// The range that serves a call which no exact code does, and its sizes. `is_new` unless its signature has an entry.
+    /// The range that serves a call which no exact code does, and its sizes. `is_new` unless its signature has an
+    /// entry.
     pub(super) fn range_for(&self, inputs: &[Tensor], profiled: bool, is_new: bool) -> Option<(Arc<Entry>, Values)> {
         let has_state = has_state(inputs);
         let choice = self.choice(has_state)?;

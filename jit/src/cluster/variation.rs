@@ -1,8 +1,8 @@
 //! Which of a cluster's sizes vary, and so which ranges are worth compiling for.
 //!
-//! A size is taken at run time once it has been seen to change, as in `torch.compile`, or if it is declared. Sizes share
-//! a symbol if they have the same name or axis, and have always been equal. Nothing here is relied on: a call is checked
-//! against every size of a range before it runs there.
+//! A size is taken at run time once it has been seen to change, as in `torch.compile`, or if it is declared. Sizes
+//! share a symbol if they have the same name or axis, and have always been equal. Nothing here is relied on: a call is
+//! checked against every size of a range before it runs there.
 
 use std::hash::{BuildHasher, Hash};
 use std::ops::RangeInclusive;

@@ -106,8 +106,8 @@ impl Plan {
         lowered.into_iter().collect()
     }
 
-    /// Shows each of the first `count` steps its inputs, or why it has none. It runs all but the last of them, and changes
-    /// no variable.
+    /// Shows each of the first `count` steps its inputs, or why it has none. It runs all but the last of them, and
+    /// changes no variable.
     pub fn walk(&self, inputs: &[Tensor], count: usize, mut visit: impl FnMut(&Step, Result<&[Tensor]>)) {
         let mut frame = Frame::new(self, &mut inputs.to_vec());
         for (position, step) in self.steps[..count].iter().enumerate() {

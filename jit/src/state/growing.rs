@@ -1,7 +1,8 @@
 //! Tensors with room to grow, which is how a state's caches are appended to in place.
 //!
-//! A growing tensor is an ordinary [`Tensor`] of its true shape, so it passes through plans and control flow on the host
-//! like any other. Its elements lie in a corner of a larger buffer, and are gathered only if someone asks for its bytes.
+//! A growing tensor is an ordinary [`Tensor`] of its true shape, so it passes through plans and control flow on the
+//! host like any other. Its elements lie in a corner of a larger buffer, and are gathered only if someone asks for its
+//! bytes.
 //!
 //! Appending changes no element that is there, so the tensors before and after an append share one buffer, as Go's
 //! slices do. Only the longest may be appended to in place; any other is copied first. That makes a clone of a state

@@ -18,8 +18,8 @@ use crate::{Port, Session};
 
 /// What a session's runs hand on to each other, such as a decoder's keys and values. [`Session::state`] makes one.
 ///
-/// A tensor to which the model appends is kept with room to spare, so a step costs what it appends. A clone goes its own
-/// way, and copies nothing until both have run. A run that fails leaves the state as it was.
+/// A tensor to which the model appends is kept with room to spare, so a step costs what it appends. A clone goes its
+/// own way, and copies nothing until both have run. A run that fails leaves the state as it was.
 ///
 /// A model may instead update a cache of fixed size. That happens in place if the session
 /// [donates](crate::SessionOptions::donated) the input, and a run that fails then loses the state.

@@ -12,7 +12,8 @@ pub(super) struct Tie {
     pub input: usize,
 }
 
-/// The ties that pairs of names stand for. A `*` in an output's name matches any text, which replaces it in the input's.
+/// The ties that pairs of names stand for. A `*` in an output's name matches any text, which replaces it in the
+/// input's.
 pub(super) fn resolve(pairs: &[(&str, &str)], outputs: &[Port], inputs: &[Port]) -> Result<Vec<Tie>> {
     let mut ties: Vec<Tie> = Vec::new();
     for &(output, input) in pairs {

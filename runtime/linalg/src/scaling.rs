@@ -9,7 +9,8 @@ use crate::field::Field;
 /// Sizes that can be squared and summed with no harm from overflow or underflow.
 pub const SQUARABLE: Range<f64> = 1e-140..1e140;
 
-/// Below this size, a number's rounding errors are subnormal. Beside a matrix [in range](bring_into_range) it is nothing.
+/// Below this size, a number's rounding errors are subnormal. Beside a matrix [in range](bring_into_range) it is
+/// nothing.
 pub const TINY: f64 = f64::MIN_POSITIVE / f64::EPSILON;
 
 /// The power of two at or below `size`, or the least normal number. Its reciprocal is exact.

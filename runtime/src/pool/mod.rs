@@ -1,7 +1,7 @@
 //! The thread pool.
 //!
-//! A caller deals its tasks out as a [job](job), runs them beside the [workers](workers), and waits for tasks, never for
-//! threads: a worker that is asleep or descheduled only loses its share.
+//! A caller deals its tasks out as a [job](job), runs them beside the [workers](workers), and waits for tasks, never
+//! for threads: a worker that is asleep or descheduled only loses its share.
 
 mod job;
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The shapes that `cache warm` runs a model on.
 //!
-//! One size of each range stands for a run-time size. The model may tie it to others, as total = past + new, so the sums
-//! of two others' sizes are tried as well.
+//! One size of each range stands for a run-time size. The model may tie it to others, as total = past + new, so the
+//! sums of two others' sizes are tried as well.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;

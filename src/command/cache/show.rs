@@ -14,7 +14,7 @@ use super::Cache;
 use super::words::{age, clipped, milliseconds, short};
 use crate::command::terminal::{abridged, count, printable, size, table};
 
-/// Print a summary of an entry, and then its signature, HLO, buffer plan and disassembly, or only the parts named
+/// Print an entry's summary, HLO, buffer plan and disassembly, or only the parts named
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   luffer cache show 3fa9

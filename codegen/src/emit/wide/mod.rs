@@ -1,7 +1,8 @@
 //! The wide emitter, which takes the kernels whose vectors have 8 lanes (AVX2) or 16 (AVX-512).
 //!
 //! A kernel is a leaf: it makes no call and names no other function, so its code needs nothing of the linker. It clears
-//! the upper halves of the vector registers as it returns, since the 128-bit code around it would otherwise wait on them.
+//! the upper halves of the vector registers as it returns, since the 128-bit code around it would otherwise wait on
+//! them.
 //!
 //! | Stage | Does |
 //! |---|---|

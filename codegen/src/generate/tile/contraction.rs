@@ -104,7 +104,11 @@ impl<'a> Chooser<'a> {
         let slots = |rows: usize| (rows * width).max(rows + width).max(machine.sums_in_flight + 2);
         // Up to a run-time size, the last tile repeats half of its rows on average.
         let covered = |rows: usize| if is_limited { usual + rows / 2 } else { extent.next_multiple_of(rows) };
-        let height = |rows: usize| Height { rows, time: covered(rows) * (4 * slots(rows) + width + 2) / rows };
+        // A short tile would then win, were it not that each reads the whole panel from the L2 cache.
+        let least =
+            if is_limited { 8 * width * machine.lanes * size_of::<f32>() / machine.l2_bytes_per_cycle } else { 0 };
+        let step = |rows: usize| (4 * slots(rows) + width + 2).max(least);
+        let height = |rows: usize| Height { rows, time: covered(rows) * step(rows) / rows };
         let heights = (1..=fitting.min(tallest).min(extent).max(1)).map(height);
         heights.min_by_key(|height| height.time).expect("a tile may have one row")
     }

@@ -3,15 +3,16 @@
 //!
 //! Take `c[i, j] += a[i, k] * b[k, j]` over 128 × 1536 × 384 points, on AVX-512:
 //!
-//! 1. Each axis is [priced](vector) as the vector axis. Along `j` both `b` and `c` are dense and `a` is broadcast; along
-//!    `i` or `k` some access would be a gather. So it is `j`.
-//! 2. The nest is a [contraction], since `b` stays the same along `i`. Its tile is four vectors wide, as its panels are.
-//!    Six rows then fill 24 of the 32 registers with accumulators, and each step makes 10 loads for 24 multiply-adds.
+//! 1. Each axis is [priced](vector) as the vector axis. Along `j` both `b` and `c` are dense and `a` is broadcast;
+//!    along `i` or `k` some access would be a gather. So it is `j`.
+//! 2. The nest is a [contraction], since `b` stays the same along `i`. Its tile is four vectors wide, as its panels
+//!    are. Six rows then fill 24 of the 32 registers with accumulators, and each step makes 10 loads for 24
+//!    multiply-adds.
 //! 3. `b` is the larger factor, so its panels are the outer loop, and the rows pass over one while it is in the cache.
 //!
 //! [Other nests](unroll) are unrolled until enough chains are in flight, and a [walk down columns](streams) is turned
-//! into one along rows. Each step picks among a bounded number of candidates. The choice starts again only after several
-//! row axes have been flattened into one, which leaves fewer axes, so it ends.
+//! into one along rows. Each step picks among a bounded number of candidates. The choice starts again only after
+//! several row axes have been flattened into one, which leaves fewer axes, so it ends.
 
 mod contraction;
 mod streams;
@@ -25,14 +26,16 @@ use crate::machine::Machine;
 
 /// The longest axis that is unrolled only because it is short, as that of complex pairs or of colours is.
 const SHORT: usize = 4;
-/// Roughly the most instructions in an unrolled body. More would cost compile time, and leave the cache of decoded ones.
+/// Roughly the most instructions in an unrolled body. More would cost compile time, and leave the cache of decoded
+/// ones.
 const BODY_COST: usize = 400;
 /// Steps of at most this many elements between lanes are loaded whole, and shuffled. Beyond it, a gather is faster.
 pub const SHUFFLED_STRIDE: i64 = 12;
 
 pub struct Tile {
     pub vector: Option<usize>,
-    /// The instances of the body along each axis. Along a reduction axis they run in turn, unless it is the partial one.
+    /// The instances of the body along each axis. Along a reduction axis they run in turn, unless it is the partial
+    /// one.
     pub unroll: Vec<usize>,
     /// A reduction axis along which each instance, and each lane, keeps a sum of its own.
     pub partial: Option<usize>,

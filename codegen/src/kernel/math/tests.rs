@@ -1,7 +1,7 @@
 //! Each function against `libm`, on special values and on seeded samples of every magnitude.
 //!
-//! `f32` results are compared with `f64` ones, which are as good as exact. `f64` results are compared with `libm`'s own,
-//! which may be an ulp off themselves. `LUFFER_MATH_SAMPLES` asks for more samples.
+//! `f32` results are compared with `f64` ones, which are as good as exact. `f64` results are compared with `libm`'s
+//! own, which may be an ulp off themselves. `LUFFER_MATH_SAMPLES` asks for more samples.
 
 use std::f64::consts::FRAC_PI_2;
 

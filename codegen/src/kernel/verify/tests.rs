@@ -99,7 +99,8 @@ fn dominance() {
 
 #[test]
 fn types_of_ops() {
-    let wrong: [(fn(Value, Value) -> Op, [Type; 3]); 11] = [
+    type Make = fn(Value, Value) -> Op;
+    let wrong: [(Make, [Type; 3]); 11] = [
         (|a, b| Op::Binary(Binary::Add, a, b), [I32.scalar(), I64.scalar(), I32.scalar()]),
         (|a, b| Op::Binary(Binary::Add, a, b), [I32.vector(), I32.scalar(), I32.vector()]),
         (|a, b| Op::Binary(Binary::Div, a, b), [I32.vector(); 3]),

@@ -1,9 +1,9 @@
-//! Greedy producer-consumer fusion, with multi-output fusion, as in XLA. It decides which values are stored. Every other
-//! is computed where it is used, inside its consumers' loops.
+//! Greedy producer-consumer fusion, with multi-output fusion, as in XLA. It decides which values are stored. Every
+//! other is computed where it is used, inside its consumers' loops.
 //!
 //! One sweep goes from the results back to the parameters, so all of a value's [uses](uses) are known when its own fate
-//! is decided. A value that fuses passes its uses on to its operands. One that is stored starts a nest, whose uses those
-//! are. For `e = exp(dot(x, w) + bias)`, `s = sum(e)` and `y = e / broadcast(s)`:
+//! is decided. A value that fuses passes its uses on to its operands. One that is stored starts a nest, whose uses
+//! those are. For `e = exp(dot(x, w) + bias)`, `s = sum(e)` and `y = e / broadcast(s)`:
 //!
 //! | Value | Its uses | So it |
 //! |---|---|---|
@@ -14,8 +14,8 @@
 //! | The sum with `bias` | Nest 2, once for each element | fuses |
 //! | `dot(x, w)` | Nest 2, once for each element and in order | fuses, and takes the nest's one reduction |
 //!
-//! A value that must be stored may still need no nest of its own. It becomes a *side output* of a later nest of the same
-//! dimensions, if that is the first to read it or reads the same tensors.
+//! A value that must be stored may still need no nest of its own. It becomes a *side output* of a later nest of the
+//! same dimensions, if that is the first to read it or reads the same tensors.
 //!
 //! The sweep visits each instruction once and keeps a bounded number of uses for each, so it ends in linear time.
 

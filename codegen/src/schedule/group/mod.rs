@@ -1,17 +1,19 @@
 //! Tile-and-fuse, by greedy grouping as in PolyMage: neighbouring nests form one kernel if they can run block by block.
 //!
 //! If block `i` of every nest touches only slice `i` of each buffer that they share, a task can take one block through
-//! all of them. What passes between them then stays in its core's cache, and the threads meet once, not after each nest.
+//! all of them. What passes between them then stays in its core's cache, and the threads meet once, not after each
+//! nest.
 //!
-//! A softmax over `f32[512,1000]` is three nests: the rows' maxima, the exponentials with their sums, and the quotients.
-//! Each writes, and the next reads, row `r` at row `r` alone, so any divisor of 512 is a legal number of blocks. The rows
-//! of all buffers take 6 MB, and a block should fit the L1 cache, so there are 256 blocks of two rows. A fourth nest that
-//! summed the columns would read every slice in each of its blocks. It would bring the limit down to one, and so closes
-//! the group. Attention runs head by head in the same way, and a matmul panel by panel behind its packing.
+//! A softmax over `f32[512,1000]` is three nests: the rows' maxima, the exponentials with their sums, and the
+//! quotients. Each writes, and the next reads, row `r` at row `r` alone, so any divisor of 512 is a legal number of
+//! blocks. The rows of all buffers take 6 MB, and a block should fit the L1 cache, so there are 256 blocks of two rows.
+//! A fourth nest that summed the columns would read every slice in each of its blocks. It would bring the limit down to
+//! one, and so closes the group. Attention runs head by head in the same way, and a matmul panel by panel behind its
+//! packing.
 //!
-//! Each nest joins the open group in turn. When the group has no good number of blocks any more, some of its members are
-//! emitted, and the rest are added again. That ends, since at least one is emitted each time. A group is small, so each
-//! nest is added a bounded number of times.
+//! Each nest joins the open group in turn. When the group has no good number of blocks any more, some of its members
+//! are emitted, and the rest are added again. That ends, since at least one is emitted each time. A group is small, so
+//! each nest is added a bounded number of times.
 
 mod member;
 
@@ -94,8 +96,8 @@ impl<'a> Group<'a> {
         pending.into_iter().for_each(|member| self.add(member));
     }
 
-    /// Whether the first member feeds only the last, which takes far more from a contraction among the others. It is then
-    /// better to leave out the first than the last. Such is the packing of attention's values, before the scores.
+    /// Whether the first member feeds only the last, which takes far more from a contraction among the others. It is
+    /// then better to leave out the first than the last. Such is the packing of attention's values, before the scores.
     fn starts_with_side_producer(&self) -> bool {
         let [first, chain @ .., last] = &self.members[..] else { return false };
         let Some(previous) = chain.last() else { return false };
@@ -169,8 +171,9 @@ impl<'a> Group<'a> {
         divisors.into_iter().find(|&blocks| shares_evenly(blocks) && busy(blocks) >= LEAST_BLOCKS && suits_all(blocks))
     }
 
-    /// Takes the packings out of a chain of contractions whose blocks are far too large, as those of long attention are.
-    /// A packing cannot be cut by rows, and what is left can. The same goes for a small contraction that makes a factor.
+    /// Takes the packings out of a chain of contractions whose blocks are far too large, as those of long attention
+    /// are. A packing cannot be cut by rows, and what is left can. The same goes for a small contraction that makes a
+    /// factor.
     fn take_packings(&mut self) -> Vec<Member<'a>> {
         let contractions = self.members.iter().filter(|member| member.is_tiled()).count();
         let is_far_too_large = |blocks| self.sliced_bytes() / blocks > 4 * self.tiled_block_bytes();

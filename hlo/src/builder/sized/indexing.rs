@@ -1,4 +1,5 @@
-//! Ops whose positions are data. They clamp or skip by the capacity, so the true sizes are applied to the indices first.
+//! Ops whose positions are data. They clamp or skip by the capacity, so the true sizes are applied to the indices
+//! first.
 
 use super::{as_dims, capacities};
 use crate::*;

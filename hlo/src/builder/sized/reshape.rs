@@ -1,8 +1,8 @@
 //! Reshapes with run-time sizes.
 //!
 //! Dimensions merge and split in runs. Where only the outermost of a run has a run-time size, the elements are a prefix
-//! of the capacity, and a static reshape does: `[n, 12, 32]` to `[12 * n, 32]`. Any other run has gaps, as `[4, n]` does
-//! at the end of each row. One gather closes the old gaps, and another opens the new ones.
+//! of the capacity, and a static reshape does: `[n, 12, 32]` to `[12 * n, 32]`. Any other run has gaps, as `[4, n]`
+//! does at the end of each row. One gather closes the old gaps, and another opens the new ones.
 
 use std::ops::Range;
 

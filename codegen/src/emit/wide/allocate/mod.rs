@@ -268,7 +268,8 @@ impl Allocator<'_> {
         self.define(to, register);
     }
 
-    /// The instruction with a register or an address for each operand outside `skipped`, and the registers that it reads.
+    /// The instruction with a register or an address for each operand outside `skipped`, and the registers that it
+    /// reads.
     fn assign_operands(
         &mut self,
         instruction: &Instruction<Virtual>,

@@ -1,4 +1,5 @@
-//! Getting values into registers: from other registers, from their slots, or from nothing. None of it changes the flags.
+//! Getting values into registers: from other registers, from their slots, or from nothing. None of it changes the
+//! flags.
 
 use smallvec::SmallVec;
 
