@@ -1,6 +1,6 @@
 """Continues a text with a decoder, whose keys and values stay in place between tokens.
 
-    pip install tokenizers
+    pip install 'tokenizers>=1'
     python examples/generate.py model.onnx tokenizer.json "Once upon a time"
 
 The model is a causal language model with a cache, as `optimum-cli export onnx` writes it.
@@ -35,7 +35,7 @@ def main() -> None:
         parser.add_argument(name)
     parser.add_argument("--tokens", type=int, default=64, help="how many to generate")
     options = parser.parse_args()
-    tokenizer = Tokenizer.from_file(options.tokenizer)
+    tokenizer = Tokenizer.from_file(options.tokenizer).compile()
     tokens = generate(luffer.Session(options.model), tokenizer.encode(options.prompt).ids, options.tokens)
     print(options.prompt + tokenizer.decode(list(tokens)))
 

@@ -4,9 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use luffer_hlo::{Builder, ElementType, Result, Shape, Tensor, Value};
+use luffer_hlo::{Builder, ElementType, Result, Size, Tensor, Value};
 
-use super::product;
 use crate::OpDefinition;
 
 /// An op without inputs that gives another scalar u64 each time that it runs. A seed fixes the sequence.
@@ -18,11 +17,15 @@ pub fn random_key_op(seed: Option<u64>) -> Arc<OpDefinition> {
     Arc::new(op)
 }
 
-/// Random u64 of the given dimensions, from which `compose::uniform` and `compose::normal` make numbers.
-pub fn random_words(b: &Builder, key: Value, dims: &[usize]) -> Result<Value> {
+/// Random u64 of the given sizes, from which `compose::uniform` and `compose::normal` make numbers.
+pub fn random_words(b: &Builder, key: Value, sizes: &[Size]) -> Result<Value> {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    let positions = b.iota(Shape::new(ElementType::U64, &[product(dims)]), 0)?;
-    b.reshape(mix(b, b.add(mix(b, key)?, b.mul(positions, word(b, GOLDEN_RATIO)?)?)?)?, dims)
+    let mut flat = b.broadcast_sized(word(b, 0)?, sizes, &[])?;
+    for axis in 0..sizes.len() {
+        let stride = b.convert(b.size(sizes[axis + 1..].iter().product::<Size>())?, ElementType::U64)?;
+        flat = b.add(flat, b.mul(b.iota_sized(ElementType::U64, sizes, axis)?, stride)?)?;
+    }
+    mix(b, b.add(mix(b, key)?, b.mul(flat, word(b, GOLDEN_RATIO)?)?)?)
 }
 
 /// The output function of SplitMix64.

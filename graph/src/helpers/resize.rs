@@ -1,8 +1,8 @@
-//! Resampling along one axis. Which inputs make each output is worked out during lowering.
+//! Resampling along one axis. Which inputs make each output is worked out during lowering, if the sizes are known.
 
 use luffer_hlo::{Builder, Result, Tensor, Value, ensure};
 
-use super::{along, check_limit, pick, pinned, repeat, sizes_from_rank, sum, take};
+use super::{Tap, along, check_limit, cubic_taps, linear_taps, pick, pinned, repeat, sizes_from_rank, sum, take};
 
 /// Bounds the tables of positions and weights.
 const MAX_TABLE: usize = 1 << 24;
@@ -78,6 +78,20 @@ pub fn resize_filtered(
         let excluded = filter.exclude_outside && !(0.0..inputs as f64).contains(&position);
         (position as i64, if excluded { 0.0 } else { filter.weight(position - centre) })
     })
+}
+
+/// Interpolates the floats `x` around a vector of coordinates, which may have a run-time size.
+pub fn resize_at(b: &Builder, x: Value, axis: usize, kernel: Kernel, sources: Value) -> Result<Value> {
+    let taps = match kernel {
+        Kernel::Linear => linear_taps(b, sources)?,
+        Kernel::Cubic(a) => cubic_taps(b, sources, a)?,
+    };
+    let term = |tap: &Tap| {
+        let samples = take(b, x, tap.position, axis, 0)?;
+        let weigh = |weight| b.mul(samples, along(b, b.convert(weight, b.element(x))?, samples, axis)?);
+        tap.weight.map_or(Ok(samples), weigh)
+    };
+    taps[1..].iter().try_fold(term(&taps[0])?, |total, tap| b.add(total, term(tap)?))
 }
 
 /// Makes each output a weighted mean of `taps` inputs.
