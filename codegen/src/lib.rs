@@ -25,5 +25,5 @@ pub use artifact::{Argument, Artifact, Code, Emitter, PlannedBuffer, Step, Symbo
 pub use compile::{Stage, compile, dump};
 pub use emit::{LoadedCode, disassemble};
 pub use options::Options;
-pub use rewrite::{narrow_type, narrowable};
+pub use rewrite::{Narrow, narrow, narrowable};
 pub use target::{Level, Target};

@@ -5,9 +5,9 @@
 //! target must give the same bits on every machine that runs it. So each figure is the least among the processors that
 //! matter: AMD's since Zen 2, Intel's servers since Skylake, and Arm's Neoverse.
 
-use luffer_hlo::ElementType;
+use luffer_hlo::{ElementType, Packing};
 
-use crate::Target;
+use crate::{Level, Target};
 
 #[derive(Clone, Copy)]
 pub struct Machine {
@@ -17,8 +17,10 @@ pub struct Machine {
     /// Vector operations that start in each cycle. All of those processors have two multiply-add units.
     pub vector_units: usize,
     pub has_fma: bool,
-    /// Whether one instruction multiplies four bytes in each lane, and adds them up.
-    pub has_dot_bytes: bool,
+    /// The bytes that one instruction multiplies, four in each lane, and adds to a sum.
+    pub byte_dot: Option<Packing>,
+    /// Whether one multiplies them in pairs, whose sums must fit 16 bits.
+    pub has_pair_dot: bool,
     /// Whether a load can widen f16 to f32.
     pub loads_f16: bool,
     /// Whether a gather or a scatter beats moving the lanes one by one. Measured, only AVX-512's do.
@@ -46,6 +48,22 @@ pub struct Machine {
     pub parallel_cycles: usize,
 }
 
+impl Target {
+    /// Whether one instruction multiplies such integers and adds them to a sum.
+    pub const fn has_dot_add(self, packing: Packing) -> bool {
+        let has_vnni = matches!(self.level(), Level::Avx2Vnni | Level::Avx512Vnni);
+        match packing {
+            // `vpdpbusd`, or its twin `usdot`.
+            Packing::Bytes => has_vnni || matches!(self.level(), Level::NeonI8mm),
+            // `sdot`.
+            Packing::SignedBytes => matches!(self.level(), Level::NeonDotProd | Level::NeonI8mm),
+            // `vpdpwssd`, which Cranelift does not know.
+            Packing::Halves => has_vnni && self.is_wide(),
+            Packing::Pairs => false,
+        }
+    }
+}
+
 impl Machine {
     pub fn new(target: Target) -> Self {
         Self {
@@ -53,7 +71,8 @@ impl Machine {
             vector_registers: target.vector_registers(),
             vector_units: 2,
             has_fma: target.has_fma(),
-            has_dot_bytes: target.has_vnni(),
+            byte_dot: [Packing::Bytes, Packing::SignedBytes].into_iter().find(|&packing| target.has_dot_add(packing)),
+            has_pair_dot: target.level().is_x86(),
             loads_f16: target.lanes() > Target::NARROW_LANES,
             has_fast_gather: target.lanes() == 16,
             has_masked_store: target.lanes() == 16,

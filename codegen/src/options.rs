@@ -1,17 +1,16 @@
 //! What the caller decides about a compilation.
 
-use luffer_hlo::ElementType;
 use luffer_hlo::size::Boundary;
 
-use crate::Target;
+use crate::{Narrow, Target};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     pub target: Target,
     /// The parameters that never change between calls. Work on them alone moves to prepared arguments.
     pub weights: Vec<usize>,
-    /// The f32 weights whose values are all finite ones of a 16-bit float. See [`narrowable`](crate::narrowable).
-    pub narrow_weights: Vec<(usize, ElementType)>,
+    /// The weights that use fewer bits than their type has. See [`narrowable`](crate::narrowable).
+    pub narrow_weights: Vec<(usize, Narrow)>,
     /// `(parameter, result)` pairs of one shape, which the caller may give the same memory.
     pub donations: Vec<(usize, usize)>,
     /// Whether the code reports the start and end of each step.

@@ -2,10 +2,10 @@
 //!
 //! An integer narrower than 32 bits lives in an `I32` lane, extended as its sign says.
 
-use luffer_hlo::{BinaryOp, Computation, Direction, ElementType, Op, Result, Tensor, UnaryOp, unsupported};
+use luffer_hlo::{BinaryOp, Computation, Direction, ElementType, Op, Packing, Result, Tensor, UnaryOp, unsupported};
 use smallvec::SmallVec;
 
-use crate::kernel::{self, Access, Binary, Builder, Condition, Lane, Memory, Type, Unary, Value, math};
+use crate::kernel::{Access, Binary, Builder, Condition, Lane, Memory, Type, Unary, Value, math};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ScalarOp {
@@ -18,10 +18,9 @@ pub enum ScalarOp {
     Bitcast,
     /// `a * b + c`, rounded once or twice.
     MulAdd,
-    /// `c` plus the four products of the unsigned bytes of the word `a` and the signed bytes of `b`.
-    DotBytes,
-    /// `c` plus the two products of the signed 16-bit halves of the words `a` and `b`.
-    DotHalves,
+    Decode(ElementType),
+    Encode(ElementType),
+    DotAdd(Packing),
 }
 
 impl ScalarOp {
@@ -33,6 +32,9 @@ impl ScalarOp {
             Op::Select => Self::Select,
             Op::Convert(_) => Self::Convert,
             Op::Bitcast(_) => Self::Bitcast,
+            Op::Decode(format) => Self::Decode(format),
+            Op::Encode(format) => Self::Encode(format),
+            Op::DotAdd(packing) => Self::DotAdd(packing),
             _ => return None,
         })
     }
@@ -43,6 +45,7 @@ impl ScalarOp {
         let instructions = match self {
             Self::Unary(Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Logistic | Tanh | Erf) | Self::Binary(Div) => 20,
             Self::Unary(Sin | Cos | Tan | Cbrt | Popcount | LeadingZeros) | Self::Binary(Rem | Pow | Atan2) => 50,
+            Self::Encode(_) => 4,
             _ => 1,
         };
         instructions * element.bytes().div_ceil(4)
@@ -201,9 +204,13 @@ pub fn apply(b: &Builder, op: ScalarOp, from: ElementType, to: ElementType, oper
         ScalarOp::Select => b.select(x, operands[1], operands[2]),
         ScalarOp::Convert => convert(b, x, from, to),
         ScalarOp::Bitcast => wrap(b, to, b.bitcast(x, lane(to))),
-        ScalarOp::DotBytes | ScalarOp::DotHalves => {
+        ScalarOp::Decode(ElementType::F16) => b.widen_f16(x),
+        ScalarOp::Encode(ElementType::F16) => b.narrow_to_f16(x),
+        ScalarOp::Decode(_) => b.widen_bf16(x),
+        ScalarOp::Encode(_) => b.narrow_to_bf16(x),
+        ScalarOp::DotAdd(packing) => {
             let [x, y, sum] = [0, 1, 2].map(|position| b.splat(operands[position]));
-            let total = if op == ScalarOp::DotBytes { b.dot_bytes(x, y, sum) } else { b.dot_halves(x, y, sum) };
+            let total = b.dot_add(packing, x, y, sum);
             if operands.iter().any(|&operand| b.ty(operand).vector) { total } else { b.extract(total, 0) }
         }
         ScalarOp::MulAdd => wrap(b, to, b.mul_add(x, operands[1], operands[2])),
@@ -403,34 +410,20 @@ fn compare(b: &Builder, direction: Direction, element: ElementType, x: Value, y:
     }
 }
 
-/// The f32 that the bits of a finite 16-bit float stand for.
-fn widen(b: &Builder, x: Value, from: ElementType) -> Value {
-    let shifted = |x, count| b.shl(x, b.integer(x, count));
-    match (from, b.op(x)) {
-        (ElementType::Bf16, _) => b.bitcast(shifted(x, 16), Lane::F32),
-        (ElementType::F16, kernel::Op::Load(access)) if b.loads_f16(&access, b.ty(x)) => {
-            b.load(Lane::F32.vector(), Access { memory: Memory::F16, ..access })
-        }
-        (ElementType::F16, _) => {
-            let magnitude = b.and(x, b.integer(x, 0x7fff));
-            let normal = b.bitcast(b.add(shifted(magnitude, 13), b.integer(x, (127 - 15) << 23)), Lane::F32);
-            let subnormal = b.mul(b.convert(magnitude, Lane::F32, true), b.float(normal, 1.0 / f64::from(1 << 24)));
-            let unsigned = b.select(b.compare(Condition::Lt, magnitude, b.integer(x, 1 << 10)), subnormal, normal);
-            b.or(unsigned, b.bitcast(shifted(b.sub(x, magnitude), 16), Lane::F32))
-        }
-        _ => unreachable!("expansion leaves no conversion from {from}"),
-    }
-}
-
 pub fn convert(b: &Builder, x: Value, from: ElementType, to: ElementType) -> Value {
     let zero = |element| b.constant(lane(element).scalar(), 0);
     match to.integer_range() {
         _ if from == to => x,
-        None if from.is_narrow_float() => widen(b, x, from),
         _ if to == ElementType::Bool => b.compare(Condition::Ne, x, zero(from)),
         None if from == ElementType::Bool => b.select(x, b.float(zero(to), 1.0), zero(to)),
         Some(_) if from == ElementType::Bool => b.select(x, b.integer(zero(to), 1), zero(to)),
         None => b.convert(x, lane(to), from.is_signed() || from.bits() < 32),
+        Some((least, greatest)) if from.is_float() && to.bits() < 32 => {
+            // A pick takes its second operand for NaN.
+            let x = if least == 0 { x } else { b.select(b.compare(Condition::Eq, x, x), x, zero(from)) };
+            let raised = b.binary(Binary::PickGreater, x, b.float(x, least as f64));
+            b.convert(b.binary(Binary::PickLess, raised, b.float(x, greatest as f64)), Lane::I32, true)
+        }
         Some((least, greatest)) if from.is_float() => {
             // Both bounds are zero or a power of two, so exact.
             let (low, limit) = (b.float(x, least as f64), b.float(x, (greatest + 1) as f64));
@@ -439,6 +432,10 @@ pub fn convert(b: &Builder, x: Value, from: ElementType, to: ElementType) -> Val
             let capped = b.select(b.compare(Condition::Le, limit, x), b.integer(zero(to), greatest as i64), truncated);
             b.select(b.compare(Condition::Le, x, low), b.integer(zero(to), least as i64), capped)
         }
-        Some(_) => wrap(b, to, b.convert(x, lane(to), from.is_signed())),
+        Some((least, greatest)) => {
+            let moved = b.convert(x, lane(to), from.is_signed());
+            let fits = from.integer_range().is_some_and(|from| least <= from.0 && from.1 <= greatest);
+            if fits { moved } else { wrap(b, to, moved) }
+        }
     }
 }

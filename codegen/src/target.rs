@@ -9,18 +9,31 @@ pub enum Level {
     Baseline,
     /// x86-64-v3.
     Avx2,
+    /// x86-64-v3 with AVX-VNNI.
+    Avx2Vnni,
     /// x86-64-v4.
     Avx512,
     /// x86-64-v4 with VNNI.
     Avx512Vnni,
     /// AArch64.
     Neon,
-    /// AArch64 with the dot products of FEAT_I8MM.
+    /// AArch64 with FEAT_DotProd, which multiplies signed bytes.
+    NeonDotProd,
+    /// The same with FEAT_I8MM, which multiplies unsigned by signed ones.
     NeonI8mm,
 }
 
 impl Level {
-    pub const ALL: [Self; 6] = [Self::Baseline, Self::Avx2, Self::Avx512, Self::Avx512Vnni, Self::Neon, Self::NeonI8mm];
+    pub const ALL: [Self; 8] = [
+        Self::Baseline,
+        Self::Avx2,
+        Self::Avx2Vnni,
+        Self::Avx512,
+        Self::Avx512Vnni,
+        Self::Neon,
+        Self::NeonDotProd,
+        Self::NeonI8mm,
+    ];
 
     /// The best level that this machine runs.
     pub fn native() -> Self {
@@ -35,15 +48,20 @@ impl Level {
         match self {
             Self::Baseline => has!("sse4.2" "ssse3" "popcnt"),
             Self::Avx2 => Self::Baseline.runs_here() && has!("avx2" "fma" "bmi1" "bmi2" "lzcnt" "f16c"),
+            Self::Avx2Vnni => Self::Avx2.runs_here() && has!("avxvnni"),
             Self::Avx512 => Self::Avx2.runs_here() && has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl"),
             Self::Avx512Vnni => Self::Avx512.runs_here() && has!("avx512vnni"),
-            Self::Neon | Self::NeonI8mm => false,
+            Self::Neon | Self::NeonDotProd | Self::NeonI8mm => false,
         }
     }
 
     #[cfg(target_arch = "aarch64")]
     pub fn runs_here(self) -> bool {
-        self == Self::Neon || self == Self::NeonI8mm && std::arch::is_aarch64_feature_detected!("i8mm")
+        match self {
+            Self::NeonDotProd => std::arch::is_aarch64_feature_detected!("dotprod"),
+            Self::NeonI8mm => Self::NeonDotProd.runs_here() && std::arch::is_aarch64_feature_detected!("i8mm"),
+            _ => self == Self::Neon,
+        }
     }
 
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -55,21 +73,23 @@ impl Level {
         match self {
             Self::Baseline => "baseline",
             Self::Avx2 => "avx2",
+            Self::Avx2Vnni => "avx2vnni",
             Self::Avx512 => "avx512",
             Self::Avx512Vnni => "avx512vnni",
             Self::Neon => "neon",
+            Self::NeonDotProd => "dotprod",
             Self::NeonI8mm => "i8mm",
         }
     }
 
     pub const fn is_x86(self) -> bool {
-        !matches!(self, Self::Neon | Self::NeonI8mm)
+        !matches!(self, Self::Neon | Self::NeonDotProd | Self::NeonI8mm)
     }
 
     /// How many 32-bit lanes its widest register has.
     const fn lanes(self) -> usize {
         match self {
-            Self::Avx2 => 8,
+            Self::Avx2 | Self::Avx2Vnni => 8,
             Self::Avx512 | Self::Avx512Vnni => 16,
             _ => Target::NARROW_LANES,
         }
@@ -140,11 +160,6 @@ impl Target {
     /// Cranelift allocates only the first 16 of AVX-512's.
     pub const fn vector_registers(self) -> usize {
         if self.lanes == 16 || !self.level.is_x86() { 32 } else { 16 }
-    }
-
-    /// Whether it has a packed dot product of bytes, four to a lane: VNNI's `vpdpbusd`, or its twin `usdot`.
-    pub const fn has_vnni(self) -> bool {
-        matches!(self.level, Level::Avx512Vnni | Level::NeonI8mm)
     }
 
     pub const fn has_fma(self) -> bool {

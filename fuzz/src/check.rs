@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use luffer_codegen::{Argument, Artifact, LoadedCode, Options, Target, narrow_type};
+use luffer_codegen::{Argument, Artifact, LoadedCode, Options, Target, narrow};
 use luffer_hlo::eval::{Plain, evaluate};
 use luffer_hlo::size::Bounded;
 use luffer_hlo::{Builder, Computation, Op, PadDimension, Result, Shape, Tensor, ensure, passes, verify};
@@ -63,7 +63,7 @@ impl Machine {
                 None => admit(expected, &evaluate(&bounded.computation, arguments, &self.context())?),
             });
         };
-        let narrow = |&weight: &usize| Some((weight, narrow_type(&call.runs[0].arguments[weight])?));
+        let narrow = |&weight: &usize| Some((weight, narrow(&call.runs[0].arguments[weight])?));
         let options = Options {
             weights: call.weights.clone(),
             narrow_weights: call.weights.iter().filter_map(narrow).collect(),

@@ -42,6 +42,12 @@ pub enum Op {
         exponent_bits: u32,
         mantissa_bits: u32,
     },
+    /// The f32 that a u16 stands for, as the bits of an f16 or a bf16.
+    Decode(ElementType),
+    /// Rounds an f32 to an f16 or a bf16, and gives its bits as a u16.
+    Encode(ElementType),
+    /// `(u32, u32, i32 sum)`. Adds the products of the integers that are packed in the first two to the sum.
+    DotAdd(Packing),
 
     /// Operand dimension `i` becomes result dimension `mapping[i]`, and has its size or size 1.
     Broadcast {
@@ -78,13 +84,10 @@ pub enum Op {
         dimensions: Box<DotDimensions>,
         element: ElementType,
     },
-    /// A `Dot` to i32 of the integers that are packed in two u32 operands. The parts of each u32 are summed over too.
-    PackedDot {
-        dimensions: Box<DotDimensions>,
-        packing: Packing,
-    },
     /// `(input, filter)`, each converted to the convolution's `element`.
     Convolution(Box<Convolution>),
+    /// A `Dot` or a `Convolution` whose factors are decoded as they are read.
+    Contract(Box<Contraction>),
     /// `(inputs…, scalar inits…)`; `reducer` takes `(accumulators…, elements…)`. Each init is used once.
     Reduce {
         dimensions: Dims,
@@ -227,17 +230,53 @@ named! {
 }
 
 named! {
-    /// What each u32 of a packed dot's operands holds, low bits first.
-    Packing { Bytes "bytes", Halves "halves" }
+    /// What each u32 of a [`Op::DotAdd`]'s factors holds, low bits first. These are the processors' instructions.
+    ///
+    /// | Packing | Factors | The sum gains |
+    /// |---|---|---|
+    /// | `Bytes` | Four u8, four i8 | The four products |
+    /// | `SignedBytes` | Four i8, four i8 | The four products |
+    /// | `Halves` | Two i16, two i16 | The two products |
+    /// | `Pairs` | Four u8, four i8 | In each i16 half, that half's two products, saturated |
+    Packing { Bytes "bytes", SignedBytes "signed_bytes", Halves "halves", Pairs "pairs" }
 }
 
 impl Packing {
-    /// The types of the first and the second operand's parts, which are those that the instructions take.
-    pub const fn parts(self) -> [ElementType; 2] {
+    /// What [`Op::DotAdd`] gives. Sums wrap.
+    pub fn dot_add(self, x: u32, y: u32, sum: u32) -> u32 {
+        let signed = |word: u32, byte: u32| i32::from((word >> (8 * byte)) as i8);
+        let first =
+            |byte: u32| if self == Self::SignedBytes { signed(x, byte) } else { (x >> (8 * byte) & 0xff) as i32 };
+        let half = |word: u32, half: u32| (word >> (16 * half)) as i16;
+        let [low, high] = [0, 1].map(|at| match self {
+            Self::Halves => i32::from(half(x, at)) * i32::from(half(y, at)),
+            _ => first(2 * at) * signed(y, 2 * at) + first(2 * at + 1) * signed(y, 2 * at + 1),
+        });
+        let pair = |at, products: i32| half(sum, at).wrapping_add(products.clamp(-0x8000, 0x7fff) as i16) as u16;
         match self {
-            Self::Bytes => [ElementType::U8, ElementType::I8],
-            Self::Halves => [ElementType::I16, ElementType::I16],
+            Self::Pairs => u32::from(pair(0, low)) | u32::from(pair(1, high)) << 16,
+            _ => sum.wrapping_add_signed(low).wrapping_add_signed(high),
         }
+    }
+}
+
+/// A sum of products in which each factor is spread over several tensors, such as codes and their scales.
+///
+/// The operands are `(lhs, rhs, tensors with the dimensions of lhs…, tensors with those of rhs…)`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Contraction {
+    /// The `Dot` or `Convolution` that says which elements meet, and the type of their sum. Padding holds zeros.
+    pub product: Op,
+    /// How many more operands go with `lhs`.
+    pub more_lhs: usize,
+    /// Takes a sum and an element of each operand, and adds their term to it. The sum starts at zero.
+    pub step: Region,
+}
+
+impl Contraction {
+    /// 0 for an operand that goes with `lhs`, and 1 for one that goes with `rhs`.
+    pub fn side(&self, position: usize) -> usize {
+        usize::from(position == 1 || position >= 2 + self.more_lhs)
     }
 }
 
@@ -354,6 +393,9 @@ impl Op {
             Self::Convert(_) => "convert",
             Self::Bitcast(_) => "bitcast",
             Self::ReducePrecision { .. } => "reduce_precision",
+            Self::Decode(_) => "decode",
+            Self::Encode(_) => "encode",
+            Self::DotAdd(_) => "dot_add",
             Self::Broadcast { .. } => "broadcast",
             Self::Reshape(_) => "reshape",
             Self::Transpose(_) => "transpose",
@@ -366,7 +408,8 @@ impl Op {
             Self::Gather { .. } => "gather",
             Self::Scatter { .. } => "scatter",
             Self::Dot { .. } => "dot",
-            Self::PackedDot { .. } => "packed_dot",
+            Self::Contract(contraction) if matches!(contraction.product, Self::Dot { .. }) => "dot_with",
+            Self::Contract(_) => "convolution_with",
             Self::Convolution(_) => "convolution",
             Self::Reduce { .. } => "reduce",
             Self::ReduceWindow { .. } => "reduce_window",
@@ -391,6 +434,17 @@ impl Op {
     pub fn is_elementwise(&self) -> bool {
         use Op::*;
         matches!(self, Unary(_) | Binary(_) | Compare { .. } | Select | Convert(_) | ReducePrecision { .. })
+            || matches!(self, Decode(_) | Encode(_) | DotAdd(_))
+    }
+
+    /// The op that says how a contraction's operands meet. Any other op is its own.
+    pub fn product(&self) -> &Self {
+        if let Self::Contract(contraction) = self { &contraction.product } else { self }
+    }
+
+    /// Which factor of a product an operand belongs to.
+    pub fn side(&self, position: usize) -> usize {
+        if let Self::Contract(contraction) = self { contraction.side(position) } else { position }
     }
 
     pub fn has_effects(&self) -> bool {
@@ -420,6 +474,7 @@ macro_rules! regions {
                     | Self::Call(region) => SmallVec::from_iter([region]),
                     Self::SelectAndScatter { select: first, scatter: second, .. }
                     | Self::While { condition: first, body: second } => SmallVec::from_iter([first, second]),
+                    Self::Contract(contraction) => SmallVec::from_iter([&$($mutable)? contraction.step]),
                     Self::Case(branches) => SmallVec::from_iter(branches),
                     _ => SmallVec::new(),
                 }

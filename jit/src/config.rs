@@ -80,6 +80,12 @@ choice! {
         Avx2 "avx2",
         /// x86-64-v2, or NEON on AArch64.
         Baseline "baseline",
+        /// x86-64-v4 with VNNI.
+        Avx512Vnni "avx512vnni",
+        /// x86-64-v3 with AVX-VNNI.
+        Avx2Vnni "avx2vnni",
+        /// AArch64 with `sdot`.
+        DotProd "dotprod",
     }
 }
 
@@ -90,6 +96,9 @@ impl CpuLevel {
             Self::Native => Level::native(),
             Self::Avx512 => Level::Avx512,
             Self::Avx2 => Level::Avx2,
+            Self::Avx512Vnni => Level::Avx512Vnni,
+            Self::Avx2Vnni => Level::Avx2Vnni,
+            Self::DotProd => Level::NeonDotProd,
             Self::Baseline if cfg!(target_arch = "aarch64") => Level::Neon,
             Self::Baseline => Level::Baseline,
         };

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, OnceLock, Weak};
 
-use luffer_codegen::{Argument, Artifact, Options, Target, narrow_type, narrowable};
+use luffer_codegen::{Argument, Artifact, Narrow, Options, Target, narrow, narrowable};
 use luffer_graph::file;
-use luffer_hlo::{Computation, ElementType, Region, Result, Shape, Tensor, eval};
+use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
 use luffer_runtime::{Context, ThreadPool};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -16,17 +16,15 @@ use crate::disk::Label;
 
 /// Up to this many elements in all its values, a computation is evaluated sooner than it is compiled.
 const EVALUATED_ELEMENTS: usize = 32 << 10;
-/// A smaller weight is likely to stay in a cache, and gains nothing from being narrow.
-const NARROWED_BYTES: usize = 128 << 10;
 /// From this size up, a weight that has been prepared is worth a system call to drop from memory.
-const RELEASED_BYTES: usize = 1 << 20;
+const RELEASED_BYTES: usize = 16 << 10;
 
 /// The prepared weights of a model and of its subgraphs. Each lives as long as some signature uses it.
 #[derive(Default)]
 pub(crate) struct PreparedWeights {
     made: Mutex<FxHashMap<Recipe, Weak<Tensor>>>,
-    /// The narrow type of each weight that has been looked at, by its address and length.
-    narrow_types: Mutex<FxHashMap<(usize, usize), Option<ElementType>>>,
+    /// What has been found of each weight that has been looked at, by its address and length.
+    narrow_types: Mutex<FxHashMap<(usize, usize), Option<Narrow>>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -51,18 +49,19 @@ impl PreparedWeights {
         &self,
         computation: &Computation,
         weights: &[Tensor],
+        target: Target,
         pool: &ThreadPool,
-    ) -> Vec<(usize, ElementType)> {
+    ) -> Vec<(usize, Narrow)> {
         let first = computation.parameter_shapes().len() - weights.len();
         let weight = |parameter: usize| Some((parameter, &weights[parameter.checked_sub(first)?]));
-        let candidates = narrowable(computation).into_iter().filter_map(weight);
-        let candidates: Vec<_> = candidates.filter(|(_, weight)| weight.bytes().len() >= NARROWED_BYTES).collect();
+        let candidates: Vec<_> = narrowable(computation, target).into_iter().filter_map(weight).collect();
         let key = |weight: &Tensor| (weight.bytes().as_ptr().addr(), weight.bytes().len());
         let known = || self.narrow_types.lock();
         let unknown: Vec<_> = candidates.iter().filter(|(_, weight)| !known().contains_key(&key(weight))).collect();
         pool.for_each(unknown.len(), &|number| {
-            let element = narrow_type(unknown[number].1);
-            known().insert(key(unknown[number].1), element);
+            let weight = unknown[number].1;
+            let found = narrow(weight);
+            known().insert(key(weight), found);
         });
         candidates.iter().filter_map(|&(parameter, weight)| Some((parameter, known()[&key(weight)]?))).collect()
     }
@@ -151,13 +150,18 @@ fn run_all(service: &Service, context: Context, model: &str, mut jobs: Vec<&Job>
     // The threads take the largest job that is left, so that they end together.
     jobs.sort_by_key(|job| Reverse(job.inputs.iter().map(|input| input.bytes().len()).sum::<usize>()));
     let threads = pool.threads().min(jobs.len());
-    let queue = Mutex::new(jobs.into_iter());
+    let queue = Mutex::new(jobs.iter());
+    let release = |job: &&Job| {
+        job.inputs.iter().filter(|input| input.bytes().len() >= RELEASED_BYTES).for_each(file::release_pages)
+    };
     pool.for_each(threads, &|_| {
         while let Some(job) = { queue.lock().next() } {
             job.result.get_or_init(|| run(job));
-            job.inputs.iter().filter(|input| input.bytes().len() >= RELEASED_BYTES).for_each(file::release_pages);
+            release(job);
         }
     });
+    // Reading one weight maps its neighbours too.
+    jobs.iter().for_each(release);
 }
 
 fn is_large(computation: &Computation) -> bool {

@@ -117,7 +117,7 @@ impl Service {
     }
 
     pub(crate) fn checks(&self) -> Checks {
-        Checks { indices: self.0.config.check_indices }
+        Checks { indices: self.0.config.check_indices, appends: false }
     }
 
     /// What compiled and evaluated HLO draw on.

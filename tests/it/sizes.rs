@@ -222,7 +222,7 @@ fn weights_that_are_exactly_halves_give_the_same_bits_from_half_the_bytes(target
         // This reaches only the first column.
         weights[0] = 0.1;
         let (wide, none) = product(weights);
-        assert_eq!((found, none), (vec![(1, element)], vec![]));
+        assert_eq!((found, none), (vec![(1, luffer_codegen::Narrow::Half(element))], vec![]));
         assert_eq!(narrow.bytes()[4..], wide.bytes()[4..]);
     }
 }

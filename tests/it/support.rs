@@ -111,7 +111,10 @@ pub fn strict_for(target: Target) -> Config {
         Level::Baseline | Level::Neon => CpuLevel::Baseline,
         Level::Avx2 => CpuLevel::Avx2,
         Level::Avx512 => CpuLevel::Avx512,
-        Level::Avx512Vnni | Level::NeonI8mm => CpuLevel::Native,
+        Level::Avx2Vnni => CpuLevel::Avx2Vnni,
+        Level::Avx512Vnni => CpuLevel::Avx512Vnni,
+        Level::NeonDotProd => CpuLevel::DotProd,
+        Level::NeonI8mm => CpuLevel::Native,
     };
     config.backend = if target.is_wide() { Backend::Auto } else { Backend::Cranelift };
     config

@@ -1,6 +1,7 @@
 //! Every op on every lane type, target and emitter, against the same computation in Rust.
 
 use Lane::{Bool, F32, F64, I32, I64};
+use luffer_hlo::Packing;
 
 use crate::emit::testing::{Form, finish, run, test_or_compile_each_target};
 use crate::kernel::*;
@@ -272,13 +273,11 @@ fn multiply_adds(target: Target) {
 }
 
 fn packed_dot_products(target: Target) {
-    let bytes = |a: u64, b: u64, at| i64::from((a >> (8 * at)) as u8) * i64::from((b >> (8 * at)) as i8);
-    let halves = |a: u64, b: u64, at| i64::from((a >> (16 * at)) as i16) * i64::from((b >> (16 * at)) as i16);
     for form in Form::both(target).filter(|form| form.vector) {
-        let dot = |[a, b, sum]: [u64; 3]| Some(wrap(I32, (0..4).fold(sum as i64, |sum, at| sum + bytes(a, b, at))));
-        check(form, ([I32; 3], I32), |b, [x, y, sum]| b.dot_bytes(x, y, sum), dot);
-        let dot = |[a, b, sum]: [u64; 3]| Some(wrap(I32, (0..2).fold(sum as i64, |sum, at| sum + halves(a, b, at))));
-        check(form, ([I32; 3], I32), |b, [x, y, sum]| b.dot_halves(x, y, sum), dot);
+        for &packing in Packing::ALL {
+            let dot = |[a, b, sum]: [u64; 3]| Some(packing.dot_add(a as u32, b as u32, sum as u32).into());
+            check(form, ([I32; 3], I32), |b, [x, y, sum]| b.dot_add(packing, x, y, sum), dot);
+        }
     }
 }
 
@@ -402,15 +401,24 @@ fn cranelift_uses_the_features_of_the_level() {
         let at = |offset| Access::at(b.parameter(0), offset);
         let [x, y, z] = [0, 16, 32].map(|offset| b.load(I32.vector(), at(offset)));
         let float = b.load(F32.vector(), at(48));
-        b.store(at(0), b.dot_halves(x, y, b.dot_bytes(x, y, z)));
+        b.store(
+            at(0),
+            [Packing::Bytes, Packing::SignedBytes, Packing::Halves]
+                .into_iter()
+                .fold(z, |sum, it| b.dot_add(it, x, y, sum)),
+        );
         b.store(at(48), b.mul_add(float, float, float));
         emit::disassemble(&emit::link(&[b.finish()], &Options::new(target)).unwrap(), target)
     };
     let x86 = listing(Level::Avx512Vnni);
     assert!(["vpdpbusd xmm", "vpmaddwd xmm", "vfmadd"].iter().all(|mnemonic| x86.contains(mnemonic)), "{x86}");
-    let arm = listing(Level::NeonI8mm);
-    let mut encodings = arm.lines().filter_map(|line| u32::from_str_radix(line.split_once("0x")?.1, 16).ok());
-    assert!(encodings.any(|encoding| encoding & 0xffe0_fc00 == 0x4e80_9c00), "no usdot in {arm}");
+    assert!(listing(Level::Avx2Vnni).contains("vpdpbusd xmm"));
+    for (level, mnemonic, bits) in [(Level::NeonI8mm, "usdot", 0x4e80_9c00), (Level::NeonDotProd, "sdot", 0x4e80_9400)]
+    {
+        let arm = listing(level);
+        let mut encodings = arm.lines().filter_map(|line| u32::from_str_radix(line.split_once("0x")?.1, 16).ok());
+        assert!(encodings.any(|encoding| encoding & 0xffe0_fc00 == bits), "no {mnemonic} in {arm}");
+    }
 }
 
 #[test]

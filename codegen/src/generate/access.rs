@@ -281,7 +281,24 @@ impl Emitter<'_> {
         let vectors = std::mem::take(waiting);
         let parts = self.parts(&store.to.at, first);
         self.memory.stored(store.to.slot).inspect(|(stored, buffer)| stored.borrow_mut().forget(*buffer));
-        let address = self.address(self.memory.pointer(store.to.slot), &parts.terms, parts.constant, 4, true);
+        let size = element.bytes() as i64;
+        let address = self.address(self.memory.pointer(store.to.slot), &parts.terms, parts.constant, size, true);
+        if size < 4 {
+            // Narrow neighbours make one wider lane.
+            let bits = element.bits() as i64;
+            let placed = |(way, &part): (i64, &Value)| {
+                b.shl(b.and(part, b.integer(part, (1 << bits) - 1)), b.integer(part, bits * way))
+            };
+            let joined = (0..).zip(&vectors).map(placed).reduce(|low, high| b.or(low, high))?;
+            let wider = ElementType::integer(false, element.bits() * ways)?;
+            scalar::store(
+                b,
+                wider,
+                Access { active: self.first_lanes(self.active_lanes(instance)), ..address },
+                joined,
+            );
+            return Some(());
+        }
         let span = self.active_lanes(instance) * ways;
         for start in (0..span).step_by(b.lanes) {
             let merge = |found, way: usize| {

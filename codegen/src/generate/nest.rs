@@ -318,6 +318,13 @@ impl<'a> Emitter<'a> {
         for (number, &instance) in instances.iter().enumerate() {
             numbered.extend((number * sums..).zip(along.map_or(vec![instance], |axis| self.spread(&[instance], axis))));
         }
+        // All instances take one product before any takes the next, so that each decoded factor is soon done with.
+        for &product in nest.products().iter().rev().skip(1).rev() {
+            for &(number, instance) in &numbered {
+                self.accumulators = running[number * count..][..count].into();
+                self.value(product, instance);
+            }
+        }
         for together in numbered.chunks(self.tile.interleaving.in_reduction) {
             b.interleave(together, |&(number, instance)| {
                 let own = &mut running[number * count..][..count];

@@ -98,14 +98,14 @@ impl<'a> Emitter<'a> {
         let varies = nest.axes_of(&second.at);
         let vector = tile.vector.filter(|&axis| nest.axes[axis].role == Role::Parallel)?;
         let steps = nest.axes_with(Role::Reduction).next_back()?;
-        let width = tile.step(vector, b.lanes);
+        let width = tile.step(vector, b.lanes) * self.words_in_step(second);
         let lines = width * tile.unroll[steps] * size / self.machine.line_bytes;
         let is_one_tile =
             |axis: usize| if has(varies, axis) { tile.unroll[axis] == 1 } else { self.most_trips(axis) == 1 };
         let is_read_once = tile.order.iter().all(|&axis| axis == vector || is_one_tile(axis));
         let is_dense =
             nest.stride(&second.at, steps) == Some(width as i64) && nest.stride(&second.at, vector) == Some(1);
-        let is_long = self.is_large(varies, size) && !self.memory.is_local(second.slot);
+        let is_long = self.is_large(varies, size * self.words_in_step(second)) && !self.memory.is_local(second.slot);
         if !(is_read_once && is_dense && is_long && lines >= 2 && tile.blocking.is_none()) {
             return None;
         }
@@ -119,6 +119,11 @@ impl<'a> Emitter<'a> {
             b.push(Statement::Prefetch(Access::at(base, offset as i32)));
         }
         Some(())
+    }
+
+    /// How many elements of each column a step takes from a factor.
+    fn words_in_step(&self, factor: &loops::Access) -> usize {
+        self.nest.loads().filter(|(access, _)| access.slot == factor.slot && access.at.terms == factor.at.terms).count()
     }
 
     /// With the size of its elements.
@@ -173,11 +178,12 @@ impl<'a> Emitter<'a> {
         let panels = loops().rfind(|axis| varies >> axis & 1 == 1)?;
         let rows: Vec<usize> = loops().skip_while(|&axis| axis != panels).skip(1).collect();
         let panel = usize::try_from(nest.stride(&second.at, panels)?).ok()?;
-        let steps = nest.points(nest.axis_set(Role::Reduction));
+        let words = self.words_in_step(second);
+        let steps = nest.points(nest.axis_set(Role::Reduction)) * words;
         let is_dense = panel >= steps && panel / steps <= tile.step(vector, b.lanes);
         let most: usize = rows.iter().map(|&axis| nest.axes[axis].extent / tile.unroll[axis]).product();
         let fewest: usize = rows.iter().map(|&axis| nest.least_points(axis) / tile.unroll[axis]).product();
-        if !is_dense || !self.is_large(varies, size) || most < 2 || fewest > MAX_TILES {
+        if !is_dense || !self.is_large(varies, size * words) || most < 2 || fewest > MAX_TILES {
             return None;
         }
         let within: Vec<usize> = nest.axes_with(Role::Reduction).chain([vector]).collect();

@@ -128,10 +128,10 @@ impl Builder {
         self.intern(Op::Load(access), ty)
     }
 
-    /// Whether an access could have [`Memory::F16`](super::Memory::F16).
-    pub fn loads_f16(&self, access: &Access, ty: Type) -> bool {
-        let is_adjacent = access.index.is_none_or(|(index, _)| !self.ty(index).vector);
-        ty.vector && self.lanes > Target::NARROW_LANES && access.active == Active::All && is_adjacent
+    /// Whether the same [`load`](Self::load) again would give this value.
+    pub(super) fn is_current(&self, load: Value) -> bool {
+        let state = self.state.borrow();
+        state.known.get(&(*state.function.op(load), state.function.ty(load), state.fences)) == Some(&load)
     }
 
     /// Reads memory here and now.

@@ -126,23 +126,6 @@ impl Builder {
         self.intern(Op::Fma(a, b, c), ty)
     }
 
-    /// See [`Op::DotHalves`], whose result this adds to `sum`.
-    pub fn dot_halves(&self, a: Value, b: Value, sum: Value) -> Value {
-        self.add(sum, self.intern(Op::DotHalves(a, b), self.ty(sum)))
-    }
-
-    /// See [`Op::DotBytes`]. Where the target lacks it, each byte is widened and multiplied apart.
-    pub fn dot_bytes(&self, a: Value, b: Value, sum: Value) -> Value {
-        if self.target.has_vnni() {
-            return self.intern(Op::DotBytes(sum, a, b), self.ty(sum));
-        }
-        (0..4).fold(sum, |sum, byte| {
-            let raised = |packed| self.shl(packed, self.integer(packed, 24 - 8 * byte));
-            let down = self.integer(a, 24);
-            self.mul_add(self.shr_logical(raised(a), down), self.shr_arithmetic(raised(b), down), sum)
-        })
-    }
-
     pub fn compare(&self, condition: Condition, a: Value, b: Value) -> Value {
         let ([a, b], ty) = self.unify([a, b]);
         let ty = ty.with_lane(Lane::Bool);

@@ -6,7 +6,9 @@
 
 mod builder;
 mod fold;
+mod halves;
 pub mod math;
+mod packed;
 mod print;
 mod prune;
 mod verify;
@@ -14,6 +16,7 @@ mod verify;
 use std::ops::Range;
 
 pub use builder::Builder;
+use luffer_hlo::Packing;
 use smallvec::SmallVec;
 pub use verify::{verify, verify_stack};
 
@@ -131,6 +134,17 @@ impl Binary {
     }
 }
 
+/// An op on the narrower integers within each lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Packed {
+    /// The sum of the two products of signed 16-bit halves.
+    DotHalves,
+    /// In each half, the saturated sum of its two products of an unsigned and a signed byte. Only x86 has it.
+    DotPairs,
+    /// Adds each half on its own.
+    AddHalves,
+}
+
 /// Signed for integers. For floats, only `Ne` holds if an operand is NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Condition {
@@ -220,11 +234,13 @@ pub enum Op {
     Binary(Binary, Value, Value),
     /// `a * b + c`, rounded once. Only on targets that have it.
     Fma(Value, Value, Value),
-    /// `(sum, a, b)`: adds to each `I32` lane the four products of its unsigned bytes in `a` and signed bytes in `b`.
-    /// Vectors only, on targets that have it.
-    DotBytes(Value, Value, Value),
-    /// In each `I32` lane, the sum of the two products of its signed 16-bit halves. Vectors only.
-    DotHalves(Value, Value),
+    /// `(sum, a, b)`, as in HLO. Vectors only, on targets that have it; and for bytes, on every AArch64.
+    DotAdd(Packing, Value, Value, Value),
+    /// Vectors of `I32` only.
+    Packed(Packed, Value, Value),
+    /// From the bits of an f16 in each `I32` lane to `F32`, and back with rounding. Wide vectors only.
+    WidenF16(Value),
+    NarrowF16(Value),
     /// Integers or floats.
     Compare(Condition, Value, Value),
     /// `(condition, on_true, on_false)`, of any lane type. The condition may be a scalar when the others are vectors.
@@ -259,15 +275,17 @@ impl Op {
             Self::Unary(_, a)
             | Self::Convert { value: a, .. }
             | Self::Bitcast(a)
+            | Self::WidenF16(a)
+            | Self::NarrowF16(a)
             | Self::Splat(a)
             | Self::Extract(a, _)
             | Self::Horizontal(_, a) => SmallVec::from_slice(&[a]),
             Self::Binary(_, a, b)
             | Self::Compare(_, a, b)
-            | Self::DotHalves(a, b)
+            | Self::Packed(_, a, b)
             | Self::Insert(a, b, _)
             | Self::Shuffle(a, b, _) => SmallVec::from_slice(&[a, b]),
-            Self::Fma(a, b, c) | Self::DotBytes(a, b, c) | Self::Select(a, b, c) => SmallVec::from_buf([a, b, c]),
+            Self::Fma(a, b, c) | Self::DotAdd(_, a, b, c) | Self::Select(a, b, c) => SmallVec::from_buf([a, b, c]),
             Self::Load(access) => access.operands(),
         }
     }

@@ -75,6 +75,8 @@ impl Function {
             Op::Load(access) => return self.address(access),
             Op::Unary(op, _) => lower(op),
             Op::Binary(op, ..) => lower(op),
+            Op::Packed(op, ..) => lower(op),
+            Op::DotAdd(packing, ..) => format!("dot_add.{}", packing.name()),
             Op::Compare(condition, ..) => lower(condition),
             Op::Horizontal(op, _) => format!("horizontal.{}", lower(op)),
             Op::Convert { signed, .. } => format!("convert.{}", if *signed { "signed" } else { "unsigned" }),

@@ -178,12 +178,23 @@ impl NestBuilder {
         self.nest.sums_like_blas = true;
     }
 
+    pub fn decode_factors(&mut self, factors: [Id; 2]) {
+        self.nest.decoded = Some(factors);
+    }
+
     /// The nest, without the nodes that nothing needs.
     pub fn finish(self) -> Nest {
         let mut nest = self.nest;
         let carried = nest.accumulators.iter().flat_map(|accumulator| [accumulator.initial, accumulator.next]);
         let limited = nest.domain.iter().flat_map(|limit| limit.index.atoms());
-        let needed = nest.needed_by(nest.stores.iter().flat_map(Store::operands).chain(carried).chain(limited));
+        let needed = nest.needed_by(
+            nest.stores
+                .iter()
+                .flat_map(Store::operands)
+                .chain(carried)
+                .chain(limited)
+                .chain(nest.decoded.into_iter().flatten()),
+        );
         if !needed.contains(&false) {
             return nest;
         }
@@ -214,6 +225,7 @@ impl NestBuilder {
         for Accumulator { initial, next } in &mut nest.accumulators {
             [initial, next].into_iter().for_each(renumber);
         }
+        nest.decoded.iter_mut().flatten().for_each(renumber);
         nest.domain.iter_mut().for_each(|limit| renumber_index(&mut limit.index));
         for store in &mut nest.stores {
             renumber_access(&mut store.to);
@@ -283,6 +295,7 @@ impl Nest {
         b.nest.accumulators = self.accumulators.iter().map(carry).collect();
         b.nest.combiner = self.combiner;
         b.nest.sums_like_blas = self.sums_like_blas;
+        b.nest.decoded = self.decoded.map(|factors| factors.map(|factor| id(&images, factor)));
         for Limit { index: old, size } in &self.domain {
             let new = index(&mut b, &images, old);
             b.limit(new, size.clone());

@@ -1,6 +1,7 @@
 //! The loop IR: what a fused computation does at each point of its axes, before any choice of order or width.
 
 mod builder;
+mod contraction;
 mod domain;
 mod index;
 mod print;
@@ -120,6 +121,8 @@ pub struct Nest {
     pub combiner: Option<BinaryOp>,
     /// Whether the reduction is that of a dot or a convolution, which may sum as BLAS does.
     pub sums_like_blas: bool,
+    /// What a contraction with a step of its own loads first of each factor.
+    pub decoded: Option<[Id; 2]>,
     pub stores: Vec<Store>,
 }
 
@@ -228,16 +231,6 @@ impl Nest {
             _ => factor.unsigned_abs(),
         });
         strides.min().unwrap_or(0)
-    }
-
-    /// The two factors, if the reduction is a sum of products.
-    pub fn factors(&self) -> Option<[Id; 2]> {
-        match &self[self.accumulators.first().filter(|_| self.combiner.is_some())?.next].expr {
-            Expr::Apply(ScalarOp::MulAdd | ScalarOp::DotBytes | ScalarOp::DotHalves, operands) => {
-                Some([operands[0], operands[1]])
-            }
-            _ => None,
-        }
     }
 
     /// Roughly the instructions that a node takes.

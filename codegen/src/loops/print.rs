@@ -98,8 +98,9 @@ impl Display for ScalarOp {
             Self::Convert => "convert",
             Self::Bitcast => "bitcast",
             Self::MulAdd => "mul_add",
-            Self::DotBytes => "dot_bytes",
-            Self::DotHalves => "dot_halves",
+            Self::Decode(format) => return write!(f, "decode.{format}"),
+            Self::Encode(format) => return write!(f, "encode.{format}"),
+            Self::DotAdd(packing) => return write!(f, "dot_add.{}", packing.name()),
         })
     }
 }

@@ -157,24 +157,6 @@ impl Nest {
         })
     }
 
-    /// The load that a value is, converted or padded.
-    pub fn source(&self, value: Id) -> Option<&Access> {
-        match &self[value].expr {
-            Expr::Load(access) => Some(access),
-            Expr::Apply(ScalarOp::Convert | ScalarOp::Bitcast, operands) => self.source(operands[0]),
-            Expr::Apply(ScalarOp::Select, operands) if matches!(self[operands[2]].expr, Expr::Constant(_)) => {
-                self.source(operands[1])
-            }
-            _ => None,
-        }
-    }
-
-    /// What the two factors read, if the reduction is a contraction of tensors in memory.
-    pub fn contraction(&self) -> Option<[&Access; 2]> {
-        let [first, second] = self.factors()?;
-        Some([self.source(first)?, self.source(second)?])
-    }
-
     /// Cuts the `leading` axes, taken as one, into `blocks` equal parts along a new axis. See [`Self::cuts`].
     pub fn blocked(&self, leading: &[usize], blocks: usize) -> Nest {
         let cuts = self.cuts(leading, blocks).expect("the blocks were chosen to fit");

@@ -151,7 +151,9 @@ fn is_typed(op: ScalarOp, operands: &[ElementType], result: ElementType) -> bool
         (ScalarOp::Convert, &[_]) => true,
         (ScalarOp::Bitcast, &[x]) => x.bits() == result.bits(),
         (ScalarOp::MulAdd, _) => operands == [result; 3],
-        (ScalarOp::DotBytes | ScalarOp::DotHalves, _) => operands == [U32, U32, I32] && result == I32,
+        (ScalarOp::Decode(_), &[x]) => x == ElementType::U16 && result == ElementType::F32,
+        (ScalarOp::Encode(_), &[x]) => x == ElementType::F32 && result == ElementType::U16,
+        (ScalarOp::DotAdd(_), _) => operands == [U32, U32, I32] && result == I32,
         _ => false,
     }
 }

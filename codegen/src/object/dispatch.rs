@@ -12,14 +12,17 @@ use super::entry::{RUN_SIZED, Support};
 use super::{Platform, Prototype, Refusal, Variant, Writer};
 use crate::Level;
 
-/// Takes a leaf, and returns its `ecx` above its `ebx`.
+/// Takes a leaf below its subleaf, and returns its `ecx` above its `ebx`; for a subleaf but 0, its `eax`.
 const CPUID: &[&[u8]] = &[
     &[0x53],                   // push rbx
     &[0x89, 0xf8],             // mov eax, edi
-    &[0x31, 0xc9],             // xor ecx, ecx
+    &[0x48, 0xc1, 0xef, 0x20], // shr rdi, 32
+    &[0x89, 0xf9],             // mov ecx, edi
     &[0x0f, 0xa2],             // cpuid
     &[0x48, 0xc1, 0xe1, 0x20], // shl rcx, 32
-    &[0x48, 0x8d, 0x04, 0x0b], // lea rax, [rbx + rcx]
+    &[0x48, 0x01, 0xd9],       // add rcx, rbx
+    &[0x85, 0xff],             // test edi, edi
+    &[0x48, 0x0f, 0x44, 0xc1], // cmovz rax, rcx
     &[0x5b],                   // pop rbx
     &[0xc3],                   // ret
 ];
@@ -34,22 +37,23 @@ const SAVED_REGISTERS: &[&[u8]] = &[
     &[0xc3],                         // ret
 ];
 
-/// A CPU too old to have the last two also saves no wide registers, so what it says of them does not matter.
-const LEAVES: [u32; 3] = [1, 7, 0x8000_0001];
+/// A CPU too old to have the last three also saves no wide registers, so what it says of them does not matter.
+const LEAVES: [i64; 4] = [1, 7, 0x8000_0001, 1 << 32 | 7];
 
 /// The bits that must be set in each of [`LEAVES`], and in the saved registers.
-fn requirements(level: Level) -> [u64; 4] {
+fn requirements(level: Level) -> [u64; 5] {
     let ebx = |bits: &[u32]| bits.iter().map(|bit| 1 << bit).sum::<u64>();
     let ecx = |bits: &[u32]| ebx(bits) << 32;
     let (below, added) = match level {
-        Level::Neon | Level::NeonI8mm => return [0; 4],
+        Level::Neon | Level::NeonDotProd | Level::NeonI8mm => return [0; 5],
         // SSE3, SSSE3, SSE4.1, SSE4.2 and POPCNT.
-        Level::Baseline => return [ecx(&[0, 9, 19, 20, 23]), 0, 0, 0],
+        Level::Baseline => return [ecx(&[0, 9, 19, 20, 23]), 0, 0, 0, 0],
         // FMA, AVX and F16C; BMI1, AVX2 and BMI2; LZCNT; the XMM and YMM registers.
-        Level::Avx2 => (Level::Baseline, [ecx(&[12, 28, 29]), ebx(&[3, 5, 8]), ecx(&[5]), 0b110]),
+        Level::Avx2 => (Level::Baseline, [ecx(&[12, 28, 29]), ebx(&[3, 5, 8]), ecx(&[5]), 0, 0b110]),
+        Level::Avx2Vnni => (Level::Avx2, [0, 0, 0, 1 << 4, 0]),
         // AVX-512 F, DQ, CD, BW and VL; the mask and ZMM registers.
-        Level::Avx512 => (Level::Avx2, [0, ebx(&[16, 17, 28, 30, 31]), 0, 0b1110_0000]),
-        Level::Avx512Vnni => (Level::Avx512, [0, ecx(&[11]), 0, 0]),
+        Level::Avx512 => (Level::Avx2, [0, ebx(&[16, 17, 28, 30, 31]), 0, 0, 0b1110_0000]),
+        Level::Avx512Vnni => (Level::Avx512, [0, ecx(&[11]), 0, 0, 0]),
     };
     std::array::from_fn(|word| requirements(below)[word] | added[word])
 }
@@ -68,7 +72,9 @@ impl<'a> Writer<'a> {
         };
         let mut choices = variants.iter().map(define).collect::<Result<Vec<_>>>()?;
         choices.sort();
-        if let [(Level::Neon, only)] = choices[..] {
+        if let [(level, only)] = choices[..]
+            && !level.is_x86()
+        {
             return Ok(only);
         }
         if platform.has_indirect_functions() {
@@ -93,7 +99,7 @@ impl<'a> Writer<'a> {
             self.define(&name("refuse"), Linkage::Local, RUN_SIZED, |f, _| f.status(Refusal::UnsupportedCpu as i64))?;
         self.define(&name("choose"), Linkage::Local, prototype, |f, _| {
             let mut words = Vec::from(LEAVES.map(|leaf| {
-                let leaf = f.b.ins().iconst(I64, i64::from(leaf));
+                let leaf = f.b.ins().iconst(I64, leaf);
                 f.call(cpuid, &[leaf])
             }));
             words.push(f.call(saved, &words[..1]));

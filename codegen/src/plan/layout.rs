@@ -43,7 +43,7 @@ pub(super) fn strides(dims: &[usize], order: &[usize]) -> Dims {
 }
 
 /// The shortest runs of dimensions that have as many elements before a reshape as after. There must be some elements.
-pub(super) fn reshape_runs(dims: &[usize], new_dims: &[usize]) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+pub(crate) fn reshape_runs(dims: &[usize], new_dims: &[usize]) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
     let size = |dims: &[usize]| dims.iter().product::<usize>();
     let mut old = 0..0;
     let mut new = 0..0;

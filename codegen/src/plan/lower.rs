@@ -270,11 +270,7 @@ impl<'a> Lowering<'a> {
                 let bounds = |dimension: usize| (0, (source.dims[dimension] - slice_sizes[dimension].max(1)) as i64);
                 inner = self.indexed(dimensions, operands[1], source.rank(), point, bounds)?;
             }
-            Op::Reduce { .. }
-            | Op::ReduceWindow { .. }
-            | Op::Dot { .. }
-            | Op::PackedDot { .. }
-            | Op::Convolution(_) => {
+            Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Dot { .. } | Op::Contract(_) | Op::Convolution(_) => {
                 return Ok(self.reduction(instruction, point)?[0]);
             }
             _ => return Err(unsupported!("`{}` in generated code", op.name())),

@@ -14,6 +14,7 @@ mod updates;
 use luffer_hlo::{Computation, Dims, Result, Shape, Sizes, Source, row_major_strides};
 use luffer_runtime::abi::LibraryCall;
 
+pub(crate) use self::layout::reshape_runs;
 pub(crate) use self::reductions::masks;
 use crate::flow::{BufferId, Flow, Touches};
 use crate::loops::Nest;

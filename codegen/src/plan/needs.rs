@@ -83,7 +83,7 @@ impl<'a> Needs<'a> {
         }
         let wanted = self.of_all(results);
         let mut need = self.whole(operands[position]);
-        match op {
+        match op.product() {
             _ if op.is_elementwise() => need = wanted,
             Op::Bitcast(_) => need.iter_mut().zip(wanted).for_each(|(size, wanted)| *size = wanted),
             Op::Mask { dimension, length } => {
@@ -137,7 +137,8 @@ impl<'a> Needs<'a> {
                     .for_each(|(&d, &batch)| need[d] = indices[batch].clone());
             }
             Op::Scatter { .. } if position < results.len() => need = wanted,
-            Op::Dot { dimensions, .. } | Op::PackedDot { dimensions, .. } => {
+            Op::Dot { dimensions, .. } => {
+                let position = op.side(position);
                 let batch = [&dimensions.lhs_batch, &dimensions.rhs_batch][position];
                 let contracting = [&dimensions.lhs_contracting, &dimensions.rhs_contracting][position];
                 let first = if position == 0 { batch.len() } else { dims(operands[0]).len() - contracting.len() };
@@ -153,7 +154,7 @@ impl<'a> Needs<'a> {
                     .zip(reductions::lengths(self.computation, instruction)?)
                     .for_each(|(&d, length)| need[d] = length);
             }
-            Op::Convolution(convolution) if position == 0 => {
+            Op::Convolution(convolution) if op.side(position) == 0 => {
                 need[convolution.input.batch] = wanted[convolution.output.batch].clone();
                 for ((window, &d), &to) in
                     convolution.window.iter().zip(&convolution.input.spatial).zip(&convolution.output.spatial)

@@ -2,28 +2,32 @@
 
 use luffer_hlo::size::fixed;
 use luffer_hlo::{
-    BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Packing, Result, Size,
-    Sizes, Value,
+    BinaryOp, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Result, Size, Sizes, Value,
 };
 
 use super::lower::{Lowering, Point};
-use crate::loops::{Id, Index, Role};
+use crate::loops::{Expr, Id, Index, NestBuilder, Role};
 use crate::scalar::{self, ScalarOp, Scalars};
 
 /// A reduction of at most this many steps is written out, and fuses like any elementwise op.
-pub(super) const MAX_UNROLLED: usize = 4;
+const MAX_UNROLLED: usize = 4;
+
+/// Each step of a decoding contraction is several products, which are worth a tile.
+pub(super) fn most_unrolled(op: &Op) -> usize {
+    if matches!(op, Op::Contract(_)) { 1 } else { MAX_UNROLLED }
+}
 
 /// The extents that an instruction reduces over for each element of its result.
 fn extents(computation: &Computation, instruction: &Instruction) -> Option<Dims> {
     let operand = |position: usize| computation.shape(instruction.operands[position]);
-    Some(match &instruction.op {
+    Some(match instruction.op.product() {
         Op::Reduce { dimensions, .. } => {
             let mut in_order = dimensions.clone();
             in_order.sort_unstable();
             operand(0).sizes(&in_order)
         }
         Op::ReduceWindow { window, .. } => window.iter().map(|dimension| dimension.size).collect(),
-        Op::Dot { dimensions, .. } | Op::PackedDot { dimensions, .. } => operand(0).sizes(&dimensions.lhs_contracting),
+        Op::Dot { dimensions, .. } => operand(0).sizes(&dimensions.lhs_contracting),
         Op::Convolution(convolution) => {
             let features = operand(1).dims[convolution.filter.feature];
             convolution.window.iter().map(|dimension| dimension.size).chain([features]).collect()
@@ -52,7 +56,7 @@ pub(super) fn lengths(computation: &Computation, instruction: &Instruction) -> O
         }
     };
     match &instruction.op {
-        Op::Dot { dimensions, .. } | Op::PackedDot { dimensions, .. } => {
+        Op::Dot { dimensions, .. } => {
             let is_zero =
                 |filler| computation.constant(filler).is_some_and(|zero| zero.bytes().iter().all(|&byte| byte == 0));
             for (position, (&left, &right)) in
@@ -116,6 +120,16 @@ impl<'a> Lowering<'a> {
                 step(self, &at, &running)
             });
         }
+        self.in_loops(lengths, initial, combiner, step)
+    }
+
+    fn in_loops(
+        &mut self,
+        lengths: &[Size],
+        initial: Vec<Id>,
+        combiner: Option<BinaryOp>,
+        step: impl FnOnce(&mut Self, &[Index], &[Id]) -> Result<Vec<Id>>,
+    ) -> Result<Vec<Id>> {
         let at: Vec<Index> = lengths.iter().map(|length| self.b.sized_axis(length, Role::Reduction)).collect();
         let running = self.b.running(&initial);
         let next = step(self, &at, &running)?;
@@ -158,23 +172,8 @@ impl<'a> Lowering<'a> {
                     scalar::interpret(&mut this.b, reducer, &arguments)
                 })
             }
-            Op::PackedDot { dimensions, packing } => {
-                let op = match packing {
-                    Packing::Bytes => ScalarOp::DotBytes,
-                    Packing::Halves => ScalarOp::DotHalves,
-                };
-                let zero = self.b.constant(ElementType::I32, 0);
-                self.iterate(&extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
-                    let [x, y] = this.dot_factors(dimensions, operands, point, steps)?;
-                    Ok(vec![this.b.op(op, ElementType::I32, &[x, y, running[0]])])
-                })
-            }
-            Op::Dot { dimensions, element } => self.sum_of_products(&extents, *element, |this, steps| {
-                this.dot_factors(dimensions, operands, point, steps)
-            }),
-            Op::Convolution(convolution) => self.sum_of_products(&extents, convolution.element, |this, steps| {
-                this.convolution_factors(convolution, operands, point, steps)
-            }),
+            Op::Dot { .. } | Op::Convolution(_) => self.sum_of_products(instruction, &extents, point),
+            Op::Contract(contraction) => self.contract(instruction, &contraction.step, &extents, point),
             _ => unreachable!("only reductions have extents"),
         }
     }
@@ -192,18 +191,15 @@ impl<'a> Lowering<'a> {
         self.unpad(&spread, window.iter().map(|dimension| (dimension.low, dimension.lhs_dilation)), dims)
     }
 
-    fn sum_of_products(
-        &mut self,
-        extents: &[Size],
-        element: ElementType,
-        factors: impl Fn(&mut Self, &[Index]) -> Result<[Id; 2]>,
-    ) -> Result<Vec<Id>> {
+    fn sum_of_products(&mut self, instruction: &Instruction, extents: &[Size], point: &Point) -> Result<Vec<Id>> {
+        let element = self.computation.shape(instruction.result()).element;
         let zero = self.b.constant(element, 0);
         if extents.iter().map(Size::capacity).fold(1, usize::saturating_mul) > MAX_UNROLLED {
             self.b.sum_like_blas();
         }
         self.iterate(extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
-            let [x, y] = factors(this, steps)?.map(|factor| this.b.op(ScalarOp::Convert, element, &[factor]));
+            let factors = this.meeting(instruction, point, steps)?;
+            let [x, y] = [factors[0], factors[1]].map(|factor| this.b.op(ScalarOp::Convert, element, &[factor]));
             Ok(vec![if element == ElementType::Bool {
                 let both = this.b.and(x, y);
                 this.b.op(ScalarOp::Binary(BinaryOp::Or), element, &[running[0], both])
@@ -213,13 +209,54 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn dot_factors(
+    fn contract(
         &mut self,
-        dot: &DotDimensions,
-        operands: &[Value],
+        instruction: &Instruction,
+        step: &Computation,
+        extents: &[Size],
+        point: &Point,
+    ) -> Result<Vec<Id>> {
+        let zero = self.b.constant(self.computation.shape(instruction.result()).element, 0);
+        let has_loops = extents.iter().map(Size::capacity).fold(1, usize::saturating_mul) > 1;
+        let add_term = |this: &mut Self, steps: &[Index], running: &[Id]| {
+            let elements = this.meeting(instruction, point, steps)?;
+            if has_loops {
+                this.b.sum_like_blas();
+                this.b.decode_factors([elements[0], elements[1]]);
+            }
+            scalar::interpret(&mut Fusing(&mut this.b), step, &[running, &elements].concat())
+        };
+        let combiner = Some(BinaryOp::Add);
+        if has_loops {
+            self.in_loops(extents, vec![zero], combiner, add_term)
+        } else {
+            self.iterate(extents, vec![zero], combiner, add_term)
+        }
+    }
+
+    /// The element of each operand of a product that one step takes.
+    fn meeting(
+        &mut self,
+        Instruction { op, operands, .. }: &Instruction,
         point: &Point,
         steps: &[Index],
-    ) -> Result<[Id; 2]> {
+    ) -> Result<Vec<Id>> {
+        let (places, inside) = match op.product() {
+            Op::Dot { dimensions, .. } => (self.dot_places(dimensions, operands, point, steps), None),
+            Op::Convolution(convolution) => self.convolution_places(convolution, operands, point, steps),
+            _ => unreachable!("only products have factors"),
+        };
+        let element = |(position, &operand): (usize, &Value)| match (op.side(position), inside) {
+            (0, Some(inside)) => {
+                let zero = self.b.constant(self.computation.shape(operand).element, 0);
+                self.padded(operand, places[0].clone(), inside, point.guard, zero)
+            }
+            (side, _) => self.element(operand, places[side].clone(), point.guard),
+        };
+        operands.iter().enumerate().map(element).collect()
+    }
+
+    fn dot_places(&self, dot: &DotDimensions, operands: &[Value], point: &Point, steps: &[Index]) -> [Vec<Index>; 2] {
         let mut free = point.at[dot.lhs_batch.len()..].iter();
         let mut factor = |value: Value, batch: &Dims, contracting: &Dims| {
             let place = |list: &Dims, dimension| list.iter().position(|&listed| listed == dimension);
@@ -228,20 +265,22 @@ impl<'a> Lowering<'a> {
                 (_, Some(number)) => steps.get(number),
                 _ => free.next(),
             };
-            let at = (0..self.computation.shape(value).rank()).filter_map(index).cloned().collect();
-            self.element(value, at, point.guard)
+            (0..self.computation.shape(value).rank()).filter_map(index).cloned().collect()
         };
-        let lhs = factor(operands[0], &dot.lhs_batch, &dot.lhs_contracting)?;
-        Ok([lhs, factor(operands[1], &dot.rhs_batch, &dot.rhs_contracting)?])
+        [
+            factor(operands[0], &dot.lhs_batch, &dot.lhs_contracting),
+            factor(operands[1], &dot.rhs_batch, &dot.rhs_contracting),
+        ]
     }
 
-    fn convolution_factors(
+    /// With whether the input has an element there.
+    fn convolution_places(
         &mut self,
         convolution: &Convolution,
         operands: &[Value],
         point: &Point,
         steps: &[Index],
-    ) -> Result<[Id; 2]> {
+    ) -> ([Vec<Index>; 2], Option<Id>) {
         let Convolution { window, input, filter, output, feature_groups, .. } = convolution;
         let [input_shape, filter_shape] = [0, 1].map(|position| self.computation.shape(operands[position]));
         let taps = &steps[..window.len()];
@@ -257,9 +296,29 @@ impl<'a> Lowering<'a> {
         let (pixel, inside) = self.under_window(window, &places, taps, &input_shape.sizes(&input.spatial));
         let (group, _) = self.b.divide(column, (filter_shape.dims[filter.batch] / feature_groups) as i64);
         let channel = &group * filter_shape.dims[filter.feature] as i64 + feature;
-        let at = arrange(input, &point.at[output.batch], channel, &pixel);
-        let zero = self.b.constant(input_shape.element, 0);
-        let pixel = self.padded(operands[0], at, inside, point.guard, zero)?;
-        Ok([pixel, self.element(operands[1], arrange(filter, column, feature.clone(), taps), point.guard)?])
+        (
+            [arrange(input, &point.at[output.batch], channel, &pixel), arrange(filter, column, feature.clone(), taps)],
+            Some(inside),
+        )
+    }
+}
+
+/// Builds a step in which each product of floats is fused with its sum.
+struct Fusing<'a>(&'a mut NestBuilder);
+
+impl Scalars for Fusing<'_> {
+    type Value = Id;
+
+    fn constant(&mut self, element: ElementType, bits: u64) -> Id {
+        self.0.constant(element, bits)
+    }
+
+    fn apply(&mut self, op: ScalarOp, _: ElementType, to: ElementType, operands: &[Id]) -> Id {
+        if let (ScalarOp::Binary(BinaryOp::Add), ElementType::F32, &[sum, term]) = (op, to, operands)
+            && let Expr::Apply(ScalarOp::Binary(BinaryOp::Mul), factors) = self.0[term].expr.clone()
+        {
+            return self.0.op(ScalarOp::MulAdd, to, &[factors[0], factors[1], sum]);
+        }
+        self.0.op(op, to, operands)
     }
 }

@@ -171,9 +171,8 @@ impl<'a> Scope<'a> {
                     self.places[result.index()] = Some(place.aliased(self.shape(result)));
                 }
             }
-            Op::Reshape(_) if self.is_row_major(operands[0]) => {
-                self.places[results[0].index()] =
-                    Some(Place::row_major(self.place(operands[0]).buffer, self.shape(results[0])));
+            Op::Reshape(_) | Op::Transpose(_) if let Some(buffer) = self.row_major_source(instruction) => {
+                self.places[results[0].index()] = Some(Place::row_major(buffer, self.shape(results[0])));
             }
             Op::Concatenate(dimension) if self.fusion.join(results[0]) != Join::Interleaved => {
                 self.concatenate(instruction, *dimension)?
@@ -193,11 +192,19 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    fn is_row_major(&self, value: Value) -> bool {
+    /// The buffer that already holds the result of a reshape or a transposition in row-major order.
+    fn row_major_source(&self, view: &Instruction) -> Option<BufferId> {
+        let value = if matches!(view.op, Op::Reshape(_)) { view.operands[0] } else { view.result() };
+        let place = self.places[value.index()].clone().or_else(|| {
+            let Instruction { op: Op::Transpose(order), operands, .. } = self.computation.definition(value)? else {
+                return None;
+            };
+            let place = self.places[operands[0].index()].clone()?;
+            Some(Place { strides: order.iter().map(|&dimension| place.strides[dimension]).collect(), ..place })
+        })?;
         let dims = &self.shape(value).dims;
-        let agrees =
-            |place: &Place| (0..dims.len()).all(|d| dims[d] == 1 || place.strides[d] == dims[d + 1..].iter().product());
-        self.places[value.index()].as_ref().is_some_and(|place| place.dense.is_none() && agrees(place))
+        let agrees = (0..dims.len()).all(|d| dims[d] == 1 || place.strides[d] == dims[d + 1..].iter().product());
+        (agrees && place.dense.is_none()).then_some(place.buffer)
     }
 
     fn push(&mut self, instruction: &Instruction, action: Action, buffers: Vec<BufferId>) {

@@ -1,17 +1,29 @@
 //! Algorithm selection: one sweep that offers each contraction, reduction and scatter to the rewrites that suit it.
 
-use luffer_hlo::{Builder, Computation, DotDimensions, ElementType, Instruction, Op, Result, Value, Values};
+use std::cell::RefCell;
 
-use super::pack::Packer;
-use super::swap::Swaps;
-use super::{narrow, packed_dots, regions, split_reductions, split_scatters, weights, winograd};
+use luffer_hlo::passes::Pipeline;
+use luffer_hlo::{
+    BinaryOp, Builder, Computation, Convolution, Dims, DotDimensions, ElementType, Instruction, Op, Result, Value,
+    Values,
+};
+use rustc_hash::FxHashSet;
+
+use super::encoded::Encodings;
+use super::pack::{Mode, Packer};
+use super::swap::{Swap, Swaps};
+use super::weights::Mass;
+use super::{MAX_HALF_ROWS, Narrow, regions, requantize, split_reductions, split_scatters, weights, winograd};
 use crate::machine::Machine;
+
+/// What tidies up after encoded products: it shrinks the work on their scales, and shares that on their operands.
+const TIDYING: [&str; 7] = ["broadcasts", "sink-broadcasts", "fold", "views", "algebra", "cse", "dce"];
 
 /// `None` if there is nothing to change. `weights` are the parameters whose packing is done once for many runs.
 pub(super) fn select(
     old: &Computation,
     weights: &[usize],
-    narrow_weights: &[(usize, ElementType)],
+    narrow_weights: &[(usize, Narrow)],
     machine: &Machine,
 ) -> Result<Option<Computation>> {
     let may_change = |instruction: &Instruction| match instruction.op {
@@ -23,25 +35,30 @@ pub(super) fn select(
     }
     let (b, values) = Builder::new(old.parameter_shapes().iter().cloned())?;
     let masses = weights::masses(old, weights);
-    let mut sweep = Sweep { old, b: &b, machine, masses, narrow_weights, swaps: Swaps::find(old), values };
+    let swaps = Swaps::find(old, |rhs| masses[rhs.index()].is_some_and(Mass::is_narrow));
+    let mut sweep = Sweep { old, b: &b, machine, masses, narrow_weights, swaps, values, encoded: RefCell::default() };
     for instruction in old.instructions() {
         b.set_source(instruction.source.clone());
         let results = sweep.rewrite(instruction)?;
         sweep.values.extend(results);
     }
     let results = sweep.new_values(old.results());
-    b.finish(results).map(Some)
+    let has_encodings = !sweep.encoded.into_inner().is_empty();
+    let new = b.finish(results)?;
+    Ok(Some(if has_encodings { Pipeline::only(TIDYING)?.run(&new)?.computation } else { new }))
 }
 
 struct Sweep<'a> {
     old: &'a Computation,
     b: &'a Builder,
     machine: &'a Machine,
-    masses: Vec<Option<usize>>,
-    narrow_weights: &'a [(usize, ElementType)],
+    masses: Vec<Option<Mass>>,
+    narrow_weights: &'a [(usize, Narrow)],
     swaps: Swaps,
     /// What each old value has become.
     values: Vec<Value>,
+    /// The new results of products with encoded factors, by index.
+    encoded: RefCell<FxHashSet<usize>>,
 }
 
 impl Sweep<'_> {
@@ -60,14 +77,12 @@ impl Sweep<'_> {
             }
             // Its one user makes it, so nothing reads this entry.
             Op::Dot { .. } if self.swaps.of(instruction.result()).is_some() => operands[0],
-            Op::Dot { dimensions, element } => self.dot(dimensions, *element, &instruction.operands)?,
-            Op::Convolution(convolution) => {
-                let packer = self.packer(instruction.operands[1]);
-                match winograd::convolve(&packer, convolution, operands[0], operands[1])? {
-                    Some(result) => result,
-                    None => packer.convolution(convolution, operands[0], operands[1])?,
-                }
-            }
+            Op::Dot { dimensions, element } => match self.encoded_first(dimensions, instruction)? {
+                Some(swap) => b.transpose(self.dot(&swap.dimensions, *element, &swap.operands)?, &swap.order)?,
+                None => self.dot(dimensions, *element, &instruction.operands)?,
+            },
+            Op::Convolution(convolution) => self.convolution(convolution, &instruction.operands)?,
+            Op::Binary(BinaryOp::Div) if let Some(quotient) = self.requantized(&operands)? => quotient,
             Op::While { condition, body } => {
                 let weights = self.weights_among(&instruction.operands);
                 return regions::while_loop(b, condition, body, operands, &weights, self.machine);
@@ -85,26 +100,63 @@ impl Sweep<'_> {
         Ok(Values::from_slice(&[result]))
     }
 
-    /// Takes old operands.
-    fn dot(&self, dimensions: &DotDimensions, element: ElementType, operands: &[Value]) -> Result<Value> {
-        let packer = self.packer(operands[1]);
-        let [lhs, rhs] = [0, 1].map(|side| self.values[operands[side].index()]);
-        match packed_dots::dot(&packer, dimensions, element, [lhs, rhs])? {
-            Some(result) => Ok(result),
-            None => packer.dot(dimensions, element, lhs, rhs),
-        }
+    /// Only a second factor is decoded in the tile, so a first one that would gain from that changes places.
+    fn encoded_first(&self, dimensions: &DotDimensions, dot: &Instruction) -> Result<Option<Swap>> {
+        let [lhs, rhs] = [dot.operands[0], dot.operands[1]];
+        let right = self.old.shape(rhs);
+        let columns = right.sizes(&right.dimensions_except(&[&dimensions.rhs_batch, &dimensions.rhs_contracting]));
+        let is_quantized = |x: Value| self.encodings(x).is_quantized(self.values[x.index()]);
+        let gains = match self.masses[lhs.index()] {
+            _ if self.is_weight(rhs) => false,
+            Some(mass) => mass.is_narrow(),
+            None => columns.iter().product::<usize>() <= MAX_HALF_ROWS && is_quantized(lhs)? && !is_quantized(rhs)?,
+        };
+        let order: Dims = (0..self.old.shape(dot.result()).rank()).collect();
+        Ok(gains.then(|| Swap::new(self.old, dimensions, [lhs, rhs], &order)))
     }
 
-    fn packer(&self, second_factor: Value) -> Packer<'_> {
-        let parameter = narrow::viewed_parameter(self.old, second_factor);
-        let narrow = self.narrow_weights.iter().find(|(weight, _)| Some(*weight) == parameter);
-        let narrow =
-            narrow.map(|&(_, element)| element).filter(|&element| narrow::widens_quickly(element, self.machine));
-        Packer { b: self.b, machine: self.machine, is_weight: self.is_weight(second_factor), narrow }
+    /// These take old operands.
+    fn dot(&self, dimensions: &DotDimensions, element: ElementType, operands: &[Value]) -> Result<Value> {
+        let encodings = self.encodings(operands[1]);
+        let [lhs, rhs] = [0, 1].map(|side| self.values[operands[side].index()]);
+        let encoded = self.unless_fixed(operands, || encodings.dot(dimensions, element, [lhs, rhs]))?;
+        encoded.map_or_else(|| encodings.packer.dot(dimensions, element, lhs, rhs), Ok)
+    }
+
+    fn convolution(&self, convolution: &Convolution, operands: &[Value]) -> Result<Value> {
+        let encodings = self.encodings(operands[1]);
+        let [input, filter] = [0, 1].map(|side| self.values[operands[side].index()]);
+        if let Some(result) = self.unless_fixed(operands, || encodings.convolution(convolution, [input, filter]))? {
+            return Ok(result);
+        }
+        let transformed = winograd::convolve(&encodings.packer, convolution, input, filter)?;
+        transformed.map_or_else(|| encodings.packer.convolution(convolution, input, filter), Ok)
+    }
+
+    /// Tries the encoded form of a product, unless the whole product is work on weights.
+    fn unless_fixed(
+        &self,
+        operands: &[Value],
+        encode: impl FnOnce() -> Result<Option<Value>>,
+    ) -> Result<Option<Value>> {
+        let result = if operands.iter().all(|x| self.masses[x.index()].is_some()) { None } else { encode()? };
+        self.encoded.borrow_mut().extend(result.map(Value::index));
+        Ok(result)
+    }
+
+    fn requantized(&self, operands: &[Value]) -> Result<Option<Value>> {
+        let encoded = self.encoded.borrow();
+        requantize::quotient(self.b, operands[0], operands[1], &|x| encoded.contains(&x.index()))
+    }
+
+    fn encodings(&self, second_factor: Value) -> Encodings<'_> {
+        let packer =
+            Packer { b: self.b, machine: self.machine, is_weight: self.is_weight(second_factor), mode: Mode::IfItPays };
+        Encodings { packer, narrow_weights: self.narrow_weights }
     }
 
     fn is_weight(&self, old: Value) -> bool {
-        self.masses[old.index()].is_some_and(|mass| mass > 0)
+        self.masses[old.index()].is_some_and(|mass| mass.count > 0)
     }
 
     fn weights_among(&self, old: &[Value]) -> Vec<usize> {

@@ -1,21 +1,24 @@
 //! The last changes to HLO: those that depend on the machine, or on which parameters are weights.
 
 mod algorithms;
+mod encoded;
 mod masks;
 mod narrow;
 mod pack;
-mod packed_dots;
 mod regions;
+mod requantize;
 mod scales;
 mod split_reductions;
 mod split_scatters;
 mod swap;
+mod views;
 mod weights;
 mod winograd;
 
+pub use encoded::MAX_HALF_ROWS;
 use luffer_hlo::passes::Pipeline;
 use luffer_hlo::{Computation, Result};
-pub use narrow::{is_widening, narrow_type, narrowable};
+pub use narrow::{Narrow, narrow, narrowable};
 pub use weights::separate as separate_weights;
 
 use crate::Options;

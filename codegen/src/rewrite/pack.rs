@@ -10,11 +10,13 @@ use luffer_hlo::{
     Builder, Convolution, Dims, DotDimensions, ElementType, Op, PadDimension, Result, Shape, Value, WindowDimension,
 };
 
-use super::{masks, narrow};
+use super::masks;
 use crate::machine::Machine;
 
 /// The fewest steps of a part of a long sum. Fewer would not repay storing its results.
 const LEAST_PART: usize = 192;
+/// The longest block that quantized weights usually have.
+const CUT_GRANULE: usize = 128;
 /// The most parts of a long sum that are contractions of their own, each with its own code.
 const MAX_CHAINED: usize = 4;
 /// Packing in each call costs about as much as running so many rows of the contraction. Both are measured: where the
@@ -22,24 +24,57 @@ const MAX_CHAINED: usize = 4;
 const ROWS_TO_PACK_DENSE: usize = 24;
 const ROWS_TO_PACK_STRIDED: usize = 6;
 
+#[derive(Clone, Copy)]
 pub(super) struct Packer<'a> {
     pub b: &'a Builder,
     pub machine: &'a Machine,
     /// Whether the second factor is a weight, which is packed once for all calls.
     pub is_weight: bool,
-    /// A [narrower type](narrow) that holds each of its elements.
-    pub narrow: Option<ElementType>,
+    pub mode: Mode,
 }
 
-/// The roles of an operand's dimensions. Those not named stay outermost.
+/// When the second factor is packed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    IfItPays,
+    /// It has to be computed anyway.
+    Always,
+    /// It is in panels already.
+    Never,
+}
+
+/// The roles of a second factor's dimensions. Those not named stay outermost.
 #[derive(Clone)]
-struct Roles {
+pub(super) struct Roles {
     contracted: Dims,
-    column: usize,
+    pub column: usize,
     /// No panel spans two groups of columns.
-    groups: usize,
+    pub groups: usize,
     /// How many times the contraction reads each element.
-    rows: usize,
+    pub rows: usize,
+}
+
+impl Roles {
+    /// `None` if there is one column.
+    pub fn of_dot(dimensions: &DotDimensions, left: &Shape, right: &Shape) -> Option<Self> {
+        let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions;
+        let rows = left.sizes(&left.dimensions_except(&[lhs_batch, lhs_contracting])).iter().product();
+        let free = right.dimensions_except(&[rhs_batch, rhs_contracting]);
+        let &column = free.iter().rfind(|&&dimension| right.dims[dimension] > 1)?;
+        Some(Self { contracted: rhs_contracting.clone(), column, groups: 1, rows })
+    }
+
+    pub fn of_convolution(convolution: &Convolution, input: &Shape, filter: &Shape) -> Result<Self> {
+        let Convolution { window, filter: layout, feature_groups, .. } = convolution;
+        let mut rows = input.dims[convolution.input.batch];
+        for (window, &dimension) in window.iter().zip(&convolution.input.spatial) {
+            rows *= window.output_size(input.dims[dimension])?;
+        }
+        let contracted = layout.spatial.iter().copied().chain([layout.feature]).collect();
+        // The columns of a depthwise convolution are its groups.
+        let groups = if filter.dims[layout.batch] == *feature_groups { 1 } else { *feature_groups };
+        Ok(Self { contracted, column: layout.batch, groups, rows })
+    }
 }
 
 impl Packer<'_> {
@@ -116,7 +151,10 @@ impl Packer<'_> {
 
     /// The sum of `contract` over each part of `0..size`. Each addition fuses into the later contraction.
     fn chain(&self, size: usize, parts: usize, contract: impl Fn(Range<usize>) -> Result<Value>) -> Result<Value> {
-        let part = |number: usize| contract(size * number / parts..size * (number + 1) / parts);
+        // Long parts start where a quantized weight's blocks do.
+        let granule = if size / parts >= 4 * CUT_GRANULE { CUT_GRANULE } else { 1 };
+        let cut = |number: usize| if number == parts { size } else { size * number / parts / granule * granule };
+        let part = |number: usize| contract(cut(number)..cut(number + 1));
         (1..parts).try_fold(part(0)?, |sum, number| self.b.add(sum, part(number)?))
     }
 
@@ -152,76 +190,62 @@ impl Packer<'_> {
         left: &Shape,
         rhs: Value,
     ) -> Result<Value> {
-        let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions;
-        let right = self.b.shape(rhs);
-        let rows = left.sizes(&left.dimensions_except(&[lhs_batch, lhs_contracting])).iter().product();
-        let free = right.dimensions_except(&[rhs_batch, rhs_contracting]);
-        match free.iter().rfind(|&&dimension| right.dims[dimension] > 1) {
-            Some(&column) => {
-                self.pack(rhs, element, Roles { contracted: rhs_contracting.clone(), column, groups: 1, rows })
-            }
-            None => Ok(rhs),
-        }
+        Roles::of_dot(dimensions, left, &self.b.shape(rhs)).map_or(Ok(rhs), |roles| self.pack(rhs, element, &roles))
     }
 
-    pub fn convolution(&self, convolution: &Convolution, mut input: Value, filter: Value) -> Result<Value> {
+    pub fn convolution(&self, convolution: &Convolution, input: Value, filter: Value) -> Result<Value> {
         let b = self.b;
         let mut convolution = convolution.clone();
-        let input_shape = b.shape(input);
-        let filter_shape = b.shape(filter);
-        let mut rows = input_shape.dims[convolution.input.batch];
-        for (window, &dimension) in convolution.window.iter().zip(&convolution.input.spatial) {
-            rows *= window.output_size(input_shape.dims[dimension])?;
+        let shape = b.shape(filter);
+        let input = self.padded_input(&mut convolution, input, &shape)?;
+        let roles = Roles::of_convolution(&convolution, &b.shape(input), &shape)?;
+        if convolution.feature_groups > 1 {
+            return b.convolution(input, self.filter(&convolution, filter, &roles)?, convolution);
         }
-        let layout = convolution.filter.clone();
-        let groups = convolution.feature_groups;
-        let features = filter_shape.dims[layout.feature];
-        let columns = filter_shape.dims[layout.batch] / groups;
-        let taps: usize = filter_shape.sizes(&layout.spatial).iter().product();
-
-        // A tile tests for padding once per tap. Where few products follow each test, a padded copy costs less.
-        let is_padded = convolution.window.iter().any(|window| window.low > 0 || window.high > 0);
-        let is_modest = |(window, &dimension): (&WindowDimension, &usize)| {
-            (window.low.max(0) + window.high.max(0)) as usize <= 2 * (input_shape.dims[dimension] + window.size)
-        };
-        let is_padded = is_padded && convolution.window.iter().zip(&convolution.input.spatial).all(is_modest);
-        if is_padded && columns > 1 && (features < 16 || taps > 49) {
-            let mut padding = vec![PadDimension::default(); input_shape.rank()];
-            for (window, &dimension) in convolution.window.iter_mut().zip(&convolution.input.spatial) {
-                padding[dimension] = PadDimension { low: window.low.max(0), high: window.high.max(0), interior: 0 };
-                (window.low, window.high) = (window.low.min(0), window.high.min(0));
-            }
-            input = b.pad(input, b.scalar(input_shape.element, 0)?, &padding)?;
-        }
-        let contracted = layout.spatial.iter().copied().chain([layout.feature]).collect();
-        // The columns of a depthwise convolution are its groups.
-        let roles = Roles { contracted, column: layout.batch, groups: if columns == 1 { 1 } else { groups }, rows };
-        if columns == 1 && groups > 1 {
-            let filter =
-                if self.is_minor(filter, layout.batch) { filter } else { self.in_panels(filter, &roles, groups)? };
-            return b.convolution(input, filter, convolution);
-        }
-        let parts = if groups == 1 { self.depth_parts(taps * features, columns, convolution.element) } else { 1 };
+        let features = shape.dims[convolution.filter.feature];
+        let depth = shape.sizes(&roles.contracted).iter().product();
+        let parts = self.depth_parts(depth, shape.dims[roles.column], convolution.element);
         self.chain(features, parts.min(features).clamp(1, 2 * MAX_CHAINED), |range| {
-            let (input, filter) = match groups {
-                1 => (
-                    b.slice_along(input, convolution.input.feature, range.clone())?,
-                    b.slice_along(filter, layout.feature, range)?,
-                ),
-                _ => (input, filter),
-            };
-            b.convolution(input, self.pack(filter, convolution.element, roles.clone())?, convolution.clone())
+            let input = b.slice_along(input, convolution.input.feature, range.clone())?;
+            let filter = b.slice_along(filter, convolution.filter.feature, range)?;
+            b.convolution(input, self.filter(&convolution, filter, &roles)?, convolution.clone())
         })
     }
 
-    fn pack(&self, x: Value, element: ElementType, roles: Roles) -> Result<Value> {
+    /// A tile tests for padding once per tap. Where few products follow each test, a padded copy costs less.
+    pub fn padded_input(&self, convolution: &mut Convolution, input: Value, filter: &Shape) -> Result<Value> {
+        let b = self.b;
+        let layout = &convolution.filter;
+        let taps: usize = filter.sizes(&layout.spatial).iter().product();
+        let is_padded = convolution.window.iter().any(|window| window.low > 0 || window.high > 0);
+        let has_columns = filter.dims[layout.batch] > convolution.feature_groups;
+        let has_short_taps = filter.dims[layout.feature] < 16 || taps > 49;
+        if is_padded && has_columns && has_short_taps && has_modest_padding(convolution, &b.shape(input)) {
+            return b.pad(input, b.scalar(b.element(input), 0)?, &take_padding(convolution));
+        }
+        Ok(input)
+    }
+
+    /// A filter, packed if that pays.
+    pub fn filter(&self, convolution: &Convolution, filter: Value, roles: &Roles) -> Result<Value> {
+        let groups = convolution.feature_groups;
+        match groups > 1 && self.b.dims(filter)[roles.column] == groups {
+            true if self.is_minor(filter, roles.column) => Ok(filter),
+            true => self.in_panels(filter, roles, groups),
+            false => self.pack(filter, convolution.element, roles),
+        }
+    }
+
+    fn pack(&self, x: Value, element: ElementType, roles: &Roles) -> Result<Value> {
         let shape = self.b.shape(x);
         let columns = shape.dims[roles.column] / roles.groups;
         let depth = shape.sizes(&roles.contracted).iter().product::<usize>();
         // Too few columns to fill a vector are each made dense, for lanes that run along the sum.
         let width = if columns < 4 { 1 } else { self.panel_width(columns, element) };
         let pays = match self.is_minor(x, roles.column) {
-            _ if depth <= 4 || shape.count() == 0 => false,
+            _ if shape.count() == 0 || self.mode == Mode::Never => false,
+            _ if self.mode == Mode::Always => true,
+            _ if depth <= 4 => false,
             is_minor if columns < 4 => {
                 is_minor && columns > 1 && depth >= 32 && (self.is_weight || roles.rows >= ROWS_TO_PACK_DENSE)
             }
@@ -236,16 +260,16 @@ impl Packer<'_> {
             true => roles.rows >= ROWS_TO_PACK_DENSE,
             false => roles.rows >= ROWS_TO_PACK_STRIDED,
         };
-        if pays { masks::restore(self.b, self.in_panels(x, &roles, width)?, x) } else { Ok(x) }
+        if pays { masks::restore(self.b, self.in_panels(x, roles, width)?, x) } else { Ok(x) }
     }
 
     /// Whether neighbours along a dimension are likely to be neighbours in memory.
-    fn is_minor(&self, mut x: Value, mut dimension: usize) -> bool {
+    pub fn is_minor(&self, mut x: Value, mut dimension: usize) -> bool {
         let computation = self.b.so_far();
         while let Some(instruction) = computation.definition(x) {
             match &instruction.op {
                 Op::Transpose(permutation) => dimension = permutation[dimension],
-                Op::Reverse(_) | Op::Slice(_) | Op::Convert(_) | Op::Mask { .. } => {}
+                Op::Reverse(_) | Op::Slice(_) | Op::Convert(_) | Op::Decode(_) | Op::Mask { .. } => {}
                 _ => break,
             }
             x = instruction.operands[0];
@@ -253,11 +277,11 @@ impl Packer<'_> {
         computation.shape(x).dims[dimension + 1..].iter().all(|&size| size == 1)
     }
 
-    fn panel_width(&self, columns: usize, element: ElementType) -> usize {
+    pub fn panel_width(&self, columns: usize, element: ElementType) -> usize {
         self.machine.lanes * self.machine.tile_width(columns, element)
     }
 
-    fn in_panels(&self, x: Value, roles: &Roles, width: usize) -> Result<Value> {
+    pub fn in_panels(&self, x: Value, roles: &Roles, width: usize) -> Result<Value> {
         let b = self.b;
         let shape = self.b.shape(x);
         let outer = shape.dimensions_except(&[&roles.contracted, &[roles.column]]);
@@ -273,15 +297,29 @@ impl Packer<'_> {
         let matrix = b.reshape(b.transpose(x, &order)?, &[batch, depth, roles.groups, columns])?;
         let padded = b.pad(matrix, b.scalar(shape.element, 0)?, &padding)?;
         let packed = b.transpose(b.reshape(padded, &[batch, depth, roles.groups * panels, width])?, &[0, 2, 1, 3])?;
-        let narrow = self.narrow.filter(|_| roles.rows <= narrow::MAX_ROWS && width > 1);
-        let packed =
-            b.apply(Op::Barrier, &[narrow.map_or(Ok(packed), |element| narrow::narrowed(b, packed, element))?])?;
+        let packed = b.apply(Op::Barrier, &[packed])?;
 
         let padded = b.reshape(b.transpose(packed, &[0, 2, 1, 3])?, &b.dims(padded))?;
-        let view =
-            b.transpose(b.reshape(b.slice_along(padded, 3, 0..columns)?, &shape.sizes(&order))?, &inverse(&order))?;
-        b.convert(view, shape.element)
+        b.transpose(b.reshape(b.slice_along(padded, 3, 0..columns)?, &shape.sizes(&order))?, &inverse(&order))
     }
+}
+
+/// Whether a padded copy of the input would not be far larger than it.
+pub(super) fn has_modest_padding(convolution: &Convolution, input: &Shape) -> bool {
+    let is_modest = |(window, &dimension): (&WindowDimension, &usize)| {
+        (window.low.max(0) + window.high.max(0)) as usize <= 2 * (input.dims[dimension] + window.size)
+    };
+    convolution.window.iter().zip(&convolution.input.spatial).all(is_modest)
+}
+
+/// Takes the padding out of a convolution's window, for its input to be padded with.
+pub(super) fn take_padding(convolution: &mut Convolution) -> Vec<PadDimension> {
+    let mut padding = vec![PadDimension::default(); convolution.window.len() + 2];
+    for (window, &dimension) in convolution.window.iter_mut().zip(&convolution.input.spatial) {
+        padding[dimension] = PadDimension { low: window.low.max(0), high: window.high.max(0), interior: 0 };
+        (window.low, window.high) = (window.low.min(0), window.high.min(0));
+    }
+    padding
 }
 
 /// The transposition that undoes another.

@@ -3,7 +3,7 @@
 use luffer_hlo::{BinaryOp, Builder, Computation, Instruction, Op, Result, Value, Values};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::weights::masses;
+use super::weights::{Mass, masses};
 
 /// `(convolution + bias) * scale`, where only the convolution's input changes from call to call.
 struct Scaled<'a> {
@@ -17,7 +17,7 @@ struct Scaled<'a> {
 
 struct Finder<'a> {
     computation: &'a Computation,
-    masses: Vec<Option<usize>>,
+    masses: Vec<Option<Mass>>,
     uses: Vec<u32>,
 }
 
@@ -55,7 +55,7 @@ impl<'a> Finder<'a> {
         // Narrow weights would round once more.
         let is_wide =
             element.is_float() && !element.is_narrow_float() && self.computation.shape(filter).element == element;
-        self.masses[filter.index()].filter(|&mass| mass > 0 && is_wide)?;
+        self.masses[filter.index()].filter(|mass| mass.count > 0 && is_wide)?;
         let bias = match sum {
             Some([_, bias]) => Some((x, self.vector(bias, axes[1])?)),
             None => None,

@@ -15,11 +15,19 @@ pub(super) struct Swap {
 pub(super) struct Swaps(FxHashMap<Value, Swap>);
 
 impl Swaps {
-    pub fn find(computation: &Computation) -> Self {
+    /// A second factor that `stays` where it is keeps its dot as it is.
+    pub fn find(computation: &Computation, stays: impl Fn(Value) -> bool) -> Self {
         let use_counts = computation.use_counts();
         let swap = |instruction: &Instruction| match (&instruction.op, &instruction.operands[..]) {
             (Op::Transpose(order), &[dot]) if use_counts[dot.index()] == 1 => {
-                Some((dot, Swap::new(computation, computation.definition(dot)?, order)?))
+                let Instruction { op: Op::Dot { dimensions, .. }, operands, .. } = computation.definition(dot)? else {
+                    return None;
+                };
+                let swap = Swap::new(computation, dimensions, [operands[0], operands[1]], order);
+                // It pays if the transposition puts one of the dot's rows innermost.
+                let rows = computation.shape(operands[0]).rank() - dimensions.lhs_contracting.len();
+                let pays = (dimensions.lhs_batch.len()..rows).contains(order.last()?);
+                (pays && !stays(operands[1])).then_some((dot, swap))
             }
             _ => None,
         };
@@ -32,14 +40,10 @@ impl Swaps {
 }
 
 impl Swap {
-    /// `None` unless `order` puts one of the dot's rows innermost.
-    fn new(computation: &Computation, dot: &Instruction, order: &[usize]) -> Option<Self> {
-        let Instruction { op: Op::Dot { dimensions, .. }, operands, .. } = dot else { return None };
-        let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = DotDimensions::clone(dimensions);
+    /// For a dot whose result is transposed by `order`.
+    pub fn new(computation: &Computation, dimensions: &DotDimensions, operands: [Value; 2], order: &[usize]) -> Self {
+        let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions.clone();
         let rows = lhs_batch.len()..computation.shape(operands[0]).rank() - lhs_contracting.len();
-        if !rows.contains(order.last()?) {
-            return None;
-        }
         let columns = rows.end..order.len();
         let moved = |&old: &usize| match old {
             _ if rows.contains(&old) => old + columns.len(),
@@ -52,6 +56,6 @@ impl Swap {
             lhs_contracting: rhs_contracting,
             rhs_contracting: lhs_contracting,
         };
-        Some(Self { dimensions, operands: [operands[1], operands[0]], order: order.iter().map(moved).collect() })
+        Self { dimensions, operands: [operands[1], operands[0]], order: order.iter().map(moved).collect() }
     }
 }

@@ -18,6 +18,14 @@ const MOST_PAIRS: usize = 256 * 256;
 /// A filter that is no weight is transformed in every call, which so many squares repay.
 const LEAST_SQUARES: usize = 128;
 
+/// Whether a filter's sizes suit the transform.
+pub(super) fn suits(convolution: &Convolution, filter: &Shape) -> bool {
+    let Convolution { window, filter: layout, feature_groups, .. } = convolution;
+    let [features, columns] = [layout.feature, layout.batch].map(|dimension| filter.dims[dimension]);
+    let is_plain = window.len() == 2 && window.iter().all(|d| (d.size, d.stride, d.rhs_dilation) == (3, 1, 1));
+    is_plain && *feature_groups == 1 && features.min(columns) >= LEAST_FEATURES && features * columns <= MOST_PAIRS
+}
+
 /// `None` where the direct form is as good. For a weight that depends on no signature, so all share one transform.
 pub(super) fn convolve(
     packer: &Packer,
@@ -27,11 +35,9 @@ pub(super) fn convolve(
 ) -> Result<Option<Value>> {
     let b = packer.b;
     let Convolution { window, element, .. } = convolution;
-    let is_plain =
-        window.iter().all(|d| (d.size, d.stride, d.rhs_dilation) == (3, 1, 1)) && convolution.feature_groups == 1;
     let is_wide = matches!(element, ElementType::F32 | ElementType::F64)
         && [input, filter].map(|x| b.element(x)) == [*element; 2];
-    if window.len() != 2 || !is_plain || !is_wide {
+    if !is_wide || !suits(convolution, &b.shape(filter)) {
         return Ok(None);
     }
     let channels_last =
@@ -42,10 +48,7 @@ pub(super) fn convolve(
     let outputs = [window[0].output_size(height)?, window[1].output_size(width)?];
     let [down, across] = outputs.map(|size| size.div_ceil(2));
     let least_squares = if packer.is_weight { 1 } else { LEAST_SQUARES };
-    if features.min(columns) < LEAST_FEATURES
-        || features * columns > MOST_PAIRS
-        || batch * down * across < least_squares
-    {
+    if batch * down * across < least_squares {
         return Ok(None);
     }
 

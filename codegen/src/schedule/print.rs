@@ -5,10 +5,11 @@ use std::fmt::{self, Display, Formatter};
 use super::*;
 
 /// The ops that a kernel may be named after, the weightiest first.
-const WEIGHTY: [&str; 11] = [
+const WEIGHTY: [&str; 12] = [
     "convolution",
+    "convolution_with",
     "dot",
-    "packed_dot",
+    "dot_with",
     "sort",
     "top_k",
     "scatter",

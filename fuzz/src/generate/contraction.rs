@@ -1,7 +1,9 @@
 //! Products, convolutions and linear algebra.
 
 use luffer_hlo::ElementType::{self, *};
-use luffer_hlo::{BinaryOp, TriangularSolve, Value, Values, Window, WindowDimension, ensure};
+use luffer_hlo::{
+    BinaryOp, Builder, Contraction, Packing, TriangularSolve, Value, Values, Window, WindowDimension, ensure,
+};
 use luffer_hlo::{Convolution, ConvolutionLayout, Dims, DotDimensions, FftKind, MatrixForm, Op, Result, Shape, Tensor};
 
 use super::{Scope, afford, one};
@@ -92,10 +94,13 @@ pub(super) fn dot(s: &Scope, x: Value) -> Result<Values> {
         rhs_contracting: rhs.2.into(),
     });
     if shape.element.is_integer() && dice.percent(15) {
+        let packing = dice.pick(Packing::ALL);
+        let step = Builder::region([I32, U32, U32].map(Shape::scalar), |b, x| {
+            Ok([b.add(x[0], b.apply(Op::DotAdd(packing), &[x[1], x[2], b.scalar(I32, 0)?])?)?])
+        })?;
+        let contraction = Contraction { product: Op::Dot { dimensions, element: I32 }, more_lhs: 0, step };
         let operands = [s.b.convert(lhs.0, U32)?, s.b.convert(rhs.0, U32)?];
-        let packed =
-            s.b.apply(Op::PackedDot { dimensions, packing: dice.pick(luffer_hlo::Packing::ALL) }, &operands)?;
-        return s.if_affordable(packed, 4 * depth);
+        return s.if_affordable(s.b.apply(Op::Contract(Box::new(contraction)), &operands)?, 8 * depth);
     }
     s.if_affordable(s.b.apply(Op::Dot { dimensions, element: s.accumulator(shape.element) }, &[lhs.0, rhs.0])?, depth)
 }
@@ -143,25 +148,6 @@ pub(super) fn convolution(s: &Scope, x: Value) -> Result<Values> {
     s.if_affordable(s.b.convolution(x, s.like(&weights)?, convolution)?, depth)
 }
 
-/// A few rows times a weight that has come from a checkpoint of halves, in either layout.
-pub(super) fn dense_layer(s: &Scope, _: Value) -> Result<Values> {
-    let (b, dice) = (s.b, s.dice);
-    ensure!(s.depth == 0, "only the whole program has weights");
-    let [depth, columns] = [(); 2].map(|()| dice.pick(&[5, 16, 33, 40, 64, 70, 130]));
-    let is_transposed = dice.percent(30);
-    let shape = Shape::new(F32, &if is_transposed { [columns, depth] } else { [depth, columns] });
-    // The smaller scale makes subnormals of f16.
-    let scale = dice.pick(&[1.0, 1.0, 1e-4]);
-    let values = dice.tensor(&shape, 0)?.view::<f32>().iter().map(|value| value * scale).collect();
-    let halves = Tensor::from_vec::<f32>(&shape.dims, values)?.convert(dice.pick(&[F16, Bf16]))?;
-    let weight = Role::Weight.introduce(b, halves.convert(F32)?)?;
-    let weight = if is_transposed { b.transpose(weight, &[1, 0])? } else { weight };
-    let x = s.like(&Shape::new(F32, &[dice.pick(&[1, 1, 2, 5, 8]), depth]))?;
-    let dimensions =
-        DotDimensions { lhs_contracting: [1][..].into(), rhs_contracting: [0][..].into(), ..Default::default() };
-    one(b.apply(Op::Dot { dimensions: Box::new(dimensions), element: F32 }, &[x, weight]))
-}
-
 /// A layer of an image network: many features over few pixels, then a scale and a bias for each.
 pub(super) fn layer(s: &Scope, x: Value) -> Result<Values> {
     let (b, dice) = (s.b, s.dice);
@@ -183,28 +169,6 @@ pub(super) fn layer(s: &Scope, x: Value) -> Result<Values> {
         y = b.binary(op, y, b.broadcast(weight(&[columns])?, &b.dims(y), &[1])?)?;
     }
     one(Ok(y))
-}
-
-/// A product of bytes, less their zero points.
-pub(super) fn quantized(s: &Scope, _: Value) -> Result<Values> {
-    let (b, dice) = (s.b, s.dice);
-    let (batch, depth) = (dice.count(1..=2), dice.pick(&[31, 32, 33, 64, 70]));
-    let factor = |free: usize| {
-        let order = dice.often_shuffled(0..3);
-        let place = |role| order.iter().position(|&other| other == role).into_iter().collect::<Dims>();
-        let shape = Shape::new(dice.pick(&[I8, U8]), &[batch, depth, free]);
-        let shape = shape.with_dims(&shape.sizes(&order));
-        let mut factor = b.convert(s.given(dice.tensor(&shape, 100)?)?, I32)?;
-        if dice.percent(60) {
-            let mapping = dice.pick(&[Dims::new(), place(1), place(2), place(2)]);
-            let zero = s.given(dice.tensor(&shape.with_dims(&shape.sizes(&mapping)), 100)?)?;
-            factor = b.sub(factor, b.broadcast(b.convert(zero, I32)?, &shape.dims, &mapping)?)?;
-        }
-        Ok::<_, luffer_hlo::Error>((factor, place(0), place(1)))
-    };
-    let (lhs, lhs_batch, lhs_contracting) = factor(dice.pick(&[1, 5, 13, 26]))?;
-    let (rhs, rhs_batch, rhs_contracting) = factor(dice.pick(&[1, 7, 16, 70]))?;
-    one(b.dot(lhs, rhs, DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting }))
 }
 
 /// Works on matrices with a dominant diagonal, whose errors have a bound.

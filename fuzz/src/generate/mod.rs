@@ -7,6 +7,7 @@ mod contraction;
 mod control;
 mod dice;
 mod elementwise;
+pub(crate) mod encoded;
 mod indexing;
 mod movement;
 mod reduction;
@@ -46,8 +47,11 @@ const STEPS: &[(Step, usize)] = &[
     (contraction::dot, 30),
     (contraction::convolution, 25),
     (contraction::layer, 3),
-    (contraction::dense_layer, 3),
-    (contraction::quantized, 3),
+    (encoded::dense_layer, 10),
+    (encoded::convolution, 6),
+    (encoded::bytes, 3),
+    (encoded::lookup, 1),
+    (encoded::recoded, 2),
     (contraction::linear_algebra, 3),
     (contraction::fft, 3),
     (reduction::reduce, 30),

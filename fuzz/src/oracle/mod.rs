@@ -179,10 +179,11 @@ impl Oracle<'_> {
             | Op::Compare { .. }
             | Op::Select
             | Op::Convert(_)
-            | Op::ReducePrecision { .. } => {
+            | Op::ReducePrecision { .. }
+            | Op::DotAdd(_) => {
                 vec![elementwise::bound(op, &x, centers(&x)?.remove(0))]
             }
-            Op::Bitcast(_) => {
+            Op::Bitcast(_) | Op::Decode(_) | Op::Encode(_) => {
                 let decided = x[0].is_exact() && (x[0].untouched || !x[0].has_nan());
                 unless_decided(decided, vec![Ball::exact(centers(&x)?.remove(0))])
             }
@@ -201,7 +202,7 @@ impl Oracle<'_> {
                 )
             }
             Op::Dot { .. }
-            | Op::PackedDot { .. }
+            | Op::Contract(_)
             | Op::Convolution(_)
             | Op::Scatter { .. }
             | Op::Reduce { .. }

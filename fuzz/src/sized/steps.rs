@@ -5,6 +5,7 @@ use luffer_hlo::ElementType::{Bool, I32, I64};
 use luffer_hlo::*;
 
 use crate::generate::Dice;
+use crate::generate::encoded::Encoder;
 
 pub(super) struct Scope<'a> {
     pub b: &'a Builder,
@@ -38,6 +39,7 @@ const STEPS: &[Step] = &[
     dot,
     dot,
     attention,
+    encoded,
     convolution,
     convolution,
     window,
@@ -331,6 +333,33 @@ fn convolution(s: &Scope, x: Value) -> Result<Value> {
         element: b.element(x),
     };
     b.convolution(image, filter, convolution)
+}
+
+/// A product or a convolution with an encoded weight, of floats that may be quantized too.
+fn encoded(s: &Scope, _: Value) -> Result<Value> {
+    let (b, dice) = (s.b, s.dice);
+    let [features, columns] = [(); 2].map(|()| dice.pick(&[8, 32, 36, 64]));
+    let sizes = [dice.pick(&[Size::ONE, s.size()]), s.size(), features.into()];
+    s.afford(&sizes, 1)?;
+    let encoder = Encoder { b, dice, introduce: &|tensor| b.constant(tensor) };
+    let x = s.like(ElementType::F32, &sizes)?;
+    let x = if dice.percent(60) { encoder.activations(x)? } else { x };
+    if dice.percent(50) {
+        let weight = encoder.weight(&[features, columns], [0, 1], dice.pick(&[0, 0, 16, 32]))?;
+        let dimensions =
+            DotDimensions { lhs_contracting: [2][..].into(), rhs_contracting: [0][..].into(), ..Default::default() };
+        return b.dot(x, weight, dimensions);
+    }
+    let (window, layout) = (s.window(), ConvolutionLayout::channels_last(1));
+    let feature_groups = if features == columns && dice.percent(50) { features } else { 1 };
+    let weight = encoder.weight(&[columns, features / feature_groups, window.size], [1, 0], 0)?;
+    let (input, filter, output) = (layout.clone(), ConvolutionLayout::channels_first(1), layout);
+    let window = Window::from_elem(window, 1);
+    b.convolution(
+        x,
+        weight,
+        Convolution { window, input, filter, output, feature_groups, batch_groups: 1, element: ElementType::F32 },
+    )
 }
 
 fn window(s: &Scope, x: Value) -> Result<Value> {

@@ -34,6 +34,8 @@ pub(crate) fn is_small(shape: &Shape) -> bool {
 pub struct Checks {
     /// An index out of range in a gather or a scatter is an error, rather than clamped or skipped.
     pub indices: bool,
+    /// Some inputs are a state, which grows in place if an output is their concatenation with something.
+    pub appends: bool,
 }
 
 type Inputs = SmallVec<[Option<Operand>; 4]>;

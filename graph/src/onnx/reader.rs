@@ -1,6 +1,7 @@
 //! Turns a model into a graph. Calls of the model's own functions are inlined, and what a subgraph reads from the
 //! graphs around it becomes its last inputs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::external::ExternalFiles;
-use super::ops::{MICROSOFT, constant_value, draws_random_numbers, seed};
+use super::ops::{advice, constant_value, draws_random_numbers, seed};
 use super::{NEWEST_OPSET, order, proto, tensor};
 use crate::budget::Budget;
 use crate::helpers::{check_limit, product, random_key_op, sizes};
@@ -165,11 +166,8 @@ impl<'a> Reader<'a> {
             "" => node.op_type.clone(),
             domain => format!("{domain}.{}", node.op_type),
         }));
-        if missing.iter().any(|node| node.domain.starts_with(MICROSOFT)) {
-            refusal.message += ". The com.microsoft ops come from ONNX Runtime's optimiser: use the model as it was \
-                before that step, or export it again without it (optimum-cli without --optimize, or ONNX Runtime with \
-                ORT_ENABLE_BASIC)";
-        }
+        let remedies: BTreeSet<_> = missing.iter().filter_map(|node| advice(&node.domain, &node.op_type)).collect();
+        remedies.into_iter().for_each(|remedy| refusal.message += &format!(". {remedy}"));
         Err(refusal)
     }
 }
@@ -234,15 +232,29 @@ impl<'a> Reader<'a> {
     }
 
     /// A subgraph's large weights go to the outermost graph, where they are parameters rather than constants.
-    fn weight(&mut self, name: &'a str, value: Tensor) -> Result<()> {
-        let id = if self.levels.len() == 1 || is_small(value.shape()) {
+    fn add_weight(&mut self, name: &'a str, value: Tensor) -> Result<TensorId> {
+        if self.levels.len() == 1 || is_small(value.shape()) {
             let public = self.public(name);
-            self.builder().weight(public, value)?
-        } else {
-            let id = self.levels[0].builder.weight("", value)?;
-            self.capture((0, id))?
-        };
+            return self.builder().weight(public, value);
+        }
+        let id = self.levels[0].builder.weight("", value)?;
+        self.capture((0, id))
+    }
+
+    fn weight(&mut self, name: &'a str, value: Tensor) -> Result<()> {
+        let id = self.add_weight(name, value)?;
         self.bind(name, id)
+    }
+
+    /// A large weight with several integers in a byte stays as it is in the file, behind a node that unpacks it.
+    fn initializer(&mut self, weight: &'a proto::Tensor, is_default: bool) -> Result<()> {
+        let packed = if is_default { None } else { tensor::packed(weight, &mut self.files)? };
+        let Some((bytes, shape)) = packed else {
+            let value = tensor::dense(weight, &mut self.files)?;
+            return self.weight(&weight.name, value);
+        };
+        let node = Node::new(tensor::unpacking(shape), weight.name.as_str(), [self.add_weight("", bytes)?]);
+        self.add(node, std::slice::from_ref(&weight.name))
     }
 }
 
@@ -278,9 +290,10 @@ impl<'a> Reader<'a> {
             }
         }
         let at_weight = |name: &str, error: Error| error.at(format_args!("weight '{name}'"));
+        let may_be_fed: FxHashSet<_> = defaults.iter().map(|input| &*input.name).collect();
         for weight in &graph.initializer {
-            let value = tensor::dense(weight, &mut self.files).map_err(|error| at_weight(&weight.name, error))?;
-            self.weight(&weight.name, value)?;
+            self.initializer(weight, may_be_fed.contains(&*weight.name))
+                .map_err(|error| at_weight(&weight.name, error))?;
         }
         for weight in &graph.sparse_initializer {
             let value = self.sparse(weight).map_err(|error| at_weight(&weight.values.name, error))?;

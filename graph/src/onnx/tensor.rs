@@ -1,12 +1,14 @@
 //! ONNX's tensors and types.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use luffer_hlo::{ElementType, Result, Shape, Tensor, ensure, invalid, reserved, unsupported};
 
 use super::external::ExternalFiles;
 use super::proto;
 use crate::helpers::{check_count, sizes};
-use crate::{Dimension, TensorType, file};
+use crate::{Context, Dimension, OpDefinition, TensorType, file};
 
 /// The type that a `TensorProto.DataType` stands for.
 pub fn element_type(code: i64) -> Result<ElementType> {
@@ -60,6 +62,34 @@ pub fn dense(proto: &proto::Tensor, files: &mut ExternalFiles) -> Result<Tensor>
         None => return from_fields(shape, proto),
     };
     from_bytes(shape, bytes)
+}
+
+/// The bytes of a large tensor of 2- or 4-bit integers whose rows are whole bytes, and its shape.
+pub fn packed(proto: &proto::Tensor, files: &mut ExternalFiles) -> Result<Option<(Tensor, Shape)>> {
+    const LEAST_ELEMENTS: usize = 1024;
+    let shape = Shape { element: element_type(proto.data_type.into())?, dims: sizes(&proto.dims)? };
+    shape.check_limits()?;
+    let [rows @ .., length] = &shape.dims[..] else { return Ok(None) };
+    let row_bits = length * shape.element.bits();
+    if !(is_packed(shape.element)
+        && shape.element.is_integer()
+        && row_bits.is_multiple_of(8)
+        && shape.count() >= LEAST_ELEMENTS)
+    {
+        return Ok(None);
+    }
+    let bytes = match &proto.raw_data {
+        _ if proto.is_external => files.read(&proto.external_data, stored_bytes(&shape))?,
+        Some(raw) if raw.len() == stored_bytes(&shape) => raw.clone(),
+        _ => return Ok(None),
+    };
+    Ok(Some((file::tensor(Shape::new(ElementType::U8, &[rows, &[row_bits / 8]].concat()), bytes)?, shape)))
+}
+
+/// The op that gives the tensor which [`packed`] bytes hold.
+pub fn unpacking(shape: Shape) -> Arc<OpDefinition> {
+    let unpack = move |cx: &Context| cx.reshape(cx.bitcast(cx.input(0)?, shape.element)?, &shape.dims);
+    Arc::new(OpDefinition::new("luffer", "UnpackWeight").lowering(unpack).half_if(|_, _| false))
 }
 
 /// Elements narrower than a byte are packed, booleans aside.

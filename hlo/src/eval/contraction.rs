@@ -5,10 +5,11 @@ use num_complex::Complex64;
 
 use super::buffer::{filled, zeros};
 use super::movement::{OUTSIDE, pick, reverse, transpose, transpose_back};
+use super::region::ScalarRegion;
 use super::windows::Sweep;
 use super::{Gemm, Library};
+use crate::{Contraction, ElementKind, Op, row_major_strides};
 use crate::{Convolution, ConvolutionLayout, Dims, DotDimensions, Element, ElementType, Result, Shape, Tensor};
-use crate::{ElementKind, row_major_strides};
 
 /// The most elements of a convolution's input that are unfolded at once, unless one window has more.
 const UNFOLDED: usize = 1 << 18;
@@ -48,16 +49,24 @@ fn sums_exactly_in_f64(operands: [&Tensor; 2], element: ElementType) -> bool {
     element.is_signed() && operands.iter().all(is_short) && operands.iter().any(|x| x.shape().count() <= 1 << 21)
 }
 
+macro_rules! summing {
+    ($function:ident, $type:ty) => {
+        |lhs, rhs, attributes, shape, library| {
+            $function(lhs, rhs, attributes, shape, |gemm| <$type>::multiply(gemm, library))
+        }
+    };
+}
+
 /// Calls the instance of `$function` that sums products of `$lhs` and `$rhs` into `$shape`.
 macro_rules! contract {
     ($function:ident($lhs:ident, $rhs:ident, $attributes:ident, $shape:ident, $library:ident)) => {{
         let element = $shape.element;
         let (function, wide): (fn(&_, &_, &_, &_, &dyn Library) -> _, _) = match element.kind() {
-            ElementKind::Float if element == ElementType::F64 => ($function::<f64>, ElementType::F64),
-            ElementKind::Float => ($function::<f32>, ElementType::F32),
-            ElementKind::Complex => ($function::<Complex64>, ElementType::C128),
-            _ if sums_exactly_in_f64([$lhs, $rhs], element) => ($function::<f64>, ElementType::F64),
-            _ => ($function::<i64>, ElementType::I64),
+            ElementKind::Float if element == ElementType::F64 => (summing!($function, f64), ElementType::F64),
+            ElementKind::Float => (summing!($function, f32), ElementType::F32),
+            ElementKind::Complex => (summing!($function, Complex64), ElementType::C128),
+            _ if sums_exactly_in_f64([$lhs, $rhs], element) => (summing!($function, f64), ElementType::F64),
+            _ => (summing!($function, i64), ElementType::I64),
         };
         if $lhs.shape().count() == 0 && $rhs.shape().count() == 0 {
             return zeros(&$shape.with_element(wide))?.convert(element);
@@ -116,7 +125,7 @@ fn dot_in<T: Accumulator>(
     rhs: &Tensor,
     dimensions: &DotDimensions,
     shape: &Shape,
-    library: &dyn Library,
+    mut multiply: impl FnMut(Gemm<'_, T>),
 ) -> Result<Tensor> {
     let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions;
     let lhs_free = lhs.shape().dimensions_except(&[lhs_batch, lhs_contracting]);
@@ -129,7 +138,7 @@ fn dot_in<T: Accumulator>(
     let mut result = filled(shape.count(), T::default())?;
     for (batch, c) in result.chunks_mut(rows * columns).enumerate() {
         let (a, b) = (&a[batch * a_batch..], &b[batch * b_batch..]);
-        T::multiply(Gemm { rows, depth, columns, a, a_strides, b, b_strides, c }, library);
+        multiply(Gemm { rows, depth, columns, a, a_strides, b, b_strides, c });
     }
     Tensor::from_vec(&shape.dims, result)
 }
@@ -140,7 +149,7 @@ fn convolve_in<T: Accumulator>(
     filter: &Tensor,
     convolution: &Convolution,
     shape: &Shape,
-    library: &dyn Library,
+    mut multiply: impl FnMut(Gemm<'_, T>),
 ) -> Result<Tensor> {
     let Convolution { window, feature_groups, batch_groups, .. } = convolution;
     let channels_first = |layout: &ConvolutionLayout| [&[layout.batch, layout.feature], &layout.spatial[..]].concat();
@@ -175,7 +184,7 @@ fn convolve_in<T: Accumulator>(
             }
             let (a, b, c) = (&weights[group * rows * depth..], &unfolded[..], &mut product[..rows * columns]);
             let (a_strides, b_strides) = ([depth, 1], [columns, 1]);
-            T::multiply(Gemm { rows, depth, columns, a, a_strides, b, b_strides, c }, library);
+            multiply(Gemm { rows, depth, columns, a, a_strides, b, b_strides, c });
             for (output, row) in output.chunks_mut(places).zip(product.chunks(columns)) {
                 output[first..][..columns].copy_from_slice(row);
             }
@@ -184,20 +193,39 @@ fn convolve_in<T: Accumulator>(
     transpose_back(&Tensor::from_vec(&dims, result)?, &channels_first(&convolution.output))
 }
 
-pub(super) fn packed_dot(
-    [lhs, rhs]: [&Tensor; 2],
-    dimensions: &DotDimensions,
-    packing: crate::Packing,
+/// Multiplies the operands' positions in place of their elements, with a multiply-add that looks those up.
+pub(super) fn contract(
+    operands: &[Tensor],
+    contraction: &Contraction,
     shape: &Shape,
     library: &dyn Library,
 ) -> Result<Tensor> {
-    let unpack = |packed: &Tensor, part: ElementType| {
-        let dims = [packed.dims(), &[4 / part.bytes()]].concat();
-        super::convert::bitcast(packed, &Shape::new(part, &dims))
+    if operands[..2].iter().any(|operand| operand.shape().count() == 0) {
+        return zeros(shape);
+    }
+    // Those of `lhs` count up from 1, and those of `rhs` down from -1. Padding is 0.
+    let positions = |x: &Tensor, sign: i64| {
+        Tensor::from_vec(x.dims(), (1..=x.shape().count() as i64).map(|at| sign * at).collect())
     };
-    let mut dimensions = dimensions.clone();
-    dimensions.lhs_contracting.push(lhs.dims().len());
-    dimensions.rhs_contracting.push(rhs.dims().len());
-    let [left, right] = packing.parts();
-    dot(&unpack(lhs, left)?, &unpack(rhs, right)?, &dimensions, shape, library)
+    let (lhs, rhs) = (positions(&operands[0], 1)?, positions(&operands[1], -1)?);
+    let mut step = ScalarRegion::new(&contraction.step, library);
+    let mut outcome = Ok(());
+    let mut add_term = |sum: i64, x: i64, y: i64| {
+        step.set(0, &sum.to_le_bytes(), 0);
+        for (position, operand) in operands.iter().enumerate() {
+            match [x.max(y), -x.min(y)][contraction.side(position)] as usize {
+                0 => step.set(1 + position, &[0; 8], 0),
+                at => step.set(1 + position, operand.bytes(), at - 1),
+            }
+        }
+        let sum = step.result().map(bytemuck::pod_read_unaligned::<u32>);
+        sum.map_err(|error| outcome = Err(error)).map_or(0, i64::from)
+    };
+    let multiply = |gemm: Gemm<'_, i64>| gemm.by_loops(&mut add_term);
+    let sums = match &contraction.product {
+        Op::Dot { dimensions, .. } => dot_in(&lhs, &rhs, dimensions, shape, multiply)?,
+        Op::Convolution(convolution) => convolve_in(&lhs, &rhs, convolution, shape, multiply)?,
+        other => unreachable!("shape inference refuses `{}` as a product", other.name()),
+    };
+    outcome.and_then(|()| sums.convert(ElementType::U32)?.reinterpret(shape.clone()))
 }

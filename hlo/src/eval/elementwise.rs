@@ -25,6 +25,13 @@ pub(super) fn apply<const N: usize>(op: &Op, from: ElementType, to: ElementType,
     let (input_chunk, output_chunk) = (N * from.bytes(), N * to.bytes());
     match op {
         Op::Select => with_width!(to.bytes(), WIDTH => select::<WIDTH>(inputs, output)),
+        Op::DotAdd(packing) => {
+            let [x, y, sum] = [0, 1, 2].map(|position| inputs[position].as_chunks::<4>().0);
+            for (at, output) in output.as_chunks_mut().0.iter_mut().enumerate() {
+                let [x, y, sum] = [x[at], y[at], sum[at]].map(u32::from_le_bytes);
+                *output = packing.dot_add(x, y, sum).to_le_bytes();
+            }
+        }
         Op::Binary(BinaryOp::Complex) => {
             let parts = inputs[0].chunks(from.bytes()).zip(inputs[1].chunks(from.bytes())).flat_map(<[_; 2]>::from);
             output.chunks_mut(from.bytes()).zip(parts).for_each(|(output, part)| output.copy_from_slice(part));
@@ -41,6 +48,8 @@ pub(super) fn apply<const N: usize>(op: &Op, from: ElementType, to: ElementType,
 fn apply_to_chunk<const N: usize>(op: &Op, from: ElementType, to: ElementType, [x, y]: [&[u8]; 2], output: &mut [u8]) {
     match *op {
         Op::Convert(_) => convert::<N>(from, to, x, output),
+        Op::Decode(format) => convert::<N>(format, to, x, output),
+        Op::Encode(format) => convert::<N>(from, format, x, output),
         Op::Unary(UnaryOp::IsFinite) => widened::<f64, N>(from, x, |x| {
             output.iter_mut().zip(x).for_each(|(output, x)| *output = x.is_finite().into());
         }),

@@ -16,7 +16,7 @@ pub struct Gemm<'a, T> {
 
 impl<T: Copy + Default> Gemm<'_, T> {
     /// Sums each element's products in order; `accumulate` takes the sum and two factors.
-    pub(super) fn by_loops(self, accumulate: impl Fn(T, T, T) -> T) {
+    pub(super) fn by_loops(self, mut accumulate: impl FnMut(T, T, T) -> T) {
         self.c.fill(T::default());
         for (row, sums) in self.c.chunks_exact_mut(self.columns.max(1)).enumerate() {
             for step in 0..self.depth {

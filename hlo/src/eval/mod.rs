@@ -101,7 +101,10 @@ pub(crate) fn apply(op: &Op, mut x: Vec<Tensor>, shapes: &[Shape], library: &dyn
         | Op::Compare { .. }
         | Op::Select
         | Op::Convert(_)
-        | Op::ReducePrecision { .. } => elementwise::map(op, &x, &shapes[0])?,
+        | Op::ReducePrecision { .. }
+        | Op::Decode(_)
+        | Op::Encode(_)
+        | Op::DotAdd(_) => elementwise::map(op, &x, &shapes[0])?,
         Op::Bitcast(_) => convert::bitcast(&x[0], &shapes[0])?,
         Op::Broadcast { dims, mapping } => movement::broadcast(&x[0], dims, mapping)?,
         Op::Reshape(dims) => x[0].reshape(dims)?,
@@ -115,9 +118,7 @@ pub(crate) fn apply(op: &Op, mut x: Vec<Tensor>, shapes: &[Shape], library: &dyn
         Op::Gather { dimensions, slice_sizes } => indexing::gather(&x[0], &x[1], dimensions, slice_sizes, &shapes[0])?,
         Op::Scatter { dimensions, combiner } => return indexing::scatter(x, dimensions, combiner, library),
         Op::Dot { dimensions, .. } => contraction::dot(&x[0], &x[1], dimensions, &shapes[0], library)?,
-        Op::PackedDot { dimensions, packing } => {
-            contraction::packed_dot([&x[0], &x[1]], dimensions, *packing, &shapes[0], library)?
-        }
+        Op::Contract(attributes) => contraction::contract(&x, attributes, &shapes[0], library)?,
         Op::Convolution(convolution) => contraction::convolve(&x[0], &x[1], convolution, &shapes[0], library)?,
         Op::Reduce { dimensions, reducer } => return reduce::reduce(&x, dimensions, reducer, library),
         Op::ReduceWindow { window, reducer } => {

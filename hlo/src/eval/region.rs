@@ -64,10 +64,15 @@ impl<'a> ScalarRegion<'a> {
         Ok(())
     }
 
+    /// Runs a region, and gives the bytes of its first result.
+    pub fn result(&mut self) -> Result<&[u8]> {
+        self.run()?;
+        Ok(self.get(self.region.results()[0]))
+    }
+
     /// Runs a region that returns a boolean.
     pub fn test(&mut self) -> Result<bool> {
-        self.run()?;
-        Ok(self.get(self.region.results()[0]) != [0])
+        Ok(self.result()? != [0])
     }
 }
 

@@ -15,6 +15,7 @@
 //!   | `i2`, `i4` and `u2`, `u4` | `i8` and `u8` | `Convert` |
 //!   | `f4e2m1fn` | `u8` | `Bitcast` to `u4`, then `Convert` |
 //!
+//! - Arithmetic on 16-bit floats goes through `Decode` and `Encode`.
 //! - There is no `ReducePrecision`, `Cholesky`, `TriangularSolve`, `RoundAway`, `Real`, `Imag`, `Complex` or integer
 //!   `Pow`, and no `Compare` in total order. Every `Bitcast` keeps its operand's bytes.
 //! - No `Convolution` has batch groups, lhs dilation or a reversed window.

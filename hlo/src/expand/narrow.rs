@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::elementwise::reduce_precision;
 use super::narrow_float;
 use super::retype::{Encoding, Form, Retyper};
-use crate::ElementType::{self, F4E2M1Fn, F32, I8, I32, I64, U4, U8};
+use crate::ElementType::{self, F4E2M1Fn, F16, F32, I8, I32, I64, U4, U8};
 use crate::float_format::format_of;
 use crate::{BinaryOp, Builder, Instruction, NonFinite, Op, Result, Term, UnaryOp, Value, Values};
 
@@ -44,6 +44,7 @@ impl Encoding for Widened {
             [_, Form::Original] => x.convert(element),
             _ if element.is_integer() => x,
             [_, Form::Working] => narrow_float::decode(x, element),
+            _ if let Some(bits) = undecoded(b, parts[0], element) => b.term(bits),
             _ => narrow_float::encode(x, element),
         };
         Ok(smallvec![result.value()?])
@@ -69,6 +70,19 @@ impl Encoding for Widened {
         retyper.set_all(results, form, &[result]);
         Ok(())
     }
+}
+
+/// The bits that a value has just been decoded from.
+fn undecoded(b: &Builder, x: Value, element: ElementType) -> Option<Value> {
+    b.so_far().definition(x).filter(|it| it.op == Op::Decode(element)).map(|it| it.operands[0])
+}
+
+/// An operand in the working form, for an op that need not keep the bits of a NaN.
+fn for_arithmetic(retyper: &mut Retyper, operand: Value) -> Result<Value> {
+    if retyper.element(operand) != F16 || retyper.is_only_working(operand) {
+        return retyper.single(operand, Form::Working);
+    }
+    narrow_float::decode_quietly(retyper.b.term(retyper.single(operand, Form::Stored)?), F16).value()
 }
 
 /// The form in which an op that does no arithmetic of its own takes and gives its values.
@@ -103,7 +117,11 @@ fn reinterpret(retyper: &mut Retyper, operand: Value, to: ElementType) -> Result
 /// Runs the op in wide types, and rounds or wraps its result.
 fn compute(retyper: &mut Retyper, instruction: &Instruction) -> Result<Value> {
     let (b, to) = (retyper.b, retyper.element(instruction.result()));
-    let (mut operands, mut op) = (retyper.get_all(&instruction.operands, Form::Working)?, instruction.op.clone());
+    let mut op = instruction.op.clone();
+    let keeps_bits =
+        is_exact(&op, to) || matches!(op, Op::Compare { total_order: true, .. } | Op::ReducePrecision { .. });
+    let working = |&x: &Value| if keeps_bits { retyper.single(x, Form::Working) } else { for_arithmetic(retyper, x) };
+    let mut operands = instruction.operands.iter().map(working).collect::<Result<Values>>()?;
     let from = instruction.operands.first().map_or(to, |&operand| retyper.element(operand));
     let wide = holder(to, Form::Working);
     if matches!(op, Op::Dot { .. } | Op::Convolution(_)) {

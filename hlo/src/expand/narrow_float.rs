@@ -2,10 +2,9 @@
 //!
 //! [`decode`] and [`encode`] undo each other exactly, so either form of a value can be moved about.
 
-use super::elementwise::round_off;
-use crate::ElementType::{self, Bf16, F8E8M0Fnu, F32, F64, I32, U8, U16};
+use crate::ElementType::{self, Bf16, F8E8M0Fnu, F16, F32, F64, I32, U8, U16};
 use crate::float_format::format_of;
-use crate::{NonFinite, Term};
+use crate::{NonFinite, Op, Term};
 
 const MANTISSA_BITS: i64 = 23;
 const BIAS: i64 = 127;
@@ -28,7 +27,7 @@ pub(super) fn decode(stored: Term, element: ElementType) -> Term {
     let (format, bits) = (format_of(element), stored.convert(I32));
     let spare = MANTISSA_BITS - i64::from(format.mantissa_bits);
     match element {
-        Bf16 => return (bits << spare).bitcast(F32),
+        Bf16 => return decode_quietly(stored, element),
         F8E8M0Fnu => {
             return ((bits << spare) | (bits.eq(0) | bits.eq(0xff)).select(bits.constant(QUIET), 0)).bitcast(F32);
         }
@@ -46,6 +45,11 @@ pub(super) fn decode(stored: Term, element: ElementType) -> Term {
         NonFinite::None => finite,
     };
     (unsigned | ((bits ^ magnitude) << (32 - element.bits() as i64))).bitcast(F32)
+}
+
+/// As [`decode`] for a 16-bit float, with one op. A signalling NaN of f16 becomes quiet, as it does in arithmetic.
+pub(super) fn decode_quietly(stored: Term, element: ElementType) -> Term {
+    stored.then(|b, stored| b.apply(Op::Decode(element), &[stored]))
 }
 
 /// The bits of an f32 that the type can hold.
@@ -71,20 +75,22 @@ pub(super) fn encode(x: Term, element: ElementType) -> Term {
 
 /// Converts any real number to the type with a single rounding, and gives it as an f32.
 pub(super) fn round(x: Term, element: ElementType) -> Term {
+    let is_half = matches!(element, F16 | Bf16);
+    if is_half && x.element().is_integer() && x.element().bits() == 8 {
+        return x.convert(F32);
+    }
+    if is_half && (x.element() == F32 || x.element().bits() < 32) {
+        return decode_quietly(x.convert(F32).then(|b, x| b.apply(Op::Encode(element), &[x])), element);
+    }
     let has_range_of_f32 = format_of(element).exponent_bits == 8;
     let x = match x.element() {
         F64 => x,
         // Whatever f32 would round overflows anyway.
         _ if !has_range_of_f32 => x.convert(F32),
         from if from.bits() == 64 => to_odd(x),
-        from if element == Bf16 && (from == F32 || from.bits() < 32) => return round_to_bf16(x.convert(F32)),
         _ => x.convert(F64),
     };
     round_by_addition(x, element).convert(F32)
-}
-
-fn round_to_bf16(x: Term) -> Term {
-    x.is_nan().select((x.bits() | QUIET) & (-1 << 16), round_off(x.bits(), 16)).bitcast(F32)
 }
 
 /// A 64-bit integer as an f64. Bits that do not fit are folded into one that does, where they still break ties.

@@ -73,3 +73,16 @@ pub(super) fn bitcast(operand: &Shape, element: ElementType) -> Result<Shape> {
     }
     Ok(shape)
 }
+
+pub(super) fn recode(operand: &Shape, format: ElementType, [from, to]: [ElementType; 2]) -> Result<Shape> {
+    ensure!(matches!(format, ElementType::F16 | ElementType::Bf16), "expected the format f16 or bf16, found {format}");
+    check_equal("operand", &operand.with_element(from), operand)?;
+    Ok(operand.with_element(to))
+}
+
+pub(super) fn dot_add([lhs, rhs, sum]: [&Shape; 3]) -> Result<Shape> {
+    check_equal("lhs", &sum.with_element(ElementType::U32), lhs)?;
+    check_equal("rhs", lhs, rhs)?;
+    check_equal("sum", &lhs.with_element(ElementType::I32), sum)?;
+    Ok(sum.clone())
+}

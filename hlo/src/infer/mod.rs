@@ -44,6 +44,9 @@ fn dispatch(op: &Op, operands: &[&Shape]) -> Result<Shapes> {
             ensure!(only()?.element.is_float() && *exponent_bits > 0, "expected floats and at least one exponent bit");
             only()?.clone()
         }
+        Op::Decode(format) => elementwise::recode(only()?, *format, [ElementType::U16, ElementType::F32])?,
+        Op::Encode(format) => elementwise::recode(only()?, *format, [ElementType::F32, ElementType::U16])?,
+        Op::DotAdd(_) => elementwise::dot_add(exactly(operands)?)?,
         Op::Broadcast { dims, mapping } => movement::broadcast(only()?, dims, mapping)?,
         Op::Reshape(dims) => movement::reshape(only()?, dims)?,
         Op::Transpose(permutation) => movement::transpose(only()?, permutation)?,
@@ -59,10 +62,7 @@ fn dispatch(op: &Op, operands: &[&Shape]) -> Result<Shapes> {
         Op::Gather { dimensions, slice_sizes } => indexing::gather(exactly(operands)?, dimensions, slice_sizes)?,
         Op::Scatter { dimensions, combiner } => return indexing::scatter(operands, dimensions, combiner),
         Op::Dot { dimensions, element } => contraction::dot(exactly(operands)?, dimensions, *element)?,
-        Op::PackedDot { dimensions, .. } => {
-            ensure!(operands.iter().all(|operand| operand.element == ElementType::U32), "expected operands of u32");
-            contraction::dot(exactly(operands)?, dimensions, ElementType::I32)?
-        }
+        Op::Contract(contraction) => regions::contract(operands, contraction)?,
         Op::Convolution(convolution) => contraction::convolution(exactly(operands)?, convolution)?,
         Op::Reduce { dimensions, reducer } => return regions::reduce(operands, dimensions, reducer),
         Op::ReduceWindow { window, reducer } => return regions::reduce_window(operands, window, reducer),

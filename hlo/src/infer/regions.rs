@@ -1,7 +1,7 @@
 //! Shape rules of ops that hold computations.
 
 use super::{Shapes, check_dimensions, check_equal, check_length, cloned, common_dims, list};
-use crate::{Computation, Dims, ElementType, Region, Result, Shape, WindowDimension, ensure, invalid};
+use crate::{Computation, Contraction, Dims, ElementType, Op, Region, Result, Shape, WindowDimension, ensure, invalid};
 
 fn check_parameters(what: &str, region: &Computation, expected: &[Shape]) -> Result<()> {
     let found = region.parameter_shapes();
@@ -44,6 +44,28 @@ pub(super) fn reduce(operands: &[&Shape], dimensions: &[usize], reducer: &Comput
     check_dimensions("reduced dimensions", dimensions, inputs[0].rank())?;
     let dims = inputs[0].sizes(&inputs[0].dimensions_except(&[dimensions]));
     Ok(inputs.iter().map(|input| input.with_dims(&dims)).collect())
+}
+
+/// A contraction comes after expansion, so it has none of what that removes.
+pub(super) fn contract(operands: &[&Shape], contraction: &Contraction) -> Result<Shape> {
+    let Contraction { product, more_lhs, step } = contraction;
+    ensure!(operands.len() >= more_lhs.saturating_add(2), "expected two operands and {more_lhs} more");
+    let is_expanded = match product {
+        Op::Convolution(it) => it.batch_groups == 1 && it.window.iter().all(|d| d.lhs_dilation == 1 && !d.reversed),
+        _ => matches!(product, Op::Dot { .. }),
+    };
+    ensure!(is_expanded, "expected a dot, or a convolution without batch groups, lhs dilation or reversal");
+    let result = super::dispatch(product, &operands[..2])?.remove(0);
+    ensure!(matches!(result.element, ElementType::I32 | ElementType::F32), "expected a sum in i32 or f32");
+    for (position, &operand) in operands.iter().enumerate() {
+        common_dims(&[operands[contraction.side(position)], operand])?;
+        let is_plain =
+            operand.element == ElementType::F32 || operand.element.is_integer() && operand.element.bits() >= 8;
+        ensure!(is_plain, "expected f32 or integers of whole bytes, found {operand}");
+    }
+    let sum = scalars(&[&result]);
+    check_signature("step", step, &[&sum[..], &scalars(operands)].concat(), &sum)?;
+    Ok(result)
 }
 
 fn window_places(input: &Shape, window: &[WindowDimension]) -> Result<Dims> {

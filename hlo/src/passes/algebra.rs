@@ -58,7 +58,7 @@ fn integer_with_constant(r: &mut Rewriter, op: BinaryOp, [x, y]: [Value; 2], sha
         (Shl | ShrLogical, _) if !(0..element.bits() as i128).contains(&constant) => return r.full(shape, 0),
         (Pow, 0) => return r.full(shape, 1),
         (Pow, 2) => return r.apply(Op::Binary(Mul), &[x, x]),
-        (Div | Rem, 1..) if constant.count_ones() == 1 && r.bounds(x)?.0 >= 0 => match op {
+        (Div | Rem, 1..) if constant.count_ones() == 1 && r.built.bounds(x)?.0 >= 0 => match op {
             Div => (ShrLogical, constant.ilog2().into()),
             _ => (And, constant as u64 - 1),
         },

@@ -1,7 +1,7 @@
 //! Bounds on integers, and the ops that they settle.
 
 use super::{Node, Rewriter};
-use crate::{BinaryOp, Direction, Op, Value};
+use crate::{BinaryOp, Computation, Direction, Instruction, Op, Value};
 
 /// How many levels of ops are searched for bounds.
 const MAX_LEVELS: usize = 6;
@@ -9,24 +9,24 @@ const MAX_LEVELS: usize = 6;
 /// The least and the greatest value.
 type Bounds = (i128, i128);
 
-impl Rewriter<'_> {
+impl Computation {
     /// Bounds on the elements of an integer or boolean value.
     pub fn bounds(&self, value: Value) -> Option<Bounds> {
         bounds(self, value, MAX_LEVELS)
     }
 }
 
-fn bounds(r: &Rewriter, value: Value, levels: usize) -> Option<Bounds> {
-    let whole = r.shape(value).element.integer_range()?;
-    let unwrapped = levels.checked_sub(1).and_then(|levels| before_wrapping(r, value, levels));
+fn bounds(computation: &Computation, value: Value, levels: usize) -> Option<Bounds> {
+    let whole = computation.shape(value).element.integer_range()?;
+    let unwrapped = levels.checked_sub(1).and_then(|levels| before_wrapping(computation, value, levels));
     Some(unwrapped.filter(|&(least, greatest)| whole.0 <= least && greatest <= whole.1).unwrap_or(whole))
 }
 
-fn before_wrapping(r: &Rewriter, value: Value, levels: usize) -> Option<Bounds> {
-    let (op, operands) = r.producer(value)?;
-    let operand = |position: usize| bounds(r, operands[position], levels);
+fn before_wrapping(computation: &Computation, value: Value, levels: usize) -> Option<Bounds> {
+    let Instruction { op, operands, .. } = computation.definition(value)?;
+    let operand = |position: usize| bounds(computation, operands[position], levels);
     match op {
-        Op::Constant(_) => r.integer_splat(value).map(|constant| (constant, constant)),
+        Op::Constant(tensor) => (tensor.shape().count() == 1).then(|| (tensor.integer(0), tensor.integer(0))),
         Op::Size(size) => Some((size.bounds().0.into(), size.bounds().1.into())),
         Op::Iota { shape, dimension } => Some((0, shape.dims[*dimension].saturating_sub(1) as i128)),
         Op::Convert(_) | Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_) => {
@@ -48,6 +48,8 @@ fn binary(op: BinaryOp, x: Bounds, y: Bounds) -> Option<Bounds> {
         BinaryOp::Div if natural && y.0 > 0 => (x.0 / y.1, x.1 / y.0),
         BinaryOp::Rem if natural && y.0 > 0 => (0, x.1.min(y.1 - 1)),
         BinaryOp::And if natural => (0, x.1.min(y.1)),
+        BinaryOp::And if y.0 >= 0 => (0, y.1),
+        BinaryOp::Xor if natural => (0, (x.1.max(y.1) as u128 + 1).next_power_of_two() as i128 - 1),
         BinaryOp::ShrLogical if natural => (x.0 >> y.1.min(64), x.1 >> y.0.min(64)),
         _ => return None,
     })
@@ -56,9 +58,9 @@ fn binary(op: BinaryOp, x: Bounds, y: Bounds) -> Option<Bounds> {
 pub(super) fn decide(r: &mut Rewriter, node: &Node) -> Option<Value> {
     let &[x, y] = node.operands else { return None };
     let constant = match *node.op {
-        Op::Compare { direction, .. } => compare(direction, r.bounds(x)?, r.bounds(y)?)?.into(),
+        Op::Compare { direction, .. } => compare(direction, r.built.bounds(x)?, r.built.bounds(y)?)?.into(),
         Op::Binary(op @ BinaryOp::ShrLogical) => {
-            let (least, greatest) = binary(op, r.bounds(x)?, r.bounds(y)?)?;
+            let (least, greatest) = binary(op, r.built.bounds(x)?, r.built.bounds(y)?)?;
             (least == greatest).then_some(least as u64)?
         }
         _ => return None,

@@ -68,6 +68,9 @@ pub(super) fn blank_op(name: &str) -> Option<Op> {
         "convert" => Op::Convert(element),
         "bitcast" => Op::Bitcast(element),
         "reduce_precision" => Op::ReducePrecision { exponent_bits: 0, mantissa_bits: 0 },
+        "decode" => Op::Decode(element),
+        "encode" => Op::Encode(element),
+        "dot_add" => Op::DotAdd(Packing::Bytes),
         "broadcast" => Op::Broadcast { dims: dims(), mapping: dims() },
         "reshape" => Op::Reshape(dims()),
         "transpose" => Op::Transpose(dims()),
@@ -80,7 +83,10 @@ pub(super) fn blank_op(name: &str) -> Option<Op> {
         "gather" => Op::Gather { dimensions: Box::default(), slice_sizes: dims() },
         "scatter" => Op::Scatter { dimensions: Box::default(), combiner: region() },
         "dot" => Op::Dot { dimensions: Box::default(), element },
-        "packed_dot" => Op::PackedDot { dimensions: Box::default(), packing: Packing::Bytes },
+        "dot_with" | "convolution_with" => {
+            let product = blank_op(name.strip_suffix("_with")?)?;
+            Op::Contract(Box::new(Contraction { product, more_lhs: 0, step: region() }))
+        }
         "convolution" => {
             let [input, filter, output] = [0; 3].map(ConvolutionLayout::channels_first);
             let (window, feature_groups, batch_groups) = (Window::new(), 1, 1);
@@ -139,6 +145,8 @@ impl Record for Op {
             Op::ReducePrecision { exponent_bits, mantissa_bits } => {
                 vec![required("exponent_bits", exponent_bits), required("mantissa_bits", mantissa_bits)]
             }
+            Op::Decode(format) | Op::Encode(format) => vec![required("format", format)],
+            Op::DotAdd(packing) => vec![required("packing", packing)],
             Op::Broadcast { dims, mapping } => vec![required("to", dims), optional("mapping", mapping)],
             Op::Reshape(dims) => vec![required("to", dims)],
             Op::Transpose(permutation) => vec![required("permutation", permutation)],
@@ -149,8 +157,17 @@ impl Record for Op {
             Op::DynamicSlice(sizes) => vec![required("sizes", sizes)],
             Op::Gather { dimensions, slice_sizes } => index_fields(dimensions, required("sizes", slice_sizes)),
             Op::Scatter { dimensions, combiner } => index_fields(dimensions, required("combiner", combiner)),
-            Op::Dot { dimensions, element } => dot_fields(dimensions, required("element", element)),
-            Op::PackedDot { dimensions, packing } => dot_fields(dimensions, required("packing", packing)),
+            Op::Dot { dimensions, element } => vec![
+                optional("lhs_batch", &mut dimensions.lhs_batch),
+                optional("rhs_batch", &mut dimensions.rhs_batch),
+                optional("lhs_contracting", &mut dimensions.lhs_contracting),
+                optional("rhs_contracting", &mut dimensions.rhs_contracting),
+                required("element", element),
+            ],
+            Op::Contract(contraction) => {
+                let Contraction { product, more_lhs, step } = &mut **contraction;
+                product.fields().into_iter().chain([optional("more_lhs", more_lhs), required("step", step)]).collect()
+            }
             Op::Convolution(convolution) => vec![
                 required("window", &mut convolution.window),
                 required("input", &mut convolution.input),
@@ -193,16 +210,6 @@ impl Record for Op {
             ],
         }
     }
-}
-
-fn dot_fields<'a>(dimensions: &'a mut DotDimensions, last: Field<'a>) -> Vec<Field<'a>> {
-    vec![
-        optional("lhs_batch", &mut dimensions.lhs_batch),
-        optional("rhs_batch", &mut dimensions.rhs_batch),
-        optional("lhs_contracting", &mut dimensions.lhs_contracting),
-        optional("rhs_contracting", &mut dimensions.rhs_contracting),
-        last,
-    ]
 }
 
 fn index_fields<'a>(dimensions: &'a mut IndexDimensions, last: Field<'a>) -> Vec<Field<'a>> {
@@ -289,7 +296,7 @@ attributes! {
         Literal::Word(word) => Self::from_name(word);
     FftKind: "fft, ifft, rfft or irfft", |x: &Self| Literal::word(x.name()),
         Literal::Word(word) => Self::from_name(word);
-    Packing: "bytes or halves", |x: &Self| Literal::word(x.name()),
+    Packing: "bytes, signed_bytes, halves or pairs", |x: &Self| Literal::word(x.name()),
         Literal::Word(word) => Self::from_name(word);
     MatrixForm: "plain, transposed or adjoint", |x: &Self| Literal::word(x.name()),
         Literal::Word(word) => Self::from_name(word);

@@ -294,6 +294,10 @@ fn levels(cpus: &[CpuLevel], backend: Backend, platform: &Platform) -> Result<Ve
             (CpuLevel::Native, _) if platform.has_host_architecture() => Level::native(),
             (CpuLevel::Avx2, Level::Baseline) => Level::Avx2,
             (CpuLevel::Avx512, Level::Baseline) => Level::Avx512,
+            (CpuLevel::Avx2Vnni, Level::Baseline) => Level::Avx2Vnni,
+            (CpuLevel::Avx512Vnni, Level::Baseline) => Level::Avx512Vnni,
+            (CpuLevel::DotProd, Level::Neon) if cpus.len() == 1 => Level::NeonDotProd,
+            (CpuLevel::DotProd, Level::Neon) => return Err(invalid!("an object for {platform} has one CPU level")),
             _ => return Err(invalid!("{platform} has no CPU level '{cpu}'")),
         };
         let target = backend.target(level);

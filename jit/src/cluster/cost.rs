@@ -1,6 +1,10 @@
 //! Rough costs of a computation that has neither run nor been compiled. Measurements replace them after that.
 
-use luffer_hlo::{Computation, Instruction, Op};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use luffer_hlo::{Computation, ElementType, Instruction, Op};
 
 // Seconds, measured on a Zen 5 core. Only their ratios matter.
 const EVALUATE_INSTRUCTION: f64 = 0.2e-6;
@@ -10,6 +14,8 @@ const EVALUATE_PACKING: f64 = 0.5e-9;
 /// One call of a reducer or comparator that the evaluator has no loop for.
 const EVALUATE_REGION: f64 = 20e-9;
 const EVALUATE_MULTIPLY_ADD: f64 = 0.025e-9;
+/// Reading or writing one element of a float that the processor lacks.
+const EVALUATE_NARROW_FLOAT: f64 = 3e-9;
 const COMPILE_MODULE: f64 = 400e-6;
 const COMPILE_INSTRUCTION: f64 = 10e-6;
 const PREPARE_BYTE: f64 = 0.25e-9;
@@ -23,6 +29,28 @@ pub(super) struct Estimate {
 
 impl Estimate {
     pub const ALREADY_COMPILED: Self = Self { uncompiled_seconds: f64::INFINITY, compile_seconds: 0.0 };
+}
+
+/// How many times as long as estimated a cluster's last uncompiled run took. Its other signatures will be as far off.
+pub(super) struct Correction(AtomicU64);
+
+impl Default for Correction {
+    fn default() -> Self {
+        Self(AtomicU64::new(1_f64.to_bits()))
+    }
+}
+
+impl Correction {
+    pub fn learn(&self, estimated_seconds: f64, measured: Duration) {
+        let factor = measured.as_secs_f64() / estimated_seconds;
+        if factor.is_normal() {
+            self.0.store(factor.to_bits(), Relaxed);
+        }
+    }
+
+    pub fn apply(&self, estimate: Estimate) -> Estimate {
+        Estimate { uncompiled_seconds: estimate.uncompiled_seconds * f64::from_bits(self.0.load(Relaxed)), ..estimate }
+    }
 }
 
 /// The last `unprepared` parameters are weights that compiling would also have to prepare.
@@ -51,15 +79,30 @@ fn evaluation(computation: &Computation, instruction: &Instruction, threads: usi
     let count = |value| computation.shape(value).count() as f64;
     let written: f64 = results.iter().copied().map(count).sum();
     let read: f64 = operands.iter().copied().map(count).sum();
-    let product = |depth: f64| EVALUATE_PACKING * read + EVALUATE_MULTIPLY_ADD * written * depth / threads as f64;
+    let element = results.first().map_or(ElementType::F32, |&result| computation.shape(result).element);
+    let product = |depth: f64| {
+        // Only f32 and f64 are multiplied as they are. Integers go through f64, and complex numbers through plain loops.
+        let (conversions, slowdown) = match element {
+            ElementType::F32 => (0.0, 1.0),
+            ElementType::F64 => (0.0, 2.0),
+            _ if element.is_complex() => (1.0, 40.0),
+            _ => (2.0, 2.0),
+        };
+        (EVALUATE_PACKING + conversions * EVALUATE_ELEMENT) * read
+            + slowdown * EVALUATE_MULTIPLY_ADD * written * depth / threads as f64
+    };
+    let computes = op.is_elementwise() || matches!(op, Op::Dot { .. } | Op::Convolution(_) | Op::Reduce { .. });
+    let narrow_floats =
+        operands.iter().chain(results).filter(|&&value| computes && computation.shape(value).element.is_narrow_float());
+    let converting = EVALUATE_NARROW_FLOAT * narrow_floats.copied().map(count).sum::<f64>();
     let folding = |region: &Computation| if region.as_binary().is_some() { EVALUATE_ELEMENT } else { EVALUATE_REGION };
     let work = match op {
         Op::Constant(_) | Op::Reshape(_) | Op::Barrier => return EVALUATE_INSTRUCTION,
         // A bounds check.
         Op::Case(_) if results.is_empty() => return EVALUATE_INSTRUCTION,
         // Nothing bounds what these cost uncompiled.
-        Op::While { .. } | Op::Case(_) | Op::Call(_) => f64::INFINITY,
-        Op::Dot { dimensions, .. } | Op::PackedDot { dimensions, .. } => {
+        Op::While { .. } | Op::Case(_) | Op::Call(_) | Op::Contract(_) => f64::INFINITY,
+        Op::Dot { dimensions, .. } => {
             product(computation.shape(operands[0]).sizes(&dimensions.lhs_contracting).iter().product::<usize>() as f64)
         }
         Op::Convolution(convolution) => {
@@ -77,7 +120,7 @@ fn evaluation(computation: &Computation, instruction: &Instruction, threads: usi
         }
         _ => 0.0,
     };
-    EVALUATE_INSTRUCTION + EVALUATE_ELEMENT * written + work
+    EVALUATE_INSTRUCTION + EVALUATE_ELEMENT * written + converting + work
 }
 
 #[cfg(test)]
@@ -93,5 +136,19 @@ mod tests {
               return %scaled
             }";
         assert_eq!(super::bytes_to_prepare(&text::parse(source).unwrap(), 2), 16);
+    }
+
+    #[test]
+    fn halves_cost_more_and_a_measured_run_corrects_the_next_estimate() {
+        let estimate = |element: &str| {
+            let source = format!("hlo 1 @main(%x: {element}[100000]) {{ %y = add(%x, %x) return %y }}");
+            super::estimate(&text::parse(&source).unwrap(), 0, 1, false)
+        };
+        let (halves, floats) = (estimate("f16").uncompiled_seconds, estimate("f32").uncompiled_seconds);
+        assert!(halves > 5.0 * floats);
+        let correction = super::Correction::default();
+        correction.learn(0.25, std::time::Duration::from_secs(2));
+        correction.learn(f64::INFINITY, std::time::Duration::from_secs(2));
+        assert_eq!(correction.apply(estimate("f32")).uncompiled_seconds, 8.0 * floats);
     }
 }

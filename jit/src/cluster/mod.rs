@@ -17,7 +17,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
-use cost::Estimate;
+use cost::{Correction, Estimate};
 use luffer_codegen::Options;
 use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
 use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
@@ -49,6 +49,7 @@ pub(crate) struct ClusterKernel {
     table: Table,
     variation: Mutex<Variation>,
     counters: Counters,
+    correction: Correction,
     /// Those of the first signature. They count as the model's own, and are never evicted.
     prepared: OnceLock<Vec<Arc<Tensor>>>,
     this: Weak<Self>,
@@ -69,6 +70,7 @@ impl ClusterKernel {
             table: Table::default(),
             variation: Mutex::default(),
             counters: Counters::default(),
+            correction: Correction::default(),
             prepared: OnceLock::new(),
             this: this.clone(),
         });
@@ -174,12 +176,15 @@ impl ClusterKernel {
         }
         let history = History { request, signature: entry.counters.read(), cluster: self.counters.read() };
         let unprepared = if self.prepared.get().is_some() { 0 } else { self.source.weights.len() };
+        let mut estimated = None;
         let estimate = || {
             // Another request may have compiled it meanwhile.
             let Some(computation) = self.unless_compiled(entry)? else { return Ok(Estimate::ALREADY_COMPILED) };
             let disk = self.service.0.disk.as_ref().filter(|_| !entry.signature.profiled);
             let is_on_disk = disk.is_some_and(|disk| disk.contains(&computation, &self.options(entry, &computation)));
-            Ok(cost::estimate(&computation, unprepared, context.resources.threads(), is_on_disk))
+            let estimate = cost::estimate(&computation, unprepared, context.resources.threads(), is_on_disk);
+            estimated = Some(estimate.uncompiled_seconds);
+            Ok(self.correction.apply(estimate))
         };
         match policy::decide(config, &history, estimate)? {
             Decision::Compile => match self.compile_once(entry, context.resources) {
@@ -192,7 +197,13 @@ impl ClusterKernel {
             Decision::CompileInBackground => self.compile_later(entry, context.resources),
             Decision::Evaluate => {}
         }
-        self.evaluate(entry, context, inputs)
+        let start = Instant::now();
+        let outcome = self.evaluate(entry, context, inputs);
+        // A range's estimate is that of its top.
+        if let (Some(estimated), Ok(_), None) = (estimated, &outcome, &entry.range) {
+            self.correction.learn(estimated, start.elapsed());
+        }
+        outcome
     }
 
     #[inline(always)]

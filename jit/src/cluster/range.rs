@@ -40,6 +40,7 @@ pub(super) fn has_state(inputs: &[Tensor]) -> bool {
 impl Range {
     /// `inputs` are those of the call that the proposal was made for.
     pub fn lower(source: &Source, checks: Checks, proposal: &Proposal, inputs: &[Tensor]) -> Result<Settled> {
+        let checks = Checks { appends: has_state(inputs), ..checks };
         let mut bounded = source.lower_bounded(&proposal.arguments, &proposal.request, checks)?;
         let appends = bounded.append_in_place(|input| inputs.get(input).and_then(Growing::of).is_some())?;
         let Bounded { computation, boundary, guards, pins } = bounded;

@@ -129,7 +129,7 @@ impl Source {
         }
         let weights = (self.inputs.len()..parameters.len()).collect();
         let pool = service.devices()[0].resources().runtime().pool();
-        let narrow_weights = self.model.0.prepared.narrow(computation, &self.weights, pool);
+        let narrow_weights = self.model.0.prepared.narrow(computation, &self.weights, service.0.target, pool);
         Options { weights, narrow_weights, donations, profile, boundary, ..Options::new(service.0.target) }
     }
 

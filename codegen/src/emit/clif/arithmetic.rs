@@ -1,10 +1,11 @@
 //! Ops that treat every lane alike.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use luffer_hlo::Packing;
 
 use super::*;
 use crate::emit::reciprocal;
-use crate::kernel::{Binary, Condition, Unary};
+use crate::kernel::{Binary, Condition, Packed, Unary};
 
 impl Translator<'_> {
     pub(super) fn unary(&mut self, op: Unary, a: ir::Value) -> ir::Value {
@@ -127,8 +128,23 @@ impl Translator<'_> {
         if divisor < 0 { self.ins().isub(sign, floor) } else { self.ins().isub(floor, sign) }
     }
 
+    pub(super) fn packed(&mut self, op: Packed, operands: [ir::Value; 2]) -> ir::Value {
+        let halves = match op {
+            Packed::DotHalves => return self.dot_halves(operands),
+            Packed::DotPairs => {
+                let [unsigned, signed] = operands.map(|operand| self.bitcast(operand, types::I8X16));
+                self.ins().x86_pmaddubsw(signed, unsigned)
+            }
+            Packed::AddHalves => {
+                let [a, b] = operands.map(|operand| self.bitcast(operand, types::I16X8));
+                self.ins().iadd(a, b)
+            }
+        };
+        self.bitcast(halves, types::I32X4)
+    }
+
     /// Cranelift makes one `pmaddwd` of just this form.
-    pub(super) fn dot_halves(&mut self, operands: [ir::Value; 2]) -> ir::Value {
+    fn dot_halves(&mut self, operands: [ir::Value; 2]) -> ir::Value {
         let halves = operands.map(|operand| self.bitcast(operand, types::I16X8));
         let [a, b] = halves.map(|half| self.ins().swiden_low(half));
         let low = self.ins().imul(a, b);
@@ -137,14 +153,17 @@ impl Translator<'_> {
         self.ins().iadd_pairwise(low, high)
     }
 
-    /// Cranelift makes one `vpdpbusd` or `usdot` of just this tree.
-    pub(super) fn dot_bytes(&mut self, [sum, unsigned, signed]: [ir::Value; 3]) -> ir::Value {
-        let [unsigned, signed] = [unsigned, signed].map(|lanes| self.bitcast(lanes, types::I8X16));
-        let low = [self.ins().uwiden_low(unsigned), self.ins().swiden_low(signed)];
-        let high = [self.ins().uwiden_high(unsigned), self.ins().swiden_high(signed)];
-        let [low, high] = [low, high].map(|[unsigned, signed]| {
+    /// Cranelift makes one `vpdpbusd`, `usdot` or `sdot` of just this tree.
+    pub(super) fn dot_bytes(&mut self, packing: Packing, [sum, first, second]: [ir::Value; 3]) -> ir::Value {
+        let [first, second] = [first, second].map(|lanes| self.bitcast(lanes, types::I8X16));
+        let [low, high] = match packing {
+            Packing::SignedBytes => [self.ins().swiden_low(first), self.ins().swiden_high(first)],
+            _ => [self.ins().uwiden_low(first), self.ins().uwiden_high(first)],
+        };
+        let halves = [[low, self.ins().swiden_low(second)], [high, self.ins().swiden_high(second)]];
+        let [low, high] = halves.map(|[first, second]| {
             // Its two rules differ in the order of the factors.
-            let [a, b] = if self.is_x86 { [signed, unsigned] } else { [unsigned, signed] };
+            let [a, b] = if self.is_x86 { [second, first] } else { [first, second] };
             let products = self.ins().imul(a, b);
             let low = self.ins().swiden_low(products);
             let high = self.ins().swiden_high(products);

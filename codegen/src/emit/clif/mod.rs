@@ -98,12 +98,14 @@ pub(crate) fn isa(level: Level) -> &'static isa::OwnedTargetIsa {
         let (triple, features): (_, &[_]) = match level {
             Level::Baseline => ("x86_64-unknown-linux-gnu", &["x86-64-v2"]),
             Level::Avx2 => ("x86_64-unknown-linux-gnu", &["x86-64-v3", "has_avx"]),
+            Level::Avx2Vnni => ("x86_64-unknown-linux-gnu", &["x86-64-v3", "has_avx", "has_avx_vnni"]),
             Level::Avx512 => ("x86_64-unknown-linux-gnu", &["x86-64-v4", "has_avx", "has_avx512f"]),
             Level::Avx512Vnni => {
                 ("x86_64-unknown-linux-gnu", &["x86-64-v4", "has_avx", "has_avx512f", "has_avx512vnni"])
             }
             Level::Neon => ("aarch64-unknown-linux-gnu", &[]),
-            Level::NeonI8mm => ("aarch64-unknown-linux-gnu", &["has_i8mm"]),
+            Level::NeonDotProd => ("aarch64-unknown-linux-gnu", &["has_dotprod"]),
+            Level::NeonI8mm => ("aarch64-unknown-linux-gnu", &["has_dotprod", "has_i8mm"]),
         };
         let triple: Triple = triple.parse().expect("the triple is well formed");
         let mut builder = isa::lookup(triple).expect("Cranelift is built with both back ends");
@@ -229,8 +231,9 @@ impl<'a> Translator<'a> {
             Op::Unary(op, a) => self.each_part([a], |this, [a]| this.unary(op, a)),
             Op::Binary(op, a, b) => self.binary(op, a, b),
             Op::Fma(a, b, c) => self.each_part([a, b, c], |this, [a, b, c]| this.ins().fma(a, b, c)),
-            Op::DotBytes(sum, a, b) => self.each_part([sum, a, b], Self::dot_bytes),
-            Op::DotHalves(a, b) => self.each_part([a, b], Self::dot_halves),
+            Op::DotAdd(packing, sum, a, b) => self.each_part([sum, a, b], |this, parts| this.dot_bytes(packing, parts)),
+            Op::Packed(op, a, b) => self.each_part([a, b], |this, parts| this.packed(op, parts)),
+            Op::WidenF16(_) | Op::NarrowF16(_) => unreachable!("only wide vectors convert f16"),
             Op::Compare(condition, a, b) => smallvec![self.compare(condition, a, b)],
             Op::Select(condition, on_true, on_false) => self.select(condition, on_true, on_false),
             Op::Convert { value, signed } => self.convert(value, ty, signed),

@@ -317,7 +317,10 @@ opcodes! {
     VPSRLQ:           Either P66 M0F  0x73/2 WE Never +I8;
     VPSRAQ:           Evex   P66 M0F  0x72/4 W1 Never +I8;
     VPROLD:           Evex   P66 M0F  0x72/1 W0 Lanes +I8;
-    VPDPBUSD:         Evex   P66 M38  0x50   W0 Lanes;
+    VPDPBUSD:         Either P66 M38  0x50   W0 Lanes;
+    VPDPWSSD:         Either P66 M38  0x52   W0 Lanes;
+    VPMADDUBSW:       Either P66 M38  0x04   W0 Vector;
+    VPADDW:           Either P66 M0F  0xfd   W0 Vector => Commutes;
     VPMADDWD:         Either P66 M0F  0xf5   W0 Vector => Commutes;
     VPCMPD:           Evex   P66 M3A  0x1f   W0 Lanes +I8;
     VPCMPUD:          Evex   P66 M3A  0x1e   W0 Lanes +I8;
@@ -342,6 +345,7 @@ opcodes! {
     VCVTSS2SD:        Either PF3 M0F  0x5a   W0 Scalar;
     VCVTSD2SS:        Either PF2 M0F  0x5a   WE Scalar;
     VCVTPH2PS:        Either P66 M38  0x13   W0 Half;
+    VCVTPS2PH:        Either P66 M3A  0x1d   W0 Half +I8;
     VCVTPS2PD:        Either NP  M0F  0x5a   W0 Half;
     VCVTPD2PS:        Either P66 M0F  0x5a   WE Lanes;
     VCVTDQ2PS:        Either NP  M0F  0x5b   W0 Lanes;

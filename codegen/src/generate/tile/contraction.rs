@@ -1,6 +1,9 @@
 //! The register tile of a contraction, and the order of its loops.
 
+use luffer_hlo::Packing;
+
 use super::*;
+use crate::scalar::ScalarOp;
 
 /// The tallest tile: where a row is a broadcast from one base pointer, where each row needs a general register of its
 /// own, and where each is a stream of vectors.
@@ -14,6 +17,13 @@ const DIVISION_STEPS: usize = 6;
 struct Height {
     rows: usize,
     time: usize,
+}
+
+/// The vector registers that a tile needs.
+struct Registers {
+    for_instance: usize,
+    for_column: usize,
+    spare: usize,
 }
 
 impl<'a> Chooser<'a> {
@@ -50,6 +60,7 @@ impl<'a> Chooser<'a> {
     pub(super) fn unroll_steps(&self, tile: &mut Tile) {
         if let Some(axis) = self.nest.axes_with(Role::Reduction).next_back().filter(|&axis| tile.unroll[axis] == 1)
             && self.nest.contraction().is_some()
+            && self.nest.products().len() <= 1
             && tile.partial.is_none()
             && self.extent(axis) >= SHORT * SHORT
             && tile.instances() <= 2 * self.machine.sums_in_flight
@@ -95,11 +106,9 @@ impl<'a> Chooser<'a> {
             _ if has_pointers => MAX_ROWS_WITH_POINTERS,
             _ => MAX_ROWS,
         };
-        // One register holds a row's factor, and another each product, unless that is added at once.
-        let is_fused =
-            machine.has_dot_bytes || machine.has_fma && nest.accumulator_elements().all(ElementType::is_float);
-        let spare = if is_fused { 1 } else { 2 };
-        let fitting = (machine.vectors(self.accumulator()) - width - spare) / width;
+        let Registers { for_instance, for_column, spare } = self.registers();
+        let fitting =
+            machine.vectors(self.accumulator()).saturating_sub(width * for_column + spare) / (width * for_instance);
         // A step waits for its multiply-adds, its loads or their latency, which needs some slack for a late load.
         let slots = |rows: usize| (rows * width).max(rows + width).max(machine.sums_in_flight + 2);
         // Up to a run-time size, the last tile repeats half of its rows on average.
@@ -111,6 +120,24 @@ impl<'a> Chooser<'a> {
         let height = |rows: usize| Height { rows, time: covered(rows) * step(rows) / rows };
         let heights = (1..=fitting.min(tallest).min(extent).max(1)).map(height);
         heights.min_by_key(|height| height.time).expect("a tile may have one row")
+    }
+
+    /// One register holds a row's factor, and another each product, unless that is added at once.
+    fn registers(&self) -> Registers {
+        let Self { nest, machine, .. } = *self;
+        let products = nest.products();
+        let (for_column, spare) = match products.first().map(|&product| &nest[product].expr) {
+            Some(Expr::Apply(ScalarOp::DotAdd(Packing::Halves), _)) if machine.byte_dot.is_some() => (1, 1),
+            Some(&Expr::Apply(ScalarOp::DotAdd(packing), _)) if machine.byte_dot == Some(packing) => (1, 1),
+            // Both factors are taken apart, into even and odd bytes.
+            Some(Expr::Apply(ScalarOp::DotAdd(Packing::Bytes), _)) => (2, 3),
+            Some(Expr::Apply(ScalarOp::DotAdd(_), _)) => (1, 2),
+            _ if machine.has_fma && nest.accumulator_elements().all(ElementType::is_float) => (1, 1),
+            _ => (1, 2),
+        };
+        // A word of codes is kept until its last one is decoded.
+        let for_column = for_column + usize::from(products.len() > 1);
+        Registers { for_instance: 1 + usize::from(nest.has_inner_sum()), for_column, spare }
     }
 
     /// What a run-time size costs shows most near the bottom of its range.

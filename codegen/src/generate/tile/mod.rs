@@ -112,7 +112,9 @@ pub fn is_tiny(nest: &Nest) -> bool {
 pub fn alternating_axis(nest: &Nest, store: &Store, vector: usize) -> Option<usize> {
     let ways = nest.stride(&store.to.at, vector).filter(|ways| (2..=SHORT as i64).contains(ways))?;
     let fills = |&axis: &usize| nest.axes[axis].extent as i64 == ways && nest.stride(&store.to.at, axis) == Some(1);
-    nest.axes_with(Role::Parallel).find(fills).filter(|_| !store.stepwise && nest[store.value].element.bytes() == 4)
+    let element = nest[store.value].element;
+    let fills_lanes = element.bytes() == 4 || element.is_integer() && matches!(element.bytes() * ways as usize, 2 | 4);
+    nest.axes_with(Role::Parallel).find(fills).filter(|_| !store.stepwise && fills_lanes)
 }
 
 /// The tile for a nest, which may be given other axes to suit it.

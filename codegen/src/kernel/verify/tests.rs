@@ -127,7 +127,7 @@ fn features_and_lanes_of_the_target() {
     assert_refused(&[fused], Target::new(Level::Baseline), "baseline has no fused multiply-add");
     refuses("avx2 has no dot product of bytes", |b| {
         let x = input(b, I32.vector());
-        output(b, b.intern(Op::DotBytes(x, x, x), I32.vector()));
+        output(b, b.intern(Op::DotAdd(Packing::Bytes, x, x, x), I32.vector()));
     });
     let wide = function("f", TARGET, |b| output(b, b.lane_numbers()));
     assert_refused(&[wide], TARGET.narrow(), "avx2-128 has no vectors of 8 lanes");

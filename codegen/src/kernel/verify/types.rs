@@ -54,7 +54,19 @@ impl Verifier<'_> {
         require!(self.is_well_typed(op, &operands, result), "{value} = {op:?} cannot make {result} of ({})", names());
         match *op {
             Op::Fma(..) => require!(self.target.has_fma(), "{} has no fused multiply-add", self.target),
-            Op::DotBytes(..) => require!(self.target.has_vnni(), "{} has no dot product of bytes", self.target),
+            Op::DotAdd(packing, ..) => {
+                let is_composed =
+                    !self.target.level().is_x86() && matches!(packing, Packing::Bytes | Packing::SignedBytes);
+                require!(
+                    is_composed || self.target.has_dot_add(packing),
+                    "{} has no dot product of {}",
+                    self.target,
+                    packing.name()
+                )
+            }
+            Op::Packed(Packed::DotPairs, ..) => {
+                require!(self.target.level().is_x86(), "only x86 has dot products of pairs")
+            }
             Op::FrameAddress(_) | Op::DataAddress(_) => _ = self.extent(op)?,
             _ => {}
         }
@@ -72,7 +84,13 @@ impl Verifier<'_> {
             Op::Unary(op, _) => is_uniform && unary_takes(op, result),
             Op::Binary(op, ..) => is_uniform && binary_takes(op, result),
             Op::Fma(..) => is_uniform && result.lane.is_float(),
-            Op::DotBytes(..) | Op::DotHalves(..) => is_uniform && result == Lane::I32.vector(),
+            Op::DotAdd(..) | Op::Packed(..) => is_uniform && result == Lane::I32.vector(),
+            Op::WidenF16(_) => {
+                self.function.is_wide() && [operands[0], result] == [Lane::I32, Lane::F32].map(Lane::vector)
+            }
+            Op::NarrowF16(_) => {
+                self.function.is_wide() && [operands[0], result] == [Lane::F32, Lane::I32].map(Lane::vector)
+            }
             Op::Compare(condition, ..) => {
                 let ty = operands[0];
                 operands[1] == ty && comparison_takes(condition, ty) && result == ty.with_lane(Lane::Bool)

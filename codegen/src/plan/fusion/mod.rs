@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 use self::price::{MAX_REPEATED_COST, Price};
 use self::uses::{MAX_DEPTH, MAX_REUSE, Path, Paths, Reach, Use, Uses};
 use super::reductions;
-use crate::rewrite::is_widening;
+use crate::rewrite::MAX_HALF_ROWS;
 use crate::scalar::{ScalarOp, is_native};
 
 /// Each takes a general register for its pointer, of which x86-64 has 16.
@@ -94,7 +94,6 @@ pub(super) fn is_alias(computation: &Computation, instruction: &Instruction) -> 
     let elements = || [instruction.operands[0], instruction.result()].map(|value| computation.shape(value).element);
     match instruction.op {
         Op::Barrier => true,
-        Op::Convert(_) if is_widening(computation, instruction) => false,
         Op::Convert(_) => !elements().into_iter().all(is_native),
         Op::Bitcast(to) => !elements().into_iter().all(|element| is_native(element) && element.bits() == to.bits()),
         _ => false,
@@ -115,7 +114,7 @@ fn kind(computation: &Computation, instruction: &Instruction) -> Kind {
         op => match (ScalarOp::of(op), reductions::steps(computation, instruction)) {
             (Some(op), _) => Kind::Pointwise(op.cost(ElementType::F32)),
             (_, Some(_)) if instruction.results.len() > 1 => Kind::Opaque,
-            (_, Some(steps)) if steps <= reductions::MAX_UNROLLED => Kind::Pointwise(MAX_REPEATED_COST + steps),
+            (_, Some(steps)) if steps <= reductions::most_unrolled(op) => Kind::Pointwise(MAX_REPEATED_COST + steps),
             (_, Some(_)) => Kind::Reduction,
             (None, None) => Kind::Opaque,
         },
@@ -252,6 +251,11 @@ impl Sweep<'_> {
             (Kind::Leaf | Kind::View, _) => true,
             // A tile widens what it loads, and does nothing else to a factor.
             (_, Op::Convert(_)) if is_factor => price.is_cheap() && price.cost == 1,
+            (_, Op::Decode(_)) if is_factor => {
+                price.is_cheap() && price.cost == 1 && uses.iter().all(|usage| usage.reuse <= MAX_HALF_ROWS)
+            }
+            // Bytes are stored in place of the sums that they are rounded from.
+            (Kind::Pointwise(_), _) if price.is_requantized && reach != Reach::Direct => false,
             (Kind::Pointwise(_), _) if is_factor => is_scalar && is_computed_once,
             (_, Op::Concatenate(_)) => {
                 let is_reduced = uses.iter().any(|usage| has_reduction(usage) && usage.reach != Reach::Direct);

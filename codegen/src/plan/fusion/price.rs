@@ -1,6 +1,6 @@
 //! What it would take to compute a value again at each of its uses, rather than store it.
 
-use luffer_hlo::{Computation, Value};
+use luffer_hlo::{Computation, ElementType, Value};
 
 use super::Kind;
 use super::uses::MAX_REUSE;
@@ -17,10 +17,15 @@ pub(super) struct Price {
     loads: usize,
     /// Whether a reduction would fuse into the value, if that were stored.
     pub ends_reduction: bool,
+    /// The same, for one that would fuse only if some bytes on the way are not stored.
+    follows_reduction: bool,
+    /// Whether the value is bytes, and either of those holds.
+    pub is_requantized: bool,
 }
 
 impl Price {
-    const FREE: Self = Self { cost: 0, loads: 0, ends_reduction: false };
+    const FREE: Self =
+        Self { cost: 0, loads: 0, ends_reduction: false, follows_reduction: false, is_requantized: false };
     const LOAD: Self = Self { loads: 1, ..Self::FREE };
 
     pub fn is_cheap(self) -> bool {
@@ -32,6 +37,8 @@ impl Price {
             cost: self.cost.saturating_add(other.cost),
             loads: self.loads.saturating_add(other.loads),
             ends_reduction: self.ends_reduction || other.ends_reduction,
+            follows_reduction: self.follows_reduction || other.follows_reduction,
+            is_requantized: false,
         }
     }
 }
@@ -39,10 +46,14 @@ impl Price {
 /// An operand counts at its own price if it is likely to fuse as well, and as a load otherwise.
 pub(super) fn of_values(computation: &Computation, kinds: &[Kind], use_counts: &[u32]) -> Vec<Price> {
     let count = |value| computation.shape(value).count();
+    let is_byte = |value| matches!(computation.shape(value).element, ElementType::I8 | ElementType::U8);
     let mut prices = vec![Price::LOAD; computation.parameter_shapes().len()];
     for (instruction, &kind) in computation.instructions().iter().zip(kinds) {
         let of_operand = |&operand: &Value| match prices[operand.index()] {
             _ if count(operand).saturating_mul(MAX_REUSE) <= count(instruction.result()) => Price::FREE,
+            price if price.is_requantized && !is_byte(instruction.result()) => {
+                Price { follows_reduction: true, ..Price::LOAD }
+            }
             price if price.is_cheap() || use_counts[operand.index()] == 1 => price,
             _ => Price::LOAD,
         };
@@ -54,7 +65,13 @@ pub(super) fn of_values(computation: &Computation, kinds: &[Kind], use_counts: &
             Kind::Reduction => Price { ends_reduction: true, ..Price::LOAD },
             Kind::Opaque => Price::LOAD,
         };
-        prices.extend(instruction.results.iter().map(|_| price));
+        let is_after_sums = price.ends_reduction || price.follows_reduction;
+        prices.extend(
+            instruction
+                .results
+                .iter()
+                .map(|&result| Price { is_requantized: is_after_sums && is_byte(result), ..price }),
+        );
     }
     prices
 }

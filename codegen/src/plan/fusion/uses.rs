@@ -106,8 +106,8 @@ impl Sweep<'_> {
             let (reach, reuse) = match op {
                 Op::Reshape(_) => (Reach::Direct, 1),
                 Op::Transpose(order) if order.last().is_some_and(|&last| last == order.len() - 1) => (Reach::Direct, 1),
-                Op::Dot { .. } | Op::PackedDot { .. } | Op::Convolution(_) if steps > reductions::MAX_UNROLLED => {
-                    ([Reach::FirstFactor, Reach::SecondFactor][position], reuse)
+                Op::Dot { .. } | Op::Convolution(_) | Op::Contract(_) if steps > reductions::most_unrolled(op) => {
+                    ([Reach::FirstFactor, Reach::SecondFactor][op.side(position)], reuse)
                 }
                 // Overlapping windows and gathers repeat elements in no order that unrolling would show.
                 Op::ReduceWindow { .. } | Op::Convolution(_) | Op::Gather { .. } if position == 0 && reuse > 1 => {

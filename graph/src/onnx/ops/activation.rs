@@ -6,7 +6,7 @@ use super::op;
 use crate::helpers::*;
 use crate::{Context, OpDefinition};
 
-/// An activation that is an op, and that recurrent layers can name too.
+/// An activation that recurrent layers and fused ops can name.
 pub struct Activation {
     pub name: &'static str,
     /// The defaults of `alpha` and `beta`, as far as it has them.
@@ -14,7 +14,7 @@ pub struct Activation {
     pub apply: fn(&Builder, Value, &[f32]) -> Result<Value>,
 }
 
-pub static ACTIVATIONS: [Activation; 9] = [
+static ACTIVATIONS: [Activation; 9] = [
     Activation { name: "Relu", defaults: &[], apply: |b, x, _| relu(b, x) },
     Activation { name: "Tanh", defaults: &[], apply: |b, x, _| b.tanh(x) },
     Activation { name: "Sigmoid", defaults: &[], apply: |b, x, _| b.logistic(x) },
@@ -25,6 +25,20 @@ pub static ACTIVATIONS: [Activation; 9] = [
     Activation { name: "Elu", defaults: &[1.0], apply: |b, x, p| elu(b, x, p[0]) },
     Activation { name: "HardSigmoid", defaults: &[0.2, 0.5], apply: |b, x, p| hard_sigmoid(b, x, p[0], p[1]) },
 ];
+
+/// The activations that are no ops.
+static OTHER_ACTIVATIONS: [Activation; 2] = [
+    Activation { name: "Affine", defaults: &[1.0, 0.0], apply: |b, x, p| plus(b, times(b, x, p[0])?, p[1]) },
+    Activation {
+        name: "ScaledTanh",
+        defaults: &[1.0, 1.0],
+        apply: |b, x, p| times(b, b.tanh(times(b, x, p[1])?)?, p[0]),
+    },
+];
+
+pub fn named_activation(name: &str) -> Option<&'static Activation> {
+    ACTIVATIONS.iter().chain(&OTHER_ACTIVATIONS).find(|known| known.name.eq_ignore_ascii_case(name))
+}
 
 pub fn ops() -> Vec<OpDefinition> {
     let mut ops = vec![
@@ -38,9 +52,9 @@ pub fn ops() -> Vec<OpDefinition> {
         op("SwiGLU", |cx| gated(cx, swish_of)),
         op("HardSwish", |cx| widened(cx, cx.input(0)?, |x| cx.mul(x, hard_sigmoid(cx, x, 1.0 / 6.0, 0.5)?))),
         op("Mish", |cx| widened(cx, cx.input(0)?, |x| cx.mul(x, cx.tanh(softplus(cx, x)?)?))),
-        op("Softmax", |cx| over_classes(cx, |x, axis| softmax(cx, x, &[axis]))),
-        op("LogSoftmax", |cx| over_classes(cx, |x, axis| log_softmax(cx, x, &[axis]))),
-        op("Hardmax", |cx| over_classes(cx, |x, axis| hardmax(cx, x, axis))),
+        op("Softmax", |cx| of_classes(cx, |x, axis| softmax(cx, x, &[axis]))),
+        op("LogSoftmax", |cx| of_classes(cx, |x, axis| log_softmax(cx, x, &[axis]))),
+        op("Hardmax", |cx| of_classes(cx, |x, axis| hardmax(cx, x, axis))),
     ];
     ops.extend(ACTIVATIONS.iter().map(|&Activation { name, defaults, apply }| {
         op(name, move |cx| {
@@ -92,11 +106,20 @@ fn gated(cx: &Context, activation: fn(&Context, Value) -> Result<Value>) -> Resu
     widened(cx, gate, |gate| cx.mul(activation(cx, gate)?, widen(cx, x)?))
 }
 
+fn of_classes(cx: &Context, function: impl Fn(Value, usize) -> Result<Value>) -> Result<Value> {
+    over_classes(cx, cx.input(0)?, cx.version() < 13, function)
+}
+
 /// Before opset 13, the classes are all dimensions from the axis on.
-fn over_classes(cx: &Context, function: impl Fn(Value, usize) -> Result<Value>) -> Result<Value> {
-    let (x, sizes) = (cx.input(0)?, cx.input_sizes(0)?);
-    let axis = axis(cx.attrs.or("axis", if cx.version() < 13 { 1 } else { -1 })?, sizes.len())?;
-    if cx.version() >= 13 {
+pub fn over_classes(
+    cx: &Context,
+    x: Value,
+    flattens: bool,
+    function: impl Fn(Value, usize) -> Result<Value>,
+) -> Result<Value> {
+    let sizes = cx.sizes(x);
+    let axis = axis(cx.attrs.or("axis", if flattens && cx.node.op.domain.is_empty() { 1 } else { -1 })?, sizes.len())?;
+    if !flattens {
         return function(x, axis);
     }
     let matrix = [&sizes[..axis], &[sizes[axis..].iter().product()]].concat();

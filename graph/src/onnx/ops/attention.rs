@@ -25,6 +25,37 @@ fn unpack_heads(b: &Builder, x: Value, heads: usize) -> Result<Value> {
     b.reshape_sized(x, &[batch, steps, heads.into(), divide_size(b, "features", &features, heads)?])
 }
 
+/// From `[batch, steps, heads × size]` to `[batch, heads, steps, size]`.
+pub fn split_heads(b: &Builder, x: Value, heads: usize) -> Result<Value> {
+    move_axis(b, unpack_heads(b, x, heads)?, 2, 1)
+}
+
+pub fn join_heads(b: &Builder, x: Value) -> Result<Value> {
+    let [batch, heads, steps, size] = sizes_of(b, x)?;
+    b.reshape_sized(move_axis(b, x, 1, 2)?, &[batch, steps, heads * size])
+}
+
+/// The scaled products of queries and keys, as `[batch, heads, queries, keys]`.
+pub fn scores(b: &Builder, query: Value, key: Value, scale: Option<f32>) -> Result<Value> {
+    let [.., size] = sizes_of::<4>(b, query)?;
+    let scale = scale.map_or_else(|| (pinned(b, &size) as f64).sqrt().recip(), f64::from);
+    times(b, by_key_head(b, "bhgqd,bhkd->bhgqk", query, key)?, scale)
+}
+
+pub fn weighted_values(b: &Builder, weights: Value, value: Value) -> Result<Value> {
+    by_key_head(b, "bhgqk,bhkd->bhgqd", weights, value)
+}
+
+/// The query heads that share a key head are rows of one product with it.
+fn by_key_head(b: &Builder, equation: &str, x: Value, y: Value) -> Result<Value> {
+    let [batch, heads, queries, last] = &sizes_of(b, x)?;
+    let [_, key_heads, ..] = &sizes_of::<4>(b, y)?;
+    let sharing = &Size::from(divide("query heads", pinned(b, heads), pinned(b, key_heads))?);
+    let grouped = b.reshape_sized(widen(b, x)?, &to_sizes(&[batch, key_heads, sharing, queries, last]))?;
+    let result = einsum(b, equation, &[grouped, b.convert(y, b.element(grouped))?])?;
+    b.reshape_sized(result, &to_sizes(&[batch, heads, queries, &b.sizes(result)[4]]))
+}
+
 /// An input as `[batch, heads, steps, size]`. An attribute says how many heads one of rank 3 has.
 fn by_head(cx: &Context, index: usize, attribute: &str) -> Result<Value> {
     let (x, heads) = (cx.input(index)?, cx.attrs.get::<usize>(attribute)?);
@@ -32,18 +63,13 @@ fn by_head(cx: &Context, index: usize, attribute: &str) -> Result<Value> {
         return Ok(x);
     }
     let heads = heads.ok_or_else(|| invalid!("an input of rank 3 needs attribute '{attribute}'"))?;
-    move_axis(cx, unpack_heads(cx, x, heads)?, 2, 1)
+    split_heads(cx, x, heads)
 }
 
 /// Undoes [`by_head`] for the first input.
 fn like_first_input(cx: &Context, y: Value) -> Result<Value> {
-    let [batch, heads, steps, size] = sizes_of(cx, y)?;
     let y = cx.convert(y, cx.input_element(0)?)?;
-    if cx.input_rank(0)? == 4 {
-        Ok(y)
-    } else {
-        cx.reshape_sized(move_axis(cx, y, 1, 2)?, &[batch, steps, heads * size])
-    }
+    if cx.input_rank(0)? == 4 { Ok(y) } else { join_heads(cx, y) }
 }
 
 fn attention(cx: &Context) -> Result<[Value; 4]> {
@@ -53,18 +79,8 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
         cx.optional(past)?.map_or(Ok(new), |past| cx.concatenate(&[past, new], 2))
     };
     let (key, value) = (with_past(1, 4)?, with_past(2, 5)?);
-    let [batch, heads, queries, size] = &sizes_of(cx, query)?;
-    let [_, key_heads, keys, _] = &sizes_of(cx, key)?;
-    // The query heads that share a key head are rows of one product with it.
-    let sharing = &Size::from(divide("query heads", pinned(cx, heads), pinned(cx, key_heads))?);
-    let product = |equation, x, y| {
-        let grouped = to_sizes(&[batch, key_heads, sharing, queries, &cx.sizes(x)[3]]);
-        let grouped = cx.reshape_sized(widen(cx, x)?, &grouped)?;
-        let result = einsum(cx, equation, &[grouped, cx.convert(y, cx.element(grouped))?])?;
-        cx.reshape_sized(result, &to_sizes(&[batch, heads, queries, &cx.sizes(result)[4]]))
-    };
-    let scale = cx.attrs.get::<f32>("scale")?.map_or((pinned(cx, size) as f64).sqrt().recip(), f64::from);
-    let scores = times(cx, product("bhgqd,bhkd->bhgqk", query, key)?, scale)?;
+    let scores = scores(cx, query, key, cx.attrs.get("scale")?)?;
+    let [batch, _, queries, keys] = &sizes_of(cx, scores)?;
     let cap = cx.attrs.or("softcap", 0_f32)?;
     let capped = if cap > 0.0 { times(cx, cx.tanh(over(cx, scores, cap)?)?, cap)? } else { scores };
     let bias = bias(cx, cx.element(scores), [batch, queries, keys])?;
@@ -80,7 +96,7 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
     let stages = [scores, capped, biased, weights];
     let mode = cx.attrs.or("qk_matmul_output_mode", 0_usize)?;
     let shown = stages.get(mode).ok_or_else(|| invalid!("expected qk_matmul_output_mode 0 to 3, found {mode}"))?;
-    let output = like_first_input(cx, product("bhgqk,bhkd->bhgqd", weights, value)?)?;
+    let output = like_first_input(cx, weighted_values(cx, weights, value)?)?;
     Ok([output, key, value, cx.convert(*shown, cx.element(query))?])
 }
 
@@ -192,24 +208,31 @@ fn linear_attention(cx: &Context) -> Result<Vec<Value>> {
 
 fn rotary(cx: &Context) -> Result<Value> {
     let x = widen(cx, by_head(cx, 0, "num_heads")?)?;
-    let [batch, heads, steps, size] = sizes_of(cx, x)?;
-    let size = pinned(cx, &size);
-    let rotated = Some(cx.attrs.or("rotary_embedding_dim", 0_usize)?).filter(|&rotated| rotated > 0).unwrap_or(size);
-    let (pairs, head) = (divide("features", rotated, 2)?, cx.slice_along(x, 3, 0..rotated)?);
-    let (parts, axis) = if cx.attrs.or("interleaved", false)? { ([pairs, 2], 4) } else { ([2, pairs], 3) };
-    let paired = cx.reshape_sized(head, &[&[batch, heads, steps], &to_sizes(&parts)[..]].concat())?;
-    let (real, imaginary) = (pick(cx, paired, axis, 0)?, pick(cx, paired, axis, 1)?);
+    let [.., size] = sizes_of::<4>(cx, x)?;
+    let rotated = Some(cx.attrs.or("rotary_embedding_dim", 0_usize)?).filter(|&rotated| rotated > 0);
+    let pairs = divide("features", rotated.unwrap_or_else(|| pinned(cx, &size)), 2)?;
     if cx.has_input(3) {
         cx.check_indices(3, &Bounds::new(&sizes_from_rank(cx, cx.input(1)?, 1)?[..1]))?;
     }
     let angles = |index| {
         let table = cx.input(index)?;
         let rows = cx.optional(3)?.map_or(Ok(table), |positions| take(cx, table, positions, 0, 0))?;
-        cx.broadcast_like(cx.convert(rows, cx.element(x))?, real, &[0, 2, 3])
+        check_count("angles", pairs, pinned(cx, &sizes_of::<3>(cx, rows)?[2])).map(|()| rows)
     };
-    let (cos, sin) = (angles(1)?, angles(2)?);
-    let turned =
-        [cx.sub(cx.mul(cos, real)?, cx.mul(sin, imaginary)?)?, cx.add(cx.mul(sin, real)?, cx.mul(cos, imaginary)?)?];
-    let head = cx.reshape_sized(stack(cx, &turned, axis)?, &cx.sizes(head))?;
-    like_first_input(cx, cx.concatenate(&[head, cx.slice_along(x, 3, rotated..size)?], 3)?)
+    like_first_input(cx, rotate(cx, x, [angles(1)?, angles(2)?], cx.attrs.or("interleaved", false)?)?)
+}
+
+/// Turns the first features of each head, in pairs, by angles whose cosines and sines are `[batch or 1, steps, pairs]`.
+pub fn rotate(b: &Builder, x: Value, angles: [Value; 2], is_interleaved: bool) -> Result<Value> {
+    let [batch, heads, steps, size] = sizes_of(b, x)?;
+    let pairs = pinned(b, &sizes_of::<3>(b, angles[0])?[2]);
+    let head = b.slice_along(x, 3, 0..2 * pairs)?;
+    let (parts, axis) = if is_interleaved { ([pairs, 2], 4) } else { ([2, pairs], 3) };
+    let paired = b.reshape_sized(head, &[&[batch, heads, steps], &to_sizes(&parts)[..]].concat())?;
+    let (real, imaginary) = (pick(b, paired, axis, 0)?, pick(b, paired, axis, 1)?);
+    let [cos, sin] = angles.map(|rows| b.broadcast_like(b.convert(rows, b.element(x))?, real, &[0, 2, 3]));
+    let (cos, sin) = (cos?, sin?);
+    let turned = [b.sub(b.mul(cos, real)?, b.mul(sin, imaginary)?)?, b.add(b.mul(sin, real)?, b.mul(cos, imaginary)?)?];
+    let head = b.reshape_sized(stack(b, &turned, axis)?, &b.sizes(head))?;
+    b.concatenate(&[head, b.slice_along(x, 3, 2 * pairs..pinned(b, &size))?], 3)
 }

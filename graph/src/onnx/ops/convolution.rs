@@ -41,7 +41,7 @@ pub fn convolve(cx: &Context, x: Value, filter: Value, element: ElementType) -> 
     cx.convolution(x, filter, channels_first(padded_window(cx, &input[2..], &kernel)?, groups(cx)?, element))
 }
 
-fn conv(cx: &Context) -> Result<Value> {
+pub fn conv(cx: &Context) -> Result<Value> {
     let [x, filter] = cx.inputs()?;
     add_bias(cx, convolve(cx, x, filter, cx.element(x))?, cx.optional(2)?, 1)
 }

@@ -17,7 +17,7 @@ pub fn ops() -> Vec<OpDefinition> {
     ]
 }
 
-fn gemm(cx: &Context) -> Result<Value> {
+pub fn gemm(cx: &Context) -> Result<Value> {
     cx.attrs.ignore(&["broadcast"]);
     let [lhs, rhs] = cx.inputs()?;
     let alpha = cx.attrs.or("alpha", 1_f32)?;

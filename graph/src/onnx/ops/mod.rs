@@ -30,6 +30,7 @@ mod window;
 
 pub use generate::constant_value;
 use luffer_hlo::{Dims, ElementType, Result, Size, Value, ensure, invalid};
+pub use microsoft::advice;
 pub use random::{draws_random_numbers, seed};
 
 use super::tensor::element_type;

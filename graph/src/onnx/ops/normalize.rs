@@ -16,7 +16,7 @@ pub fn ops() -> Vec<OpDefinition> {
             0 => node.reads_half(1),
             _ => names_half(node, "stash_type") == Some(true),
         }),
-        op("RMSNormalization", root_mean_square).half_if(like::<1>),
+        op("RMSNormalization", |cx| root_mean_square(cx).map(|[y, _]| y)).half_if(like::<1>),
         op("MeanVarianceNormalization", mean_variance),
         op("LpNormalization", lp),
         op("LRN", local_response),
@@ -110,12 +110,19 @@ fn layer(cx: &Context) -> Result<[Value; 3]> {
     Ok([y, statistic(average)?, statistic(inverse_deviation)?])
 }
 
-fn root_mean_square(cx: &Context) -> Result<Value> {
+/// With the reciprocal of the root.
+pub fn root_mean_square(cx: &Context) -> Result<[Value; 2]> {
     let x = stashed(cx)?;
     let axes = trailing_axes(cx, x)?;
-    let inverse = cx.rsqrt(plus(cx, mean(cx, cx.mul(x, x)?, &axes)?, epsilon(cx)?)?)?;
-    let y = cx.mul(x, spread(cx, inverse, x, &axes)?)?;
-    scale_and_shift(cx, y, cx.input(1)?, None, |scale| broadcast_to(cx, scale, &cx.sizes(x)))
+    let [y, inverse] = unit_root_mean_square(cx, x, &axes, epsilon(cx)?)?;
+    let y = scale_and_shift(cx, y, cx.input(1)?, None, |scale| broadcast_to(cx, scale, &cx.sizes(x)))?;
+    Ok([y, keep_dims(cx, inverse, x, &axes)?])
+}
+
+/// `x` over the root of its mean square along some axes, and the reciprocal of that root.
+pub fn unit_root_mean_square(b: &Builder, x: Value, axes: &[usize], epsilon: f32) -> Result<[Value; 2]> {
+    let inverse = b.rsqrt(plus(b, mean(b, b.mul(x, x)?, axes)?, epsilon)?)?;
+    Ok([b.mul(x, spread(b, inverse, x, axes)?)?, inverse])
 }
 
 fn mean_variance(cx: &Context) -> Result<Value> {

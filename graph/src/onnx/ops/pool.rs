@@ -10,11 +10,15 @@ use crate::{Attribute, Context, OpDefinition};
 pub fn ops() -> Vec<OpDefinition> {
     vec![
         op("MaxPool", max),
-        op("AveragePool", average),
-        op("LpPool", |cx| norm(cx, cx.input(0)?, power(cx)?, |powers| sum_pool(cx, powers, windows(cx)?.whole))),
-        op("GlobalMaxPool", |cx| global(cx, |x, axes| reduce(cx, BinaryOp::Max, x, axes))),
-        op("GlobalAveragePool", |cx| global(cx, |x, axes| mean(cx, x, axes))),
-        op("GlobalLpPool", |cx| global(cx, |x, axes| norm(cx, x, power(cx)?, |powers| sum(cx, powers, axes)))),
+        op("AveragePool", |cx| average(cx, cx.input(0)?)),
+        op("LpPool", |cx| {
+            norm(cx, cx.input(0)?, power(cx)?, |powers| sum_pool(cx, powers, windows(cx, powers)?.whole))
+        }),
+        op("GlobalMaxPool", |cx| global(cx, cx.input(0)?, |x, axes| reduce(cx, BinaryOp::Max, x, axes))),
+        op("GlobalAveragePool", |cx| global(cx, cx.input(0)?, |x, axes| mean(cx, x, axes))),
+        op("GlobalLpPool", |cx| {
+            global(cx, cx.input(0)?, |x, axes| norm(cx, x, power(cx)?, |powers| sum(cx, powers, axes)))
+        }),
         op("MaxUnpool", max_unpool).constants(&[2]),
     ]
 }
@@ -27,8 +31,8 @@ struct Windows {
     whole: Window,
 }
 
-fn windows(cx: &Context) -> Result<Windows> {
-    let dims = sizes_from_rank(cx, cx.input(0)?, 3)?;
+fn windows(cx: &Context, x: Value) -> Result<Windows> {
+    let dims = sizes_from_rank(cx, x, 3)?;
     let mut stated = padded_window(cx, &dims[2..], &sizes(cx.attrs.require("kernel_shape")?)?)?;
     stated.insert_many(0, [WindowDimension::of_size(1); 2]);
     let mut whole = stated.clone();
@@ -40,7 +44,7 @@ fn windows(cx: &Context) -> Result<Windows> {
 
 fn max(cx: &Context) -> Result<Vec<Value>> {
     let x = cx.input(0)?;
-    let window = windows(cx)?.whole;
+    let window = windows(cx, x)?.whole;
     let column_major = cx.attrs.or("storage_order", false)?;
     if cx.output_count() < 2 {
         return Ok(vec![max_pool(cx, x, window)?]);
@@ -60,9 +64,9 @@ fn column_major_positions(b: &Builder, dims: &[usize]) -> Result<Value> {
     regroup(b, positions(b, &[product(dims)], 0)?, &stored, &order, &[product(dims)])
 }
 
-fn average(cx: &Context) -> Result<Value> {
-    let Windows { stated, whole } = windows(cx)?;
-    average_pool(cx, cx.input(0)?, whole, cx.attrs.or("count_include_pad", false)?.then_some(&stated))
+pub fn average(cx: &Context, x: Value) -> Result<Value> {
+    let Windows { stated, whole } = windows(cx, x)?;
+    average_pool(cx, x, whole, cx.attrs.or("count_include_pad", false)?.then_some(&stated))
 }
 
 /// It was a float in opset 1.
@@ -73,8 +77,7 @@ fn power(cx: &Context) -> Result<f64> {
     }
 }
 
-fn global(cx: &Context, function: impl Fn(Value, &[usize]) -> Result<Value>) -> Result<Value> {
-    let x = cx.input(0)?;
+pub fn global(cx: &Context, x: Value, function: impl Fn(Value, &[usize]) -> Result<Value>) -> Result<Value> {
     let spatial: Dims = (2..rank_from(cx, x, 2)?).collect();
     keep_dims(cx, function(x, &spatial)?, x, &spatial)
 }

@@ -13,8 +13,8 @@ pub fn ops() -> Vec<OpDefinition> {
         op("QuantizeLinear", quantize),
         op("DequantizeLinear", dequantize)
             .half_if(|node, _| names_half(node, "output_dtype").unwrap_or(node.reads_half(1))),
-        op("DynamicQuantizeLinear", dynamic_quantize),
-        op("MatMulInteger", |cx| integer_matmul(cx, [0, 2], [1, 3])),
+        op("DynamicQuantizeLinear", |cx| dynamic_quantize(cx, cx.input(0)?)),
+        op("MatMulInteger", |cx| integer_matmul(cx, with_zero(cx, [0, 2])?, with_zero(cx, [1, 3])?)),
         op("ConvInteger", |cx| integer_conv(cx, [0, 2], [1, 3])),
         op("QLinearMatMul", linear_matmul),
         op("QLinearConv", linear_conv),
@@ -39,7 +39,7 @@ fn parameter(cx: &Context, index: usize, x: Value) -> Result<Value> {
 }
 
 /// Rounds, adds the zero point and saturates.
-fn to_integers(b: &Builder, x: Value, zero_point: Option<Value>, element: ElementType) -> Result<Value> {
+pub fn to_integers(b: &Builder, x: Value, zero_point: Option<Value>, element: ElementType) -> Result<Value> {
     let rounded = b.round_even(x)?;
     b.convert(zero_point.map_or(Ok(rounded), |zero| b.add(rounded, b.convert(zero, b.element(x))?))?, element)
 }
@@ -73,18 +73,18 @@ fn dequantize(cx: &Context) -> Result<Value> {
     cx.convert(cx.mul(x, parameter(cx, 1, x)?)?, element)
 }
 
-fn dynamic_quantize(cx: &Context) -> Result<[Value; 3]> {
-    let x = cx.input(0)?;
-    let (zero, axes) = (number(cx, x, 0)?, (0..cx.rank(x)).collect::<Dims>());
-    let least = cx.reduce(BinaryOp::Min, x, zero, &axes)?;
-    let greatest = cx.reduce(BinaryOp::Max, x, zero, &axes)?;
-    let scale = cx.select(cx.eq(least, greatest)?, number(cx, x, 1)?, over(cx, cx.sub(greatest, least)?, 255)?)?;
-    let zero_point = to_integers(cx, cx.div(cx.neg(least)?, scale)?, None, ElementType::U8)?;
-    Ok([to_integers(cx, cx.div(x, scale)?, Some(zero_point), ElementType::U8)?, scale, zero_point])
+/// The codes, their scale and their zero point.
+pub fn dynamic_quantize(b: &Builder, x: Value) -> Result<[Value; 3]> {
+    let (zero, axes) = (number(b, x, 0)?, (0..b.rank(x)).collect::<Dims>());
+    let least = b.reduce(BinaryOp::Min, x, zero, &axes)?;
+    let greatest = b.reduce(BinaryOp::Max, x, zero, &axes)?;
+    let scale = b.select(b.eq(least, greatest)?, number(b, x, 1)?, over(b, b.sub(greatest, least)?, 255)?)?;
+    let zero_point = to_integers(b, b.div(b.neg(least)?, scale)?, None, ElementType::U8)?;
+    Ok([to_integers(b, b.div(x, scale)?, Some(zero_point), ElementType::U8)?, scale, zero_point])
 }
 
 /// Shapes a scale or zero point to broadcast against a tensor of the given rank, a vector going along `axis`.
-fn aligned(b: &Builder, parameter: Value, rank: usize, axis: usize) -> Result<Value> {
+pub fn aligned(b: &Builder, parameter: Value, rank: usize, axis: usize) -> Result<Value> {
     match b.shape(parameter).count() {
         1 => b.reshape(parameter, &[]),
         count if b.rank(parameter) == 1 && axis < rank => {
@@ -94,15 +94,18 @@ fn aligned(b: &Builder, parameter: Value, rank: usize, axis: usize) -> Result<Va
     }
 }
 
-/// An input less its optional zero point. Differences of bytes fit i16; 8-bit floats become f32.
-fn centred(cx: &Context, [input, zero_point]: [usize; 2], axis: impl Fn(usize) -> usize) -> Result<Value> {
-    let shape = cx.capacity(cx.input(input)?);
-    ensure!(shape.element.bits() <= 8, "expected 8-bit elements as input {input}, found {shape}");
-    let element = if shape.element.is_float() { ElementType::F32 } else { ElementType::I16 };
-    let x = cx.convert(cx.input(input)?, element)?;
-    let Some(zero) = cx.optional(zero_point)? else { return Ok(x) };
-    let zero = aligned(cx, cx.convert(zero, element)?, shape.rank(), axis(shape.rank()))?;
-    cx.sub(x, broadcast_to(cx, zero, &shape.dims)?)
+/// `x` less its optional zero point, of which a vector goes along `axis`. Differences of bytes fit i16; 8-bit floats
+/// become f32.
+pub fn centred(b: &Builder, x: Value, zero: Option<Value>, axis: usize) -> Result<Value> {
+    ensure!(b.element(x).bits() <= 8, "expected 8-bit elements, found {}", b.element(x));
+    let element = if b.element(x).is_float() { ElementType::F32 } else { ElementType::I16 };
+    let x = b.convert(x, element)?;
+    let Some(zero) = zero else { return Ok(x) };
+    b.sub(x, broadcast_to(b, aligned(b, b.convert(zero, element)?, b.rank(x), axis)?, &b.sizes(x))?)
+}
+
+fn with_zero(cx: &Context, [input, zero]: [usize; 2]) -> Result<(Value, Option<Value>)> {
+    Ok((cx.input(input)?, cx.optional(zero)?))
 }
 
 fn rows(rank: usize) -> usize {
@@ -113,18 +116,24 @@ fn columns(rank: usize) -> usize {
     rank.saturating_sub(1)
 }
 
-fn integer_matmul(cx: &Context, lhs: [usize; 2], rhs: [usize; 2]) -> Result<Value> {
-    let (lhs, rhs) = (centred(cx, lhs, rows)?, centred(cx, rhs, columns)?);
-    let floats = cx.element(lhs).is_float() || cx.element(rhs).is_float();
-    matmul_as(cx, lhs, rhs, if floats { ElementType::F32 } else { ElementType::I32 })
+/// Each factor comes with its zero point.
+pub fn integer_matmul(
+    b: &Builder,
+    (lhs, left): (Value, Option<Value>),
+    (rhs, right): (Value, Option<Value>),
+) -> Result<Value> {
+    let (lhs, rhs) = (centred(b, lhs, left, rows(b.rank(lhs)))?, centred(b, rhs, right, columns(b.rank(rhs)))?);
+    let floats = b.element(lhs).is_float() || b.element(rhs).is_float();
+    matmul_as(b, lhs, rhs, if floats { ElementType::F32 } else { ElementType::I32 })
 }
 
 fn integer_conv(cx: &Context, x: [usize; 2], filter: [usize; 2]) -> Result<Value> {
-    convolve(cx, centred(cx, x, |_| 1)?, centred(cx, filter, |_| 0)?, ElementType::I32)
+    let ((x, x_zero), (filter, filter_zero)) = (with_zero(cx, x)?, with_zero(cx, filter)?);
+    convolve(cx, centred(cx, x, x_zero, 1)?, centred(cx, filter, filter_zero, 0)?, ElementType::I32)
 }
 
 fn linear_matmul(cx: &Context) -> Result<Value> {
-    let product = integer_matmul(cx, [0, 2], [3, 5])?;
+    let product = integer_matmul(cx, with_zero(cx, [0, 2])?, with_zero(cx, [3, 5])?)?;
     requantize(cx, product, [rows(cx.rank(product)), columns(cx.rank(product))])
 }
 
@@ -133,7 +142,7 @@ fn linear_conv(cx: &Context) -> Result<Value> {
 }
 
 /// Takes a product to its output's scale and zero point. `axes` are those of its operands' scales.
-fn requantize(cx: &Context, product: Value, axes: [usize; 2]) -> Result<Value> {
+pub fn requantize(cx: &Context, product: Value, axes: [usize; 2]) -> Result<Value> {
     let scale = |index, axis| aligned(cx, cx.convert(cx.input(index)?, ElementType::F32)?, cx.rank(product), axis);
     let both = binary(cx, BinaryOp::Mul, scale(1, axes[0])?, scale(4, axes[1])?)?;
     let ratio = broadcast_to(cx, binary(cx, BinaryOp::Div, both, scale(6, axes[0])?)?, &cx.sizes(product))?;

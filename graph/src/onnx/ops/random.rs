@@ -89,7 +89,8 @@ fn dropout(cx: &Context) -> Result<Operands> {
     let (element, sizes) = (cx.input_element(0)?, cx.input_sizes(0)?);
     if cx.node.captures == 0 {
         cx.attrs.ignore(&["ratio", "seed", "is_test"]);
-        let mask = broadcast_to(cx, cx.scalar(if cx.version() < 10 { element } else { ElementType::Bool }, 1)?, &sizes)?;
+        let mask =
+            broadcast_to(cx, cx.scalar(if cx.version() < 10 { element } else { ElementType::Bool }, 1)?, &sizes)?;
         return Ok([cx.operand(0)?.clone(), Operand::computed(cx, mask)].into_iter().collect());
     }
     let x = widen(cx, cx.input(0)?)?;

@@ -1,9 +1,10 @@
 //! Recurrent layers. One product takes all steps' inputs to their gates, and a loop adds the recurrent part.
 
-use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Result, Size, Value, ensure, invalid};
+use luffer_hlo::{Builder, Dims, DotDimensions, ElementType, Op, Result, Size, Value, ensure, invalid};
 
-use super::activation::{ACTIVATIONS, Activation};
-use super::op;
+use super::activation::{Activation, named_activation};
+use super::quantize::{centred, dynamic_quantize};
+use super::{MICROSOFT, op};
 use crate::helpers::*;
 use crate::{Context, OpDefinition, lower};
 
@@ -11,8 +12,18 @@ pub fn ops() -> Vec<OpDefinition> {
     vec![
         op("RNN", |cx| layer(cx, Cell::Plain)),
         op("GRU", |cx| layer(cx, Cell::Gru { linear_before_reset: cx.attrs.or("linear_before_reset", false)? })),
-        op("LSTM", |cx| layer(cx, Cell::Lstm { input_forget: cx.attrs.or("input_forget", false)? })),
+        op("LSTM", |cx| layer(cx, lstm(cx)?)),
     ]
+}
+
+fn lstm(cx: &Context) -> Result<Cell> {
+    Ok(Cell::Lstm { input_forget: cx.attrs.or("input_forget", false)? })
+}
+
+/// An LSTM whose matrices are transposed bytes, with their scales and zero points as four more inputs.
+pub fn quantized_lstm(cx: &Context) -> Result<Vec<Value>> {
+    ensure!(cx.input_count() == 12, "expected 12 inputs, found {}", cx.input_count());
+    layer(cx, lstm(cx)?)
 }
 
 #[derive(Clone, Copy)]
@@ -45,16 +56,6 @@ impl Cell {
     }
 }
 
-/// The activations that only recurrent layers have.
-static OWN_ACTIVATIONS: [Activation; 2] = [
-    Activation { name: "Affine", defaults: &[1.0, 0.0], apply: |b, x, p| plus(b, times(b, x, p[0])?, p[1]) },
-    Activation {
-        name: "ScaledTanh",
-        defaults: &[1.0, 1.0],
-        apply: |b, x, p| times(b, b.tanh(times(b, x, p[1])?)?, p[0]),
-    },
-];
-
 /// An activation with its `alpha` and `beta`.
 type Function = (&'static Activation, Vec<f32>);
 
@@ -67,8 +68,7 @@ fn functions(cx: &Context, cell: Cell, directions: usize) -> Result<Vec<Function
     let list = |name| cx.attrs.or::<&[f32]>(name, &[]).map(<[f32]>::iter);
     let mut parameters = [list("activation_alpha")?, list("activation_beta")?];
     let function = |name: &str| {
-        let found = ACTIVATIONS.iter().chain(&OWN_ACTIVATIONS).find(|known| known.name.eq_ignore_ascii_case(name));
-        let activation = found.ok_or_else(|| invalid!("'{name}' is not an activation"))?;
+        let activation = named_activation(name).ok_or_else(|| invalid!("'{name}' is not an activation"))?;
         let taken =
             activation.defaults.iter().zip(&mut parameters).map(|(default, given)| *given.next().unwrap_or(default));
         Ok((activation, taken.collect()))
@@ -83,7 +83,9 @@ fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
     let batch_first = cx.attrs.or("layout", false)?;
     let swapped = |x| if batch_first { move_axis(cx, x, 0, 1) } else { Ok(x) };
     let x = swapped(widen(cx, cx.input(0)?)?)?;
-    let ([_, batch, features], [_, _, hidden]) = (sizes_of(cx, x)?, dims_of(cx, cx.input(2)?)?);
+    let is_quantized = cx.node.op.domain == MICROSOFT;
+    let [_, batch, features] = sizes_of(cx, x)?;
+    let hidden = dims_of::<3>(cx, cx.input(2)?)?[if is_quantized { 1 } else { 2 }];
     let features = pinned(cx, &features);
     check_count("hidden units", cx.attrs.or("hidden_size", hidden)?, hidden)?;
     let (functions, clip) = (functions(cx, cell, directions.len())?, cx.attrs.get("clip")?);
@@ -110,14 +112,23 @@ fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
             (true, Some(lengths)) => reverse_sequences(cx, x, lengths, 1, 0),
         };
         let biases = split(cx, part(3, &[2 * width])?, 0, &[width, width])?;
-        let gates = add_bias(cx, project(cx, oriented(x)?, part(1, &[width, features])?)?, Some(biases[0]), 2)?;
+        let matrix = |index: usize, depth: usize| {
+            if !is_quantized {
+                return Ok(Matrix { rows: part(index, &[width, depth])?, scales: None });
+            }
+            let own = |index: usize| pick(cx, cx.input(index)?, 0, direction);
+            let rows = centred(cx, transpose_matrices(cx, own(index)?, true)?, Some(own(7 + 2 * index)?), 0)?;
+            ensure!(cx.dims(rows)[..] == [width, depth], "expected matrices of {:?} as input {index}", [depth, width]);
+            Ok(Matrix { rows, scales: Some(broadcast_to(cx, own(6 + 2 * index)?, &[width])?) })
+        };
+        let gates = add_bias(cx, matrix(1, features)?.project(cx, oriented(x)?)?, Some(biases[0]), 2)?;
         let state = cell
             .state_inputs()
             .iter()
             .map(|&index| sized_part(index, &[batch.clone(), hidden.into()]))
             .collect::<Result<Vec<_>>>()?;
         let weights = Weights {
-            recurrent: part(2, &[width, hidden])?,
+            recurrent: matrix(2, hidden)?,
             bias: biases[1],
             peepholes: cx.has_input(7).then(|| part(7, &[3 * hidden])).transpose()?,
         };
@@ -134,17 +145,34 @@ fn layer(cx: &Context, cell: Cell) -> Result<Vec<Value>> {
     (0..results[0].len()).map(joined).collect()
 }
 
-/// `x · weightsᵀ`.
-fn project(b: &Builder, x: Value, weights: Value) -> Result<Value> {
-    let lhs_contracting = Dims::from_slice(&[b.rank(x) - 1]);
-    let rhs_contracting = Dims::from_slice(&[1]);
-    b.dot(x, weights, DotDimensions { lhs_contracting, rhs_contracting, ..DotDimensions::default() })
+/// A row for each unit of each gate: floats, or integers with a scale for each row.
+#[derive(Clone, Copy)]
+struct Matrix {
+    rows: Value,
+    scales: Option<Value>,
+}
+
+impl Matrix {
+    /// `x · rowsᵀ`. For integer rows, `x` is quantized too.
+    fn project(self, b: &Builder, x: Value) -> Result<Value> {
+        let last = b.rank(x) - 1;
+        let dimensions = DotDimensions {
+            lhs_contracting: Dims::from_slice(&[last]),
+            rhs_contracting: Dims::from_slice(&[1]),
+            ..DotDimensions::default()
+        };
+        let Some(scales) = self.scales else { return b.dot(x, self.rows, dimensions) };
+        let [codes, scale, zero] = dynamic_quantize(b, x)?;
+        let product = Op::Dot { dimensions: Box::new(dimensions), element: ElementType::I32 };
+        let sums = b.convert(b.apply(product, &[centred(b, codes, Some(zero), 0)?, self.rows])?, b.element(x))?;
+        b.mul(sums, along(b, b.mul(scales, scale)?, sums, last)?)
+    }
 }
 
 /// What every step reads.
 #[derive(Clone, Copy)]
 struct Weights {
-    recurrent: Value,
+    recurrent: Matrix,
     bias: Value,
     peepholes: Option<Value>,
 }
@@ -166,12 +194,18 @@ impl Direction<'_> {
         weights: Weights,
         lengths: Option<Value>,
     ) -> Result<(Value, Vec<Value>)> {
-        let fixed = [weights.recurrent, weights.bias].into_iter().chain(weights.peepholes).chain(lengths);
+        let fixed = [weights.recurrent.rows, weights.bias]
+            .into_iter()
+            .chain(weights.peepholes)
+            .chain(weights.recurrent.scales)
+            .chain(lengths);
         let fixed: Vec<_> = lower::computed(b, &fixed.collect::<Vec<_>>());
         let results = lower::scan(b, &b.sizes(gates)[0], state, &[gates], &fixed, |b, step| {
             let fixed = lower::values(b, step.invariants)?;
-            let weights =
-                Weights { recurrent: fixed[0], bias: fixed[1], peepholes: weights.peepholes.map(|_| fixed[2]) };
+            let mut optional = fixed[2..].iter().copied();
+            let [peepholes, scales] =
+                [weights.peepholes, weights.recurrent.scales].map(|given| given.and_then(|_| optional.next()));
+            let weights = Weights { recurrent: Matrix { rows: fixed[0], scales }, bias: fixed[1], peepholes };
             let mut next = self.step(b, step.slices[0], step.state, weights)?;
             let mut output = next[0];
             if lengths.is_some() {
@@ -194,7 +228,9 @@ impl Direction<'_> {
             |x, axis, gates: std::ops::Range<usize>| b.slice_along(x, axis, gates.start * hidden..gates.end * hidden);
         let gate = |x, position: usize| part(x, 1, position..position + 1);
         let recurrent = |h, gates: std::ops::Range<usize>| {
-            let product = project(b, h, part(weights.recurrent, 0, gates.clone())?)?;
+            let Matrix { rows, scales } = weights.recurrent;
+            let own = |x| part(x, 0, gates.clone());
+            let product = Matrix { rows: own(rows)?, scales: scales.map(own).transpose()? }.project(b, h)?;
             add_bias(b, product, Some(part(weights.bias, 0, gates)?), 1)
         };
         let complement = |x| b.sub(number(b, x, 1)?, x);

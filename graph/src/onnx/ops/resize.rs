@@ -155,7 +155,8 @@ impl Axis {
 
     /// Computes the coordinates at run time. `None` if the method needs to know the sizes.
     fn resample_sized(&self, b: &Builder, x: Value, mapping: Mapping, method: Method) -> Result<Option<Value>> {
-        let needs_table = matches!(method, Method::Filtered { antialias, exclude_outside, .. } if antialias || exclude_outside);
+        let needs_table =
+            matches!(method, Method::Filtered { antialias, exclude_outside, .. } if antialias || exclude_outside);
         if needs_table || !b.is_at_least(&self.inputs, 1) {
             return Ok(None);
         }
@@ -263,9 +264,13 @@ fn resize(cx: &Context) -> Result<Value> {
         }
     }
     // A pass along an inner axis costs most for each element, so it comes where the tensor is smallest.
-    axes.sort_by_key(
-        |axis| if axis.outputs.capacity() > axis.inputs.capacity() { (1, -(axis.axis as isize)) } else { (0, axis.axis as isize) },
-    );
+    axes.sort_by_key(|axis| {
+        if axis.outputs.capacity() > axis.inputs.capacity() {
+            (1, -(axis.axis as isize))
+        } else {
+            (0, axis.axis as isize)
+        }
+    });
     let resample = |x| axes.iter().try_fold(x, |x, axis| axis.resample(cx, x, mapping, method));
     let mut y = in_working_type(cx, cx.input(0)?, method, resample)?;
     for axis in axes.iter().filter(|axis| axis.region.iter().any(|bound| !(0.0..=1.0).contains(bound))) {
@@ -303,10 +308,20 @@ fn resized_axes(cx: &Context) -> Result<Vec<Axis>> {
     let Some(wanted) = cx.has_input(3).then(|| cx.size_list(3)).transpose()?.filter(|wanted| !wanted.is_empty()) else {
         let scales = cx.floats(2)?;
         check_count("scales", axes.len(), scales.len())?;
-        return axes.into_iter().zip(scales).map(|(axis, scale)| Axis::scaled(cx, axis, own[axis].clone(), scale)).collect();
+        return axes
+            .into_iter()
+            .zip(scales)
+            .map(|(axis, scale)| Axis::scaled(cx, axis, own[axis].clone(), scale))
+            .collect();
     };
     check_count("sizes", axes.len(), wanted.len())?;
-    let stretched = |(axis, outputs): (usize, Size)| Axis { axis, inputs: own[axis].clone(), outputs, scale: None, region: [0.0, 1.0] };
+    let stretched = |(axis, outputs): (usize, Size)| Axis {
+        axis,
+        inputs: own[axis].clone(),
+        outputs,
+        scale: None,
+        region: [0.0, 1.0],
+    };
     let mut axes: Vec<_> = axes.into_iter().zip(checked_sizes(cx, &wanted)?).map(stretched).collect();
     let ratio = |[inputs, outputs]: [usize; 2]| if inputs == outputs { 1.0 } else { outputs as f64 / inputs as f64 };
     if let Some(common) = policy.and_then(|choose| axes.iter().map(|axis| ratio(axis.pinned(cx))).reduce(choose)) {

@@ -6,7 +6,7 @@ impl Builder {
     pub(in crate::builder) fn push_sized(&self, op: Op, operands: &[Value]) -> Result<Values> {
         let single = match (&op, operands) {
             (Op::Unary(_) | Op::Binary(_) | Op::Compare { .. } | Op::Select | Op::Convert(_), _)
-            | (Op::ReducePrecision { .. } | Op::Mask { .. }, _) => {
+            | (Op::ReducePrecision { .. } | Op::Decode(_) | Op::Encode(_) | Op::DotAdd(_) | Op::Mask { .. }, _) => {
                 let arrays = if let Op::Mask { .. } = op { 1 } else { operands.len() };
                 let (mut conformed, sizes) = self.conformed(&operands[..arrays])?;
                 conformed.extend_from_slice(&operands[arrays..]);
@@ -30,7 +30,7 @@ impl Builder {
                 let (operands, sizes) = self.scatter_operands(operands, dimensions)?;
                 return self.labelled(op, &operands, &sizes);
             }
-            (Op::Dot { dimensions, .. } | Op::PackedDot { dimensions, .. }, &[lhs, rhs]) => {
+            (Op::Dot { dimensions, .. }, &[lhs, rhs]) => {
                 let (operands, sizes) = self.dot_operands(lhs, rhs, dimensions)?;
                 return self.labelled(op, &operands, &sizes);
             }

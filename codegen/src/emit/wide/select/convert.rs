@@ -61,6 +61,21 @@ impl Selector<'_> {
         }
     }
 
+    /// The low halves of a vector's lanes, side by side. Rounding to f16 gives them that way.
+    pub(super) fn dense_halves(&mut self, bits: Value) -> Virtual {
+        let ty = I32.vector();
+        if let Op::NarrowF16(floats) = *self.function.op(bits) {
+            let floats = self.single(floats);
+            return self.compute_in(Field::Rm, ty, self.on(ty, VCVTPS2PH).reg(floats).immediate(0));
+        }
+        let bits = self.single(bits);
+        if self.has_avx512() {
+            self.compute_in(Field::Rm, ty, self.on(ty, VPMOVDW).reg(bits))
+        } else {
+            self.pack(bits, 2)
+        }
+    }
+
     /// Each half of a dword converts exactly, and their sum is rounded once.
     fn unsigned_words_to_floats(&mut self, a: Virtual) -> Virtual {
         let [high, low] = [(Binary::ShrLogical, 16), (Binary::And, 0xffff)].map(|(op, bits)| {

@@ -235,7 +235,7 @@ impl Selector<'_> {
     }
 
     /// Moves the low `bytes` of each of AVX2's eight dwords to the front.
-    fn pack(&mut self, vector: Virtual, bytes: usize) -> Virtual {
+    pub(super) fn pack(&mut self, vector: Virtual, bytes: usize) -> Virtual {
         let source = |byte: usize| ((byte / bytes * 4 + byte % bytes) % 16) as u8;
         let pattern = self.dwords(|dword| u32::from_le_bytes(std::array::from_fn(|byte| source(dword % 4 * 4 + byte))));
         let chunks = self.apply(VPSHUFB, Lane::I32.vector(), vector, pattern);

@@ -9,12 +9,13 @@ mod memory;
 mod scalar;
 mod vector;
 
+use luffer_hlo::Packing;
 use rustc_hash::FxHashMap;
 
 use super::instruction::*;
 use super::opcodes::*;
 use super::program::*;
-use crate::kernel::{Binary, Condition, Function, Lane, Op, Type, Unary, Value};
+use crate::kernel::{Binary, Condition, Function, Lane, Op, Packed, Type, Unary, Value};
 
 /// The registers that hold a kernel value. If one is enough, both are the same.
 type Parts = [Virtual; 2];
@@ -214,11 +215,27 @@ impl Selector<'_> {
                 return rotation.unwrap_or_else(|| self.each_part([a, b], |this, [a, b]| this.binary(op, ty, a, b)));
             }
             Op::Fma(a, b, c) => return self.each_part([a, b, c], |this, [a, b, c]| this.fma(ty, a, b, c)),
-            Op::DotBytes(sum, a, b) => {
+            Op::DotAdd(packing, sum, a, b) => {
                 let [sum, a, b] = [sum, a, b].map(|operand| self.single(operand));
-                self.compute(ty, self.on(ty, VPDPBUSD).reg(sum).vvvv(a).rm(b))
+                let opcode = if packing == Packing::Halves { VPDPWSSD } else { VPDPBUSD };
+                self.compute(ty, self.on(ty, opcode).reg(sum).vvvv(a).rm(b))
             }
-            Op::DotHalves(a, b) => return self.each_part([a, b], |this, [a, b]| this.apply(VPMADDWD, ty, a, b)),
+            Op::Packed(op, a, b) => {
+                let opcode = match op {
+                    Packed::DotHalves => VPMADDWD,
+                    Packed::DotPairs => VPMADDUBSW,
+                    Packed::AddHalves => VPADDW,
+                };
+                return self.each_part([a, b], |this, [a, b]| this.apply(opcode, ty, a, b));
+            }
+            Op::WidenF16(bits) => {
+                let halves = self.dense_halves(bits);
+                self.compute(ty, self.on(ty, VCVTPH2PS).rm(halves))
+            }
+            Op::NarrowF16(_) => {
+                let halves = self.dense_halves(value);
+                self.compute(ty, self.on(ty, VPMOVZXWD).rm(halves))
+            }
             Op::Select(condition, on_true, on_false) => return self.select(condition, on_true, on_false),
             Op::Bitcast(a) => return self.each_part([a], |this, [a]| this.bitcast(a, ty)),
             Op::Convert { value, signed } => {
