@@ -20,7 +20,7 @@ const MAX_LINES: usize = 4;
 const FRACTION: usize = 20;
 /// How many runs of memory are fetched side by side, and the length of each. Both are measured.
 const STREAMS: usize = 4;
-const STREAM_BYTES: usize = 8 << 10;
+const STREAM_BYTES: usize = 4 << 10;
 /// With more iterations than this for each line, one stream keeps up.
 const STREAMED_TRIPS: usize = 2;
 

@@ -133,29 +133,37 @@ impl<'a> Scope<'a> {
         };
         let compare =
             |nest: &mut Lowering, direction, x, y| nest.b.op(ScalarOp::Compare(direction), ElementType::Bool, &[x, y]);
-        let selected = self.planner.temporary(&windows.with_element(integer));
-        if windows.count() > 0 {
-            let (mut nest, point) = nest_over!(self, &fixed(&windows.dims));
+        let place = self.planner.temporary(self.computation.shape(instruction.result()));
+        self.places[instruction.result().index()] = Some(place.clone());
+        if windows.count() == 0 {
+            let (mut nest, point) = nest_over!(self, &fixed(&shape.dims));
             nest.credit(instruction);
-            let zero = nest.b.constant(shape.element, 0);
-            let none = nest.b.constant(integer, u64::MAX);
-            let sizes: Vec<usize> = window.iter().map(|dimension| dimension.size).collect();
-            let best = nest.iterate(&fixed(&sizes), vec![zero, none], None, |nest, taps, best| {
-                let (at, inside) = nest.under_window(window, &point.at, taps, &shape.dims);
-                let position = number(nest, &at);
-                let element = nest.padded(x, at, inside, None, zero)?;
-                let stays = interpret(&mut nest.b, select, &[best[0], element])?[0];
-                let loses = nest.b.op(ScalarOp::Unary(luffer_hlo::UnaryOp::Not), ElementType::Bool, &[stays]);
-                let is_first = compare(nest, Direction::Eq, best[1], none);
-                let wins = nest.b.op(ScalarOp::Binary(BinaryOp::Or), ElementType::Bool, &[is_first, loses]);
-                let wins = nest.b.and(inside, wins);
-                Ok(vec![nest.b.select(wins, element, best[0]), nest.b.select(wins, position, best[1])])
-            })?;
-            nest.store(&selected, &point.at, best[1]);
+            let init = nest.scalar(init)?;
+            nest.store(&place, &point.at, init);
             self.flow.push(Flow::Do(nest.finish()));
+            return Ok(());
         }
 
-        let place = self.planner.temporary(self.computation.shape(instruction.result()));
+        let selected = self.planner.temporary(&windows.with_element(integer));
+        let (mut nest, point) = nest_over!(self, &fixed(&windows.dims));
+        nest.credit(instruction);
+        let zero = nest.b.constant(shape.element, 0);
+        let none = nest.b.constant(integer, u64::MAX);
+        let sizes: Vec<usize> = window.iter().map(|dimension| dimension.size).collect();
+        let best = nest.iterate(&fixed(&sizes), vec![zero, none], None, |nest, taps, best| {
+            let (at, inside) = nest.under_window(window, &point.at, taps, &shape.dims);
+            let position = number(nest, &at);
+            let element = nest.padded(x, at, inside, None, zero)?;
+            let stays = interpret(&mut nest.b, select, &[best[0], element])?[0];
+            let loses = nest.b.op(ScalarOp::Unary(luffer_hlo::UnaryOp::Not), ElementType::Bool, &[stays]);
+            let is_first = compare(nest, Direction::Eq, best[1], none);
+            let wins = nest.b.op(ScalarOp::Binary(BinaryOp::Or), ElementType::Bool, &[is_first, loses]);
+            let wins = nest.b.and(inside, wins);
+            Ok(vec![nest.b.select(wins, element, best[0]), nest.b.select(wins, position, best[1])])
+        })?;
+        nest.store(&selected, &point.at, best[1]);
+        self.flow.push(Flow::Do(nest.finish()));
+
         let (mut nest, point) = nest_over!(self, &fixed(&shape.dims));
         nest.credit(instruction);
         let covering =
@@ -187,7 +195,6 @@ impl<'a> Scope<'a> {
         })?;
         nest.store(&place, &point.at, total[0]);
         self.flow.push(Flow::Do(nest.finish()));
-        self.places[instruction.result().index()] = Some(place);
         Ok(())
     }
 }

@@ -19,6 +19,8 @@ const EVALUATE_NARROW_FLOAT: f64 = 3e-9;
 const COMPILE_MODULE: f64 = 400e-6;
 const COMPILE_INSTRUCTION: f64 = 10e-6;
 const PREPARE_BYTE: f64 = 0.25e-9;
+/// Mapping a weight's pages again, after its prepared form has taken their place.
+const PAGE_IN_BYTE: f64 = 1e-9;
 /// Loading from the disk cache, as a share of compiling.
 const LOAD_SHARE: f64 = 0.1;
 
@@ -41,9 +43,10 @@ impl Default for Correction {
 }
 
 impl Correction {
-    pub fn learn(&self, estimated_seconds: f64, measured: Duration) {
+    /// An estimate that `is_upper_bound` can only prove too low.
+    pub fn learn(&self, estimated_seconds: f64, measured: Duration, is_upper_bound: bool) {
         let factor = measured.as_secs_f64() / estimated_seconds;
-        if factor.is_normal() {
+        if factor.is_normal() && (!is_upper_bound || factor > 1.0) {
             self.0.store(factor.to_bits(), Relaxed);
         }
     }
@@ -53,16 +56,27 @@ impl Correction {
     }
 }
 
-/// The last `unprepared` parameters are weights that compiling would also have to prepare.
-pub(super) fn estimate(computation: &Computation, unprepared: usize, threads: usize, is_on_disk: bool) -> Estimate {
+/// How many of a computation's last parameters are weights.
+#[derive(Clone, Copy)]
+pub(super) enum Weights {
+    /// Compiling would also have to prepare them.
+    Unprepared(usize),
+    /// The evaluator would have to bring their originals back.
+    Prepared(usize),
+}
+
+pub(super) fn estimate(computation: &Computation, weights: Weights, threads: usize, is_on_disk: bool) -> Estimate {
     let instructions = computation.instructions();
     let costs = instructions.iter().map(|instruction| evaluation(computation, instruction, threads));
     let compile_seconds =
         (COMPILE_MODULE + COMPILE_INSTRUCTION * instructions.len() as f64) * if is_on_disk { LOAD_SHARE } else { 1.0 };
-    Estimate {
-        uncompiled_seconds: costs.sum(),
-        compile_seconds: compile_seconds + PREPARE_BYTE * bytes_to_prepare(computation, unprepared) as f64,
+    let mut estimate = Estimate { uncompiled_seconds: costs.sum(), compile_seconds };
+    let bytes = |count| bytes_to_prepare(computation, count) as f64;
+    match weights {
+        Weights::Unprepared(count) => estimate.compile_seconds += PREPARE_BYTE * bytes(count),
+        Weights::Prepared(count) => estimate.uncompiled_seconds += PAGE_IN_BYTE * bytes(count),
     }
+    estimate
 }
 
 /// Tables that are only looked up stay as they are.
@@ -142,13 +156,14 @@ mod tests {
     fn halves_cost_more_and_a_measured_run_corrects_the_next_estimate() {
         let estimate = |element: &str| {
             let source = format!("hlo 1 @main(%x: {element}[100000]) {{ %y = add(%x, %x) return %y }}");
-            super::estimate(&text::parse(&source).unwrap(), 0, 1, false)
+            super::estimate(&text::parse(&source).unwrap(), super::Weights::Unprepared(0), 1, false)
         };
         let (halves, floats) = (estimate("f16").uncompiled_seconds, estimate("f32").uncompiled_seconds);
         assert!(halves > 5.0 * floats);
         let correction = super::Correction::default();
-        correction.learn(0.25, std::time::Duration::from_secs(2));
-        correction.learn(f64::INFINITY, std::time::Duration::from_secs(2));
+        correction.learn(0.25, std::time::Duration::from_secs(2), false);
+        correction.learn(4.0, std::time::Duration::from_secs(2), true);
+        correction.learn(f64::INFINITY, std::time::Duration::from_secs(2), false);
         assert_eq!(correction.apply(estimate("f32")).uncompiled_seconds, 8.0 * floats);
     }
 }

@@ -17,7 +17,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
-use cost::{Correction, Estimate};
+use cost::{Correction, Estimate, Weights};
 use luffer_codegen::Options;
 use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
 use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
@@ -175,14 +175,15 @@ impl ClusterKernel {
             self.lowered(entry)?;
         }
         let history = History { request, signature: entry.counters.read(), cluster: self.counters.read() };
-        let unprepared = if self.prepared.get().is_some() { 0 } else { self.source.weights.len() };
+        let count = self.source.weights.len();
+        let weights = if self.prepared.get().is_some() { Weights::Prepared(count) } else { Weights::Unprepared(count) };
         let mut estimated = None;
         let estimate = || {
             // Another request may have compiled it meanwhile.
             let Some(computation) = self.unless_compiled(entry)? else { return Ok(Estimate::ALREADY_COMPILED) };
             let disk = self.service.0.disk.as_ref().filter(|_| !entry.signature.profiled);
             let is_on_disk = disk.is_some_and(|disk| disk.contains(&computation, &self.options(entry, &computation)));
-            let estimate = cost::estimate(&computation, unprepared, context.resources.threads(), is_on_disk);
+            let estimate = cost::estimate(&computation, weights, context.resources.threads(), is_on_disk);
             estimated = Some(estimate.uncompiled_seconds);
             Ok(self.correction.apply(estimate))
         };
@@ -199,9 +200,9 @@ impl ClusterKernel {
         }
         let start = Instant::now();
         let outcome = self.evaluate(entry, context, inputs);
-        // A range's estimate is that of its top.
-        if let (Some(estimated), Ok(_), None) = (estimated, &outcome, &entry.range) {
-            self.correction.learn(estimated, start.elapsed());
+        if let (Some(estimated), Ok(_)) = (estimated, &outcome) {
+            // A range's estimate is that of its top.
+            self.correction.learn(estimated, start.elapsed(), entry.range.is_some());
         }
         outcome
     }

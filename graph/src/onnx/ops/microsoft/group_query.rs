@@ -44,7 +44,7 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
     let places = cx.add(offsets, along(cx, span.start, offsets, 0)?)?;
     let is_interleaved = cx.attrs.or("rotary_interleaved", false)?;
     if cx.attrs.or("do_rotary", false)? {
-        let rows = cx.optional(9)?.unwrap_or(places);
+        let rows = cx.optional(9)?.map_or(Ok(places), |ids| rotary_rows(cx, ids, offsets, &total))?;
         let angles = [take(cx, cx.input(7)?, rows, 0, 0)?, take(cx, cx.input(8)?, rows, 0, 0)?];
         [query, key] = [rotate(cx, query, angles, is_interleaved)?, rotate(cx, key, angles, is_interleaved)?];
     }
@@ -71,6 +71,15 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
     };
     let output = join_heads(cx, weighted_values(cx, weights, used(values)?)?)?;
     Ok([cx.convert(output, cx.element(query))?, keys, values, cx.convert(shown, cx.element(query))?])
+}
+
+/// The rows of the rotary tables that `position_ids` name. A first prompt counts on from the first of them.
+fn rotary_rows(cx: &Context, ids: Value, offsets: Value, total: &Size) -> Result<Value> {
+    let sizes = cx.sizes(offsets);
+    let ids = cx.slice_sized(cx.convert(ids, I64)?, 1, Size::ZERO, sizes[1].clone(), 1)?;
+    let first = take(cx, take(cx, ids, int(cx, 0)?, 0, 0)?, int(cx, 0)?, 0, 0)?;
+    let is_first_prompt = cx.eq(cx.size(&sizes[1])?, cx.size(total)?)?;
+    cx.select(is_first_prompt, cx.add(offsets, first)?, ids)
 }
 
 /// The queries, keys and values. Without the last two, the first input has all three side by side.
