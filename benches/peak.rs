@@ -1,10 +1,45 @@
-//! The machine's `f32` multiply-add peak on all its threads, which products are measured against.
+//! The machine's peaks on all its threads, which products are measured against: `f32` multiply-adds, and reading memory.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+fn main() {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    multiply_add(threads);
+    read_memory(threads);
+}
+
+/// The best of several passes, in which each thread follows up to eight streams at once.
+fn read_memory(threads: usize) {
+    const LINE: usize = 8;
+    let words: Vec<u64> = (0..1 << 27).collect();
+    let read = |share: &[u64], streams: usize| {
+        let (lines, mut sums) = (share.as_chunks::<LINE>().0, [0; LINE]);
+        let length = lines.len() / streams;
+        for position in 0..length {
+            for stream in 0..streams {
+                let line = lines[stream * length + position];
+                sums = std::array::from_fn(|word| sums[word] ^ line[word]);
+            }
+        }
+        black_box(sums);
+    };
+    let pass = |streams: usize| {
+        let start = Instant::now();
+        std::thread::scope(|scope| {
+            for share in words.chunks(words.len().div_ceil(threads)) {
+                scope.spawn(move || read(share, streams));
+            }
+        });
+        start.elapsed()
+    };
+    let best = [1, 2, 4, 8].repeat(5).into_iter().map(pass).min().expect("there are passes");
+    println!("{:.1} GB/s on {threads} threads", size_of_val(&words[..]) as f64 / best.as_secs_f64() / 1e9);
+}
 
 #[cfg(target_arch = "x86_64")]
-fn main() {
+fn multiply_add(threads: usize) {
     use std::arch::x86_64::{_mm256_fmadd_ps, _mm256_set1_ps, _mm512_fmadd_ps, _mm512_set1_ps};
-    use std::hint::black_box;
-    use std::time::Instant;
 
     const SUMS: usize = 12;
     const STEPS: usize = 100_000_000;
@@ -31,7 +66,7 @@ fn main() {
     } else {
         return println!("This CPU has no multiply-add.");
     };
-    let (threads, start) = (std::thread::available_parallelism().map_or(1, usize::from), Instant::now());
+    let start = Instant::now();
     std::thread::scope(|scope| {
         for _ in 0..threads {
             // SAFETY: the CPU has the feature.
@@ -43,6 +78,6 @@ fn main() {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn main() {
-    println!("This measures only x86-64.");
+fn multiply_add(_threads: usize) {
+    println!("Multiply-adds are measured only on x86-64.");
 }
