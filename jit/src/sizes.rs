@@ -27,6 +27,12 @@ pub fn class(size: usize, is_batch: bool) -> RangeInclusive<usize> {
     most / 2 + 1..=most
 }
 
+/// The same for a size that grows step by step, as a decoder's cache does. It would soon leave a narrow range, and most
+/// of a step's work does not depend on it.
+pub fn class_of_growing(size: usize) -> RangeInclusive<usize> {
+    if (2..=512).contains(&size) { 2..=512 } else { class(size, false) }
+}
+
 /// The classes within `range`, in order.
 pub fn classes(range: RangeInclusive<usize>, is_batch: bool) -> impl Iterator<Item = RangeInclusive<usize>> {
     let (least, most) = range.into_inner();

@@ -271,3 +271,13 @@ fn a_reduction_may_be_read_both_through_a_mask_and_directly() {
     [2, 3].into_iter().for_each(|rows| run_and_compare(&session, &[wave(&[rows, 8])]));
     assert_eq!(signatures(&session), ["arr_0: f32[2..4,8]"]);
 }
+
+#[test]
+fn a_cache_that_grows_gets_one_wide_range() {
+    let session = session(Config::default(), &crate::state::decoder(), &[]);
+    for past in 0..140 {
+        run_and_compare(&session, &[wave(&[1, 2, 1, 24]), wave(&[1, 2, past, 24])]);
+    }
+    let ranges: Vec<_> = signatures(&session).into_iter().filter(|it| it.contains("..")).collect();
+    assert_eq!(ranges, ["x: f32[1,2,1,24], past.keys: f32[1,2,2..512,24]"]);
+}

@@ -13,6 +13,9 @@ use crate::machine::Machine;
 
 /// A smaller f32 weight is likely to stay in a cache, and gains nothing from being narrow.
 const LEAST_NARROWED: usize = 32 << 10;
+/// From so many elements on, a model's weights are narrow in products of any number of rows. A second, wide form for
+/// those with many would cost more to make and to keep than widening panels does.
+const LEAST_ALWAYS_NARROWED: usize = 32 << 20;
 const LEAST_SCALES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,11 +42,17 @@ pub fn narrowable(computation: &Computation, target: Target) -> Vec<usize> {
         let base = Views::of(computation, value).base.index();
         shapes.get(base).filter(|shape| shape.element == F32 && shape.count() >= least).map(|_| base)
     };
+    let second_factor = |instruction: &Instruction| match instruction.op {
+        Op::Dot { element: F32, .. } => floats(instruction.operands[1], LEAST_NARROWED),
+        _ => None,
+    };
+    let total: usize = computation.instructions().iter().filter_map(second_factor).map(|at| shapes[at].count()).sum();
+    let most_rows = if total >= LEAST_ALWAYS_NARROWED { usize::MAX } else { MAX_HALF_ROWS };
     let weight = |Instruction { op, operands, .. }: &Instruction| match op {
         Op::Dot { dimensions, element: F32 } => {
             let left = computation.shape(operands[0]);
             let rows = left.sizes(&left.dimensions_except(&[&dimensions.lhs_batch, &dimensions.lhs_contracting]));
-            floats(operands[1], LEAST_NARROWED).filter(|_| rows.iter().product::<usize>() <= MAX_HALF_ROWS)
+            floats(operands[1], LEAST_NARROWED).filter(|_| rows.iter().product::<usize>() <= most_rows)
         }
         Op::Broadcast { .. } if !bytes.is_empty() => floats(operands[0], LEAST_SCALES),
         _ => None,

@@ -70,6 +70,7 @@ fn period_within(computation: &Computation, value: Value, dimension: usize, leve
         Op::Broadcast { mapping, .. } => {
             mapping.iter().position(|&to| to == dimension).map_or(0, |from| of(operands[0], from))
         }
+        Op::Mask { dimension: masked, .. } if *masked != dimension => of(operands[0], dimension),
         Op::Transpose(order) => of(operands[0], order[dimension]),
         Op::Slice(ranges) => match of(operands[0], dimension) {
             0 => 0,

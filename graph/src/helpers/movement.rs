@@ -3,7 +3,7 @@
 use luffer_hlo::{Builder, Dims, ElementType, PadDimension, Result, Shape, Size, Sizes, Value, ensure};
 
 use super::{
-    along, check_count, dims_from_rank, floor_mod, int, positions, rank_from, sizes_from_rank, spliced, take,
+    along, check_count, floor_mod, int, pinned, positions, rank_from, sizes_from_rank, spliced, take,
     take_along, to_sizes,
 };
 
@@ -120,7 +120,7 @@ pub fn pad_constant<'a>(
 
 /// Crops the end of an axis, or pads it with zeros.
 pub fn with_size(b: &Builder, x: Value, axis: usize, size: usize) -> Result<Value> {
-    let high = size as i64 - dims_from_rank(b, x, axis + 1)?[axis] as i64;
+    let high = size as i64 - pinned(b, &sizes_from_rank(b, x, axis + 1)?[axis]) as i64;
     pad_along(b, x, super::number(b, x, 0)?, axis, PadDimension { high, ..PadDimension::default() })
 }
 

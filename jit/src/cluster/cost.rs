@@ -19,6 +19,8 @@ const EVALUATE_NARROW_FLOAT: f64 = 3e-9;
 const COMPILE_MODULE: f64 = 400e-6;
 const COMPILE_INSTRUCTION: f64 = 10e-6;
 const PREPARE_BYTE: f64 = 0.25e-9;
+/// What packing costs more for a weight, which comes from memory and not from a cache.
+const FETCH_BYTE: f64 = 0.35e-9;
 /// Mapping a weight's pages again, after its prepared form has taken their place.
 const PAGE_IN_BYTE: f64 = 1e-9;
 /// Loading from the disk cache, as a share of compiling.
@@ -71,10 +73,12 @@ pub(super) fn estimate(computation: &Computation, weights: Weights, threads: usi
     let compile_seconds =
         (COMPILE_MODULE + COMPILE_INSTRUCTION * instructions.len() as f64) * if is_on_disk { LOAD_SHARE } else { 1.0 };
     let mut estimate = Estimate { uncompiled_seconds: costs.sum(), compile_seconds };
-    let bytes = |count| bytes_to_prepare(computation, count) as f64;
+    let (Weights::Unprepared(count) | Weights::Prepared(count)) = weights;
+    let bytes = bytes_to_prepare(computation, count) as f64;
+    estimate.uncompiled_seconds += FETCH_BYTE * bytes;
     match weights {
-        Weights::Unprepared(count) => estimate.compile_seconds += PREPARE_BYTE * bytes(count),
-        Weights::Prepared(count) => estimate.uncompiled_seconds += PAGE_IN_BYTE * bytes(count),
+        Weights::Unprepared(_) => estimate.compile_seconds += PREPARE_BYTE * bytes,
+        Weights::Prepared(_) => estimate.uncompiled_seconds += PAGE_IN_BYTE * bytes,
     }
     estimate
 }

@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 use super::Source;
 use super::signature::constant;
 use crate::partition::SHAPE_ELEMENTS;
-use crate::sizes::{class, is_batch};
+use crate::sizes::{class, class_of_growing, is_batch};
 
 /// Where a call has a size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,14 +81,32 @@ pub(super) struct Variation {
     tracks: FxHashMap<Place, Track>,
     /// The sizes that must be exact, each with the top of the range in which that was found.
     pinned: FxHashSet<(Place, usize)>,
+    /// Whether some input has been seen to gather what earlier calls gave.
+    accumulates: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Change {
+    Any,
+    Grows,
 }
 
 #[derive(Clone, Copy)]
 struct Track {
     latest: usize,
     has_changed: bool,
+    has_shrunk: bool,
     /// A hash of all its values.
     past: u64,
+}
+
+impl Track {
+    /// Whether a dimension that has never shrunk now grows from nothing, or by one.
+    fn accumulates(self, place: Place, inputs: &[Tensor]) -> bool {
+        let is_inner = place.axis().is_some_and(|axis| axis > 0);
+        let is_next = |size: usize| size == self.latest + 1 || self.latest == 0 && size > 0;
+        is_inner && !self.has_shrunk && place.read(inputs).is_some_and(is_next)
+    }
 }
 
 /// A call in terms of symbols.
@@ -113,9 +131,12 @@ impl Variation {
     pub fn propose(&mut self, source: &Source, inputs: &[Tensor], choice: Choice) -> Option<Proposal> {
         let mut proposal = Proposal::default();
         let mut symbols = FxHashMap::default();
+        self.accumulates |= self.tracks.iter().any(|(&place, track)| track.accumulates(place, inputs));
         let mut size_at = |place: Place, size: usize| {
-            let Track { has_changed, past, .. } = self.note(place, size);
-            let range = range_at(source, inputs, place, size, has_changed, choice);
+            let Track { has_changed, has_shrunk, past, .. } = self.note(place, size);
+            let change =
+                has_changed.then_some(if self.accumulates && !has_shrunk { Change::Grows } else { Change::Any });
+            let range = range_at(source, inputs, place, size, change, choice);
             let Some(range) = range.filter(|range| !self.pinned.contains(&(place, *range.end()))) else {
                 return Size::from(size);
             };
@@ -152,10 +173,12 @@ impl Variation {
     }
 
     fn note(&mut self, place: Place, size: usize) -> Track {
-        let track = self.tracks.entry(place).or_insert(Track { latest: size, has_changed: false, past: 0 });
+        let first = Track { latest: size, has_changed: false, has_shrunk: false, past: 0 };
+        let track = self.tracks.entry(place).or_insert(first);
         *track = Track {
             latest: size,
             has_changed: track.has_changed || track.latest != size,
+            has_shrunk: track.has_shrunk || size < track.latest,
             past: hash((track.past, size)),
         };
         *track
@@ -185,19 +208,23 @@ fn range_at(
     inputs: &[Tensor],
     place: Place,
     size: usize,
-    has_changed: bool,
+    change: Option<Change>,
     choice: Choice,
 ) -> Option<RangeInclusive<usize>> {
     let (input, axis) = (place.input(), place.axis());
     let port = &source.inputs[input];
     let is_batch = axis.is_some_and(|axis| is_batch(axis, inputs[input].dims().len()));
     let is_chosen = match choice {
-        Choice::Changed => has_changed,
-        Choice::ChangedWithin => has_changed && !source.is_fed[input],
+        Choice::Changed => change.is_some(),
+        Choice::ChangedWithin => change.is_some() && !source.is_fed[input],
         Choice::Open => axis.is_some_and(|axis| port.is_open(axis)),
     };
     let declared = source.key.dynamic.range(port, axis, size, is_batch);
-    let range = declared.or_else(|| is_chosen.then(|| class(size, is_batch)))?;
+    let usual = match change {
+        Some(Change::Grows) if !is_batch => class_of_growing(size),
+        _ => class(size, is_batch),
+    };
+    let range = declared.or(is_chosen.then_some(usual))?;
     (range.start() < range.end() && *range.end() <= Shape::MAX_ELEMENTS).then_some(range)
 }
 

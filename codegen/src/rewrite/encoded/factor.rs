@@ -65,11 +65,15 @@ impl Quantized {
         Ok(Some(Self { codes: views.apply(b, codes)?, range, zero: viewed(zero)?, scale: viewed(scale)? }))
     }
 
-    /// With zeros wherever a pad or a mask puts its filler. Only one scale and one zero point for all allow that.
+    /// With zeros wherever a pad or a mask puts its filler. That takes one zero point for all, and for a pad one scale.
     pub fn padded(self, b: &Builder, op: Op) -> Result<Option<Self>> {
         let element = b.element(self.codes);
         let scalar = |part: Option<Value>| part.map(|part| views::scalar(b, part)).transpose();
         let (zero, scale) = (scalar(self.zero)?, scalar(self.scale)?);
+        if let (Op::Mask { .. }, Some(scales), Some(None)) = (&op, self.scale, scale) {
+            let scale = Some(b.apply(op.clone(), &[scales, b.scalar(F32, 0)?])?);
+            return Ok(Self { scale: None, ..self }.padded(b, op)?.map(|unscaled| Self { scale, ..unscaled }));
+        }
         let (least, greatest) = element.integer_range().expect("bytes are integers");
         let filler = self.zero_range(b).filter(|range| least <= range.0.into() && i128::from(range.1) <= greatest);
         let Some(filler) = filler.filter(|_| zero != Some(None) && scale != Some(None)) else { return Ok(None) };

@@ -36,9 +36,7 @@ impl Encodings<'_> {
     /// A weight's f32s, as computed from its packed halves, and the packer for a product with them.
     pub(super) fn widened(&self, x: Value, roles: &Roles) -> Result<Option<(Packer<'_>, Value)>> {
         let b = self.packer.b;
-        // Narrowing an f32 weight pays only while memory bounds the product.
-        let is_wide = self.narrow(x).is_some() && roles.rows > MAX_HALF_ROWS;
-        let found = if self.packer.is_weight && !is_wide { self.halves(x)? } else { None };
+        let found = if self.packer.is_weight { self.halves(x)? } else { None };
         let Some((bits, format)) = found else { return Ok(None) };
         let width = self.packer.panel_width(b.dims(x)[roles.column] / roles.groups, F32);
         let floats = b.apply(Op::Decode(format), &[self.packer.in_panels(bits, roles, width)?])?;
