@@ -39,8 +39,10 @@ fn pipeline(source: &Computation, options: &Options, shown: Option<Stage>) -> Re
     // HLO to HLO.
     let hlo = passes::optimize(source)?;
     let hlo = rewrite::fold_scales(hlo, weights)?;
+    let hlo = rewrite::choose_routines(hlo, options.has_library)?;
     let hlo = rewrite::expand(hlo)?;
     let hlo = rewrite::select_algorithms(hlo, options, &machine)?;
+    let hlo = rewrite::reads_first(&hlo)?.unwrap_or(hlo);
     let (hlo, arguments) = rewrite::separate_weights(hlo, weights)?;
     show!(Hlo, hlo.to_string());
 

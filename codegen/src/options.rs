@@ -13,6 +13,8 @@ pub struct Options {
     pub narrow_weights: Vec<(usize, Narrow)>,
     /// `(parameter, result)` pairs of one shape, which the caller may give the same memory.
     pub donations: Vec<(usize, usize)>,
+    /// Whether the code may call the runtime's routines. An object file has none.
+    pub has_library: bool,
     /// Whether the code reports the start and end of each step.
     pub profile: bool,
     /// The true sizes of parameters and results, if the computation has run-time sizes.
@@ -28,6 +30,7 @@ impl Options {
             weights: Vec::new(),
             narrow_weights: Vec::new(),
             donations: Vec::new(),
+            has_library: true,
             profile: false,
             boundary: None,
             verify: cfg!(debug_assertions),

@@ -69,6 +69,8 @@ impl Machine {
             narrow_weights: call.weights.iter().filter_map(narrow).collect(),
             donations: call.donations.clone(),
             boundary: call.boundary.clone(),
+            // Both ways of factoring and transforming get their share of programs.
+            has_library: call.computation.instructions().len().is_multiple_of(2),
             verify: true,
             ..Options::new(target)
         };

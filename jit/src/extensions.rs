@@ -61,6 +61,13 @@ impl Extensions {
         self
     }
 
+    /// The same for a routine that needs to know the shapes of its results.
+    #[doc(hidden)]
+    pub fn add_custom_call_target(&mut self, target: &str, routine: luffer_runtime::CustomCallTarget) -> &mut Self {
+        self.custom_calls.register(target, routine);
+        self
+    }
+
     /// Loads a plugin written against `luffer_plugin.h`, or each one in a folder.
     ///
     /// # Safety

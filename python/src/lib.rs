@@ -4,6 +4,7 @@
 
 mod array;
 mod callback;
+mod ffi;
 mod interrupt;
 mod pjrt;
 mod session;
@@ -36,7 +37,10 @@ fn check_names(unknown: Vec<String>, missing: Vec<String>) -> PyResult<()> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Error, array::Memory, callback::Callback, check_names, command, session::Session, state::State};
+    use super::{
+        Error, array::Memory, callback::Callback, check_names, command, ffi::find_handlers_with, session::Session,
+        state::State,
+    };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,6 +1,5 @@
 //! Fourier transforms over the last one to three dimensions, on `rustfft`.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -13,11 +12,13 @@ use rustfft::num_traits::{Float, Zero};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use crate::ThreadPool;
-use crate::memory::check_room;
+use crate::memory::{check_room, elements, with_elements};
 use crate::sweep::Kept;
 
 /// About how many elements one task transforms.
 const TASK_ELEMENTS: usize = 1 << 13;
+/// How many columns are gathered at once: a few cache lines of each row.
+const STRIP: usize = 16;
 /// Plans of one kind are forgotten once there are this many…
 const KEPT_PLANS: usize = 8;
 /// …and their lengths add up to this.
@@ -126,25 +127,21 @@ impl<T: FftNum + Float + Pod> Planner<T> {
     }
 
     fn transform_bytes(&self, pool: &ThreadPool, kind: FftKind, lengths: &[usize], input: &[u8], output: &mut [u8]) {
-        let input: Cow<[T]> = match bytemuck::try_cast_slice(input) {
-            Ok(aligned) => aligned.into(),
-            Err(_) => input.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect(),
-        };
-        if let Ok(aligned) = bytemuck::try_cast_slice_mut(output) {
-            return self.transform(pool, kind, lengths, &input, aligned);
-        }
-        let mut aligned = vec![T::zero(); output.len() / size_of::<T>()];
-        self.transform(pool, kind, lengths, &input, &mut aligned);
-        output.copy_from_slice(bytemuck::cast_slice(&aligned));
+        with_elements(output, |output| self.transform(pool, kind, lengths, &elements(input), output));
     }
 
     fn transform(&self, pool: &ThreadPool, kind: FftKind, lengths: &[usize], input: &[T], output: &mut [T]) {
         let (outer, last) = (&lengths[..lengths.len() - 1], lengths[lengths.len() - 1]);
         match kind {
             FftKind::Forward | FftKind::Inverse => {
-                output.copy_from_slice(input);
                 let direction = if kind == FftKind::Forward { FftDirection::Forward } else { FftDirection::Inverse };
-                self.along(pool, direction, lengths, 1, bytemuck::cast_slice_mut(output));
+                let (input, output) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
+                let (plan, chunk) = (self.plan(direction, last), rows_per_task(last) * last);
+                pool.for_each_item(input.chunks(chunk).zip(output.chunks_mut(chunk)), |(input, output)| {
+                    output.copy_from_slice(input);
+                    plan.process(output);
+                });
+                self.along(pool, direction, outer, last, output);
             }
             FftKind::RealForward => {
                 let spectrum = bytemuck::cast_slice_mut(output);
@@ -160,28 +157,39 @@ impl<T: FftNum + Float + Pod> Planner<T> {
         if matches!(kind, FftKind::Inverse | FftKind::RealInverse) {
             let count = lengths.iter().product::<usize>();
             let count = T::from_usize(count).expect("every count rounds to a float");
-            output.iter_mut().for_each(|part| *part = *part / count);
+            let divide = |parts: &mut &mut [T]| parts.iter_mut().for_each(|part| *part = *part / count);
+            pool.for_each_item(output.chunks_mut(8 * TASK_ELEMENTS), divide);
         }
     }
 
+    fn plan(&self, way: FftDirection, length: usize) -> Arc<dyn Fft<T>> {
+        let plans = if way == FftDirection::Forward { &self.forward } else { &self.inverse };
+        plans.get(length, || FftPlanner::new().plan_fft(length, way))
+    }
+
     /// Transforms in place along dimensions of `lengths`, the last of which has its elements `stride` apart.
-    fn along(&self, pool: &ThreadPool, way: FftDirection, lengths: &[usize], stride: usize, data: &mut [Complex<T>]) {
-        let (plans, mut stride) = (if way == FftDirection::Forward { &self.forward } else { &self.inverse }, stride);
+    fn along(
+        &self,
+        pool: &ThreadPool,
+        way: FftDirection,
+        lengths: &[usize],
+        mut stride: usize,
+        data: &mut [Complex<T>],
+    ) {
         for &length in lengths.iter().rev() {
-            let plan = plans.get(length, || FftPlanner::new().plan_fft(length, way));
-            let block = length * stride;
-            pool.for_each_item(data.chunks_mut(rows_per_task(block) * block), |blocks| {
-                if stride == 1 {
-                    return plan.process(blocks);
+            let plan = self.plan(way, length);
+            // A task takes some columns of one block, or all of several.
+            let width = rows_per_task(length).max(STRIP).min(stride);
+            let mut tasks: Vec<Vec<&mut [Complex<T>]>> = Vec::new();
+            for blocks in data.chunks_mut(rows_per_task(length * stride) * length * stride) {
+                let first = tasks.len();
+                tasks.resize_with(first + stride.div_ceil(width), || Vec::with_capacity(blocks.len() / stride));
+                for row in blocks.chunks_mut(stride) {
+                    tasks[first..].iter_mut().zip(row.chunks_mut(width)).for_each(|(task, part)| task.push(part));
                 }
-                let mut lines = vec![Complex::zero(); block];
-                for block in blocks.chunks_exact_mut(block) {
-                    transpose(block, stride, &mut lines);
-                    plan.process(&mut lines);
-                    transpose(&lines, length, block);
-                }
-            });
-            stride = block;
+            }
+            pool.for_each_item(tasks, |rows| transform_columns(&*plan, rows));
+            stride *= length;
         }
     }
 
@@ -219,9 +227,25 @@ fn rows_per_task(length: usize) -> usize {
     TASK_ELEMENTS.div_ceil(length)
 }
 
-fn transpose<T: Copy>(matrix: &[T], columns: usize, result: &mut [T]) {
-    for (column, line) in result.chunks_exact_mut(matrix.len() / columns).enumerate() {
-        line.iter_mut().zip(matrix[column..].iter().step_by(columns)).for_each(|(to, from)| *to = *from);
+/// Transforms the columns of each run of `plan.len()` rows, a strip at a time.
+fn transform_columns<T: FftNum>(plan: &dyn Fft<T>, rows: &mut [&mut [Complex<T>]]) {
+    // The gap keeps lines whose length is a power of two out of each other's cache sets.
+    let (length, pitch, columns) = (plan.len(), plan.len() + 4, rows[0].len());
+    let mut lines = vec![Complex::zero(); pitch * STRIP.min(columns)];
+    let mut scratch = vec![Complex::zero(); plan.get_inplace_scratch_len()];
+    for rows in rows.chunks_mut(length) {
+        for start in (0..columns).step_by(STRIP) {
+            let strip = start..columns.min(start + STRIP);
+            for (at, row) in rows.iter().enumerate() {
+                row[strip.clone()].iter().enumerate().for_each(|(line, &x)| lines[line * pitch + at] = x);
+            }
+            for line in lines.chunks_mut(pitch).take(strip.len()) {
+                plan.process_with_scratch(&mut line[..length], &mut scratch);
+            }
+            for (at, row) in rows.iter_mut().enumerate() {
+                row[strip.clone()].iter_mut().enumerate().for_each(|(line, x)| *x = lines[line * pitch + at]);
+            }
+        }
     }
 }
 

@@ -2,23 +2,27 @@
 //!
 //! A call's configuration lists its options as `name=number`, with spaces between.
 
+use std::borrow::Cow;
+
 use luffer_hlo::eval::Library;
 use luffer_hlo::{CustomCall, ElementType, Result, Shape, Tensor, ensure, invalid, reserved, unsupported};
-use luffer_linalg::{Matrix, Results, Routine, SingularVectors};
+use luffer_linalg::{Kind, Matrix, Results, Routine, SingularVectors, Threads};
 
-use crate::Context;
-use crate::memory::check_room;
+use crate::memory::{check_room, elements};
+use crate::{Context, dense};
 
-/// Below this many elements in an operand, a batch stays on one thread.
+/// About how many elements of an operand one task takes.
 const PARALLEL_ELEMENTS: usize = 1024;
+
+pub(crate) fn option(config: &[u8], name: &str) -> Result<u8> {
+    let config = String::from_utf8_lossy(config);
+    let value = config.split(' ').find_map(|option| option.strip_prefix(name)?.strip_prefix('='));
+    value.and_then(|value| value.parse().ok()).ok_or_else(|| invalid!("expected the option `{name}`"))
+}
 
 /// `name` is LAPACK's, with its letter for the element type.
 pub(crate) fn routine(name: &str, config: &[u8]) -> Result<Routine> {
-    let config = String::from_utf8_lossy(config);
-    let option = |name: &str| {
-        let value = config.split(' ').find_map(|option| option.strip_prefix(name)?.strip_prefix('='));
-        value.and_then(|value| value.parse::<u8>().ok()).ok_or_else(|| invalid!("expected the option `{name}`"))
-    };
+    let option = |name| option(config, name);
     Ok(match name.get(1..).unwrap_or_default() {
         "getrf_ffi" => Routine::Lu,
         "gtsv_ffi" => Routine::TridiagonalSolve,
@@ -40,6 +44,13 @@ pub(crate) fn routine(name: &str, config: &[u8]) -> Result<Routine> {
 }
 
 pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let shapes: Vec<_> = operands.iter().map(|operand| operand.shape().clone()).collect();
+    if let Some(dense) = dense::Routine::of(call, &shapes) {
+        let operands: Vec<_> = operands.iter().map(Tensor::bytes).collect();
+        return filled(context, &call.results, |results| {
+            dense.run(context, &shapes[shapes.len() - 1], &operands, results)
+        });
+    }
     let routine = routine(name, &call.config)?;
     let misfit =
         || invalid!("cannot take {}", operands.iter().map(|x| x.shape().to_string()).collect::<Vec<_>>().join(", "));
@@ -60,65 +71,91 @@ pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &
         return call.results.iter().map(|shape| Tensor::new(shape.clone(), Vec::<u8>::new())).collect();
     }
     // A model may declare any results, and empty operands may have any batch.
-    let mut joined = Vec::new();
     for (position, shape) in call.results.iter().enumerate() {
-        ensure!(shape.count().is_multiple_of(count), "result {position} cannot be {shape}");
-        joined.push(reserved(part_count(shape))?);
+        let is_known = matches!(shape.element.real(), ElementType::F32 | ElementType::F64 | ElementType::I32);
+        ensure!(is_known && shape.count().is_multiple_of(count), "result {position} cannot be {shape}");
     }
-    let mut outcomes = reserved(count)?;
-    outcomes.resize(count, None);
     // Operands and results are copied as `f64`, and a routine makes a few matrices of their size.
     let all: usize = operands.iter().map(Tensor::shape).chain(&call.results).map(part_count).sum();
     let at_once = count.min(context.runtime.pool().threads());
-    check_room((2 * all + 4 * at_once * (all / count)) * size_of::<f64>())?;
+    check_room((all + 5 * at_once * (all / count)) * size_of::<f64>())?;
 
-    let parts = operands.iter().map(parts_of).collect::<Result<Vec<_>>>()?;
-    let solve = |(number, outcome): &mut (usize, &mut Option<Results>)| {
-        let matrices = sizes.iter().zip(&parts).map(|(&(rows, columns), all)| {
-            let length = all.len() / count;
-            Matrix { rows, columns, parts: &all[*number * length..][..length] }
+    let pool = context.runtime.pool();
+    let kind =
+        Kind { is_complex: widest.element().is_complex(), is_single: widest.element().real() == ElementType::F32 };
+    let solve = |number: usize, outputs: &mut [&mut [u8]]| {
+        context.check_cancelled()?;
+        let parts = operands.iter().map(|operand| {
+            let length = operand.bytes().len() / count;
+            parts_of(operand.element(), &operand.bytes()[number * length..][..length])
         });
-        if context.check_cancelled().is_ok() {
-            **outcome = routine.run(&Vec::from_iter(matrices), widest.element().is_complex());
-        }
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let matrices = sizes.iter().zip(&parts).map(|(&(rows, columns), parts)| Matrix { rows, columns, parts });
+        let threads = Threads { count: pool.threads(), for_each: &|count, task| pool.for_each(count, task) };
+        write(&call.results, outputs, routine.run(&Vec::from_iter(matrices), kind, threads))
     };
-    if widest.shape().count() < PARALLEL_ELEMENTS {
-        outcomes.iter_mut().enumerate().for_each(|mut item| solve(&mut item));
-    } else {
-        context.runtime.pool().for_each_item(outcomes.iter_mut().enumerate(), solve);
-    }
-    context.check_cancelled()?;
-    gather(&call.results, joined, &outcomes)
+    filled(context, &call.results, |results| {
+        let mut chunks: Vec<_> = results.iter_mut().map(|all| (all.len() / count, &mut **all)).collect();
+        let mut tasks = reserved(count)?;
+        for number in 0..count {
+            let outputs = chunks.iter_mut().map(|(length, rest)| rest.split_off_mut(..*length).unwrap_or_default());
+            tasks.push((number, outputs.collect::<Vec<_>>(), Ok(())));
+        }
+        let each = PARALLEL_ELEMENTS.div_ceil((widest.shape().count() / count).max(1));
+        pool.for_each_item(tasks.chunks_mut(each), |tasks| {
+            tasks.iter_mut().for_each(|(number, outputs, outcome)| *outcome = solve(*number, outputs))
+        });
+        tasks.into_iter().try_for_each(|(.., outcome)| outcome)
+    })
+}
+
+/// Tensors whose bytes `fill` writes.
+fn filled(
+    context: &Context,
+    shapes: &[Shape],
+    fill: impl FnOnce(&mut [&mut [u8]]) -> Result<()>,
+) -> Result<Vec<Tensor>> {
+    let allocate = |shape: &Shape| context.runtime.allocator().allocate(shape.bytes());
+    let mut buffers = shapes.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+    fill(&mut buffers.iter_mut().map(|buffer| buffer.as_mut_slice()).collect::<Vec<_>>())?;
+    shapes.iter().zip(buffers).map(|(shape, buffer)| Tensor::new(shape.clone(), buffer)).collect()
 }
 
 fn part_count(shape: &Shape) -> usize {
     shape.count() << usize::from(shape.element.is_complex())
 }
 
-fn parts_of(tensor: &Tensor) -> Result<Vec<f64>> {
-    Ok(tensor.reinterpret(Shape::new(tensor.element().real(), &[part_count(tensor.shape())]))?.to_f64s())
+fn parts_of(element: ElementType, bytes: &[u8]) -> Result<Cow<'_, [f64]>> {
+    Ok(match element.real() {
+        ElementType::F64 => elements(bytes),
+        ElementType::F32 => elements::<f32>(bytes).iter().map(|&part| f64::from(part)).collect(),
+        ElementType::I32 => elements::<i32>(bytes).iter().map(|&part| f64::from(part)).collect(),
+        _ => return Err(unsupported!("cannot take matrices of {element}")),
+    })
 }
 
-/// Joins each matrix's results in `joined`, which has room for them. One that failed gets NaN, and an `info` of 1.
-fn gather(shapes: &[Shape], joined: Vec<Vec<f64>>, outcomes: &[Option<Results>]) -> Result<Vec<Tensor>> {
-    let join = |(position, (shape, mut all)): (usize, (&Shape, Vec<f64>))| {
-        let length = part_count(shape) / outcomes.len();
-        for outcome in outcomes {
-            let filler = match outcome.as_ref().map(|results| results.get(position)) {
-                None if shape.element.is_integer() => 1.0,
-                None => f64::NAN,
-                Some(Some(parts)) if parts.is_empty() => 0.0,
-                Some(parts) => {
-                    ensure!(parts.is_some_and(|parts| parts.len() == length), "result {position} cannot be {shape}");
-                    all.extend(parts.into_iter().flatten());
-                    continue;
-                }
-            };
-            all.resize(all.len() + length, filler);
+/// Writes one matrix's results. One that failed gets NaN, and an `info` of 1.
+fn write(shapes: &[Shape], outputs: &mut [&mut [u8]], outcome: Option<Results>) -> Result<()> {
+    for (position, (shape, output)) in shapes.iter().zip(outputs).enumerate() {
+        let element = shape.element.real();
+        let length = output.len() / element.bytes();
+        let parts = match outcome.as_ref().map(|results| results.get(position)) {
+            None => &vec![if element.is_integer() { 1.0 } else { f64::NAN }; length],
+            Some(Some(parts)) if parts.is_empty() => {
+                output.fill(0);
+                continue;
+            }
+            Some(Some(parts)) if parts.len() == length => parts,
+            Some(_) => return Err(invalid!("result {position} cannot be {shape}")),
+        };
+        let words = output.as_chunks_mut::<4>().0.iter_mut().zip(parts);
+        match element {
+            ElementType::F32 => words.for_each(|(word, &part)| *word = (part as f32).to_ne_bytes()),
+            ElementType::I32 => words.for_each(|(word, &part)| *word = (part as i32).to_ne_bytes()),
+            _ => output.copy_from_slice(bytemuck::cast_slice(parts)),
         }
-        Tensor::vector(all).convert(shape.element.real())?.reinterpret(shape.clone())
-    };
-    shapes.iter().zip(joined).enumerate().map(join).collect()
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 pub mod abi;
 mod cancel;
 mod context;
+mod dense;
 mod fft;
 mod float_flags;
 mod fork;

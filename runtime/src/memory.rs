@@ -1,8 +1,10 @@
 //! Aligned memory for tensors and workspaces.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use bytemuck::Pod;
 use luffer_hlo::{Result, Shape, Storage, Tensor, out_of_memory};
 use memmap2::MmapMut;
 use parking_lot::Mutex;
@@ -118,6 +120,22 @@ fn size_class(bytes: usize) -> Option<usize> {
 /// Asks the system for the memory that a library is about to take, since the library would abort if it were refused.
 pub(crate) fn check_room(bytes: usize) -> Result<()> {
     if bytes < CHECKED_BYTES { Ok(()) } else { Block::map(bytes).map(drop).ok_or_else(|| out_of_memory(bytes)) }
+}
+
+/// Bytes as elements. They are copied only if they are not aligned.
+pub(crate) fn elements<T: Pod>(bytes: &[u8]) -> Cow<'_, [T]> {
+    let copy = |_| bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect();
+    bytemuck::try_cast_slice(bytes).map_or_else(copy, Cow::Borrowed)
+}
+
+/// The same for bytes that `write` fills.
+pub(crate) fn with_elements<T: Pod>(bytes: &mut [u8], write: impl FnOnce(&mut [T])) {
+    if let Ok(aligned) = bytemuck::try_cast_slice_mut(bytes) {
+        return write(aligned);
+    }
+    let mut aligned = vec![T::zeroed(); bytes.len() / size_of::<T>()];
+    write(&mut aligned);
+    bytes.copy_from_slice(bytemuck::cast_slice(&aligned));
 }
 
 /// Bytes that start on an [`ALIGNMENT`] boundary.

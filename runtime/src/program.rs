@@ -24,7 +24,7 @@ pub struct Interface {
     pub results: Vec<Shape>,
     /// With run-time sizes, the true ones. The shapes above are then capacities.
     pub boundary: Option<Boundary>,
-    /// `(parameter, result)`: the result may be given the parameter's own memory.
+    /// `(parameter, result)`: the code finds the parameter in the result's memory.
     pub donations: Vec<(usize, usize)>,
     pub workspace_bytes: usize,
     pub library_calls: Vec<LibraryCall>,
@@ -94,7 +94,8 @@ impl Program {
         &self.interface
     }
 
-    /// Runs the code. A donated argument that no other tensor shares is overwritten, even by a run that fails.
+    /// Runs the code. A donated argument that no other tensor shares is overwritten, even by a run that fails. A
+    /// shared one is copied first.
     ///
     /// `sizes` has the value of each of the boundary's symbols.
     pub fn run(
@@ -166,29 +167,29 @@ impl Program {
         arguments: &mut [Tensor],
         allocate: impl Fn(&Shape) -> Result<Tensor>,
     ) -> Result<Vec<Tensor>> {
-        for (donor, address) in self.donors.iter().zip(&mut *output_table) {
+        let mut results = Vec::with_capacity(self.donors.len());
+        for (index, (&donor, address)) in self.donors.iter().zip(&mut *output_table).enumerate() {
             *address = donor.and_then(|donor| writable(&mut arguments[donor]));
+            if let (Some(donor), Some(_)) = (donor, &address) {
+                results.push(arguments[donor].clone());
+                continue;
+            }
+            let shape = &*self.interface.result(index, sizes);
+            let fresh = results.push_mut(allocate(shape)?);
+            assert_eq!(fresh.shape(), shape);
+            if let Some(shared) = donor {
+                fresh.bytes_mut().expect("a new tensor is not shared").copy_from_slice(arguments[shared].bytes());
+            }
+            *address = Some(writable(fresh).expect("a new tensor is not shared"));
         }
         for (input, address) in self.interface.inputs.iter().zip(input_table) {
             *address = match *input {
                 Input::Parameter(index) => {
-                    let donated = self.heirs[index].and_then(|heir| output_table[heir]);
-                    donated.or_else(|| readable(&arguments[index]))
+                    self.heirs[index].map_or_else(|| readable(&arguments[index]), |heir| output_table[heir])
                 }
                 Input::Bound(ref tensor) => readable(tensor),
                 Input::Sizes => NonZeroUsize::new(sizes.as_ptr().expose_provenance()),
             };
-        }
-        let mut results = Vec::with_capacity(self.donors.len());
-        for (index, (donor, address)) in self.donors.iter().zip(output_table).enumerate() {
-            if let (Some(donor), Some(_)) = (donor, &address) {
-                results.push(arguments[*donor].clone());
-            } else {
-                let shape = &*self.interface.result(index, sizes);
-                let fresh = results.push_mut(allocate(shape)?);
-                assert_eq!(fresh.shape(), shape);
-                *address = Some(writable(fresh).expect("a new tensor is not shared"));
-            }
         }
         Ok(results)
     }
@@ -258,6 +259,9 @@ impl Call<'_> {
             Op::Fft { kind, lengths } => {
                 let element = call.operands[0].element;
                 runtime.planners.transform(runtime.pool(), *kind, lengths, element, operands[0], results[0])?;
+            }
+            Op::CustomCall(custom) if let Some(dense) = crate::dense::Routine::of(custom, &call.operands) => {
+                dense.run(&self.context, &call.operands[operands.len() - 1], operands, results)?
             }
             Op::CustomCall(custom) => {
                 // Copied, since the target may keep them.

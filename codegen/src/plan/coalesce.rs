@@ -107,7 +107,7 @@ impl Planner {
                 work.buffers.iter_mut().for_each(|buffer| *buffer = self.find(*buffer));
                 if let Action::Copy = work.action {
                     let shape = &self.buffers[work.buffers[0].index()].shape;
-                    if work.buffers[0] == work.buffers[1] || shape.count() == 0 {
+                    if self.storage(work.buffers[0]) == self.storage(work.buffers[1]) || shape.count() == 0 {
                         return None;
                     }
                     work.action = Action::Nest(copy_nest(shape));

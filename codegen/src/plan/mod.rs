@@ -1,6 +1,7 @@
 //! From HLO to loop nests over buffers: what fuses, how each stored tensor is laid out, and which share memory.
 
 mod coalesce;
+mod control;
 mod dense;
 mod fusion;
 mod layout;
@@ -30,7 +31,7 @@ pub struct Plan {
 pub struct Buffer {
     pub shape: Shape,
     pub home: Home,
-    /// The buffer that may be the same memory: for a donated input its output, and otherwise this one.
+    /// The buffer that is the same memory: for a donated input its output, and otherwise this one.
     pub storage: BufferId,
 }
 

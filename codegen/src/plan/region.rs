@@ -1,7 +1,7 @@
 //! Turns each stored value of a computation into the work that writes it.
 
 use luffer_hlo::size::Extent;
-use luffer_hlo::{Computation, Dims, ElementType, Instruction, Op, Region, Result, Shape, Size, Value};
+use luffer_hlo::{Computation, Dims, ElementType, Instruction, Op, Result, Shape, Size, Value};
 use luffer_runtime::abi::LibraryCall;
 
 use rustc_hash::FxHashMap;
@@ -125,6 +125,13 @@ impl<'a> Scope<'a> {
                 return Ok(());
             }
             Some(from) if from.strides == to.strides => Work::copy(from.buffer, to.buffer),
+            None if let Some(view @ Instruction { op: Op::Reshape(_), .. }) = self.computation.definition(value)
+                && let Some(from) = self.row_major_source(view)
+                && to.dense.is_none()
+                && to.strides == row_major_strides(&self.shape(value).dims) =>
+            {
+                Work::copy(from, to.buffer)
+            }
             _ => {
                 let (mut nest, point) = nest_over!(self, self.needs.of(value));
                 let element = nest.value(value, &point)?;
@@ -140,14 +147,7 @@ impl<'a> Scope<'a> {
         let Instruction { op, operands, results, .. } = instruction;
         match op {
             Op::While { condition, body } => self.while_loop(instruction, condition, body)?,
-            Op::Case(branches) => {
-                let targets = self.fresh(results);
-                let arguments: Vec<Place> = operands[1..].iter().map(|&operand| self.place(operand)).collect();
-                let lists =
-                    branches.iter().map(|branch| self.planner.region(branch, arguments.clone(), &targets, None));
-                let lists = lists.collect::<Result<_>>()?;
-                self.flow.push(Flow::Case(self.place(operands[0]).buffer, lists));
-            }
+            Op::Case(branches) => self.case(instruction, branches)?,
             Op::Fft { .. } | Op::CustomCall(_) => {
                 let shapes = |values: &[Value]| values.iter().map(|&value| self.shape(value).clone()).collect();
                 let call = LibraryCall { op: op.clone(), operands: shapes(operands), results: shapes(results) };
@@ -270,27 +270,6 @@ impl<'a> Scope<'a> {
             self.flow.push(Flow::Do(nest.finish()));
         }
         self.places[result.index()] = Some(place);
-        Ok(())
-    }
-
-    fn while_loop(&mut self, instruction: &Instruction, condition: &Region, body: &Region) -> Result<()> {
-        let mut state = Vec::new();
-        for ((&operand, parameter), &next) in instruction.operands.iter().zip(body.parameters()).zip(body.results()) {
-            let mut place = self.place(operand);
-            if parameter != next {
-                place = self.at_capacity(operand)?;
-                let own = self.planner.temporary(self.shape(operand));
-                self.flow.push(Flow::Do(Work::copy(place.buffer, own.buffer)));
-                place = own;
-            }
-            state.push(place);
-        }
-        let flag = self.planner.temporary(&Shape::scalar(ElementType::Bool)).buffer;
-        let targets = state.iter().map(|place| place.buffer);
-        let test = self.planner.region(condition, state.clone(), &[flag], None)?;
-        let body = self.planner.region(body, state.clone(), &targets.collect::<Vec<_>>(), None)?;
-        self.flow.push(Flow::While(flag, [test, body]));
-        instruction.results.iter().zip(state).for_each(|(result, place)| self.places[result.index()] = Some(place));
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use super::encoded::Encodings;
 use super::pack::{Mode, Packer};
 use super::swap::{Swap, Swaps};
 use super::weights::Mass;
-use super::{MAX_HALF_ROWS, Narrow, regions, requantize, split_reductions, split_scatters, weights, winograd};
+use super::{MAX_HALF_ROWS, Narrow, regions, requantize, sliding, split_reductions, split_scatters, weights, winograd};
 use crate::machine::Machine;
 
 /// What tidies up after encoded products: it shrinks the work on their scales, and shares that on their operands.
@@ -28,6 +28,7 @@ pub(super) fn select(
 ) -> Result<Option<Computation>> {
     let may_change = |instruction: &Instruction| match instruction.op {
         Op::Dot { .. } | Op::Convolution(_) | Op::While { .. } | Op::Case(_) => true,
+        Op::ReduceWindow { .. } => sliding::pays(old, instruction),
         _ => split_reductions::parts(old, instruction).is_some() || split_scatters::pays(old, instruction),
     };
     if !old.instructions().iter().any(may_change) {
@@ -91,7 +92,8 @@ impl Sweep<'_> {
                 let weights = self.weights_among(&instruction.operands[1..]);
                 return regions::case(b, branches, operands, &weights, self.machine);
             }
-            _ if split_scatters::pays(old, instruction) => split_scatters::split(b, op, &operands)?,
+            _ if sliding::pays(old, instruction) => sliding::separate(b, op, &operands)?,
+            _ if split_scatters::pays(old, instruction) => split_scatters::split(b, old, instruction, &operands)?,
             _ if let Some(parts) = split_reductions::parts(old, instruction) => {
                 split_reductions::split(b, op, &operands, parts)?
             }

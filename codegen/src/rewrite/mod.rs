@@ -5,9 +5,11 @@ mod encoded;
 mod masks;
 mod narrow;
 mod pack;
+mod reads_first;
 mod regions;
 mod requantize;
 mod scales;
+mod sliding;
 mod split_reductions;
 mod split_scatters;
 mod swap;
@@ -19,6 +21,7 @@ pub use encoded::MAX_HALF_ROWS;
 use luffer_hlo::passes::Pipeline;
 use luffer_hlo::{Computation, Result};
 pub use narrow::{Narrow, narrow, narrowable};
+pub use reads_first::{overwritten_operands, reads_first, viewed};
 pub use weights::separate as separate_weights;
 
 use crate::Options;
@@ -26,6 +29,14 @@ use crate::machine::Machine;
 
 pub fn fold_scales(computation: Computation, weights: &[usize]) -> Result<Computation> {
     Ok(scales::fold(&computation, weights)?.unwrap_or(computation))
+}
+
+/// Decides which factorisations and transforms the runtime's library does, and which are made of primitives.
+pub fn choose_routines(computation: Computation, has_library: bool) -> Result<Computation> {
+    match luffer_hlo::expand::choose_routines(&computation, has_library)? {
+        Some(changed) => luffer_hlo::passes::optimize(&changed),
+        None => Ok(computation),
+    }
 }
 
 /// Replaces the types and ops that later stages need not know, and optimises what that leaves.

@@ -60,7 +60,9 @@ impl Roles {
         let DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting } = dimensions;
         let rows = left.sizes(&left.dimensions_except(&[lhs_batch, lhs_contracting])).iter().product();
         let free = right.dimensions_except(&[rhs_batch, rhs_contracting]);
-        let &column = free.iter().rfind(|&&dimension| right.dims[dimension] > 1)?;
+        let last_over = |size| free.iter().copied().rfind(|&dimension| right.dims[dimension] > size);
+        // A few colours or coordinates do not fill a vector, where the dimension before them may.
+        let column = last_over(1).filter(|&last| right.dims[last] > 4).or(last_over(31)).or(last_over(1))?;
         Some(Self { contracted: rhs_contracting.clone(), column, groups: 1, rows })
     }
 

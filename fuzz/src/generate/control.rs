@@ -33,10 +33,13 @@ impl Scope<'_> {
         pruned(&region).map(Region::new)
     }
 
-    /// A result for a region. It may be a parameter, or the same as another result.
+    /// A result for a region. It may be a parameter, an update of one, or the same as another result.
     fn outcome(&self, shape: &Shape) -> Result<Value> {
-        let old = self.find(|found| found == shape).filter(|_| self.dice.percent(50));
-        old.map_or_else(|| self.fit(self.latest(), shape), Ok)
+        match self.find(|found| found == shape).filter(|_| self.dice.percent(60)) {
+            Some(old) if self.dice.percent(25) => Ok(super::indexing::updated(self, old).unwrap_or(old)),
+            Some(old) => Ok(old),
+            None => self.fit(self.latest(), shape),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Steps whose positions are data.
 
 use luffer_hlo::ElementType::*;
-use luffer_hlo::{BinaryOp, Builder, Dims, IndexDimensions, Op, Result, Shape, Tensor, Value, Values};
+use luffer_hlo::{BinaryOp, Builder, Dims, IndexDimensions, Op, PadDimension, Result, Shape, Tensor, Value, Values};
 
 use super::{Scope, one};
 
@@ -103,6 +103,13 @@ pub(super) fn scatter(s: &Scope, x: Value) -> Result<Values> {
     if s.dice.percent(15) {
         indices = s.derived(x, &s.b.shape(indices))?;
     }
+    if dimensions.index_map.len() > 1 && s.dice.percent(30) {
+        // The last component is zero, as in a batch of slices.
+        let (along, last) = (dimensions.index_vector, dimensions.index_map.len() - 1);
+        let zeros = s.b.full_like(s.b.slice_along(indices, along, 0..1)?, 0)?;
+        indices = s.b.concatenate(&[s.b.slice_along(indices, along, 0..last)?, zeros], along)?;
+        indices = if s.dice.percent(50) { s.b.max(indices, s.b.full_like(indices, 0)?)? } else { indices };
+    }
     let gathered = s.b.gather(x, indices, dimensions.clone(), &sizes)?;
     let shape = s.b.shape(gathered);
     let updates = match s.dice.count(0..=4) {
@@ -124,4 +131,53 @@ pub(super) fn scatter(s: &Scope, x: Value) -> Result<Values> {
         _ => Builder::reducer(s.reducing_op(shape.element), shape.element)?,
     };
     s.b.push(Op::Scatter { dimensions: Box::new(dimensions), combiner }, &operands)
+}
+
+/// One to three updates of `x` in a row.
+pub(super) fn updated(s: &Scope, x: Value) -> Result<Value> {
+    let steps = [dynamic_update_slice, scatter];
+    let update = |x, _| {
+        let view = if s.dice.percent(15) { s.b.reshape(x, &[s.b.shape(x).count()])? } else { x };
+        let changed = s.dice.pick(&steps)(s, view)?[0];
+        if view == x { Ok(changed) } else { s.b.reshape(changed, &s.b.dims(x)) }
+    };
+    (0..s.dice.pick(&[1, 1, 2, 3])).try_fold(x, update)
+}
+
+/// A choice between a tensor and its update, as a whole or along some dimensions. Its old elements may be read after.
+pub(super) fn guarded_update(s: &Scope, x: Value) -> Result<Values> {
+    let (shape, new) = (s.b.shape(x), updated(s, x)?);
+    let kept = if s.dice.percent(50) { Dims::new() } else { s.dice.subset(0..shape.rank()) };
+    let predicate = s.b.broadcast(s.like(&Shape::new(Bool, &shape.sizes(&kept)))?, &shape.dims, &kept)?;
+    let other = if s.dice.percent(25) { updated(s, x)? } else { x };
+    let [on_true, on_false] = s.dice.pick(&[[new, other], [other, new]]);
+    let chosen = s.b.select(predicate, on_true, on_false)?;
+    let old = if s.dice.percent(40) { dynamic_slice(s, x)? } else { Values::new() };
+    Ok(old.into_iter().chain([chosen]).collect())
+}
+
+/// `x` plus the gradients of some lookups.
+pub(super) fn sparse_sum(s: &Scope, x: Value) -> Result<Values> {
+    let (b, shape) = (s.b, s.b.shape(x));
+    let zeros = b.full(&shape, 0)?;
+    let term = || match s.dice.count(0..=2) {
+        0 => Ok(dynamic_update_slice(s, zeros)?[0]),
+        1 => {
+            let (indices, dimensions, sizes) = s.addressing(x)?;
+            let updates = s.like(&b.shape(b.gather(x, indices, dimensions.clone(), &sizes)?))?;
+            let combiner = Builder::reducer(BinaryOp::Add, shape.element)?;
+            b.apply(Op::Scatter { dimensions: Box::new(dimensions), combiner }, &[zeros, indices, updates])
+        }
+        _ => {
+            let sizes = s.block_sizes(x);
+            let around = |(&whole, &size): (&usize, &usize)| {
+                let low = s.dice.count(0..=whole - size);
+                PadDimension { low: low as i64, high: (whole - size - low) as i64, interior: 0 }
+            };
+            let padding: Vec<_> = shape.dims.iter().zip(&sizes).map(around).collect();
+            b.pad(s.like(&shape.with_dims(&sizes))?, b.scalar(shape.element, 0)?, &padding)
+        }
+    };
+    let terms = if s.dice.percent(30) { b.add(term()?, term()?)? } else { term()? };
+    one(if s.dice.percent(50) { b.add(x, terms) } else { b.add(terms, x) })
 }

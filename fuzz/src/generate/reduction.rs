@@ -1,7 +1,9 @@
 //! Steps with scalar regions. Every reducer here is associative, so regrouping it changes only rounding.
 
 use luffer_hlo::BinaryOp::{self, *};
-use luffer_hlo::{Builder, Direction, ElementType, Op, Region, Result, Shape, Value, Values, Window, WindowDimension};
+use luffer_hlo::{
+    Builder, Direction, ElementType, Op, PadDimension, Region, Result, Shape, Value, Values, Window, WindowDimension,
+};
 
 use super::{Scope, afford, one};
 
@@ -134,7 +136,7 @@ pub(super) fn reduce_window(s: &Scope, x: Value) -> Result<Values> {
     let (reducer, inputs, inits) = s.reduction(x)?;
     let (mut window, dimension) = (s.pooling_window(x), s.dimension(x)?);
     let size = s.b.dims(x)[dimension];
-    if size < 40 && s.dice.percent(15) {
+    if size < 140 && s.dice.percent(15) {
         // A scan, as JAX writes it.
         window.fill(WindowDimension::of_size(1));
         let (low, high) = s.dice.pick(&[(size as i64 - 1, 0), (0, size as i64 - 1)]);
@@ -143,6 +145,25 @@ pub(super) fn reduce_window(s: &Scope, x: Value) -> Result<Values> {
     let taps: usize = window.iter().map(|dimension| dimension.size).product();
     afford(s.b.shape(x).count() * taps * reducer.instructions().len().pow(2), 1_000_000)?;
     s.b.push(Op::ReduceWindow { window, reducer }, &[inputs, inits].concat())
+}
+
+/// Windows that overlap much, sometimes behind a pad.
+pub(super) fn sliding_window(s: &Scope, mut x: Value) -> Result<Values> {
+    let op = s.reducing_op(s.b.element(x));
+    let init = s.init(op, s.b.element(x))?;
+    if s.dice.percent(30) {
+        let amounts = |_| PadDimension { low: s.dice.signed(0..=5), high: s.dice.signed(-1..=3), interior: 0 };
+        x = s.b.pad(x, init, &(0..s.b.rank(x)).map(amounts).collect::<Vec<_>>())?;
+    }
+    let along = |whole: usize| {
+        let size = if s.dice.percent(70) { s.dice.count(1..=whole.max(1)) } else { 1 };
+        let padding = || s.dice.pick(&[0, size as i64 / 2, size as i64 - 1]);
+        let stride = s.dice.pick(&[1, 1, 1, 2]);
+        WindowDimension { low: padding(), high: padding(), stride, ..WindowDimension::of_size(size) }
+    };
+    let window: Window = s.b.dims(x).into_iter().map(along).collect();
+    afford(s.b.shape(x).count() * window.iter().map(|dimension| dimension.size).product::<usize>(), 500_000)?;
+    one(s.b.reduce_window(op, x, init, window))
 }
 
 pub(super) fn select_and_scatter(s: &Scope, x: Value) -> Result<Values> {

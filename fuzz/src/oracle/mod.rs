@@ -5,6 +5,7 @@
 
 mod elementwise;
 mod reduction;
+mod sparse;
 
 use luffer_hlo::eval::{Library, evaluate};
 use luffer_hlo::{BinaryOp, Builder, Computation, ElementType, FloatFormat, Op, Result, Shape, Tensor, Value, ensure};
@@ -160,6 +161,9 @@ impl Oracle<'_> {
             let is_contraction = matches!(instruction.op, Op::Dot { .. } | Op::Convolution(_));
             if is_contraction && instruction.operands.iter().any(|&operand| is_scaled(computation, operand)) {
                 results = results.into_iter().map(Ball::with_either_zero).collect();
+            }
+            if instruction.op == Op::Binary(BinaryOp::Add) {
+                results[0] = sparse::bound(computation, instruction, &values, results[0].clone());
             }
             values.extend(results.into_iter().map(|ball| Ball { slack: ball.slack.max(slack), ..ball }));
         }

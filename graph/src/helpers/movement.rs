@@ -3,8 +3,8 @@
 use luffer_hlo::{Builder, Dims, ElementType, PadDimension, Result, Shape, Size, Sizes, Value, ensure};
 
 use super::{
-    along, check_count, floor_mod, int, pinned, positions, rank_from, sizes_from_rank, spliced, take,
-    take_along, to_sizes,
+    along, check_count, floor_mod, int, pinned, positions, rank_from, sizes_from_rank, spliced, take, take_along,
+    to_sizes,
 };
 
 pub fn move_axis(b: &Builder, x: Value, from: usize, to: usize) -> Result<Value> {

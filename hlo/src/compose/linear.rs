@@ -210,3 +210,19 @@ pub fn householder_product(b: &Builder, a: Value, taus: Value) -> Result<Value> 
     })?;
     Ok(state[0])
 }
+
+/// [`lu`] with the results of LAPACK's `getrf`: pivots that count from 1, and `info`.
+pub fn getrf(b: &Builder, a: Value) -> Result<crate::Values> {
+    let (factors, pivots) = lu(b, a)?;
+    let is_zero = b.eq(factors, b.full_like(factors, 0)?)?;
+    Ok([factors, b.add(pivots, b.full_like(pivots, 1)?)?, first_on_diagonal(b, is_zero)?][..].into())
+}
+
+/// LAPACK's `info`: for each matrix, the first set place on its diagonal, counted from 1, or 0.
+pub fn first_on_diagonal(b: &Builder, flags: Value) -> Result<Value> {
+    let (rank, (rows, columns)) = (b.rank(flags), matrix_indices(b, flags)?);
+    let none = b.scalar(I32, i32::MAX)?;
+    let places = b.select(b.and(flags, b.eq(rows, columns)?)?, b.add(rows, b.scalar(I32, 1)?)?, none)?;
+    let first = b.reduce(BinaryOp::Min, places, none, &[rank - 2, rank - 1])?;
+    b.select(b.eq(first, none)?, b.scalar(I32, 0)?, first)
+}

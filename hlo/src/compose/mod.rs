@@ -19,7 +19,7 @@ pub use bits::{multiply_high, next_after};
 pub use elementary::{acos, acosh, asin, asinh, atan, atanh, conjugate, cosh, exp2, log2, sinh, square};
 pub use fused::multiply_add;
 pub use gamma::{digamma, lgamma, polygamma, zeta};
-pub use linear::{householder_product, lu, matrix_indices, qr};
+pub use linear::{first_on_diagonal, getrf, householder_product, lu, matrix_indices, qr};
 pub use random::{Generator, normal, random_bits, uniform};
 pub use special::{bessel_i1e, erf_inv, erfc};
 

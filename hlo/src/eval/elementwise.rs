@@ -48,6 +48,12 @@ pub(super) fn apply<const N: usize>(op: &Op, from: ElementType, to: ElementType,
 fn apply_to_chunk<const N: usize>(op: &Op, from: ElementType, to: ElementType, [x, y]: [&[u8]; 2], output: &mut [u8]) {
     match *op {
         Op::Convert(_) => convert::<N>(from, to, x, output),
+        // A shift, which keeps a signalling NaN.
+        Op::Decode(ElementType::Bf16) => {
+            for (&bits, output) in x.as_chunks::<2>().0.iter().zip(output.as_chunks_mut::<4>().0) {
+                *output = (u32::from(u16::from_ne_bytes(bits)) << 16).to_ne_bytes();
+            }
+        }
         Op::Decode(format) => convert::<N>(format, to, x, output),
         Op::Encode(format) => convert::<N>(from, format, x, output),
         Op::Unary(UnaryOp::IsFinite) => widened::<f64, N>(from, x, |x| {

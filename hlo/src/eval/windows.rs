@@ -2,14 +2,13 @@
 
 use super::Library;
 use super::buffer::{filled, writable, zeros};
-use super::elementwise;
 use super::movement::{OUTSIDE, advance, broadcast, pick};
-use super::reduce::{accumulating_wide, cumulative};
+use super::reduce::accumulating_wide;
 use super::region::{Reducer, ScalarRegion};
 use super::sums;
 use crate::scan::Scan;
 use crate::summation::{SHORT_RUN, is_float_sum};
-use crate::{Computation, Dims, Op, Result, Tensor, WindowDimension};
+use crate::{Builder, Computation, Dims, Region, Result, Tensor, WindowDimension};
 
 /// A window over an input, with the number of places that it takes along each dimension.
 pub(super) struct Sweep<'a> {
@@ -55,15 +54,16 @@ impl Sweep<'_> {
 pub(super) fn reduce_window(
     operands: &[Tensor],
     window: &[WindowDimension],
-    reducer: &Computation,
+    reducer: &Region,
     places: &[usize],
     library: &dyn Library,
 ) -> Result<Vec<Tensor>> {
     if let [x, init] = operands
         && let Some(scan) = Scan::recognize(window, x.dims(), reducer, init)
     {
-        let seeded = elementwise::map(&Op::Binary(scan.op), &[broadcast(init, places, &[])?, x.clone()], x.shape())?;
-        return cumulative(&[seeded], scan.dimension, scan.reverse, reducer, library);
+        let cumulative =
+            Builder::region([x, init].map(|x| x.shape().clone()), |b, x| Ok([scan.build(b, x[0], x[1])?]))?;
+        return super::evaluate(&cumulative, operands, library);
     }
     let sweep = Sweep { window, input: operands[0].dims(), places };
     if is_float_sum(reducer) && window.iter().map(|dimension| dimension.size).fold(1, usize::saturating_mul) > SHORT_RUN

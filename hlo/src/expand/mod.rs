@@ -25,10 +25,12 @@ mod complex;
 mod complex_math;
 mod convolution;
 mod elementwise;
+mod fourier;
 mod linear_algebra;
 mod narrow;
 mod narrow_float;
 mod retype;
+mod routines;
 mod rules;
 mod select_and_scatter;
 #[cfg(test)]
@@ -37,6 +39,7 @@ mod tests;
 use std::borrow::Cow;
 
 use self::retype::Encoding;
+pub use self::routines::choose as choose_routines;
 use self::rules::Rule;
 use crate::{Computation, Instruction, Result};
 

@@ -1,7 +1,6 @@
-//! Dots, convolutions and windows: folding views into their attributes.
+//! Dots and convolutions: folding views into their attributes.
 
 use super::{Node, Rewriter};
-use crate::scan::Scan;
 use crate::{Convolution, ConvolutionLayout, Dims, ElementType, Op, PadDimension, Value};
 
 pub(super) fn absorb(r: &mut Rewriter, node: &Node) -> Option<Value> {
@@ -65,12 +64,4 @@ fn input_pad(r: &Rewriter, input: Value, convolution: &mut Convolution) -> Optio
         }
     }
     Some(source)
-}
-
-pub(super) fn scan(r: &mut Rewriter, node: &Node) -> Option<Value> {
-    let (Op::ReduceWindow { window, reducer }, &[x, init]) = (node.op, node.operands) else { return None };
-    let Scan { op, dimension, reverse } = Scan::recognize(window, &r.shape(x).dims, reducer, r.splat(init)?)?;
-    let inits = r.broadcast(init, &node.shape().dims, &[])?;
-    let seeded = r.apply(Op::Binary(op), &[inits, x])?;
-    r.apply(Op::Cumulative { dimension, reverse, reducer: reducer.clone() }, &[seeded])
 }

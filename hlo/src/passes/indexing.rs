@@ -1,7 +1,10 @@
 //! Ops whose positions are data, where the positions are known or there is only one.
 
 use super::{Node, Rewriter};
-use crate::{Computation, Dims, ElementType, IndexDimensions, Op, Shape, Value, Values};
+use crate::{BinaryOp, Computation, Dims, ElementType, IndexDimensions, Op, Shape, Value, Values};
+
+/// How many ops are looked through for the range of an index.
+const MAX_LEVELS: usize = 6;
 
 pub(super) fn simplify(r: &mut Rewriter, node: &Node) -> Option<Value> {
     match (node.op, node.operands) {
@@ -18,8 +21,49 @@ pub(super) fn simplify(r: &mut Rewriter, node: &Node) -> Option<Value> {
             let window = gather_one(r, x, indices, &dimensions.index_map, slice_sizes)?;
             r.reshape(window, &node.shape().dims)
         }
+        (Op::Scatter { dimensions, combiner }, &[x, indices, updates])
+            if let Some(last) = dimensions.index_map.len().checked_sub(1).filter(|&last| last > 0)
+                && component_range(r, indices, dimensions.index_vector, last, MAX_LEVELS) == Some((0, 0)) =>
+        {
+            // Windows that no index moves along a dimension never meet along it.
+            let mut sizes = r.shape(indices).dims.clone();
+            sizes[dimensions.index_vector] = last;
+            let indices = r.block(indices, &Dims::from_elem(0, sizes.len()), &sizes)?;
+            let fewer = IndexDimensions { index_map: dimensions.index_map[..last].into(), ..*dimensions.clone() };
+            r.apply(Op::Scatter { dimensions: Box::new(fewer), combiner: combiner.clone() }, &[x, indices, updates])
+        }
         (Op::Scatter { dimensions, combiner }, &[x, indices, update]) if is_single(r, indices, dimensions) => {
             scatter_one(r, [x, indices, update], dimensions, combiner)
+        }
+        _ => None,
+    }
+}
+
+/// Bounds on the integers at one position along a dimension, as JAX joins and clamps them.
+fn component_range(r: &Rewriter, x: Value, dimension: usize, at: usize, levels: usize) -> Option<(i128, i128)> {
+    let inner = |x, dimension, at| component_range(r, x, dimension, at, levels - 1);
+    if let Some(constant) = r.integer_splat(x) {
+        return Some((constant, constant));
+    }
+    match r.producer(x).filter(|_| levels > 0)? {
+        (Op::Constant(vector), _) if vector.dims().len() == 1 => Some((vector.integer(at), vector.integer(at))),
+        (Op::Broadcast { mapping, .. }, &[source]) => {
+            let from = mapping.iter().position(|&to| to == dimension)?;
+            inner(source, from, at.min(r.shape(source).dims[from] - 1))
+        }
+        (&Op::Concatenate(along), parts) if along == dimension => {
+            let mut end = 0;
+            let &part = parts.iter().find(|&&part| {
+                end += r.shape(part).dims[dimension];
+                end > at
+            })?;
+            inner(part, dimension, at + r.shape(part).dims[dimension] - end)
+        }
+        (&Op::Binary(op @ (BinaryOp::Min | BinaryOp::Max)), &[x, y]) => {
+            let whole = r.shape(x).element.integer_range()?;
+            let [x, y] = [x, y].map(|side| inner(side, dimension, at).unwrap_or(whole));
+            let pick = if op == BinaryOp::Min { i128::min } else { i128::max };
+            Some((pick(x.0, y.0), pick(x.1, y.1)))
         }
         _ => None,
     }
@@ -29,6 +73,10 @@ pub(super) fn simplify(r: &mut Rewriter, node: &Node) -> Option<Value> {
 fn is_single(r: &Rewriter, indices: Value, dimensions: &IndexDimensions) -> bool {
     let dims = &r.shape(indices).dims;
     (0..dims.len()).all(|dimension| dimension == dimensions.index_vector || dims[dimension] == 1)
+}
+
+pub(super) fn overwrites(combiner: &Computation) -> bool {
+    combiner.results() == [Value::at(1)] && !combiner.has_effects()
 }
 
 fn gather_one(r: &mut Rewriter, x: Value, indices: Value, index_map: &[usize], sizes: &[usize]) -> Option<Value> {
@@ -51,9 +99,8 @@ fn scatter_one(
     dimensions: &IndexDimensions,
     combiner: &Computation,
 ) -> Option<Value> {
-    let overwrites = combiner.results() == [Value::at(1)] && !combiner.has_effects();
     let combine = combiner.as_binary();
-    (overwrites || combine.is_some()).then_some(())?;
+    (overwrites(combiner) || combine.is_some()).then_some(())?;
     let (shape, vector) = (r.shape(x), r.known(indices)?);
     let (mut starts, mut sizes) = (Dims::from_elem(0, shape.rank()), Dims::from_elem(1, shape.rank()));
     for (component, &dimension) in dimensions.index_map.iter().enumerate() {

@@ -15,7 +15,9 @@ mod indexing;
 mod ranges;
 mod rewriter;
 mod sums;
+mod updates;
 mod views;
+mod windows;
 
 use rewriter::{Context, Node, Rewriter};
 
@@ -82,7 +84,10 @@ pub const PASSES: &[Pass] = &[
     single("ranges", ranges::decide, "Settles comparisons and shifts of integers with known bounds"),
     single("contractions", contractions::absorb, "Folds transposes, reversals and zero pads into products")
         .only_before_expansion(),
-    single("scans", contractions::scan, "Turns a window that grows along a dimension into a cumulative op"),
+    single("guarded-updates", updates::guard, "Moves the choice between a tensor and its update into the update"),
+    single("sparse-sums", updates::accumulate, "Turns adding an update of zeros into an update of the other term"),
+    single("padded-windows", windows::absorb_pad, "Folds a pad with the init into a window"),
+    single("scans", windows::scan, "Turns a window that grows along a dimension into a cumulative op"),
     multiple("separate-sums", sums::separate, "Takes apart a variadic reducer that holds a float sum of its own"),
     single("wide-scatters", sums::widen_scatter, "Sums in f64 where a scatter adds many updates to each element"),
     multiple("case", control::choose_branch, "Replaces a case by the branch that it must take"),

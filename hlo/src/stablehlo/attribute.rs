@@ -18,8 +18,8 @@ pub(super) const MAX_INTEGERS: usize = 2 * Shape::MAX_RANK;
 #[derive(Clone, Debug)]
 pub(super) enum Attribute {
     /// Also a boolean. An unsigned number keeps its bits.
-    Integer(i64),
-    Float(f64),
+    Integer(i64, ElementType),
+    Float(f64, ElementType),
     /// A keyword, a case of an enumeration or a symbol.
     Word(Name),
     String(Arc<[u8]>),
@@ -60,6 +60,10 @@ impl Dense {
 }
 
 impl Attribute {
+    pub fn of_integer(integer: i64) -> Self {
+        Self::Integer(integer, ElementType::I64)
+    }
+
     pub fn of_items(items: Vec<Self>) -> Result<Self> {
         Ok(Self::List { depth: Self::depth_around(items.iter())?, items: items.into() })
     }
@@ -80,8 +84,8 @@ impl Attribute {
 
     fn kind(&self) -> &'static str {
         match self {
-            Self::Integer(_) => "an integer",
-            Self::Float(_) => "a float",
+            Self::Integer(..) => "an integer",
+            Self::Float(..) => "a float",
             Self::Word(_) | Self::String(_) => "a word",
             Self::Integers(_) | Self::List { .. } => "a list",
             Self::Dictionary { .. } => "a dictionary",
@@ -97,7 +101,7 @@ impl Attribute {
             Self::List { items, .. } if items.len() <= MAX_INTEGERS => {
                 items.iter().try_fold(Integers::new(), |mut all, row| {
                     match row {
-                        Self::Integer(integer) => all.push(*integer),
+                        Self::Integer(integer, _) => all.push(*integer),
                         Self::Integers(integers) => all.extend_from_slice(integers),
                         _ => return None,
                     }
@@ -162,7 +166,12 @@ impl Attributes {
     }
 
     pub fn integer(&self, name: &str, default: Option<i64>) -> Result<i64> {
-        self.read(name, "an integer", default, |found| if let Attribute::Integer(n) = found { Some(*n) } else { None })
+        self.read(
+            name,
+            "an integer",
+            default,
+            |found| if let Attribute::Integer(n, _) = found { Some(*n) } else { None },
+        )
     }
 
     pub fn flag(&self, name: &str) -> Result<bool> {
@@ -175,8 +184,8 @@ impl Attributes {
 
     pub fn float(&self, name: &str, default: Option<f64>) -> Result<f64> {
         self.read(name, "a number", default, |found| match found {
-            Attribute::Float(float) => Some(*float),
-            Attribute::Integer(integer) => Some(*integer as f64),
+            Attribute::Float(float, _) => Some(*float),
+            Attribute::Integer(integer, _) => Some(*integer as f64),
             _ => None,
         })
     }

@@ -87,6 +87,8 @@ pub(super) struct Function {
     pub types: Vec<Arc<Type>>,
     /// Positions of arguments, in order.
     pub donated: Vec<usize>,
+    /// Of each result, if the function says.
+    pub memory_kinds: Vec<Option<Name>>,
 }
 
 impl Function {
@@ -96,7 +98,10 @@ impl Function {
             argument.get("tf.aliasing_output").is_some() || argument.flag("jax.buffer_donor") == Ok(true)
         };
         let arguments = attributes.get("arg_attrs").and_then(Attribute::list).unwrap_or_default();
+        let results = attributes.get("res_attrs").and_then(Attribute::list).unwrap_or_default();
+        let memory_kind = |result: &Attribute| Some(result.dictionary()?.word("mhlo.memory_kind", None).ok()?.into());
         let function = Self {
+            memory_kinds: results.iter().map(memory_kind).collect(),
             name: attributes.word("sym_name", None)?.into(),
             is_public: attributes.word("sym_visibility", Some(""))? != "private",
             donated: (0..arguments.len()).filter(|&n| arguments[n].dictionary().is_some_and(donates)).collect(),

@@ -32,6 +32,7 @@ pub struct Module {
     positions: FxHashMap<Name, usize>,
     /// Whether any tensor has a symbolic dimension.
     is_symbolic: bool,
+    has_foreign_handlers: bool,
 }
 
 impl Module {
@@ -43,6 +44,16 @@ impl Module {
     /// Reads a portable artifact, or else text.
     pub fn read(bytes: &[u8]) -> Result<Self> {
         if is_bytecode(bytes) { bytecode::parse(bytes) } else { Self::parse(utf8(bytes)?) }
+    }
+
+    /// Lowers custom calls of XLA's typed interface to [`ffi`](crate::ffi) calls, rather than to targets of their name.
+    pub fn with_foreign_handlers(self) -> Self {
+        Self { has_foreign_handlers: true, ..self }
+    }
+
+    /// The kind of memory that JAX wants a result in. Tokens count as results.
+    pub fn memory_kind(&self, result: usize) -> Option<&str> {
+        self.main().ok()?.memory_kinds.get(result)?.as_deref()
     }
 
     pub fn parameters(&self) -> Result<Vec<TensorType>> {

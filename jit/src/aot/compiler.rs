@@ -246,6 +246,7 @@ impl<'a> Compiler<'a> {
             weights: (first_weight..first_weight + tensors.len()).collect(),
             donations: (first_state..first_weight).zip(self.outputs.len()..).collect(),
             boundary: boundary.cloned(),
+            has_library: false,
             ..Options::new(target)
         };
         let artifact = luffer_codegen::compile(computation, &options)?;

@@ -50,6 +50,13 @@ pub struct ExtensionHead {
     next: Option<&'static Self>,
 }
 
+impl ExtensionHead {
+    /// For the last extension, which is a `T`.
+    pub const fn last<T>(kind: u32) -> Self {
+        Self { bytes: size_of::<T>(), kind, next: None }
+    }
+}
+
 impl<const N: usize> Extension<N> {
     pub const fn new(kind: u32, next: Option<&'static ExtensionHead>, functions: &[Function; N]) -> Self {
         Self { head: ExtensionHead { bytes: size_of::<Self>(), kind, next }, functions: *functions }
@@ -99,6 +106,9 @@ pub struct Span<T> {
 
 // SAFETY: it stands for a shared slice.
 unsafe impl<T: Sync> Sync for Span<T> {}
+
+// SAFETY: as above.
+unsafe impl<T: Sync> Send for Span<T> {}
 
 impl<T> Span<T> {
     pub const fn of(items: &[T]) -> Self {
@@ -157,11 +167,22 @@ pub struct NamedValue {
 pub union Scalar {
     pub integer: i64,
     pub integers: &'static i64,
+    pub float: f32,
 }
 
 impl NamedValue {
     const INTEGER: u32 = 1;
     const INTEGERS: u32 = 2;
+    const FLOAT: u32 = 3;
+
+    pub fn float(name: &'static str, float: f64) -> Versioned<Self> {
+        Versioned::new(Self {
+            name: Span::text(name),
+            kind: Self::FLOAT,
+            value: Scalar { float: float as f32 },
+            count: 1,
+        })
+    }
 
     pub const fn list(name: &'static str, items: &'static [i64]) -> Versioned<Self> {
         let value = Scalar { integers: &items[0] };

@@ -10,10 +10,12 @@ use parking_lot::Mutex;
 use super::abi::{Out, Span, TOKEN_TYPE, Versioned, element_type, functions, slice, type_number};
 use super::client::Client;
 use super::event::Event;
+use super::memory::{DEVICE, Memory};
 
 pub struct Buffer {
     /// `None` for a token.
     shape: Option<Shape>,
+    memory: &'static Memory,
     state: Mutex<State>,
 }
 
@@ -49,12 +51,12 @@ impl Contents {
 }
 
 impl Buffer {
-    pub fn new(shape: Option<Shape>, contents: Contents) -> Box<Self> {
-        Box::new(Self { shape, state: Mutex::new(State { contents: Some(contents), external: Vec::new() }) })
+    pub fn new(shape: Option<Shape>, memory: &'static Memory, contents: Contents) -> Box<Self> {
+        Box::new(Self { shape, memory, state: Mutex::new(State { contents: Some(contents), external: Vec::new() }) })
     }
 
     pub fn token() -> Box<Self> {
-        Self::new(None, Contents::Ready(Tensor::vector(Vec::<u8>::new())))
+        Self::new(None, &DEVICE, Contents::Ready(Tensor::vector(Vec::<u8>::new())))
     }
 
     pub fn contents(&self) -> Result<Contents> {
@@ -141,7 +143,8 @@ functions! {
         dims: Span<usize>,
         strides: Span<isize>,
         _semantics: u32,
-        _place: [usize; 2],
+        _device: usize,
+        memory: Option<&'static Memory>,
         layout: Option<&'call Versioned<Layout>>,
         done: Out<Box<Event>>,
         buffer: Out<Box<Buffer>>,
@@ -162,7 +165,7 @@ functions! {
                 unsafe { gather(bytes, *data, &dims[..rank], &strides[..rank]) };
             }
             from_host(shape.element, bytes);
-            buffer.write(Buffer::new(Some(shape), Contents::Ready(tensor)));
+            buffer.write(Buffer::new(Some(shape), memory.unwrap_or(&DEVICE), Contents::Ready(tensor)));
         }
         done.write(Box::default())
     }
@@ -201,8 +204,16 @@ functions! {
     }
 
     /// Nothing changes a tensor that is shared, so the copy needs no memory of its own.
-    fn copy(buffer: &'call Buffer, _place: usize, copy: Out<Box<Buffer>>) {
-        copy.write(Buffer::new(buffer.shape.clone(), buffer.contents()?))
+    fn copy(buffer: &'call Buffer, _device: usize, copy: Out<Box<Buffer>>) {
+        copy.write(Buffer::new(buffer.shape.clone(), &DEVICE, buffer.contents()?))
+    }
+
+    fn copy_to_memory(buffer: &'call Buffer, memory: &'static Memory, copy: Out<Box<Buffer>>) {
+        copy.write(Buffer::new(buffer.shape.clone(), memory, buffer.contents()?))
+    }
+
+    fn memory(buffer: &'call Buffer, memory: Out<&'static Memory>) {
+        memory.write(buffer.memory)
     }
 
     fn destroy(buffer: Option<Box<Buffer>>) {

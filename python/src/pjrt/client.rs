@@ -1,4 +1,4 @@
-//! The plugin, and the one client, device and memory that a process has.
+//! The plugin, and the one client and device that a process has.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::abi::{NamedValue, Out, Span, Versioned, functions};
 use super::event::Event;
-use super::memory::{MEMORY, Memory};
+use super::memory::{DEVICE, MEMORIES, Memory};
 use crate::callback::{self, Function};
 
 /// How far Python may run ahead of the device. Each waiting run keeps its inputs alive.
@@ -34,6 +34,7 @@ impl Client {
         // JAX's users count on a function giving the same bits at every call.
         let mut config = luffer::Config::new(Mode::Strict).with_environment()?;
         config.extensions.add_custom_call(callback::TARGET, |key, operands| Function::find(key)?.call(operands));
+        config.extensions.add_custom_call_target(luffer_hlo::ffi::TARGET, Arc::new(crate::ffi::call));
         let (mode, service) = (config.mode, Service::new(config)?);
         Ok(Self { mode, stream: Stream::new(service.devices()[0].clone()), service, in_flight: Mutex::default() })
     }
@@ -62,8 +63,6 @@ pub type Handle = &'static [usize; 2];
 
 static THE_ONE: [usize; 2] = [0; 2];
 pub static ONLY: [Handle; 1] = [&THE_ONE];
-static MEMORIES: [&Memory; 1] = [&MEMORY];
-pub const MEMORY_KIND: &str = "device";
 
 /// The newest StableHLO that the reader knows. JAX writes its programs for this version or its own, whichever is older.
 static ATTRIBUTES: [Versioned<NamedValue>; 2] = [
@@ -99,10 +98,9 @@ constants! {
     platform_version: Span<u8> = Span::text(concat!("Luffer ", env!("CARGO_PKG_VERSION")));
     device_name: Span<u8> = Span::text("luffer:0");
     device_string: Span<u8> = Span::text("LufferDevice(id=0)");
-    memory_kind: Span<u8> = Span::text(MEMORY_KIND);
     the_one: Handle = ONLY[0];
     list_of_one: Span<Handle> = Span::of(&ONLY);
-    memory: &'static Memory = &MEMORY;
+    memory: &'static Memory = &DEVICE;
     memories: Span<&'static Memory> = Span::of(&MEMORIES);
     coordinates: Span<[i32; 2]> = Span::of(&[[0, 0]]);
     empty: [usize; 2] = [0, 0];

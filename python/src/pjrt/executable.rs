@@ -1,15 +1,16 @@
 //! Executables. Loaded or not, they are the same thing here.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use luffer::{Result, Shape};
+use luffer_hlo::cost::Cost;
 use luffer_hlo::{ensure, invalid, unsupported};
 use luffer_runtime::enter;
 
-use super::abi::{Out, Owned, Span, TOKEN_TYPE, Versioned, functions, slice, type_number};
+use super::abi::{NamedValue, Out, Owned, Span, TOKEN_TYPE, Versioned, functions, slice, type_number};
 use super::buffer::Buffer;
-use super::client::{Client, MEMORY_KIND};
+use super::client::Client;
 use super::event::Event;
 use super::layouts::{Layout, row_major};
 use super::program::{Footprint, Program};
@@ -30,6 +31,7 @@ struct Shared {
     outputs: Outputs,
     /// Of the parameters, and of the results.
     layouts: [Vec<Layout>; 2],
+    cost: OnceLock<[Versioned<NamedValue>; 3]>,
 }
 
 /// The results, tokens included, as the lists that PJRT asks for.
@@ -54,12 +56,13 @@ impl Executable {
             outputs.types.insert(position, TOKEN_TYPE);
             outputs.ranks.insert(position, 0);
         }
-        outputs.memory_kinds = vec![&MEMORY_KIND.as_bytes()[0]; outputs.types.len()];
-        outputs.memory_kind_lengths = vec![MEMORY_KIND.len(); outputs.types.len()];
+        outputs.memory_kinds = program.memories.iter().map(|memory| &memory.kind.as_bytes()[0]).collect();
+        outputs.memory_kind_lengths = program.memories.iter().map(|memory| memory.kind.len()).collect();
         let mut ranks: Vec<_> = program.parameters.iter().map(Shape::rank).collect();
         program.token_arguments.iter().for_each(|&position| ranks.insert(position, 0));
         let layouts = [&ranks, &outputs.ranks].map(|ranks| ranks.iter().copied().map(row_major).collect());
-        Ok(Self::handle(Arc::new(Shared { program, module: module.into(), options: options.into(), outputs, layouts })))
+        let (module, options) = (module.into(), options.into());
+        Ok(Self::handle(Arc::new(Shared { program, module, options, outputs, layouts, cost: OnceLock::new() })))
     }
 
     pub fn layouts(&self) -> &[Vec<Layout>; 2] {
@@ -195,6 +198,16 @@ functions! {
         count.write(memory_kinds.len());
         kinds.write(memory_kinds.as_ptr());
         lengths.write(memory_kind_lengths.as_ptr())
+    }
+
+    fn cost(executable: &'call Executable, count: Out<usize>, properties: Out<*const Versioned<NamedValue>>) {
+        let Shared { program, module, cost, .. } = &*executable.shared;
+        let optimized = || luffer_hlo::passes::optimize(&super::program::read(module)?.lower(&program.parameters)?);
+        let Cost { flops, transcendentals, bytes } = enter(|| optimized().map(|it| Cost::of(&it)))?;
+        let named = [("flops", flops), ("transcendentals", transcendentals), ("bytes accessed", bytes)];
+        let cost = cost.get_or_init(|| named.map(|(name, value)| NamedValue::float(name, value)));
+        count.write(cost.len());
+        properties.write(cost.as_ptr())
     }
 
     fn code_size(executable: &'call Executable, bytes: Out<usize>) {

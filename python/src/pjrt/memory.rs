@@ -1,15 +1,17 @@
-//! The device's one memory, to which callers attach data of their own through the table that it starts with.
+//! The kinds of memory that JAX knows on a CPU. They differ only in name.
 
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use super::abi::Versioned;
+use super::abi::{Out, Span, Versioned, functions};
 
-/// A `PJRT_Memory`.
+/// A `PJRT_Memory`. Callers attach data of their own through the table that it starts with.
 #[repr(C)]
 pub struct Memory {
     table: &'static Versioned<Table>,
+    id: i32,
+    pub kind: &'static str,
     attached: Mutex<BTreeMap<Address, Attachment>>,
 }
 
@@ -32,9 +34,30 @@ static TABLE: Versioned<Table> = Versioned::new(Table {
     set_user_data: Memory::set_user_data,
 });
 
-pub static MEMORY: Memory = Memory { table: &TABLE, attached: Mutex::new(BTreeMap::new()) };
+pub static DEVICE: Memory = Memory::new(0, "device");
+static PINNED_HOST: Memory = Memory::new(1, "pinned_host");
+static UNPINNED_HOST: Memory = Memory::new(2, "unpinned_host");
+pub static MEMORIES: [&Memory; 3] = [&DEVICE, &PINNED_HOST, &UNPINNED_HOST];
+
+functions! {
+    fn id(memory: &'call Memory, id: Out<i32>) {
+        id.write(memory.id)
+    }
+
+    fn kind(memory: &'call Memory, kind: Out<Span<u8>>) {
+        kind.write(Span::text(memory.kind))
+    }
+}
 
 impl Memory {
+    const fn new(id: i32, kind: &'static str) -> Self {
+        Self { table: &TABLE, id, kind, attached: Mutex::new(BTreeMap::new()) }
+    }
+
+    pub fn named(kind: Option<&str>) -> &'static Self {
+        MEMORIES.into_iter().find(|memory| Some(memory.kind) == kind).unwrap_or(&DEVICE)
+    }
+
     extern "C" fn get_user_data(&self, key: Address) -> Address {
         self.attached.lock().get(&key).map_or(0, |attachment| attachment.data)
     }

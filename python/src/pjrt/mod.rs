@@ -8,9 +8,12 @@ mod event;
 mod executable;
 mod layouts;
 mod memory;
+mod profiler;
 mod program;
 
-use abi::{Extension, Function, Versioned};
+use abi::{Extension, Function};
+pub use abi::{Span, Versioned};
+pub use client::Client;
 use client::{empty, list_of_one, nothing, one, the_one, yes, zero};
 
 /// The major and minor version of the interface that the table follows.
@@ -59,7 +62,7 @@ static LAYOUTS: Extension<7> = Extension::new(
 
 static SHARDINGS: Extension<2> = Extension::new(
     19,
-    None,
+    Some(&profiler::EXTENSION.head),
     table! {
         Shardings_PJRT_Executable_ParameterShardings = layouts::no_shardings,
         Shardings_PJRT_Executable_OutputShardings = layouts::no_shardings,
@@ -102,10 +105,10 @@ const FUNCTIONS: &[Function] = table! {
     Device_AddressableMemories = client::memories,
     Device_DefaultMemory = client::memory,
     Device_MemoryStats = client::memory_stats,
-    Memory_Id = zero,
-    Memory_Kind = client::memory_kind,
-    Memory_DebugString = client::memory_kind,
-    Memory_ToString = client::memory_kind,
+    Memory_Id = memory::id,
+    Memory_Kind = memory::kind,
+    Memory_DebugString = memory::kind,
+    Memory_ToString = memory::kind,
     Memory_AddressableByDevices = list_of_one,
     Executable_Destroy = executable::destroy,
     Executable_Name = client::platform_name,
@@ -113,7 +116,7 @@ const FUNCTIONS: &[Function] = table! {
     Executable_NumPartitions = one,
     Executable_NumOutputs = executable::output_count,
     Executable_SizeOfGeneratedCodeInBytes = executable::code_size,
-    Executable_GetCostAnalysis,
+    Executable_GetCostAnalysis = executable::cost,
     Executable_OutputMemoryKinds = executable::output_memory_kinds,
     Executable_OptimizedProgram = executable::listing,
     Executable_Serialize = executable::serialize,
@@ -133,7 +136,7 @@ const FUNCTIONS: &[Function] = table! {
     Buffer_GetMemoryLayout,
     Buffer_OnDeviceSizeInBytes = buffer::size,
     Buffer_Device = the_one,
-    Buffer_Memory = client::memory,
+    Buffer_Memory = buffer::memory,
     Buffer_Delete = buffer::delete,
     Buffer_IsDeleted = buffer::is_deleted,
     Buffer_CopyToDevice = buffer::copy,
@@ -159,12 +162,12 @@ const FUNCTIONS: &[Function] = table! {
     Compile,
     Executable_OutputElementTypes = executable::output_types,
     Executable_OutputDimensions = executable::output_dims,
-    Buffer_CopyToMemory = buffer::copy,
+    Buffer_CopyToMemory = buffer::copy_to_memory,
     Client_CreateViewOfDeviceBuffer,
     Executable_Fingerprint,
     Client_TopologyDescription,
     Executable_GetCompiledMemoryStats = executable::memory_stats,
-    Memory_Kind_Id = zero,
+    Memory_Kind_Id = memory::id,
     ExecuteContext_Create,
     ExecuteContext_Destroy,
     Buffer_CopyRawToHost,

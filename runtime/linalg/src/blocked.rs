@@ -10,10 +10,10 @@ use faer::linalg::svd::{self, bidiag};
 use faer::prelude::*;
 use faer::{Par, c64};
 
-use crate::field::Field;
+use crate::field::{Field, Number};
 use crate::scaling::normalize;
 use crate::spectral::{Eigen, Svd};
-use crate::{SingularVectors, check};
+use crate::{SingularVectors, Threads, check};
 
 /// `faer`'s tolerances take a matrix to be of size 1. Also gives the unit.
 fn normalized<T: Field>(a: MatRef<T>) -> (Mat<T>, f64) {
@@ -27,33 +27,47 @@ fn real_parts<T: Field>(values: &Diag<T>, unit: f64) -> Vec<f64> {
 }
 
 /// The vectors, and the values in ascending order.
-pub fn self_adjoint_eigen<T: Field>(a: MatRef<T>) -> Option<(Mat<T>, Vec<f64>)> {
-    let n = a.nrows();
+pub fn self_adjoint_eigen<T: Field>(a: MatRef<T>, is_single: bool, threads: Threads) -> Option<(Mat<T>, Vec<f64>)> {
     let (a, unit) = normalized(a);
-    let mut values = Diag::zeros(n);
-    let mut v = Mat::zeros(n, n);
-    let mut memory =
-        MemBuffer::new(evd::self_adjoint_evd_scratch::<T>(n, ComputeEigenvectors::Yes, Par::Seq, default()));
-    let stack = MemStack::new(&mut memory);
-    evd::self_adjoint_evd(a.as_ref(), values.as_mut(), Some(v.as_mut()), Par::Seq, stack, default()).ok()?;
-    let is_right = check::is_orthonormal(v.as_ref()) && check::maps(a.as_ref(), v.as_ref(), v.as_ref(), |k| values[k]);
-    let values = real_parts(&values, unit);
-    (is_right && values.is_sorted()).then_some((v, values))
+    let checked = |(v, values): (Mat<T>, Vec<f64>), epsilon| {
+        let is_right = check::is_orthonormal(v.as_ref(), epsilon)
+            && check::maps(a.as_ref(), v.as_ref(), v.as_ref(), |k| T::real(values[k]), epsilon);
+        (is_right && values.is_sorted()).then(|| (v, values.iter().map(|value| value * unit).collect()))
+    };
+    let in_single = || checked(eigen_in::<T, f32>(a.as_ref(), threads)?, f32::EPSILON.into());
+    let found = if is_single && T::IS_REAL { in_single() } else { None };
+    found.or_else(|| checked(eigen_in::<T, T>(a.as_ref(), threads)?, f64::EPSILON))
+}
+
+/// Works in the type `W`.
+fn eigen_in<T: Field, W: Number + 'static>(a: MatRef<T>, threads: Threads) -> Option<(Mat<T>, Vec<f64>)> {
+    let (n, a) = (a.nrows(), a.map(|x| W::from_c64(x.to_c64())));
+    let (v, values) = threads.lend(n, move |par| {
+        let (mut values, mut v) = (Diag::zeros(n), Mat::zeros(n, n));
+        let mut memory =
+            MemBuffer::new(evd::self_adjoint_evd_scratch::<W>(n, ComputeEigenvectors::Yes, par, default()));
+        let stack = MemStack::new(&mut memory);
+        evd::self_adjoint_evd(a.as_ref(), values.as_mut(), Some(v.as_mut()), par, stack, default()).ok()?;
+        Some((v, values))
+    })??;
+    Some((v.map(|x| T::from_c64(x.to_c64())), values.column_vector().iter().map(|value| value.to_c64().re).collect()))
 }
 
 /// Of a matrix that is not wide, with `u_columns` left vectors.
-pub fn svd<T: Field>(a: MatRef<T>, u_columns: usize) -> Option<Svd<T>> {
+pub fn svd<T: Field>(a: MatRef<T>, u_columns: usize, threads: Threads) -> Option<Svd<T>> {
     let (m, n) = a.shape();
     let (a, unit) = normalized(a);
-    let mut values = Diag::zeros(n);
-    let [mut u, mut v] = [Mat::zeros(m, u_columns), Mat::zeros(n, n)];
-    let vectors = if u_columns > n { SingularVectors::Full } else { SingularVectors::Thin };
-    let mut memory = MemBuffer::new(svd::svd_scratch::<T>(m, n, vectors, vectors, Par::Seq, default()));
-    let stack = MemStack::new(&mut memory);
-    svd::svd(a.as_ref(), values.as_mut(), Some(u.as_mut()), Some(v.as_mut()), Par::Seq, stack, default()).ok()?;
-    let is_right = check::is_orthonormal(u.as_ref())
-        && check::is_orthonormal(v.as_ref())
-        && check::maps(a.as_ref(), v.as_ref(), u.get(.., ..n), |k| values[k]);
+    let (a, u, values, v) = threads.lend(n, move |par| {
+        let mut values = Diag::zeros(n);
+        let [mut u, mut v] = [Mat::zeros(m, u_columns), Mat::zeros(n, n)];
+        let vectors = if u_columns > n { SingularVectors::Full } else { SingularVectors::Thin };
+        let mut memory = MemBuffer::new(svd::svd_scratch::<T>(m, n, vectors, vectors, par, default()));
+        let stack = MemStack::new(&mut memory);
+        svd::svd(a.as_ref(), values.as_mut(), Some(u.as_mut()), Some(v.as_mut()), par, stack, default()).ok()?;
+        Some((a, u, values, v))
+    })??;
+    let is_right = [&u, &v].iter().all(|q| check::is_orthonormal(q.as_ref(), f64::EPSILON))
+        && check::maps(a.as_ref(), v.as_ref(), u.get(.., ..n), |k| values[k], f64::EPSILON);
     let values = real_parts(&values, unit);
     (is_right && values.iter().rev().is_sorted() && values[n - 1] >= 0.0).then_some(Svd { u, values, v })
 }
@@ -88,7 +102,7 @@ pub fn eigen<T: Field>(a: MatRef<T>, sides: [bool; 2]) -> Option<Eigen> {
         let vectors = packed.map(|packed| unpack_pairs(packed, &values));
         (values, vectors)
     } else {
-        let a = a.map(|x| x.widened());
+        let a = a.map(|x| x.to_c64());
         let mut values = Diag::zeros(n);
         let mut vectors = sizes.map(|n| Mat::zeros(n, n));
         let [left, right] = vectors.each_mut().map(wanted);

@@ -42,7 +42,7 @@ pub fn right<T: Field>(t: &Mat<T>, values: &[c64]) -> Mat<c64> {
             block.clone().for_each(|known| solution.substitute(known, &t.col_as_slice(known)[..block.start]));
             block = block.start - 1 - usize::from(ends_pair(block.start - 1))..block.start;
             let shifted = |i: usize, j: usize| {
-                let element = t[(block.start + i, block.start + j)].widened();
+                let element = t[(block.start + i, block.start + j)].to_c64();
                 if i == j { element - value } else { element }
             };
             if block.len() == 1 {
@@ -82,7 +82,7 @@ impl Solution<'_> {
     fn substitute<T: Field>(&mut self, known: usize, column: &[T]) {
         let value = self.x[known];
         for (x, element) in self.x.iter_mut().zip(column) {
-            *x -= if T::IS_REAL { value * element.re() } else { value * element.widened() };
+            *x -= if T::IS_REAL { value * element.re() } else { value * element.to_c64() };
         }
     }
 

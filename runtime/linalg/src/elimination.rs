@@ -1,59 +1,83 @@
 //! Gaussian elimination with partial pivoting.
 
-use faer::linalg::matmul::matmul;
-use faer::linalg::triangular_solve::solve_unit_lower_triangular_in_place;
 use faer::perm::swap_rows_idx;
 use faer::prelude::*;
-use faer::{Accum, Par};
 
-use crate::field::Field;
-use crate::scaling::SQUARABLE;
+use crate::field::{Field, Number, columns};
+use crate::{Threads, Triangle};
 
-/// Factors `a` in place, and gives the row that each step swapped with its own.
+/// Up to so many columns are factored in a column-major copy…
+const PANEL: usize = 64;
+/// …and up to so many one at a time.
+const LEAF: usize = 4;
+
+/// Factors `a` in place by halving its columns, and gives the row that each step swapped with its own.
 ///
 /// Unlike `faer`'s own, it goes on past a zero pivot, so a singular matrix has finite factors.
-pub fn lu<T: Field>(mut a: MatMut<T>) -> Vec<usize> {
+pub fn lu<T: Number>(mut a: MatMut<T>, threads: Threads) -> Vec<usize> {
     let steps = a.nrows().min(a.ncols());
-    if steps == 0 {
-        return Vec::new();
+    if steps <= PANEL && a.row_stride() != 1 && a.nrows() > 1 {
+        let mut panel = a.to_owned();
+        let pivots = lu(panel.as_mut(), threads);
+        a.copy_from(&panel);
+        return pivots;
     }
-    if steps == 1 {
-        let size = |row: usize| a[(row, 0)].l1_norm();
-        let pivot = (1..a.nrows()).fold(0, |best, row| if size(row) > size(best) { row } else { best });
-        swap_rows_idx(a.rb_mut(), 0, pivot);
-        let (top, below) = a.split_at_row_mut(1);
-        divide(below.col_mut(0), top[(0, 0)]);
-        return vec![pivot];
+    if steps <= LEAF {
+        return (0..steps).map(|k| eliminate(a.rb_mut(), k)).collect();
     }
-    let half = steps / 2;
+    let half = (steps / 2).next_multiple_of(LEAF);
     let (mut left, mut right) = a.split_at_col_mut(half);
-    let mut pivots = lu(left.rb_mut());
+    let mut pivots = lu(left.rb_mut(), threads);
     swap_rows(right.rb_mut(), &pivots);
     let ((corner, mut below), (mut beside, mut rest)) = (left.split_at_row_mut(half), right.split_at_row_mut(half));
-    solve_unit_lower_triangular_in_place(corner.rb(), beside.rb_mut(), Par::Seq);
-    matmul(rest.rb_mut(), Accum::Add, below.rb(), beside.rb(), -T::one(), Par::Seq);
-    let later = lu(rest);
+    let triangle = Triangle { a: corner.rb(), is_lower: true, is_conjugated: false, has_unit_diagonal: true };
+    threads.solve(triangle, beside.rb_mut());
+    threads.subtract_product(rest.rb_mut(), below.rb(), beside.rb());
+    let later = lu(rest, threads);
     swap_rows(below.rb_mut(), &later);
     pivots.extend(later.iter().map(|row| row + half));
     pivots
 }
 
+/// Settles column `k` of a column-major matrix, and gives the pivot's row.
+fn eliminate<T: Number>(mut a: MatMut<T>, k: usize) -> usize {
+    if k + 1 == a.nrows() {
+        return k;
+    }
+    let [column] = columns(a.rb_mut().get_mut(k.., k..));
+    let sizes = column.iter().map(|x| x.l1_norm()).enumerate();
+    let pivot = k + sizes.reduce(|best, next| if next.1 > best.1 { next } else { best }).map_or(0, |best| best.0);
+    swap_rows_idx(a.rb_mut(), k, pivot);
+    let (first, rest) = a.get_mut(k.., k..).split_at_col_mut(1);
+    let [column] = columns(first);
+    let (&mut head, multipliers) = column.split_first_mut().expect("the column has its pivot");
+    divide(multipliers, head);
+    for other in rest.col_iter_mut() {
+        let [other] = columns(other.as_mat_mut());
+        let top = other[0];
+        other[1..].iter_mut().zip(&*multipliers).for_each(|(x, &multiplier)| *x = *x - multiplier * top);
+    }
+    pivot
+}
+
 /// Turns what lies below a pivot into multipliers. The reciprocal is quicker, but an extreme pivot has none.
-fn divide<T: Field>(column: ColMut<T>, pivot: T) {
-    if SQUARABLE.contains(&pivot.larger_part()) {
+fn divide<T: Number>(column: &mut [T], pivot: T) {
+    if (1e-18..1e18).contains(&pivot.to_c64().larger_part()) {
         let reciprocal = T::one() / pivot;
-        column.iter_mut().for_each(|x| *x *= reciprocal);
+        column.iter_mut().for_each(|x| *x = *x * reciprocal);
     } else if pivot != T::zero() {
-        column.iter_mut().for_each(|x| *x = x.over(pivot));
+        column.iter_mut().for_each(|x| *x = T::from_c64(x.to_c64().over(pivot.to_c64())));
     }
 }
 
-/// A column at a time, since columns are contiguous.
-fn swap_rows<T: Field>(a: MatMut<T>, pivots: &[usize]) {
-    for mut column in a.col_iter_mut() {
-        for (row, &pivot) in pivots.iter().enumerate() {
-            (column[row], column[pivot]) = (column[pivot], column[row]);
-        }
+/// In the order of memory.
+fn swap_rows<T: Number>(mut a: MatMut<T>, pivots: &[usize]) {
+    if a.row_stride() != 1 {
+        return pivots.iter().enumerate().for_each(|(row, &pivot)| swap_rows_idx(a.rb_mut(), row, pivot));
+    }
+    for column in a.col_iter_mut() {
+        let [column] = columns(column.as_mat_mut());
+        pivots.iter().enumerate().for_each(|(row, &pivot)| column.swap(row, pivot));
     }
 }
 

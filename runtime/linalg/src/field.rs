@@ -1,16 +1,45 @@
 //! Real and complex numbers under one name, and matrices of them.
 
 use faer::traits::ComplexField;
-use faer::{ColMut, Mat, MatMut, MatRef, c64};
+use faer::{ColMut, Mat, MatMut, MatRef, c32, c64};
 use num_complex::ComplexFloat;
 
 use crate::Matrix;
 use crate::scaling::unit_of;
 
-pub trait Field: ComplexField<Real = f64> + ComplexFloat<Real = f64> + From<f64> {
-    /// A real field drops the imaginary part.
-    fn narrowed(number: c64) -> Self;
+/// A real or complex number of single or double precision.
+pub trait Number: ComplexField + ComplexFloat {
+    fn to_c64(self) -> c64;
 
+    /// A real type drops the imaginary part.
+    fn from_c64(number: c64) -> Self;
+}
+
+macro_rules! numbers {
+    ($($type:ty: $to:expr, $from:expr;)*) => {$(
+        impl Number for $type {
+            #[inline]
+            fn to_c64(self) -> c64 {
+                $to(self)
+            }
+
+            #[inline]
+            fn from_c64(number: c64) -> Self {
+                $from(number)
+            }
+        }
+    )*};
+}
+
+numbers! {
+    f32: |x: f32| f64::from(x).into(), |z: c64| z.re as f32;
+    f64: c64::from, |z: c64| z.re;
+    c32: |z: c32| c64::new(z.re.into(), z.im.into()), |z: c64| c32::new(z.re as f32, z.im as f32);
+    c64: c64::from, c64::from;
+}
+
+/// One of double precision.
+pub trait Field: Number + ComplexField<Real = f64> + ComplexFloat<Real = f64> + From<f64> + 'static {
     fn times(self, factor: f64) -> Self;
 
     /// A quotient that does not overflow or underflow on the way, as `/` of complex numbers does.
@@ -20,12 +49,8 @@ pub trait Field: ComplexField<Real = f64> + ComplexFloat<Real = f64> + From<f64>
         self.re().abs().max(self.im().abs())
     }
 
-    fn widened(self) -> c64 {
-        c64::new(self.re(), self.im())
-    }
-
     fn real(number: f64) -> Self {
-        Self::narrowed(number.into())
+        Self::from_c64(number.into())
     }
 
     fn parts(numbers: impl IntoIterator<Item = Self>) -> Vec<f64> {
@@ -35,10 +60,6 @@ pub trait Field: ComplexField<Real = f64> + ComplexFloat<Real = f64> + From<f64>
 }
 
 impl Field for f64 {
-    fn narrowed(number: c64) -> Self {
-        number.re
-    }
-
     fn times(self, factor: f64) -> Self {
         self * factor
     }
@@ -49,10 +70,6 @@ impl Field for f64 {
 }
 
 impl Field for c64 {
-    fn narrowed(number: c64) -> Self {
-        number
-    }
-
     fn times(self, factor: f64) -> Self {
         self * factor
     }
@@ -63,16 +80,38 @@ impl Field for c64 {
     }
 }
 
+/// The side of the squares in which a matrix is transposed, so that both sides use whole cache lines.
+const SQUARE: usize = 16;
+
+fn for_each_place((rows, columns): (usize, usize), mut visit: impl FnMut(usize, usize)) {
+    for (top, left) in
+        (0..rows).step_by(SQUARE).flat_map(|top| (0..columns).step_by(SQUARE).map(move |left| (top, left)))
+    {
+        for column in left..columns.min(left + SQUARE) {
+            (top..rows.min(top + SQUARE)).for_each(|row| visit(row, column));
+        }
+    }
+}
+
 pub fn read<T: Field>(Matrix { rows, columns, parts }: Matrix) -> Mat<T> {
-    Mat::from_fn(rows, columns, |row, column| match row * columns + column {
-        at if T::IS_REAL => T::real(parts[at]),
-        at => T::narrowed(c64::new(parts[2 * at], parts[2 * at + 1])),
-    })
+    let mut a = Mat::zeros(rows, columns);
+    for_each_place(a.shape(), |row, column| {
+        let at = row * columns + column;
+        a[(row, column)] =
+            if T::IS_REAL { T::real(parts[at]) } else { T::from_c64(c64::new(parts[2 * at], parts[2 * at + 1])) };
+    });
+    a
 }
 
 /// The parts of a matrix in row-major order.
 pub fn numbers<T: Field>(a: &Mat<T>) -> Vec<f64> {
-    T::parts(a.row_iter().flat_map(|row| row.iter().copied()))
+    let width = if T::IS_REAL { 1 } else { 2 };
+    let mut parts = vec![0.0; width * a.nrows() * a.ncols()];
+    for_each_place(a.shape(), |row, column| {
+        let number = a[(row, column)];
+        parts[width * (row * a.ncols() + column)..][..width].copy_from_slice(&[number.re(), number.im()][..width]);
+    });
+    parts
 }
 
 pub fn adjoint<T: Field>(a: MatRef<T>) -> Mat<T> {

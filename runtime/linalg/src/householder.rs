@@ -7,8 +7,10 @@ use faer::perm::swap_cols_idx;
 use faer::prelude::*;
 use faer::{Accum, Par};
 
+use crate::Threads;
 use crate::field::{Field, adjoint, columns, self_adjoint, with_columns_in_order};
 use crate::scaling::{SQUARABLE, length, normalize};
+use crate::threads::product;
 
 /// How many reflectors are applied in one product.
 const BLOCK: usize = 32;
@@ -41,7 +43,7 @@ pub fn annihilate<T: Field>(x: &mut [T]) -> T {
     let reciprocal = T::one() / head;
     x[1..].iter_mut().for_each(|x| *x *= reciprocal);
     x[0] = T::real(beta * unit);
-    T::narrowed(head.widened() / -beta)
+    T::from_c64(head.to_c64() / -beta)
 }
 
 struct Reflector<T> {
@@ -60,36 +62,37 @@ impl<T: Field> Reflector<T> {
     /// `c ← hᴴ c`.
     fn apply_adjoint_left(&self, c: MatMut<T>) {
         if self.tau != T::zero() {
-            let weights = self.v.adjoint() * c.rb();
-            matmul(c, Accum::Add, self.v.as_mat(), weights.as_mat(), -self.tau.conj(), Par::Seq);
+            let weights = product(self.v.as_mat().adjoint(), c.rb());
+            matmul(c, Accum::Add, self.v.as_mat(), weights.as_ref(), -self.tau.conj(), Par::Seq);
         }
     }
 
     /// `c ← c h`.
     fn apply_right(&self, c: MatMut<T>) {
         if self.tau != T::zero() {
-            let weights = c.rb() * &self.v;
-            matmul(c, Accum::Add, weights.as_mat(), self.v.adjoint().as_mat(), -self.tau, Par::Seq);
+            let weights = product(c.rb(), self.v.as_mat());
+            matmul(c, Accum::Add, weights.as_ref(), self.v.adjoint().as_mat(), -self.tau, Par::Seq);
         }
     }
 }
 
 /// `c ← q c`, or `qᴴ c`, for the reflectors below the diagonal of `packed`, whose product is `q = I - v t vᴴ`.
-fn apply_block<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, c: MatMut<T>) {
+fn apply_block<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, c: MatMut<T>, threads: Threads) {
     if c.ncols() == 0 {
         return;
     }
     let unit = |row, column| if row == column { T::one() } else { T::zero() };
-    let v = Mat::from_fn(packed.nrows(), scales.len(), |i, j| if i > j { packed[(i, j)] } else { unit(i, j) });
+    let mut v = packed.subcols(0, scales.len()).to_owned();
+    (0..scales.len()).for_each(|column| (0..=column).for_each(|row| v[(row, column)] = unit(row, column)));
     let mut t = Mat::from_fn(scales.len(), scales.len(), |i, j| unit(i, j) * scales[j]);
-    let overlaps = v.adjoint() * &v;
+    let overlaps = threads.inner_products(v.as_ref(), v.as_ref());
     for (row, column) in (0..scales.len()).flat_map(|column| (0..column).map(move |row| (row, column))) {
         let sum = (row..column).fold(T::zero(), |sum, k| sum + t[(row, k)] * overlaps[(k, column)]);
         t[(row, column)] = -scales[column] * sum;
     }
     let t = if is_adjoint { adjoint(t.as_ref()) } else { t };
-    let weights = t * (v.adjoint() * c.rb());
-    matmul(c, Accum::Add, &v, weights, -T::one(), Par::Seq);
+    let weights = product(t.as_ref(), threads.inner_products(v.as_ref(), c.rb()).as_ref());
+    threads.subtract_product(c, v.as_ref(), weights.as_ref());
 }
 
 /// Settles column `k`, and gives its reflector's scale.
@@ -100,7 +103,7 @@ fn qr_step<T: Field>(a: MatMut<T>, k: usize) -> T {
     reflector.tau
 }
 
-pub fn qr<T: Field>(mut a: MatMut<T>) -> Vec<T> {
+pub fn qr<T: Field>(mut a: MatMut<T>, threads: Threads) -> Vec<T> {
     let steps = a.nrows().min(a.ncols());
     let width = match steps {
         _ if steps > BLOCK => BLOCK,
@@ -110,8 +113,8 @@ pub fn qr<T: Field>(mut a: MatMut<T>) -> Vec<T> {
     let mut scales = Vec::new();
     for start in (0..steps).step_by(width) {
         let (mut panel, rest) = a.rb_mut().get_mut(start.., start..).split_at_col_mut(width.min(steps - start));
-        scales.extend(qr(panel.rb_mut()));
-        apply_block(panel.rb(), &scales[start..], true, rest);
+        scales.extend(qr(panel.rb_mut(), threads));
+        apply_block(panel.rb(), &scales[start..], true, rest, threads);
     }
     scales
 }
@@ -135,14 +138,24 @@ pub fn pivoted_qr<T: Field>(a: &mut Mat<T>, goes_first: &[bool]) -> (Vec<usize>,
 }
 
 /// `c ← q c`, or `qᴴ c`, for the `q` that [`qr`] left in `packed`.
-pub fn apply_q<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, mut c: MatMut<T>) {
+pub fn apply_q<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, mut c: MatMut<T>, threads: Threads) {
     let mut blocks: Vec<_> = (0..).step_by(BLOCK).zip(scales.chunks(BLOCK)).collect();
     if !is_adjoint {
         blocks.reverse();
     }
     for (start, scales) in blocks {
-        apply_block(packed.get(start.., start..), scales, is_adjoint, c.rb_mut().get_mut(start.., ..));
+        apply_block(packed.get(start.., start..), scales, is_adjoint, c.rb_mut().get_mut(start.., ..), threads);
     }
+}
+
+/// The first columns of the `q` that [`qr`] left in `packed`. A block leaves the identity's columns before its own.
+pub fn form_q<T: Field>(packed: MatRef<T>, scales: &[T], threads: Threads) -> Mat<T> {
+    let mut q = Mat::identity(packed.nrows(), packed.ncols());
+    for (block, scales) in scales.chunks(BLOCK).enumerate().rev() {
+        let start = block * BLOCK;
+        apply_block(packed.get(start.., start..), scales, false, q.get_mut(start.., start..), threads);
+    }
+    q
 }
 
 /// `a ← qᴴ a q`, which is zero below its first subdiagonal, where the reflectors go.
@@ -160,7 +173,7 @@ pub fn hessenberg<T: Field>(mut a: MatMut<T>) -> Vec<T> {
 pub fn hessenberg_basis<T: Field>(packed: MatRef<T>, scales: &[T]) -> Mat<T> {
     let mut q = Mat::identity(packed.nrows(), packed.nrows());
     if !scales.is_empty() {
-        apply_q(packed.get(1.., ..), scales, false, q.get_mut(1.., 1..));
+        apply_q(packed.get(1.., ..), scales, false, q.get_mut(1.., 1..), Threads::ONE);
     }
     q
 }

@@ -1,4 +1,5 @@
-//! Factorisations of one matrix, in double precision and in LAPACK's conventions, on `faer`.
+//! Factorisations of one matrix, in LAPACK's conventions, on `faer`. LU, Cholesky and triangular solves work in place
+//! and in the matrix's own precision, and the rest in double precision.
 //!
 //! Eigenvalues and singular values of small matrices are found by QR iterations with LAPACK's safeguards. Large ones
 //! go to `faer`'s [blocked] methods, which lack those, so their results are [check]ed.
@@ -9,6 +10,8 @@ mod balance;
 mod band;
 mod blocked;
 mod check;
+mod cholesky;
+mod dense;
 mod eigenvectors;
 mod elimination;
 mod field;
@@ -19,9 +22,13 @@ mod schur;
 mod spectral;
 #[cfg(test)]
 mod tests;
+mod threads;
 
+pub use dense::{Dense, Solve};
 use faer::{Mat, c64};
 use field::{Field, numbers, read};
+pub use threads::Threads;
+use threads::Triangle;
 
 /// A row-major matrix, or a vector as one column. A complex element is its two parts.
 #[derive(Clone, Copy)]
@@ -29,6 +36,14 @@ pub struct Matrix<'a> {
     pub rows: usize,
     pub columns: usize,
     pub parts: &'a [f64],
+}
+
+/// The type that the operands had, and that the results will have.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    pub is_complex: bool,
+    /// Whether an error of single precision will do.
+    pub is_single: bool,
 }
 
 /// What to compute, with LAPACK's name for it and `(operands) -> results`. Positions count from 1.
@@ -85,17 +100,18 @@ impl Routine {
     }
 
     /// Runs on operands that it [accepts](Self::accepts). `None` means that there is no answer, as for NaN.
-    pub fn run(self, operands: &[Matrix], is_complex: bool) -> Option<Results> {
-        if is_complex { self.run_in::<c64>(operands) } else { self.run_in::<f64>(operands) }
+    pub fn run(self, operands: &[Matrix], kind: Kind, threads: Threads) -> Option<Results> {
+        let run = if kind.is_complex { Self::run_in::<c64> } else { Self::run_in::<f64> };
+        run(self, operands, kind, threads)
     }
 
-    fn run_in<T: Field>(self, operands: &[Matrix]) -> Option<Results> {
+    fn run_in<T: Field>(self, operands: &[Matrix], kind: Kind, threads: Threads) -> Option<Results> {
         let (mut a, done) = (read::<T>(operands[0]), vec![0.0]);
         let vector = |position: usize| Vec::from_iter(read::<T>(operands[position]).col(0).iter().copied());
         let counted = |positions: Vec<usize>| positions.into_iter().map(|position| position as f64 + 1.0).collect();
         Some(match self {
             Self::Lu => {
-                let pivots = elimination::lu(a.as_mut());
+                let pivots = elimination::lu(a.as_mut(), threads);
                 let singular = (0..pivots.len()).find(|&k| a[(k, k)] == T::zero());
                 vec![numbers(&a), counted(pivots), vec![singular.map_or(0.0, |k| k as f64 + 1.0)]]
             }
@@ -110,7 +126,7 @@ impl Routine {
                 vec![numbers(&x)]
             }
             Self::Qr => {
-                let scales = householder::qr(a.as_mut());
+                let scales = householder::qr(a.as_mut(), threads);
                 vec![numbers(&a), T::parts(scales)]
             }
             Self::PivotedQr => {
@@ -118,16 +134,12 @@ impl Routine {
                 let (columns, scales) = householder::pivoted_qr(&mut a, &goes_first);
                 vec![numbers(&a), counted(columns), T::parts(scales)]
             }
-            Self::FormQ => {
-                let mut q = Mat::identity(a.nrows(), a.ncols());
-                householder::apply_q(a.as_ref(), &vector(1), false, q.as_mut());
-                vec![numbers(&q)]
-            }
+            Self::FormQ => vec![numbers(&householder::form_q(a.as_ref(), &vector(1), threads))],
             Self::ApplyQ { left, adjoint } => {
                 // `c q` is the adjoint of `qᴴ cᴴ`.
                 let facing = |c: Mat<T>| if left { c } else { field::adjoint(c.as_ref()) };
                 let mut c = facing(read(operands[2]));
-                householder::apply_q(a.as_ref(), &vector(1), adjoint == left, c.as_mut());
+                householder::apply_q(a.as_ref(), &vector(1), adjoint == left, c.as_mut(), threads);
                 vec![numbers(&facing(c))]
             }
             Self::Hessenberg => {
@@ -139,7 +151,8 @@ impl Routine {
                 vec![numbers(&a), diagonal, beside, T::parts(scales), done]
             }
             Self::SelfAdjointEigen { lower } => {
-                let (vectors, values) = spectral::self_adjoint_eigen(field::self_adjoint(a.as_ref(), lower))?;
+                let (vectors, values) =
+                    spectral::self_adjoint_eigen(field::self_adjoint(a.as_ref(), lower), kind, threads)?;
                 vec![numbers(&vectors), values, done]
             }
             Self::Eigen { left, right } => {
@@ -151,7 +164,7 @@ impl Routine {
                 [vec![numbers(&a), numbers(&vectors)], eigenvalues::<T>(values), vec![done.clone(), done]].concat()
             }
             Self::Svd(vectors) => {
-                let spectral::Svd { u, values, v } = spectral::svd(a, vectors)?;
+                let spectral::Svd { u, values, v } = spectral::svd(a, vectors, threads)?;
                 vec![Vec::new(), values, numbers(&u), numbers(&field::adjoint(v.as_ref())), done]
             }
         })

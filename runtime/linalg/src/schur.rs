@@ -30,7 +30,7 @@ pub fn schur_form<T: Field>(t: &mut Mat<T>, wants_form: bool) -> Option<(Mat<T>,
     while values.len() < n {
         form.deflate(n - values.len(), sweeps >= PATIENCE);
         match form.active.len() {
-            1 => values.push(form.t[(form.active.start, form.active.start)].widened()),
+            1 => values.push(form.t[(form.active.start, form.active.start)].to_c64()),
             2 if T::IS_REAL => values.extend(form.settle_real_pair().into_iter().rev()),
             _ if sweeps == MAX_SWEEPS_PER_VALUE => return None,
             _ => {
@@ -56,7 +56,7 @@ struct Pair {
 
 impl Pair {
     fn of<T: Field>(block: [T; 4]) -> Self {
-        let [a, b, c, d] = block.map(T::widened);
+        let [a, b, c, d] = block.map(T::to_c64);
         if b == c64::ZERO || c == c64::ZERO {
             return Self { values: [a, d], lead: a - d };
         }
@@ -68,7 +68,7 @@ impl Pair {
         let values = if T::IS_REAL && root.im != 0.0 {
             [1.0, -1.0].map(|sign| c64::new(d.re + half_gap.re, sign * root.im.abs() * unit))
         } else {
-            let change = T::narrowed(above).over(T::narrowed(lead)).widened() * c;
+            let change = T::from_c64(above).over(T::from_c64(lead)).to_c64() * c;
             [a + change, d - change]
         };
         Self { values, lead: lead * unit }
@@ -133,7 +133,7 @@ impl<T: Field> Form<'_, T> {
         let last = self.active.end - 1;
         let rows = self.active.clone().skip(1).rev().take(2);
         let size: f64 = rows.map(|row| self.t[(row, row - 1)].l1_norm()).sum();
-        self.t[(last, last)].widened() + c64::new(0.75, 0.66) * size
+        self.t[(last, last)].to_c64() + c64::new(0.75, 0.66) * size
     }
 
     /// Chases a bulge down the active block. A real matrix takes the shift and its conjugate at once.
@@ -148,7 +148,7 @@ impl<T: Field> Form<'_, T> {
             let first = c / size * b + gap / size * gap + shift.im / size * shift.im;
             self.reflect(start, [first, c / size * (gap + (d - shift.re)), c / size * below].map(T::real));
         } else {
-            self.reflect(start, [a - T::narrowed(shift), c]);
+            self.reflect(start, [a - T::from_c64(shift), c]);
         }
         for k in start + 1..end - 1 {
             if T::IS_REAL && k + 2 < end { self.chase::<3>(k) } else { self.chase::<2>(k) }
@@ -217,7 +217,7 @@ impl<T: Field> Form<'_, T> {
         }
         if pair.is_real() {
             self.rotate(Rotation::annihilating(pair.lead.re, self.t[(k + 1, k)].re()).0);
-            [self.t[(k, k)], self.t[(k + 1, k + 1)]] = pair.values.map(T::narrowed);
+            [self.t[(k, k)], self.t[(k + 1, k + 1)]] = pair.values.map(T::from_c64);
             self.t[(k + 1, k)] = T::zero();
         }
         pair.values

@@ -11,7 +11,8 @@ use crate::field::{Field, adjoint, with_columns_in_order};
 use crate::householder::{self, apply_q, hessenberg_basis};
 use crate::scaling::{bring_into_range, normalize, scale};
 use crate::schur::schur_form;
-use crate::{SingularVectors, blocked, check, eigenvectors};
+use crate::threads::product;
+use crate::{Kind, SingularVectors, Threads, blocked, check, eigenvectors};
 
 /// From this order on, self-adjoint eigenproblems and singular values try a [blocked] method first.
 pub const BLOCKED_SYMMETRIC: usize = 33;
@@ -19,13 +20,13 @@ pub const BLOCKED_SYMMETRIC: usize = 33;
 pub const BLOCKED_GENERAL: usize = 75;
 
 /// The vectors, and the values in ascending order.
-pub fn self_adjoint_eigen<T: Field>(mut a: Mat<T>) -> Option<(Mat<T>, Vec<f64>)> {
+pub fn self_adjoint_eigen<T: Field>(mut a: Mat<T>, kind: Kind, threads: Threads) -> Option<(Mat<T>, Vec<f64>)> {
     let n = a.nrows();
     if !a.is_all_finite() {
         return None;
     }
     if n >= BLOCKED_SYMMETRIC
-        && let Some(found) = blocked::self_adjoint_eigen(a.as_ref())
+        && let Some(found) = blocked::self_adjoint_eigen(a.as_ref(), kind.is_single, threads)
     {
         return Some(found);
     }
@@ -46,10 +47,10 @@ pub struct Svd<T> {
     pub v: Mat<T>,
 }
 
-pub fn svd<T: Field>(mut a: Mat<T>, vectors: SingularVectors) -> Option<Svd<T>> {
+pub fn svd<T: Field>(mut a: Mat<T>, vectors: SingularVectors, threads: Threads) -> Option<Svd<T>> {
     let (m, n) = a.shape();
     if m < n {
-        return svd(adjoint(a.as_ref()), vectors).map(|Svd { u, values, v }| Svd { u: v, values, v: u });
+        return svd(adjoint(a.as_ref()), vectors, threads).map(|Svd { u, values, v }| Svd { u: v, values, v: u });
     }
     if !a.is_all_finite() {
         return None;
@@ -61,33 +62,34 @@ pub fn svd<T: Field>(mut a: Mat<T>, vectors: SingularVectors) -> Option<Svd<T>> 
         SingularVectors::Full => Some(m),
     };
     // From this shape on, `faer` would start with its own QR, which drops columns that are nearly dependent.
-    let mut found = if 6 * m >= 11 * n { tall_svd(a, u_columns) } else { squarish_svd(a, u_columns) }?;
+    let mut found =
+        if 6 * m >= 11 * n { tall_svd(a, u_columns, threads) } else { squarish_svd(a, u_columns, threads) }?;
     found.values.iter_mut().for_each(|value| *value *= unit);
     Some(found)
 }
 
 /// Through the R of a QR factorisation.
-fn tall_svd<T: Field>(mut a: Mat<T>, u_columns: Option<usize>) -> Option<Svd<T>> {
+fn tall_svd<T: Field>(mut a: Mat<T>, u_columns: Option<usize>, threads: Threads) -> Option<Svd<T>> {
     let (m, n) = a.shape();
-    let scales = householder::qr(a.as_mut());
+    let scales = householder::qr(a.as_mut(), threads);
     let r = Mat::from_fn(n, n, |row, column| if row <= column { a[(row, column)] } else { T::zero() });
-    let mut found = squarish_svd(r, u_columns.map(|_| n))?;
+    let mut found = squarish_svd(r, u_columns.map(|_| n), threads)?;
     if let Some(columns) = u_columns {
         let mut u = Mat::identity(m, columns);
         u.get_mut(..n, ..n).copy_from(&found.u);
-        apply_q(a.as_ref(), &scales, false, u.as_mut());
+        apply_q(a.as_ref(), &scales, false, u.as_mut(), threads);
         found.u = u;
     }
     Some(found)
 }
 
 /// Through a bidiagonal form.
-fn squarish_svd<T: Field>(mut a: Mat<T>, u_columns: Option<usize>) -> Option<Svd<T>> {
+fn squarish_svd<T: Field>(mut a: Mat<T>, u_columns: Option<usize>, threads: Threads) -> Option<Svd<T>> {
     let (m, n) = a.shape();
     let none = || Mat::zeros(0, n);
     if n >= BLOCKED_SYMMETRIC {
         let found = match u_columns {
-            Some(columns) => blocked::svd(a.as_ref(), columns),
+            Some(columns) => blocked::svd(a.as_ref(), columns, threads),
             None => blocked::bidiagonal(a.as_ref()).and_then(|bands| bidiagonal_svd(none(), bands, none())),
         };
         if found.is_some() {
@@ -98,7 +100,7 @@ fn squarish_svd<T: Field>(mut a: Mat<T>, u_columns: Option<usize>) -> Option<Svd
     let bands = [0, 1].map(|offset| (offset..n).map(|k| a[(k - offset, k)].re()).collect());
     let Some(columns) = u_columns else { return bidiagonal_svd(none(), bands, none()) };
     let mut u = Mat::identity(m, columns);
-    apply_q(a.as_ref(), &left_scales, false, u.as_mut());
+    apply_q(a.as_ref(), &left_scales, false, u.as_mut(), threads);
     bidiagonal_svd(u, bands, hessenberg_basis(right.as_ref(), &right_scales))
 }
 
@@ -159,19 +161,20 @@ pub fn eigen<T: Field>(a: Mat<T>, sides: [bool; 2]) -> Option<Eigen> {
 fn eigen_by_schur_form<T: Field>(mut t: Mat<T>, [left, right]: [bool; 2]) -> Option<Eigen> {
     let unit = bring_into_range(t.as_mut());
     let (z, values) = schur_form(&mut t, left || right)?;
-    let z = z.map(|x| x.widened());
-    let left = if left { &z * eigenvectors::left(&t, &values) } else { Mat::new() };
-    let right = if right { &z * eigenvectors::right(&t, &values) } else { Mat::new() };
+    let z = z.map(|x| x.to_c64());
+    let left = if left { product(z.as_ref(), eigenvectors::left(&t, &values).as_ref()) } else { Mat::new() };
+    let right = if right { product(z.as_ref(), eigenvectors::right(&t, &values).as_ref()) } else { Mat::new() };
     Some(Eigen { values: values.iter().map(|value| value * unit).collect(), vectors: [left, right] })
 }
 
 impl Eigen {
     pub fn has_vectors_of<T: Field>(&self, a: MatRef<T>) -> bool {
-        let mut a = a.map(|x| x.widened());
+        let mut a = a.map(|x| x.to_c64());
         let unit = normalize(a.as_mut());
         let value = |k: usize| self.values[k] / unit;
         let [left, right] = self.vectors.each_ref().map(Mat::as_ref);
-        (right.ncols() == 0 || check::maps(a.as_ref(), right, right, value))
-            && (left.ncols() == 0 || check::maps(adjoint(a.as_ref()).as_ref(), left, left, |k| value(k).conj()))
+        (right.ncols() == 0 || check::maps(a.as_ref(), right, right, value, f64::EPSILON))
+            && (left.ncols() == 0
+                || check::maps(adjoint(a.as_ref()).as_ref(), left, left, |k| value(k).conj(), f64::EPSILON))
     }
 }

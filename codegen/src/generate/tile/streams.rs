@@ -76,4 +76,22 @@ impl Chooser<'_> {
             tile.unroll[down] = self.extent(down).min(CHUNK_STEPS);
         }
     }
+
+    /// A transposition that is not done in registers takes squares, so that it is done with each line at one visit.
+    pub(super) fn use_whole_lines(&self, tile: &mut Tile) {
+        let Self { nest, machine, .. } = *self;
+        let Some(down) = self.vector.or(tile.order.last().copied()) else { return };
+        let Some((access, node)) = nest.loads().max_by_key(|(_, node)| nest.points(node.axes)) else { return };
+        let bytes = node.element.bytes();
+        let is_far = nest
+            .stride(&access.at, down)
+            .is_some_and(|stride| stride.unsigned_abs() as usize * bytes >= machine.line_bytes);
+        let is_large = nest.points(node.axes).saturating_mul(bytes) >= machine.l2_bytes / 4;
+        let is_dense = |&axis: &usize| nest.stride(&access.at, axis) == Some(1) && self.extent(axis) >= CHUNK_STEPS;
+        let Some(across) = self.other_axes().find(is_dense).filter(|_| is_far && is_large) else { return };
+        if tile.unroll[across] == 1 && self.body_cost(AxisSet::MAX) * CHUNK_STEPS * CHUNK_STEPS <= BODY_COST {
+            tile.unroll[across] = CHUNK_STEPS;
+            tile.unroll[down] = if self.vector.is_some() { 1 } else { CHUNK_STEPS.min(self.extent(down)) };
+        }
+    }
 }

@@ -69,6 +69,10 @@ impl Chooser<'_> {
             let partial_sums = (self.extent(axis) / self.machine.lanes / SHORT).min(in_flight / 2);
             let most = if has(self.reduced, axis) { partial_sums } else { in_flight };
             let instances = tile.instances();
+            // Each tile of a scatter goes through all indices again, so there are as few as two threads can share.
+            let tiles = if self.other_axes().next().is_some() { 1 } else { 2 };
+            let whole = if nest.accumulators.is_empty() { self.extent(axis) / self.machine.lanes / tiles } else { 0 };
+            let wanted = wanted.max(whole);
             tile.unroll[axis] = self.vectors_up_to(wanted.div_ceil(instances).min(most).min(room / instances));
         }
         if let Some(axis) = other_axes().find(|&axis| tile.unroll[axis] == 1) {
@@ -90,6 +94,9 @@ impl Chooser<'_> {
             let chains = if guarded == 0 { tile.interleaving.in_epilogue } else { 1 };
             tile.unroll[vector] = self.vectors_up_to((BUSY_LOOP / self.body_cost(1 << vector)).clamp(chains, SHORT));
             self.read_across(tile, vector);
+        }
+        if tile.transposed.is_none() && guarded == 0 {
+            self.use_whole_lines(tile);
         }
         let room = (BODY_COST / self.body_cost(AxisSet::MAX)).max(SHORT);
         let room = if tile.transposed.is_some() { room / self.machine.lanes } else { room };

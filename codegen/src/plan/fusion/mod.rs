@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 use self::price::{MAX_REPEATED_COST, Price};
 use self::uses::{MAX_DEPTH, MAX_REUSE, Path, Paths, Reach, Use, Uses};
 use super::reductions;
-use crate::rewrite::MAX_HALF_ROWS;
+use crate::rewrite::{MAX_HALF_ROWS, overwritten_operands, viewed};
 use crate::scalar::{ScalarOp, is_native};
 
 /// Each takes a general register for its pointer, of which x86-64 has 16.
@@ -37,6 +37,8 @@ const MAX_SIDE_OUTPUTS: usize = 12;
 const MAX_FUSED_PARTS: usize = 4;
 /// Winograd's transforms have 16 parts that share their work.
 const MAX_JOINED_PARTS: usize = 16;
+/// A part of a tensor is worth storing, to spare a copy of the whole, if that is at least this many times as large.
+const PARTS_IN_A_COPY: usize = 2;
 
 pub(super) struct Fusion {
     pub stored: Vec<bool>,
@@ -125,6 +127,8 @@ fn kind(computation: &Computation, instruction: &Instruction) -> Kind {
 struct Root {
     /// It runs no sooner than the instruction here.
     position: usize,
+    /// Nor any later than the one here.
+    latest: usize,
     has_reduction: bool,
     /// What it stores, if it can have side outputs.
     output: Option<Value>,
@@ -154,6 +158,8 @@ struct Sweep<'a> {
     first_reads: Vec<FirstRead>,
     nests: Vec<Root>,
     updates: Vec<Update>,
+    /// Where each tensor that may be updated in place last is.
+    overwrites: FxHashMap<Value, usize>,
     /// Of the instruction at hand.
     position: usize,
 }
@@ -179,6 +185,7 @@ pub(super) fn decide(computation: &Computation) -> Fusion {
         first_reads: vec![FirstRead { position: usize::MAX, count: 0 }; count],
         nests: Vec::new(),
         updates: Vec::new(),
+        overwrites: FxHashMap::default(),
         position: instructions.len(),
     };
     for &result in computation.results() {
@@ -202,7 +209,11 @@ impl Sweep<'_> {
         if !results.iter().any(is_used) && !op.has_effects() {
             return;
         }
-        if kind != Kind::Opaque && self.fuses(instruction, kind) {
+        for target in overwritten_operands(instruction) {
+            self.overwrites.entry(viewed(self.computation, target)).or_insert(self.position);
+        }
+        let is_pinned = self.is_needed_after_overwrite(instruction);
+        if kind != Kind::Opaque && !is_pinned && self.fuses(instruction, kind) {
             for usage in self.uses[instruction.result().index()].clone() {
                 self.fuse(instruction, kind, usage);
             }
@@ -214,7 +225,7 @@ impl Sweep<'_> {
             let is_second_factor = self.uses[result.index()].iter().any(|usage| usage.reach == Reach::SecondFactor);
             self.fusion.row_major[result.index()] |= is_second_factor;
         }
-        match self.nest_to_share(instruction, kind) {
+        match self.nest_to_share(instruction, kind).filter(|_| !is_pinned) {
             Some((usage, output)) => {
                 self.fusion.side_outputs.entry(output).or_default().push(results[0]);
                 self.fusion.is_side_output[results[0].index()] = true;
@@ -222,6 +233,17 @@ impl Sweep<'_> {
             }
             None => self.start_work(instruction, kind),
         }
+    }
+
+    /// Whether it reads part of a tensor for a nest that runs after that has been updated. It must then read at once.
+    fn is_needed_after_overwrite(&self, Instruction { op, operands, results, .. }: &Instruction) -> bool {
+        if !matches!(op, Op::DynamicSlice(_) | Op::Slice(_) | Op::Gather { .. }) {
+            return false;
+        }
+        let count = |value| self.computation.shape(value).count();
+        let Some(&overwrite) = self.overwrites.get(&viewed(self.computation, operands[0])) else { return false };
+        let is_later = |usage: &Use| self.nests[usage.nest].latest > overwrite;
+        count(results[0]) <= count(operands[0]) / PARTS_IN_A_COPY && self.uses[results[0].index()].iter().any(is_later)
     }
 
     fn fuse(&mut self, instruction: &Instruction, kind: Kind, usage: Use) {
@@ -362,7 +384,7 @@ impl Sweep<'_> {
 
     /// The use that a new nest makes of what it stores.
     fn start_nest(&mut self, reach: Reach) -> Use {
-        self.nests.push(Root { position: self.position, has_reduction: false, output: None });
+        self.nests.push(Root { position: self.position, latest: self.position, has_reduction: false, output: None });
         Use { nest: self.nests.len() - 1, path: Path::ROOT, reuse: 1, reach, depth: 0 }
     }
 

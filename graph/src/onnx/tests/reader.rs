@@ -92,9 +92,9 @@ fn a_chain_of_100_000_nodes_needs_no_deep_stack() {
 
 #[test]
 fn all_unsupported_ops_are_listed_at_once() {
-    let lines = ["a = Odd(x)", "b = Odd(a)", "c = com.microsoft.Attention(b)", "y = If(c)"];
+    let lines = ["a = Odd(x)", "b = Odd(a)", "c = com.microsoft.BeamSearch(b)", "y = If(c)"];
     let model = graph("x", &lines, "y").with("then_branch", graph("", &["z = my.Inner(x)"], "z")).model(17);
-    for part in ["Odd (2 nodes), com.microsoft.Attention, my.Inner", "register its definition", "export it again"] {
+    for part in ["Odd (2 nodes), com.microsoft.BeamSearch, my.Inner", "register its definition", "the decoder alone"] {
         assert_fails(model.read(), part);
     }
     assert_fails(graph("x", &["y = Neg(x)"], "y").model(99).read(), "or older, found 99");

@@ -7,7 +7,7 @@ use super::tables::Encoded;
 use crate::stablehlo::attribute::{Attribute, Attributes, Dense};
 use crate::stablehlo::ir::{Location, Name};
 use crate::stablehlo::nesting::Nesting;
-use crate::{Result, Shape, Source, Tensor, invalid};
+use crate::{ElementType, Result, Shape, Source, Tensor, invalid};
 
 mod builtin {
     pub const DICTIONARY: u64 = 1;
@@ -26,6 +26,7 @@ mod vhlo {
     pub const DICTIONARY: u64 = 6;
     pub const FLOAT: u64 = 8;
     pub const INTEGER: u64 = 9;
+    pub const ALIAS: u64 = 10;
     pub const STRING: u64 = 14;
     pub const TENSOR: u64 = 15;
 
@@ -65,9 +66,15 @@ impl Reader<'_> {
             }
             (Builtin, builtin::STRING) | (Vhlo, vhlo::STRING) => self.string(fields.index()?)?,
             (Vhlo, vhlo::ARRAY) => Attribute::of_items(fields.list(|fields| self.attribute(fields))?)?,
-            (Vhlo, vhlo::BOOLEAN) => Attribute::Integer(fields.varint()? as i64),
-            (Vhlo, vhlo::FLOAT) => Attribute::Float(self.number(fields)?.to_f64s()[0]),
-            (Vhlo, vhlo::INTEGER) => Attribute::Integer(self.number(fields)?.to_i64s()[0]),
+            (Vhlo, vhlo::BOOLEAN) => Attribute::Integer(fields.varint()? as i64, ElementType::Bool),
+            (Vhlo, vhlo::FLOAT) => self.number(fields).map(|x| Attribute::Float(x.to_f64s()[0], x.element()))?,
+            (Vhlo, vhlo::INTEGER) => self.number(fields).map(|x| Attribute::Integer(x.to_i64s()[0], x.element()))?,
+            (Vhlo, vhlo::ALIAS) => {
+                let outputs = Attribute::Integers(fields.list(|fields| fields.signed())?);
+                let operand = Attribute::of_integer(fields.signed()?);
+                let entries = [("output_tuple_indices".into(), outputs), ("operand_index".into(), operand)];
+                Attribute::of_entries(Attributes(entries.into_iter().collect()))?
+            }
             (Vhlo, vhlo::TENSOR) => {
                 let shape = self.value_type(fields.index()?)?.tensor()?.static_shape()?;
                 Attribute::Dense(Dense::from_bytes(shape, fields.blob()?.rest().to_vec())?.into())

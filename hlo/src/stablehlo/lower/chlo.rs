@@ -54,7 +54,7 @@ impl Site<'_> {
                 let element = self.result_element()?;
                 let filler = match self.attributes.get("value") {
                     // Not every integer is an f64.
-                    Some(&Attribute::Integer(integer)) => b.scalar(element, integer)?,
+                    Some(&Attribute::Integer(integer, _)) => b.scalar(element, integer)?,
                     _ => b.scalar(element, self.attributes.float("value", None)?)?,
                 };
                 b.broadcast_like(filler, self.operand(0)?, &[])?

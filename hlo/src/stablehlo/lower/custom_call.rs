@@ -33,6 +33,7 @@ impl<'s> Site<'s> {
             "ProductOfElementaryHouseholderReflectors" => self.lapack("lapack_xorgqr_ffi"),
             "tridiagonal_solve_perturbed_ffi" => self.lapack("lapack_xgtsv_perturbed"),
             target if target.starts_with("lapack_") => self.lapack(target).map_err(|error| error.at(target)),
+            target if self.is_foreign() => self.foreign_call(target).map_err(|error| error.at(target)),
             target => self.external(target),
         }
     }

@@ -4,10 +4,11 @@ use smallvec::smallvec;
 
 use super::Site;
 use crate::stablehlo::attribute::Attribute;
-use crate::{ElementType, MatrixForm, Op, Result, TriangularSolve, Value, Values, compose};
+use crate::{MatrixForm, Op, Result, TriangularSolve, Value, Values, compose};
 
-/// Up to so many elements in a matrix, LU and QR are loops of primitives. The runtime's are blocked.
-const MAX_COMPOSED_ELEMENTS: usize = 64 * 64;
+/// Up to so many elements in a matrix, QR and LU are loops of primitives. The runtime's are blocked.
+const MAX_COMPOSED_QR: usize = 64 * 64;
+const MAX_COMPOSED_LU: usize = 16 * 16;
 
 impl Site<'_> {
     /// `target` is `lapack_`, a letter for the element type, and a name. Further operands give symbolic result shapes.
@@ -15,18 +16,15 @@ impl Site<'_> {
         let (b, a) = (self.b, self.operand(0)?);
         let options = self.dictionary("mhlo.backend_config").or(self.dictionary("backend_config"));
         let option = |name: &str| options.clone()?.integer(name, None).map(|letter| letter as u8);
-        let is_small = b.dims(a).iter().rev().take(2).product::<usize>() <= MAX_COMPOSED_ELEMENTS;
+        let elements: usize = b.dims(a).iter().rev().take(2).product();
+        let is_small = elements <= MAX_COMPOSED_QR;
         match target.get("lapack_x".len()..) {
             Some("potrf_ffi") => self.potrf(a, option("uplo")? == b'L'),
             Some("geqrf_ffi") if is_small => compose::qr(b, a).map(|(factors, scales)| smallvec![factors, scales]),
             Some("orgqr_ffi" | "ungqr_ffi") if is_small => {
                 Ok(smallvec![compose::householder_product(b, a, self.operand(1)?)?])
             }
-            Some("getrf_ffi") if is_small => {
-                let (factors, pivots) = compose::lu(b, a)?;
-                let is_zero = b.eq(factors, b.full_like(factors, 0)?)?;
-                Ok(smallvec![factors, b.add(pivots, b.full_like(pivots, 1)?)?, self.first_on_diagonal(is_zero)?])
-            }
+            Some("getrf_ffi") if elements <= MAX_COMPOSED_LU => compose::getrf(b, a),
             Some("trsm_ffi") => {
                 let form = match option("trans_x")? {
                     b'N' => MatrixForm::Plain,
@@ -43,7 +41,7 @@ impl Site<'_> {
             }
             _ => {
                 let options = options.map_or(&[][..], |options| &options.0).iter().filter_map(|option| match option {
-                    (name, Attribute::Integer(number)) => Some(format!("{name}={number}")),
+                    (name, Attribute::Integer(number, _)) => Some(format!("{name}={number}")),
                     _ => None,
                 });
                 self.runtime_call(target, options.collect::<Vec<_>>().join(" ").into_bytes())
@@ -57,17 +55,6 @@ impl Site<'_> {
         let factor = b.apply(Op::Cholesky { lower }, &[a])?;
         let (rows, columns) = compose::matrix_indices(b, a)?;
         let in_triangle = if lower { b.ge(rows, columns)? } else { b.le(rows, columns)? };
-        Ok(smallvec![b.select(in_triangle, factor, a)?, self.first_on_diagonal(b.ne(factor, factor)?)?])
-    }
-
-    /// LAPACK's `info`: for each matrix, the first set place on its diagonal, counted from 1, or 0.
-    fn first_on_diagonal(&self, flags: Value) -> Result<Value> {
-        let (b, rank) = (self.b, self.b.rank(flags));
-        let (rows, columns) = compose::matrix_indices(b, flags)?;
-        let [none, zero, one] = [i32::MAX, 0, 1].map(|n| b.scalar(ElementType::I32, n));
-        let none = none?;
-        let places = b.select(b.and(flags, b.eq(rows, columns)?)?, b.add(rows, one?)?, none)?;
-        let first = b.reduce(crate::BinaryOp::Min, places, none, &[rank - 2, rank - 1])?;
-        b.select(b.eq(first, none)?, zero?, first)
+        Ok(smallvec![b.select(in_triangle, factor, a)?, compose::first_on_diagonal(b, b.ne(factor, factor)?)?])
     }
 }

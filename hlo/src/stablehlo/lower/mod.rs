@@ -12,6 +12,7 @@ mod contraction;
 mod control;
 mod custom_call;
 mod elementwise;
+mod ffi;
 mod known;
 mod lapack;
 mod movement;

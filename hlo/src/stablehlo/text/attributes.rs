@@ -48,7 +48,7 @@ impl<'a> Parser<'a> {
     fn entries(&mut self, close: u8, attributes: &mut Attributes) -> Result<()> {
         self.list(close, |parser| {
             let name = parser.key()?;
-            match if parser.eat(b'=') { parser.attribute()? } else { Attribute::Integer(1) } {
+            match if parser.eat(b'=') { parser.attribute()? } else { Attribute::Integer(1, ElementType::Bool) } {
                 Attribute::Dictionary { entries, .. } if name.ends_with("dimension_numbers") => {
                     attributes.0.extend(Arc::unwrap_or_clone(entries).0);
                     attributes.check_limit()?;
@@ -62,12 +62,18 @@ impl<'a> Parser<'a> {
     /// An attribute, with the type that may follow a number.
     pub fn attribute(&mut self) -> Result<Attribute> {
         let (is_hex, value) = (self.peek() == b'0' && self.rest().starts_with("0x"), self.untyped_attribute()?);
-        if !matches!(value, Attribute::Integer(_) | Attribute::Float(_)) || !self.eat(b':') {
+        if !matches!(value, Attribute::Integer(..) | Attribute::Float(..)) || !self.eat(b':') {
             return Ok(value);
         }
-        Ok(match (value, scalar_type(self.word()?).and_then(ElementType::float_format)) {
-            (Attribute::Integer(bits), Some(format)) if is_hex => Attribute::Float(format.decode(bits as u64)),
-            (Attribute::Float(number), Some(format)) => Attribute::Float(format.decode(format.encode(number))),
+        let Some(element) = scalar_type(self.word()?) else { return Ok(value) };
+        Ok(match (value, element.float_format()) {
+            (Attribute::Integer(bits, _), Some(format)) if is_hex => {
+                Attribute::Float(format.decode(bits as u64), element)
+            }
+            (Attribute::Float(number, _), Some(format)) => {
+                Attribute::Float(format.decode(format.encode(number)), element)
+            }
+            (Attribute::Integer(integer, _), _) => Attribute::Integer(integer, element),
             (value, _) => value,
         })
     }
@@ -82,8 +88,9 @@ impl<'a> Parser<'a> {
             b'0'..=b'9' | b'-' => {
                 let literal = parser.literal()?;
                 let integer = parse_integer(literal).filter(|&n| n >= i64::MIN.into() && n <= u64::MAX.into());
-                let number =
-                    integer.map(|n| Attribute::Integer(n as i64)).or(literal.parse().ok().map(Attribute::Float));
+                let number = integer
+                    .map(|n| Attribute::of_integer(n as i64))
+                    .or(literal.parse().ok().map(|x| Attribute::Float(x, ElementType::F64)));
                 number.ok_or_else(|| invalid!("expected a number, found `{literal}`"))
             }
             b'<' => parser.skip_brackets().map(|()| Attribute::Opaque),
@@ -107,10 +114,10 @@ impl<'a> Parser<'a> {
         let (mut integers, mut others) = (Integers::new(), Vec::new());
         self.list(close, |parser| {
             match parser.attribute()? {
-                Attribute::Integer(integer) if others.is_empty() && integers.len() < MAX_INTEGERS => {
+                Attribute::Integer(integer, _) if others.is_empty() && integers.len() < MAX_INTEGERS => {
                     integers.push(integer)
                 }
-                other => others.extend(integers.drain(..).map(Attribute::Integer).chain([other])),
+                other => others.extend(integers.drain(..).map(Attribute::of_integer).chain([other])),
             }
             Ok(())
         })?;
@@ -119,8 +126,8 @@ impl<'a> Parser<'a> {
 
     fn keyword_attribute(&mut self) -> Result<Attribute> {
         match self.word().map_err(|_| self.expected("an attribute"))? {
-            "true" => Ok(Attribute::Integer(1)),
-            "false" => Ok(Attribute::Integer(0)),
+            "true" => Ok(Attribute::Integer(1, ElementType::Bool)),
+            "false" => Ok(Attribute::Integer(0, ElementType::Bool)),
             "dense" => Ok(Attribute::Dense(self.dense()?.0)),
             "dense_resource" => Ok(Attribute::Dense(self.dense_resource()?.0)),
             "array" => {
@@ -168,7 +175,7 @@ impl<'a> Parser<'a> {
             let (mut position, mut spatial) = (0, Vec::new());
             self.list(b']', |parser| {
                 match letters.iter().position(|&letter| parser.eat(letter)) {
-                    Some(role) => parser.set(attributes, names[role], Attribute::Integer(position)),
+                    Some(role) => parser.set(attributes, names[role], Attribute::of_integer(position)),
                     None => spatial.push((parser.size()?, position)),
                 }
                 position += 1;

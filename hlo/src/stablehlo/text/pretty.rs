@@ -126,7 +126,7 @@ impl<'a> Parser<'a> {
             "format" => {
                 ["e", "m"].into_iter().zip(["exponent_bits", "mantissa_bits"]).try_for_each(|(letter, name)| {
                     self.expect_text(letter)?;
-                    self.size().map(|bits| self.set(attributes, name, Attribute::Integer(bits as i64)))
+                    self.size().map(|bits| self.set(attributes, name, Attribute::of_integer(bits as i64)))
                 })
             }
             _ => self.untyped_attribute().map(|value| self.set(attributes, generic_name(op, key), value)),

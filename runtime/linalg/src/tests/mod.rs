@@ -26,7 +26,7 @@ impl In {
         let matrices =
             operands.iter().zip(&parts).map(|(a, parts)| Matrix { rows: a.nrows(), columns: a.ncols(), parts });
         assert!(routine.accepts(&Vec::from_iter(operands.iter().map(|a| a.shape()))));
-        routine.run(&Vec::from_iter(matrices), self.is_complex)
+        routine.run(&Vec::from_iter(matrices), Kind { is_complex: self.is_complex, is_single: false }, Threads::ONE)
     }
 
     fn run<const N: usize>(self, routine: Routine, operands: &[&Complex]) -> [Vec<f64>; N] {
@@ -260,8 +260,8 @@ fn small_values_of_graded_matrices_keep_their_digits() {
 fn blocked_methods_pass_their_checks_on_ordinary_matrices() {
     let random = |n| exhibits(REAL, (n, n)).next().unwrap().1.map(|x| x.re);
     let a = random(BLOCKED_SYMMETRIC);
-    assert!(blocked::self_adjoint_eigen(self_adjoint(a.as_ref(), true).as_ref()).is_some());
-    assert!(blocked::svd(a.as_ref(), a.ncols()).is_some());
+    assert!(blocked::self_adjoint_eigen(self_adjoint(a.as_ref(), true).as_ref(), false, Threads::ONE).is_some());
+    assert!(blocked::svd(a.as_ref(), a.ncols(), Threads::ONE).is_some());
     let a = random(BLOCKED_GENERAL);
     assert!(blocked::eigen(a.as_ref(), [true; 2]).unwrap().has_vectors_of(a.as_ref()));
 }
