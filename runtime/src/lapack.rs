@@ -3,6 +3,7 @@
 //! A call's configuration lists its options as `name=number`, with spaces between.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use luffer_hlo::eval::Library;
 use luffer_hlo::{CustomCall, ElementType, Result, Shape, Tensor, ensure, invalid, reserved, unsupported};
@@ -45,10 +46,10 @@ pub(crate) fn routine(name: &str, config: &[u8]) -> Result<Routine> {
 
 pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
     let shapes: Vec<_> = operands.iter().map(|operand| operand.shape().clone()).collect();
-    if let Some(dense) = dense::Routine::of(call, &shapes) {
+    if let Some(direct) = dense::routine(call, &shapes) {
         let operands: Vec<_> = operands.iter().map(Tensor::bytes).collect();
         return filled(context, &call.results, |results| {
-            dense.run(context, &shapes[shapes.len() - 1], &operands, results)
+            dense::run(context, direct, &call.results[0], &operands, results)
         });
     }
     let routine = routine(name, &call.config)?;
@@ -80,33 +81,45 @@ pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &
     let at_once = count.min(context.runtime.pool().threads());
     check_room((all + 5 * at_once * (all / count)) * size_of::<f64>())?;
 
-    let pool = context.runtime.pool();
     let kind =
         Kind { is_complex: widest.element().is_complex(), is_single: widest.element().real() == ElementType::F32 };
-    let solve = |number: usize, outputs: &mut [&mut [u8]]| {
-        context.check_cancelled()?;
+    let solve = |number: usize, outputs: &mut [&mut [u8]], threads: Threads| {
         let parts = operands.iter().map(|operand| {
             let length = operand.bytes().len() / count;
             parts_of(operand.element(), &operand.bytes()[number * length..][..length])
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
         let matrices = sizes.iter().zip(&parts).map(|(&(rows, columns), parts)| Matrix { rows, columns, parts });
-        let threads = Threads { count: pool.threads(), for_each: &|count, task| pool.for_each(count, task) };
         write(&call.results, outputs, routine.run(&Vec::from_iter(matrices), kind, threads))
     };
-    filled(context, &call.results, |results| {
-        let mut chunks: Vec<_> = results.iter_mut().map(|all| (all.len() / count, &mut **all)).collect();
-        let mut tasks = reserved(count)?;
-        for number in 0..count {
-            let outputs = chunks.iter_mut().map(|(length, rest)| rest.split_off_mut(..*length).unwrap_or_default());
-            tasks.push((number, outputs.collect::<Vec<_>>(), Ok(())));
+    filled(context, &call.results, |results| for_each_matrix(context, count, widest.shape().count(), results, solve))
+}
+
+/// Shares a batch of `count` matrices, of so many `elements` in all, among the threads. `solve` takes a matrix's
+/// number, its part of each result, and threads for work of its own.
+pub(crate) fn for_each_matrix(
+    context: &Context,
+    count: usize,
+    elements: usize,
+    results: &mut [&mut [u8]],
+    solve: impl Fn(usize, &mut [&mut [u8]], Threads) -> Result<()> + Sync,
+) -> Result<()> {
+    let pool = context.runtime.pool();
+    let threads = Threads { count: pool.threads(), for_each: &|count, task| pool.for_each(count, task) };
+    let mut rests: Vec<_> = results.iter_mut().map(|all| (all.len() / count, &mut **all)).collect();
+    let mut parts = reserved(count * rests.len())?;
+    for _ in 0..count {
+        parts.extend(rests.iter_mut().map(|(length, rest)| rest.split_off_mut(..*length).unwrap_or_default()));
+    }
+    let (each, failure) = (PARALLEL_ELEMENTS.div_ceil((elements / count).max(1)), OnceLock::new());
+    pool.for_each_item(parts.chunks_mut(each * rests.len()).enumerate(), |(task, parts)| {
+        let mut matrices = (*task * each..).zip(parts.chunks_mut(rests.len()));
+        let run = |(number, parts)| context.check_cancelled().and_then(|()| solve(number, parts, threads));
+        if let Err(error) = matrices.try_for_each(run) {
+            failure.get_or_init(|| error);
         }
-        let each = PARALLEL_ELEMENTS.div_ceil((widest.shape().count() / count).max(1));
-        pool.for_each_item(tasks.chunks_mut(each), |tasks| {
-            tasks.iter_mut().for_each(|(number, outputs, outcome)| *outcome = solve(*number, outputs))
-        });
-        tasks.into_iter().try_for_each(|(.., outcome)| outcome)
-    })
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// Tensors whose bytes `fill` writes.

@@ -13,7 +13,7 @@ use luffer_hlo::{Error, ErrorKind, Op, Result, Shape, Tensor, ensure, unsupporte
 use parking_lot::Mutex;
 
 use crate::abi::{ALIGNMENT, Entry, Host, LibraryCall, Status, Task};
-use crate::{CancelToken, Context, Timeline, catch_panic};
+use crate::{CancelToken, Context, Timeline, catch_panic, dense};
 
 /// What an entry point takes and gives.
 #[derive(Clone, Debug, Default)]
@@ -260,8 +260,11 @@ impl Call<'_> {
                 let element = call.operands[0].element;
                 runtime.planners.transform(runtime.pool(), *kind, lengths, element, operands[0], results[0])?;
             }
-            Op::CustomCall(custom) if let Some(dense) = crate::dense::Routine::of(custom, &call.operands) => {
-                dense.run(&self.context, &call.operands[operands.len() - 1], operands, results)?
+            Op::CustomCall(custom)
+                if let Some(direct) = dense::routine(custom, &call.operands)
+                    && results.iter().all(|result| result.as_ptr().cast::<f64>().is_aligned()) =>
+            {
+                dense::run(&self.context, direct, &call.results[0], operands, results)?
             }
             Op::CustomCall(custom) => {
                 // Copied, since the target may keep them.

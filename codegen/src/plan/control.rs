@@ -1,6 +1,6 @@
 //! Loops and branches. What they change is copied into a buffer of their own, and updated there.
 
-use luffer_hlo::{Computation, ElementType, Instruction, Op, Region, Result, Value};
+use luffer_hlo::{Builder, Computation, ElementType, Instruction, Op, Region, Result, Value};
 use rustc_hash::FxHashMap;
 
 use super::region::Scope;
@@ -8,6 +8,8 @@ use super::*;
 
 /// A smaller result is copied as quickly as a branch is taken, and may stay in registers.
 const LEAST_TIED_BYTES: usize = 256;
+/// A smaller part of a loop's state is copied within the L1 cache, which does not repay a second copy of the body.
+const LEAST_SWAPPED_BYTES: usize = 16 << 10;
 
 impl Scope<'_> {
     pub(super) fn while_loop(&mut self, instruction: &Instruction, condition: &Region, body: &Region) -> Result<()> {
@@ -23,10 +25,14 @@ impl Scope<'_> {
             state.push(place);
         }
         let flag = self.planner.temporary(&Shape::scalar(ElementType::Bool)).buffer;
-        let targets = state.iter().map(|place| place.buffer);
         let test = self.planner.region(condition, state.clone(), &[flag], None)?;
-        let body = self.planner.region(body, state.clone(), &targets.collect::<Vec<_>>(), None)?;
-        self.flow.push(Flow::While(flag, [test, body]));
+        let mut pass = self.planner.region(body, state.clone(), &buffers(&state), None)?;
+        let copied = self.planner.copied_back(&pass, &state);
+        let is_innermost = !body.nested().flat_map(Computation::instructions).any(|it| matches!(it.op, Op::While { .. }));
+        if copied.contains(&true) && is_innermost && !condition.has_effects() {
+            pass = self.planner.two_passes(condition, body, &state, &copied)?;
+        }
+        self.flow.push(Flow::While(flag, [test, pass]));
         instruction.results.iter().zip(state).for_each(|(result, place)| self.places[result.index()] = Some(place));
         Ok(())
     }
@@ -52,6 +58,41 @@ impl Scope<'_> {
         self.flow.push(Flow::Case(self.place(operands[0]).buffer, lists));
         Ok(())
     }
+}
+
+impl Planner {
+    /// For each part of a loop's state, whether it is large and a pass ends by copying it into place.
+    fn copied_back(&self, pass: &[Flow<Work>], state: &[Place]) -> Vec<bool> {
+        let copies = pass.iter().rev().map_while(|step| match step {
+            Flow::Do(Work { action: Action::Copy, buffers, .. }) => Some(buffers[1]),
+            _ => None,
+        });
+        let large = copies.filter(|to| self.buffers[to.index()].shape.bytes() >= LEAST_SWAPPED_BYTES);
+        let large: Vec<_> = large.collect();
+        state.iter().map(|place| large.contains(&place.buffer)).collect()
+    }
+
+    /// Double buffering: one pass writes the `swapped` parts to spare buffers, and the next writes them back. They are
+    /// copied only if the loop ends between the two.
+    fn two_passes(&mut self, condition: &Region, body: &Region, state: &[Place], swapped: &[bool]) -> Result<Vec<Flow<Work>>> {
+        let (mut between, mut ending) = (state.to_vec(), Vec::new());
+        for part in (0..state.len()).filter(|&part| swapped[part]) {
+            between[part] = self.temporary(&body.parameter_shapes()[part]);
+            ending.push(Flow::Do(Work::copy(between[part].buffer, state[part].buffer)));
+        }
+        let choice = self.temporary(&Shape::scalar(ElementType::I32)).buffer;
+        let goes_on = Builder::region(condition.parameter_shapes().iter().cloned(), |b, state| {
+            Ok([b.convert(b.inline(condition, state)?[0], ElementType::I32)?])
+        })?;
+        let mut flow = self.region(body, state.to_vec(), &buffers(&between), None)?;
+        flow.extend(self.region(&goes_on, between.clone(), &[choice], None)?);
+        flow.push(Flow::Case(choice, vec![ending, self.region(body, between, &buffers(state), None)?]));
+        Ok(flow)
+    }
+}
+
+fn buffers(places: &[Place]) -> Vec<BufferId> {
+    places.iter().map(|place| place.buffer).collect()
 }
 
 /// The parameter that `value` is, after any number of updates.

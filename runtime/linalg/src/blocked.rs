@@ -15,6 +15,9 @@ use crate::scaling::normalize;
 use crate::spectral::{Eigen, Svd};
 use crate::{SingularVectors, Threads, check};
 
+/// Threads meet at each column of a tridiagonal reduction, which pays only while so many bytes are left of the matrix.
+const SHARED_BYTES: usize = 1 << 20;
+
 /// `faer`'s tolerances take a matrix to be of size 1. Also gives the unit.
 fn normalized<T: Field>(a: MatRef<T>) -> (Mat<T>, f64) {
     let mut copy = a.to_owned();
@@ -41,16 +44,18 @@ pub fn self_adjoint_eigen<T: Field>(a: MatRef<T>, is_single: bool, threads: Thre
 
 /// Works in the type `W`.
 fn eigen_in<T: Field, W: Number + 'static>(a: MatRef<T>, threads: Threads) -> Option<(Mat<T>, Vec<f64>)> {
-    let (n, a) = (a.nrows(), a.map(|x| W::from_c64(x.to_c64())));
+    let (n, a) = (a.nrows(), a.map(|x| x.cast::<W>()));
+    let mut params: evd::SelfAdjointEvdParams = faer::Auto::<W>::auto();
+    params.tridiag.par_threshold = SHARED_BYTES / size_of::<W>();
     let (v, values) = threads.lend(n, move |par| {
         let (mut values, mut v) = (Diag::zeros(n), Mat::zeros(n, n));
         let mut memory =
-            MemBuffer::new(evd::self_adjoint_evd_scratch::<W>(n, ComputeEigenvectors::Yes, par, default()));
+            MemBuffer::new(evd::self_adjoint_evd_scratch::<W>(n, ComputeEigenvectors::Yes, par, params.into()));
         let stack = MemStack::new(&mut memory);
-        evd::self_adjoint_evd(a.as_ref(), values.as_mut(), Some(v.as_mut()), par, stack, default()).ok()?;
+        evd::self_adjoint_evd(a.as_ref(), values.as_mut(), Some(v.as_mut()), par, stack, params.into()).ok()?;
         Some((v, values))
     })??;
-    Some((v.map(|x| T::from_c64(x.to_c64())), values.column_vector().iter().map(|value| value.to_c64().re).collect()))
+    Some((v.map(|x| x.cast()), values.column_vector().iter().map(|value| value.to_c64().re).collect()))
 }
 
 /// Of a matrix that is not wide, with `u_columns` left vectors.

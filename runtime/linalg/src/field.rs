@@ -9,15 +9,27 @@ use crate::scaling::unit_of;
 
 /// A real or complex number of single or double precision.
 pub trait Number: ComplexField + ComplexFloat {
+    /// The same in double precision.
+    type Wide: Field;
+
     fn to_c64(self) -> c64;
 
     /// A real type drops the imaginary part.
     fn from_c64(number: c64) -> Self;
+
+    /// Lends `change` the numbers in double precision.
+    fn in_wide(numbers: &mut [Self], change: fn(&mut [Self::Wide]) -> Self::Wide) -> Self;
+
+    fn cast<U: Number>(self) -> U {
+        U::from_c64(self.to_c64())
+    }
 }
 
 macro_rules! numbers {
-    ($($type:ty: $to:expr, $from:expr;)*) => {$(
+    ($($type:ty: $wide:ty, $to:expr, $from:expr, $in_wide:expr;)*) => {$(
         impl Number for $type {
+            type Wide = $wide;
+
             #[inline]
             fn to_c64(self) -> c64 {
                 $to(self)
@@ -27,15 +39,30 @@ macro_rules! numbers {
             fn from_c64(number: c64) -> Self {
                 $from(number)
             }
+
+            fn in_wide(numbers: &mut [Self], change: fn(&mut [$wide]) -> $wide) -> Self {
+                $in_wide(numbers, change)
+            }
         }
     )*};
 }
 
 numbers! {
-    f32: |x: f32| f64::from(x).into(), |z: c64| z.re as f32;
-    f64: c64::from, |z: c64| z.re;
-    c32: |z: c32| c64::new(z.re.into(), z.im.into()), |z: c64| c32::new(z.re as f32, z.im as f32);
-    c64: c64::from, c64::from;
+    f32: f64, |x: f32| f64::from(x).into(), |z: c64| z.re as f32, in_a_copy;
+    f64: f64, c64::from, |z: c64| z.re, in_place;
+    c32: c64, |z: c32| c64::new(z.re.into(), z.im.into()), |z: c64| c32::new(z.re as f32, z.im as f32), in_a_copy;
+    c64: c64, c64::from, c64::from, in_place;
+}
+
+fn in_place<T>(numbers: &mut [T], change: fn(&mut [T]) -> T) -> T {
+    change(numbers)
+}
+
+fn in_a_copy<T: Number>(numbers: &mut [T], change: fn(&mut [T::Wide]) -> T::Wide) -> T {
+    let mut wide: Vec<T::Wide> = numbers.iter().map(|x| x.cast()).collect();
+    let result = change(&mut wide);
+    numbers.iter_mut().zip(wide).for_each(|(narrow, wide)| *narrow = wide.cast());
+    result.cast()
 }
 
 /// One of double precision.
@@ -83,7 +110,7 @@ impl Field for c64 {
 /// The side of the squares in which a matrix is transposed, so that both sides use whole cache lines.
 const SQUARE: usize = 16;
 
-fn for_each_place((rows, columns): (usize, usize), mut visit: impl FnMut(usize, usize)) {
+pub fn for_each_place((rows, columns): (usize, usize), mut visit: impl FnMut(usize, usize)) {
     for (top, left) in
         (0..rows).step_by(SQUARE).flat_map(|top| (0..columns).step_by(SQUARE).map(move |left| (top, left)))
     {
@@ -114,7 +141,7 @@ pub fn numbers<T: Field>(a: &Mat<T>) -> Vec<f64> {
     parts
 }
 
-pub fn adjoint<T: Field>(a: MatRef<T>) -> Mat<T> {
+pub fn adjoint<T: Number>(a: MatRef<T>) -> Mat<T> {
     Mat::from_fn(a.ncols(), a.nrows(), |row, column| a[(column, row)].conj())
 }
 

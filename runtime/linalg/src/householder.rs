@@ -8,7 +8,7 @@ use faer::prelude::*;
 use faer::{Accum, Par};
 
 use crate::Threads;
-use crate::field::{Field, adjoint, columns, self_adjoint, with_columns_in_order};
+use crate::field::{Field, Number, adjoint, columns, self_adjoint, with_columns_in_order};
 use crate::scaling::{SQUARABLE, length, normalize};
 use crate::threads::product;
 
@@ -51,11 +51,11 @@ struct Reflector<T> {
     tau: T,
 }
 
-impl<T: Field> Reflector<T> {
+impl<T: Number> Reflector<T> {
     /// [Annihilates](annihilate) the first column of `a`.
     fn annihilating(a: MatMut<T>) -> Self {
         let [x] = columns(a);
-        let tau = annihilate(x);
+        let tau = T::in_wide(x, annihilate);
         Self { v: Col::from_fn(x.len(), |row| if row == 0 { T::one() } else { x[row] }), tau }
     }
 
@@ -77,7 +77,7 @@ impl<T: Field> Reflector<T> {
 }
 
 /// `c ← q c`, or `qᴴ c`, for the reflectors below the diagonal of `packed`, whose product is `q = I - v t vᴴ`.
-fn apply_block<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, c: MatMut<T>, threads: Threads) {
+fn apply_block<T: Number>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, c: MatMut<T>, threads: Threads) {
     if c.ncols() == 0 {
         return;
     }
@@ -96,14 +96,14 @@ fn apply_block<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, c: M
 }
 
 /// Settles column `k`, and gives its reflector's scale.
-fn qr_step<T: Field>(a: MatMut<T>, k: usize) -> T {
+fn qr_step<T: Number>(a: MatMut<T>, k: usize) -> T {
     let (column, rest) = a.get_mut(k.., k..).split_at_col_mut(1);
     let reflector = Reflector::annihilating(column);
     reflector.apply_adjoint_left(rest);
     reflector.tau
 }
 
-pub fn qr<T: Field>(mut a: MatMut<T>, threads: Threads) -> Vec<T> {
+pub fn qr<T: Number>(mut a: MatMut<T>, threads: Threads) -> Vec<T> {
     let steps = a.nrows().min(a.ncols());
     let width = match steps {
         _ if steps > BLOCK => BLOCK,
@@ -138,7 +138,7 @@ pub fn pivoted_qr<T: Field>(a: &mut Mat<T>, goes_first: &[bool]) -> (Vec<usize>,
 }
 
 /// `c ← q c`, or `qᴴ c`, for the `q` that [`qr`] left in `packed`.
-pub fn apply_q<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, mut c: MatMut<T>, threads: Threads) {
+pub fn apply_q<T: Number>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, mut c: MatMut<T>, threads: Threads) {
     let mut blocks: Vec<_> = (0..).step_by(BLOCK).zip(scales.chunks(BLOCK)).collect();
     if !is_adjoint {
         blocks.reverse();
@@ -149,7 +149,7 @@ pub fn apply_q<T: Field>(packed: MatRef<T>, scales: &[T], is_adjoint: bool, mut 
 }
 
 /// The first columns of the `q` that [`qr`] left in `packed`. A block leaves the identity's columns before its own.
-pub fn form_q<T: Field>(packed: MatRef<T>, scales: &[T], threads: Threads) -> Mat<T> {
+pub fn form_q<T: Number>(packed: MatRef<T>, scales: &[T], threads: Threads) -> Mat<T> {
     let mut q = Mat::identity(packed.nrows(), packed.ncols());
     for (block, scales) in scales.chunks(BLOCK).enumerate().rev() {
         let start = block * BLOCK;

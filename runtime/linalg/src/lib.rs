@@ -1,5 +1,5 @@
-//! Factorisations of one matrix, in LAPACK's conventions, on `faer`. LU, Cholesky and triangular solves work in place
-//! and in the matrix's own precision, and the rest in double precision.
+//! Factorisations of one matrix, in LAPACK's conventions, on `faer`. The [`Direct`] ones work in the matrix's own
+//! precision, and the rest in double precision.
 //!
 //! Eigenvalues and singular values of small matrices are found by QR iterations with LAPACK's safeguards. Large ones
 //! go to `faer`'s [blocked] methods, which lack those, so their results are [check]ed.
@@ -24,7 +24,7 @@ mod spectral;
 mod tests;
 mod threads;
 
-pub use dense::{Dense, Solve};
+pub use dense::{Dense, Direct, Solve};
 use faer::{Mat, c64};
 use field::{Field, numbers, read};
 pub use threads::Threads;

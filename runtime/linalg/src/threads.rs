@@ -11,6 +11,8 @@ use faer::traits::{ComplexField, Conjugate};
 use faer::{Accum, Conj, Par};
 use rayon_core::{ThreadBuilder, ThreadPoolBuilder};
 
+use crate::field::{Number, for_each_place};
+
 /// A task has at least so many multiply-adds: some tens of microseconds.
 const TASK_PRODUCTS: usize = 1 << 20;
 /// Each task packs its own parts of the factors, which shows in a narrower one.
@@ -70,6 +72,14 @@ impl Threads<'_> {
         drop(pool);
         self.each(workers, ThreadBuilder::run);
         receiver.recv().ok()
+    }
+
+    /// Copies between any two layouts.
+    pub(crate) fn copy<T: Number>(self, to: MatMut<T>, from: MatRef<T>) {
+        // An element takes about as long as so many multiply-adds.
+        self.each(tiles(to, 32, true), |([top, left], mut to)| {
+            for_each_place(to.shape(), |row, column| to[(row, column)] = from[(top + row, left + column)])
+        });
     }
 
     /// `c ← c - a b`.

@@ -366,6 +366,7 @@ impl Sweep<'_> {
     }
 
     fn start_update(&mut self, Instruction { op, operands, results, .. }: &Instruction) {
+        let computation = self.computation;
         let (targets, sources) = operands.split_at(results.len());
         for &target in targets {
             let root = self.start_nest(Reach::Direct);
@@ -378,7 +379,11 @@ impl Sweep<'_> {
             // The source may yet be stored by a nest of its own.
             self.nests[root.nest].position = self.computation.position(source).unwrap_or(self.position);
             self.record(source, root);
-            self.updates.extend(targets.iter().map(|&target| Update { target, source, nest: root.nest }));
+            self.updates.extend(targets.iter().map(|&target| Update {
+                target: viewed(computation, target),
+                source,
+                nest: root.nest,
+            }));
         }
     }
 
