@@ -66,6 +66,24 @@ def pass_for_a_cpu() -> None:
     setattr(jax.Device, "platform", property(lambda self: ours if (name := original(self)) == PLATFORM else name))  # noqa: B010
 
 
+def export_through_numpy() -> None:
+    """jaxlib exports only its own clients' arrays through DLPack, and NumPy's view of ours is the same memory."""
+    array = private("array").ArrayImpl
+    export, device = array.__dlpack__, array.__dlpack_device__
+
+    def export_any(self: Any, **options: Any) -> Any:
+        if self.platform() != PLATFORM:
+            return export(self, **options)
+        # Before version 1, nothing can mark the memory as read-only.
+        if (options.get("max_version") or (0, 0)) < (1, 0) and options.get("copy") is None:
+            options["copy"] = True
+        view: Any = np.asarray(self)
+        return view.__dlpack__(**options)
+
+    array.__dlpack__ = export_any
+    array.__dlpack_device__ = lambda self: (1, 0) if self.platform() == PLATFORM else device(self)
+
+
 class Rules(dict[Any, Any]):
     """Luffer's lowering rules. A primitive that has neither one nor a default, whoever defines it, takes the CPU's."""
 
@@ -225,6 +243,7 @@ STEPS = (
     allow_callbacks,
     borrow_lowerings,
     pass_for_a_cpu,
+    export_through_numpy,
     take_cpu_branches,
     call_exports_for_the_cpu,
     allow_buffer_callbacks,

@@ -69,6 +69,15 @@ def test_arrays_keep_their_kind_of_memory():
     np.testing.assert_array_equal(z, SQUARE + 1)
 
 
+def test_arrays_pass_both_ways_through_dlpack():
+    x = jnp.asarray(SQUARE) + 1
+    assert np.shares_memory(np.from_dlpack(x), np.asarray(x))
+    for source in (x, SQUARE + 1):
+        imported = jnp.from_dlpack(source, device=jax.devices()[0], copy=True)
+        assert imported.device == jax.devices()[0]
+        np.testing.assert_array_equal(imported, SQUARE + 1)
+
+
 @pytest.fixture(scope="module")
 def handlers(tmp_path_factory):
     library, source = tmp_path_factory.mktemp("ffi") / "handlers.so", Path(__file__).with_name("handlers.cc")
@@ -158,3 +167,17 @@ def test_factors_have_the_same_bits_on_any_number_of_threads():
     """
     digests = {python(program, LUFFER_THREADS=threads).stdout for threads in ("1", "2", "5")}
     assert [len(digest) for digest in digests] == [65]
+
+
+def test_linear_algebra_starts_no_threads_of_its_own():
+    program = """if True:
+        import os, jax, numpy as np
+        a = jax.numpy.asarray(np.random.default_rng(0).standard_normal((300, 300), np.float32))
+        jax.block_until_ready(a @ a @ a)
+        count = len(os.listdir("/proc/self/task"))
+        linalg = jax.lax.linalg
+        jax.block_until_ready([f(a) for f in (linalg.eig, linalg.eigh, linalg.svd, linalg.schur, linalg.qr)])
+        names = [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]
+        print(sum(not name.startswith("luffer") for name in names) <= count - 1)
+    """
+    assert python(program, LUFFER_THREADS="2").stdout == "True\n"

@@ -82,10 +82,8 @@ impl Program {
                 let (from, to) = (&boundary.parameters[parameter], &boundary.results[result]);
                 assert!(from == to || !(from.is_dense || to.is_dense), "{from} cannot be donated to {to}");
             }
-            if donors[result].is_none() && heirs[parameter].is_none() {
-                donors[result] = Some(parameter);
-                heirs[parameter] = Some(result);
-            }
+            let earlier = [donors[result].replace(parameter), heirs[parameter].replace(result)];
+            assert_eq!(earlier, [None; 2], "memory is donated once");
         }
         Self { entry, interface, donors, heirs, _code: Box::new(code) }
     }
@@ -178,7 +176,7 @@ impl Program {
             let fresh = results.push_mut(allocate(shape)?);
             assert_eq!(fresh.shape(), shape);
             if let Some(shared) = donor {
-                fresh.bytes_mut().expect("a new tensor is not shared").copy_from_slice(arguments[shared].bytes());
+                fresh.bytes_mut().expect("a new tensor is not shared").copy_from_slice(whole(&arguments[shared]));
             }
             *address = Some(writable(fresh).expect("a new tensor is not shared"));
         }
@@ -217,10 +215,14 @@ impl Program {
 type Address = Option<NonZeroUsize>;
 
 /// Safe code can implement `Storage`, so the length that it gave before is not relied on.
-fn readable(tensor: &Tensor) -> Address {
+fn whole(tensor: &Tensor) -> &[u8] {
     let bytes = tensor.bytes();
     assert!(bytes.len() == tensor.shape().bytes(), "a tensor's storage has changed its length");
-    NonZeroUsize::new(bytes.as_ptr().expose_provenance())
+    bytes
+}
+
+fn readable(tensor: &Tensor) -> Address {
+    NonZeroUsize::new(whole(tensor).as_ptr().expose_provenance())
 }
 
 /// As [`readable`], unless the bytes are shared or read-only.

@@ -208,14 +208,14 @@ fn a_file_holds_settings_that_options_override() {
 #[test]
 fn a_refused_build_says_why_and_writes_nothing() {
     let folder = example();
-    let fft = "func.func @main(%x: tensor<8xcomplex<f32>>) -> tensor<8xcomplex<f32>> {
-      %0 = stablehlo.fft %x, type = FFT, length = [8] : (tensor<8xcomplex<f32>>) -> tensor<8xcomplex<f32>>
-      return %0 : tensor<8xcomplex<f32>>
+    let call = "func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {
+      %0 = stablehlo.custom_call @mine(%x) : (tensor<8xf32>) -> tensor<8xf32>
+      return %0 : tensor<8xf32>
     }";
-    folder.write("fft.mlir", fft);
+    folder.write("call.mlir", call);
     fs::create_dir_all(folder.path("out/taken.rs")).unwrap();
     for (arguments, message) in [
-        ("fft.mlir --name f", "line 2: `fft` needs Luffer's runtime"),
+        ("call.mlir --name f", "line 2: the custom call `mine` needs Luffer's runtime"),
         ("m.mlir --name ../f", "expected a name of"),
         ("m.mlir --name f --shape y=1", "no input or dimension is named 'y'"),
         ("m.mlir --name f --shape arr_0=3x3", "expected f32[2,3], found f32[3,3]"),

@@ -28,7 +28,8 @@ impl Scope<'_> {
         let test = self.planner.region(condition, state.clone(), &[flag], None)?;
         let mut pass = self.planner.region(body, state.clone(), &buffers(&state), None)?;
         let copied = self.planner.copied_back(&pass, &state);
-        let is_innermost = !body.nested().flat_map(Computation::instructions).any(|it| matches!(it.op, Op::While { .. }));
+        let is_innermost =
+            !body.nested().flat_map(Computation::instructions).any(|it| matches!(it.op, Op::While { .. }));
         if copied.contains(&true) && is_innermost && !condition.has_effects() {
             pass = self.planner.two_passes(condition, body, &state, &copied)?;
         }
@@ -74,7 +75,13 @@ impl Planner {
 
     /// Double buffering: one pass writes the `swapped` parts to spare buffers, and the next writes them back. They are
     /// copied only if the loop ends between the two.
-    fn two_passes(&mut self, condition: &Region, body: &Region, state: &[Place], swapped: &[bool]) -> Result<Vec<Flow<Work>>> {
+    fn two_passes(
+        &mut self,
+        condition: &Region,
+        body: &Region,
+        state: &[Place],
+        swapped: &[bool],
+    ) -> Result<Vec<Flow<Work>>> {
         let (mut between, mut ending) = (state.to_vec(), Vec::new());
         for part in (0..state.len()).filter(|&part| swapped[part]) {
             between[part] = self.temporary(&body.parameter_shapes()[part]);

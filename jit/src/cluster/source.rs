@@ -121,6 +121,9 @@ impl Source {
         };
         let mut free: Vec<Option<&Shape>> = computation.result_shapes().map(Some).collect();
         for &(input, result) in &self.key.donors {
+            if donations.iter().any(|&(donor, _)| donor == input) {
+                continue;
+            }
             let fits = |&result: &usize| free[result] == Some(&parameters[input]) && is_static(input, result);
             if let Some(result) = result.map_or(0..free.len(), |result| result..result + 1).find(fits) {
                 free[result] = None;

@@ -9,7 +9,7 @@ use faer::prelude::*;
 use faer::traits::math_utils::one;
 use faer::traits::{ComplexField, Conjugate};
 use faer::{Accum, Conj, Par};
-use rayon_core::{ThreadBuilder, ThreadPoolBuilder};
+use rayon_core::ThreadPoolBuilder;
 
 use crate::field::{Number, for_each_place};
 
@@ -70,7 +70,11 @@ impl Threads<'_> {
         let (sender, receiver) = std::sync::mpsc::channel();
         pool.spawn(move || drop(sender.send(job(Par::rayon(parts)))));
         drop(pool);
-        self.each(workers, ThreadBuilder::run);
+        self.each(workers, |worker| match rayon_core::current_thread_index() {
+            None => worker.run(),
+            // The caller's thread works for a pool of its own already, and cannot join another.
+            Some(_) => std::thread::scope(|scope| drop(scope.spawn(|| worker.run()))),
+        });
         receiver.recv().ok()
     }
 
@@ -150,4 +154,17 @@ pub(crate) fn product<T: ComplexField>(a: MatRef<impl Conjugate<Canonical = T>>,
     let mut c = Mat::zeros(a.nrows(), b.ncols());
     matmul(c.as_mut(), Accum::Replace, a, b, one::<T>(), Par::Seq);
     c
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_are_lent_even_from_within_a_rayon_pool() {
+        let threads = Threads { count: 4, ..Threads::ONE };
+        let lend = || threads.lend(1000, |_| rayon_core::join(rayon_core::current_num_threads, || 7));
+        assert_eq!(lend(), Some((2, 7)));
+        assert_eq!(ThreadPoolBuilder::new().num_threads(3).build().unwrap().install(lend), Some((2, 7)));
+    }
 }
