@@ -64,7 +64,9 @@ def one_of_three(x: Any, i: Any, j: Any) -> Any:
 
 
 def fill_until(x: Any, at: Any) -> Any:
-    step = lambda state: (state[0] + 1, write_row(state[1], state[0], at[state[0]]))  # noqa: E731
+    def step(state: Any) -> Any:
+        return state[0] + 1, write_row(state[1], state[0], at[state[0]])
+
     return lax.while_loop(lambda state: state[0] < len(x) - at[0] % 7, step, (0, x))[1]
 
 

@@ -1,4 +1,5 @@
-//! The machine's peaks on all its threads, which products are measured against: `f32` multiply-adds, and reading memory.
+//! The machine's peaks on all its threads, which products are measured against: `f32` multiply-adds, and reading
+//! memory.
 
 use std::hint::black_box;
 use std::time::Instant;

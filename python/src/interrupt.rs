@@ -13,7 +13,8 @@ use luffer::{CancelToken, Result};
 use luffer_runtime::catch_panic;
 use parking_lot::Mutex;
 
-/// Serves every run until it is triggered. It is never freed, since a handler on another thread may still be reading it.
+/// Serves every run until it is triggered. It is never freed, since a handler on another thread may still be reading
+/// it.
 static TOKEN: AtomicPtr<CancelToken> = AtomicPtr::new(ptr::null_mut());
 
 /// Gives `body` a token that Ctrl-C triggers. Python hears of the signal too. Only the main thread may call this.

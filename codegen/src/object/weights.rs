@@ -1,7 +1,7 @@
 //! The read-only section, which follows the rest of the file.
 //!
-//! Cranelift would copy it three times, which is most of the time that a large model takes to build. So Cranelift writes
-//! the section empty, and its header is then pointed at the tensors themselves.
+//! Cranelift would copy it three times, which is most of the time that a large model takes to build. So Cranelift
+//! writes the section empty, and its header is then pointed at the tensors themselves.
 
 use std::mem::offset_of;
 

@@ -1,8 +1,8 @@
 //! Windows of sums, maxima and minima that overlap much, at a constant cost for each element.
 //!
-//! A window is taken one dimension at a time. A long one follows van Herk, Gil and Werman: cut the input into blocks one
-//! shorter than the window, so that each window is the end of one block and the start of the next. Both are scans, and
-//! nothing is subtracted, so a sum is as accurate as before. With windows of 4:
+//! A window is taken one dimension at a time. A long one follows van Herk, Gil and Werman: cut the input into blocks
+//! one shorter than the window, so that each window is the end of one block and the start of the next. Both are scans,
+//! and nothing is subtracted, so a sum is as accurate as before. With windows of 4:
 //!
 //! ```text
 //! blocks     a   b  c | d  e   f   | g …

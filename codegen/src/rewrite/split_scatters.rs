@@ -3,7 +3,7 @@
 //! | Into | A part has | And takes |
 //! |---|---|---|
 //! | Few elements, as a histogram | Its own copy of the elements | Its share of the updates |
-//! | Many short rows, as a sparse product | Its share of the rows | The updates that fall there |
+//! | Many short rows in order, as a sparse product | Its share of the rows | The updates that fall there |
 
 use luffer_hlo::{BinaryOp, Builder, Computation, Dims, ElementType, IndexDimensions, Instruction, Op, Result, Value};
 
@@ -16,6 +16,8 @@ const MOST_ELEMENTS: usize = 1 << 16;
 
 /// Each owner of rows reads all indices, so more would gain little.
 const OWNERS: usize = 2;
+/// How many instructions behind the indices are looked at.
+const MAX_SEARCHED: usize = 32;
 /// A shorter row is written as quickly as its index is read, and a longer one is shared by its columns.
 const ROW_BYTES: std::ops::RangeInclusive<usize> = 64..=512;
 
@@ -31,6 +33,10 @@ fn has_short_rows(computation: &Computation, instruction: &Instruction) -> bool 
     let (Op::Scatter { dimensions, .. }, &[x, indices, updates]) = (&instruction.op, &instruction.operands[..]) else {
         return false;
     };
+    // An owner's test of each index is quick only if the processor can predict it.
+    if !seems_sorted(computation, indices, &mut { MAX_SEARCHED }) {
+        return false;
+    }
     let [x, indices, updates] = [x, indices, updates].map(|value| computation.shape(value));
     let names_rows = dimensions.index_map[..] == [0] && dimensions.collapsed.contains(&0);
     names_rows
@@ -40,6 +46,15 @@ fn has_short_rows(computation: &Computation, instruction: &Instruction) -> bool 
         && x.dims[0].is_multiple_of(OWNERS)
         && updates.count() >= x.count()
         && ROW_BYTES.contains(&(updates.bytes() / indices.count()))
+}
+
+/// Whether indices are made from a running sum, as the rows of a compressed matrix are.
+fn seems_sorted(computation: &Computation, indices: Value, budget: &mut usize) -> bool {
+    let Some(Instruction { op, operands, .. }) = computation.definition(indices).filter(|_| *budget > 0) else {
+        return false;
+    };
+    *budget -= 1;
+    matches!(op, Op::Cumulative { .. }) || operands.iter().any(|&operand| seems_sorted(computation, operand, budget))
 }
 
 fn by_owners(b: &Builder, op: &Op, operands: &[Value]) -> Result<Value> {

@@ -99,7 +99,8 @@ fn evaluation(computation: &Computation, instruction: &Instruction, threads: usi
     let read: f64 = operands.iter().copied().map(count).sum();
     let element = results.first().map_or(ElementType::F32, |&result| computation.shape(result).element);
     let product = |depth: f64| {
-        // Only f32 and f64 are multiplied as they are. Integers go through f64, and complex numbers through plain loops.
+        // Only f32 and f64 are multiplied as they are. Integers go through f64, and complex numbers through plain
+        // loops.
         let (conversions, slowdown) = match element {
             ElementType::F32 => (0.0, 1.0),
             ElementType::F64 => (0.0, 2.0),

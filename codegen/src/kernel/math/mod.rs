@@ -1,8 +1,8 @@
 //! Elementary functions of `f32` and `f64`, scalars and vectors, written once in the kernel IR.
 //!
-//! Each holds for every input: subnormals are kept, and NaNs, infinities and signed zeros follow C's rules. A lane's result
-//! depends neither on the other lanes nor on whether it is in a vector. Error bounds are in units in the last place (ulp)
-//! of the exact result, on every target; the tests hold each function to its own.
+//! Each holds for every input: subnormals are kept, and NaNs, infinities and signed zeros follow C's rules. A lane's
+//! result depends neither on the other lanes nor on whether it is in a vector. Error bounds are in units in the last
+//! place (ulp) of the exact result, on every target; the tests hold each function to its own.
 
 mod coefficients;
 mod exponential;

@@ -1,4 +1,5 @@
-//! The exact remainder, by long division with digits of about half a mantissa or, with a fused multiply-add, a whole one.
+//! The exact remainder, by long division with digits of about half a mantissa or, with a fused multiply-add, a whole
+//! one.
 
 use super::number::{Format, Number, two_to};
 use crate::kernel::{Condition, Unary, Value};

@@ -26,8 +26,8 @@ pub(super) struct Stored {
 #[derive(Clone, Copy)]
 pub(super) enum Parameter {
     Number(f64),
-    /// One for each `period` of the contracted dimension, or for all of it if that is 0. It is in its narrowest type, or
-    /// the bits of a 16-bit float.
+    /// One for each `period` of the contracted dimension, or for all of it if that is 0. It is in its narrowest type,
+    /// or the bits of a 16-bit float.
     Blocks {
         values: Value,
         period: usize,

@@ -1,6 +1,7 @@
 //! The readers and the lowering.
 //!
-//! Each `.mlirbc` beside this file is `jax.extend.mlir.serialize_portable_artifact(text, version, True)` of its `.mlir`.
+//! Each `.mlirbc` beside this file is `jax.extend.mlir.serialize_portable_artifact(text, version, True)` of its
+//! `.mlir`.
 
 mod malformed;
 
