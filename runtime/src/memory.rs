@@ -21,6 +21,8 @@ const HUGE_PAGE: usize = 2 << 20;
 const USES_FOR_HUGE_PAGES: u32 = 3;
 /// How much idle memory survives a request that none of it could serve.
 const IDLE_BYTES: usize = 32 << 20;
+/// Idle memory of up to so many times the size serves a request, which spares the faults of fresh pages.
+const MOST_SLACK: usize = 3;
 /// Below this, the two system calls of [`check_room`] would show beside the work.
 const CHECKED_BYTES: usize = 16 << 20;
 
@@ -86,7 +88,8 @@ impl Allocator {
 
     fn take_idle(&self, capacity: usize) -> Option<Block> {
         let mut idle = self.idle.lock();
-        if let Some(newest) = idle.iter().rposition(|block| block.value.capacity == capacity) {
+        let holding = |most: usize| idle.iter().rposition(|block| (capacity..=most).contains(&block.value.capacity));
+        if let Some(newest) = holding(capacity).or_else(|| holding(capacity.saturating_mul(MOST_SLACK))) {
             let mut block = idle.remove(newest).value;
             drop(idle);
             block.reuse();
@@ -112,8 +115,12 @@ impl Allocator {
     }
 }
 
-/// Rounds up to one of four sizes per power of two, so that similar requests share memory.
+/// Rounds up, so that similar requests share memory. A small page that is never touched costs nothing, so below a huge
+/// page the sizes are powers of two. Above it there are four for each.
 fn size_class(bytes: usize) -> Option<usize> {
+    if bytes <= HUGE_PAGE / 2 {
+        return Some(bytes.next_power_of_two());
+    }
     bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 2))
 }
 
@@ -262,6 +269,7 @@ mod tests {
         let allocator = Arc::new(Allocator::default());
         allocator.allocate(1 << 20).unwrap().as_mut_slice()[0] = 7;
         assert_eq!(allocator.allocate((1 << 20) - 100).unwrap().bytes()[0], 7);
+        assert_eq!(allocator.allocate(1 << 19).unwrap().bytes()[0], 7);
         drop(allocator.allocate(2 * IDLE_BYTES));
         drop(allocator.allocate(4 << 20));
         assert_eq!(allocator.stats().idle_bytes, 4 << 20);
