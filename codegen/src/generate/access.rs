@@ -285,12 +285,12 @@ impl Emitter<'_> {
         let address = self.address(self.memory.pointer(store.to.slot), &parts.terms, parts.constant, size, true);
         if size < 4 {
             // Narrow neighbours make one wider lane.
-            let bits = element.bits() as i64;
+            let bits = 8 * size;
             let placed = |(way, &part): (i64, &Value)| {
                 b.shl(b.and(part, b.integer(part, (1 << bits) - 1)), b.integer(part, bits * way))
             };
             let joined = (0..).zip(&vectors).map(placed).reduce(|low, high| b.or(low, high))?;
-            let wider = ElementType::integer(false, element.bits() * ways)?;
+            let wider = ElementType::integer(false, bits as usize * ways)?;
             scalar::store(
                 b,
                 wider,

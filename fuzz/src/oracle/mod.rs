@@ -5,10 +5,11 @@
 
 mod elementwise;
 mod reduction;
+mod scaled;
 mod sparse;
 
 use luffer_hlo::eval::{Library, evaluate};
-use luffer_hlo::{BinaryOp, Builder, Computation, ElementType, FloatFormat, Op, Result, Shape, Tensor, Value, ensure};
+use luffer_hlo::{BinaryOp, Builder, Computation, ElementType, FloatFormat, Op, Result, Shape, Tensor, ensure};
 
 const UNKNOWN: f64 = f64::INFINITY;
 /// No generated loop runs this long, but shrinking can make one endless.
@@ -58,16 +59,6 @@ impl Ball {
         };
         let radii = magnitudes(&center).into_iter().enumerate().map(radius).collect();
         Self::new(center, radii)
-    }
-
-    /// Leaves open the sign of each float that is zero.
-    fn with_either_zero(self) -> Self {
-        if !self.center.element().is_float() {
-            return self;
-        }
-        let widened = |(size, radius): (f64, f64)| if size == 0.0 { radius.max(f64::MIN_POSITIVE) } else { radius };
-        let radii = magnitudes(&self.center).into_iter().zip(self.radii()).map(widened).collect();
-        Self { slack: self.slack, ..Self::new(self.center, radii) }
     }
 
     fn is_exact(&self) -> bool {
@@ -133,17 +124,6 @@ fn magnitudes(x: &Tensor) -> Vec<f64> {
     }
 }
 
-/// Whether `value` is a view of a product, as a dequantized operand is. Its scale may be applied after a sum.
-fn is_scaled(computation: &Computation, value: Value) -> bool {
-    computation.definition(value).is_some_and(|instruction| match instruction.op {
-        Op::Binary(BinaryOp::Mul) => true,
-        Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Convert(_) => {
-            is_scaled(computation, instruction.operands[0])
-        }
-        _ => false,
-    })
-}
-
 pub struct Oracle<'a>(pub &'a dyn Library);
 
 impl Oracle<'_> {
@@ -158,12 +138,12 @@ impl Oracle<'_> {
             let operands: Vec<_> = instruction.operands.iter().map(|operand| values[operand.index()].clone()).collect();
             let slack = operands.iter().map(|operand| operand.slack).fold(0.0, f64::max);
             let mut results = self.apply(&instruction.op, operands)?;
-            let is_contraction = matches!(instruction.op, Op::Dot { .. } | Op::Convolution(_));
-            if is_contraction && instruction.operands.iter().any(|&operand| is_scaled(computation, operand)) {
-                results = results.into_iter().map(Ball::with_either_zero).collect();
-            }
-            if instruction.op == Op::Binary(BinaryOp::Add) {
-                results[0] = sparse::bound(computation, instruction, &values, results[0].clone());
+            if let [result] = &mut results[..] {
+                let widen = match instruction.op {
+                    Op::Binary(BinaryOp::Add) => sparse::bound,
+                    _ => scaled::bound,
+                };
+                *result = widen(computation, instruction, &values, result.clone());
             }
             values.extend(results.into_iter().map(|ball| Ball { slack: ball.slack.max(slack), ..ball }));
         }

@@ -55,7 +55,7 @@ fn eliminate<T: Number>(mut a: MatMut<T>, k: usize) -> usize {
     for other in rest.col_iter_mut() {
         let [other] = columns(other.as_mat_mut());
         let top = other[0];
-        other[1..].iter_mut().zip(&*multipliers).for_each(|(x, &multiplier)| *x = *x - multiplier * top);
+        other[1..].iter_mut().zip(&*multipliers).for_each(|(x, &multiplier)| *x -= multiplier * top);
     }
     pivot
 }
@@ -64,7 +64,7 @@ fn eliminate<T: Number>(mut a: MatMut<T>, k: usize) -> usize {
 fn divide<T: Number>(column: &mut [T], pivot: T) {
     if (1e-18..1e18).contains(&pivot.to_c64().larger_part()) {
         let reciprocal = T::one() / pivot;
-        column.iter_mut().for_each(|x| *x = *x * reciprocal);
+        column.iter_mut().for_each(|x| *x *= reciprocal);
     } else if pivot != T::zero() {
         column.iter_mut().for_each(|x| *x = T::from_c64(x.to_c64().over(pivot.to_c64())));
     }
