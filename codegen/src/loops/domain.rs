@@ -200,7 +200,8 @@ impl NestBuilder {
     pub fn scaled(&mut self, index: &Index, size: &Size) -> Index {
         match (index.as_constant(), size.as_constant()) {
             (_, Some(factor)) => index * factor,
-            (Some(factor), _) => self.size(&(size * factor)),
+            // A formula can be negative for sizes that a guard rules out, which a position's range must not show.
+            (Some(factor), _) => self.size(&(size.clone().max(0) * factor)),
             _ => Index::of(self.intern(Expr::Scaled(index.clone(), size.clone()), ElementType::I64)),
         }
     }

@@ -16,7 +16,7 @@ pub use workspace::Workspace;
 
 use self::group::Unit;
 use crate::flow::{BufferId, Flow, Mapped, Touches};
-use crate::loops::Nest;
+use crate::loops::{Access, Expr, Index, Nest, Node, Role};
 use crate::machine::Machine;
 use crate::plan::{Action, Buffer, Home, Origin, Plan, Work};
 use crate::sort::Sorting;
@@ -206,6 +206,23 @@ impl Scheduler<'_> {
         Callee::Routine(*self.routines.entry(routine).or_insert(next))
     }
 
+    /// The temporaries that a kernel's blocks do not keep to their own slices of. Grouping has checked only those that
+    /// pass from one nest to another.
+    fn unsliced(&self, body: &[Flow<Work>], threading: Threading) -> Vec<BufferId> {
+        let Threading::Blocks(blocks) = threading else { return Vec::new() };
+        let mut unsliced = Vec::new();
+        for step in body {
+            let Flow::Do(Work { action: Action::Nest(nest), buffers, .. }) = step else { continue };
+            for (access, node) in nest.accesses() {
+                let Buffer { shape, home, .. } = &self.buffers[buffers[access.slot].index()];
+                if matches!(home, Home::Temporary) && !stays_in_slice(nest, access, node, shape.bytes() / blocks) {
+                    unsliced.push(buffers[access.slot]);
+                }
+            }
+        }
+        unsliced
+    }
+
     fn kernel(&mut self, body: Vec<Flow<Work>>, threading: Threading) -> Launch {
         let mut numbers = FxHashMap::default();
         let mut used = Vec::<(BufferId, usize)>::new();
@@ -218,14 +235,14 @@ impl Scheduler<'_> {
                 used[number].1 += 1;
             });
         }
+        let unsliced = self.unsliced(&body, threading);
         let mut passed = Vec::new();
         let mut frame = 0;
         let slot = |(buffer, touches): (BufferId, usize)| {
             let Buffer { shape, home, .. } = &self.buffers[buffer.index()];
             let (bytes, is_shared) = match threading {
                 Threading::Serial => (shape.bytes(), shape.bytes() > self.machine.l1_bytes / 2),
-                // One that a single nest names was not checked to stay within its block.
-                Threading::Blocks(blocks) => (shape.bytes() / blocks, touches == 1),
+                Threading::Blocks(blocks) => (shape.bytes() / blocks, touches == 1 || unsliced.contains(&buffer)),
                 Threading::Spread => (0, true),
             };
             let is_local = matches!(home, Home::Temporary) && touches == self.touches[buffer.index()] && !is_shared;
@@ -255,4 +272,13 @@ impl Scheduler<'_> {
         let body = body.into_iter().map(|flow| flow.map(&rename, &mut part)).collect();
         Launch { callee: self.routine(Routine::Loops(Kernel { body, slots, threading })), buffers: passed, origin }
     }
+}
+
+/// Whether each block of a nest keeps an access within its own slice of the buffer.
+fn stays_in_slice(nest: &Nest, access: &Access, node: &Node, slice_bytes: usize) -> bool {
+    let is_block = |&atom: &_| matches!(nest[atom].expr, Expr::Axis(axis) if nest.axes[axis].role == Role::Block);
+    let Some(block) = access.at.atoms().find(is_block) else { return false };
+    let elements = (slice_bytes / node.element.bytes()) as i64;
+    let (least, greatest) = nest.range(&(access.at.clone() - &(&Index::of(block) * elements)));
+    0 <= least && greatest < elements
 }

@@ -11,7 +11,6 @@ use luffer_hlo::{Error, ErrorKind, Result};
 
 use super::*;
 use crate::loops::verify::{Verdict, require};
-use crate::loops::{Access, Expr, Index, Node, Role};
 
 pub fn verify(schedule: &Schedule) -> Result<()> {
     for launch in schedule.launches() {
@@ -67,14 +66,6 @@ fn verify_part(Part { nest, slots, .. }: &Part, kernel: &Kernel, passed: &[&Buff
         }
     }
     Ok(())
-}
-
-fn stays_in_slice(nest: &Nest, access: &Access, node: &Node, slice_bytes: usize) -> bool {
-    let is_block = |&atom: &_| matches!(nest[atom].expr, Expr::Axis(axis) if nest.axes[axis].role == Role::Block);
-    let Some(block) = access.at.atoms().find(is_block) else { return false };
-    let elements = (slice_bytes / node.element.bytes()) as i64;
-    let (least, greatest) = nest.range(&(access.at.clone() - &(&Index::of(block) * elements)));
-    0 <= least && greatest < elements
 }
 
 #[cfg(test)]
