@@ -92,6 +92,9 @@ class Rules(dict[Any, Any]):
         is_borrowed = primitive not in mlir._lowerings and primitive in mlir._platform_specific_lowerings["cpu"]
         return is_borrowed or super().__contains__(primitive)
 
+    def get(self, primitive: Any, default: Any = None) -> Any:
+        return self[primitive] if self.__contains__(primitive) else default
+
     def __missing__(self, primitive: Any) -> Any:
         entry = private("interpreters.mlir")._platform_specific_lowerings["cpu"][primitive]
 
