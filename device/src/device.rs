@@ -5,7 +5,7 @@ use std::sync::Arc;
 use luffer_hlo::{Result, Shape, Tensor};
 use luffer_runtime::{AllocatorStats, CancelToken, Runtime};
 
-use crate::{Event, Kernel, Outcome, Profile};
+use crate::{CompileQuota, Event, Kernel, Outcome, Profile};
 
 /// Something that runs kernels. An error or a panic in a kernel reaches its caller, and leaves the device usable.
 pub trait Device: Send + Sync {
@@ -56,6 +56,13 @@ pub struct RunOptions {
     pub cancel: Option<CancelToken>,
     /// Receives the time of each kernel. Clusters are compiled once more, with timers between their steps.
     pub profile: Option<Profile>,
+    /// The most bytes that one cluster's results and workspace may take. Past it, the run fails before it allocates.
+    pub memory_limit: Option<usize>,
+    /// Bounds and measures the compiling that the run causes.
+    pub compile_quota: Option<CompileQuota>,
+    /// Compile at the first request, whatever the mode, unless that is `off`.
+    #[doc(hidden)]
+    pub is_warming: bool,
 }
 
 impl RunOptions {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -14,24 +14,66 @@ use memmap2::Mmap;
 /// The most that is read from what cannot be mapped, such as a pipe.
 const MAX_STREAM_BYTES: u64 = 1 << 30;
 
+/// How a model's files are held.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Access {
+    /// They must not change while their bytes, or tensors made from those, are in use.
+    #[default]
+    Mapped,
+    /// They may change once they have been read.
+    Copied,
+}
+
+impl Access {
+    pub fn read(self, path: &Path) -> Result<Bytes> {
+        let read = || {
+            let file = File::open(path)?;
+            match self {
+                _ if !file.metadata()?.is_file() => read_stream(file),
+                Self::Mapped => map_file(&file),
+                Self::Copied => copy(&file),
+            }
+        };
+        read().map_err(|error| invalid!("cannot read {}: {error}", path.display()))
+    }
+}
+
 /// A file's bytes. The file must not change while they, or tensors made from them, are in use.
 pub fn map(path: &Path) -> Result<Bytes> {
-    let open = || -> io::Result<Bytes> {
-        let file = File::open(path)?;
-        if !file.metadata()?.is_file() {
+    Access::Mapped.read(path)
+}
+
+fn read_stream(stream: File) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    if stream.take(MAX_STREAM_BYTES).read_to_end(&mut bytes)? as u64 == MAX_STREAM_BYTES {
+        return Err(io::Error::other(format!("a stream must end within {MAX_STREAM_BYTES} bytes")));
+    }
+    Ok(bytes.into())
+}
+
+fn map_file(file: &File) -> io::Result<Bytes> {
+    // SAFETY: The mapping is read-only and only ever seen as plain bytes. That no other process rewrites the file
+    // meanwhile is a documented condition of loading a model.
+    let map = Arc::new(unsafe { Mmap::map(file) }?);
+    mappings().insert(map.as_ptr().addr(), Arc::downgrade(&map));
+    Ok(Bytes::from_owner(Mapping(map)))
+}
+
+/// A nameless file takes the copy, so that weights which have been prepared can still leave memory. A container may have
+/// nowhere to write one.
+fn copy(mut file: &File) -> io::Result<Bytes> {
+    let version = |file: &File| file.metadata().and_then(|found| Ok((found.len(), found.modified()?)));
+    let before = version(file)?;
+    let bytes = match tempfile::tempfile().and_then(|mut copy| io::copy(&mut file, &mut copy).map(|_| copy)) {
+        Ok(copy) => map_file(&copy)?,
+        Err(_) => {
             let mut bytes = Vec::new();
-            if file.take(MAX_STREAM_BYTES).read_to_end(&mut bytes)? as u64 == MAX_STREAM_BYTES {
-                return Err(io::Error::other(format!("a stream must end within {MAX_STREAM_BYTES} bytes")));
-            }
-            return Ok(bytes.into());
+            file.rewind()?;
+            file.read_to_end(&mut bytes)?;
+            bytes.into()
         }
-        // SAFETY: The mapping is read-only and only ever seen as plain bytes. That no other process rewrites the file
-        // meanwhile is a documented condition of loading a model.
-        let map = Arc::new(unsafe { Mmap::map(&file) }?);
-        mappings().insert(map.as_ptr().addr(), Arc::downgrade(&map));
-        Ok(Bytes::from_owner(Mapping(map)))
     };
-    open().map_err(|error| invalid!("cannot read {}: {error}", path.display()))
+    if version(file)? == before { Ok(bytes) } else { Err(io::Error::other("it changed while it was being read")) }
 }
 
 /// A clone of a repository without Git LFS holds such small files in place of its models.

@@ -15,8 +15,10 @@ mod host;
 mod lower;
 mod node;
 pub mod onnx;
+mod opening;
 mod registry;
 pub mod tensorflow;
+mod textproto;
 mod types;
 mod variables;
 
@@ -27,5 +29,7 @@ pub use half::{Halves, round_half};
 pub use host::{Call, Interpreter, Runner};
 pub use lower::{Argument, Checks, Cluster, Context, Operand};
 pub use node::Node;
+pub use opening::Opening;
 pub use registry::{OpDefinition, Registry, Use};
+pub use textproto::Tree;
 pub use types::{Dimension, TensorType};

@@ -1,5 +1,6 @@
 //! The settings of a service.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -125,6 +126,8 @@ impl Backend {
     }
 }
 
+pub(crate) type Warn = Arc<dyn Fn(&str) + Send + Sync>;
+
 /// The settings of a [`Service`](crate::Service). Start from the default, and change what you need.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -152,6 +155,14 @@ pub struct Config {
     pub cache_shared: bool,
     /// Code that compiles faster than this is not stored there; zero by default.
     pub cache_min_compile_time: Duration,
+    /// A second level behind that folder, which a fleet shares: `s3://BUCKET[/PREFIX]` or `file:///FOLDER`.
+    pub cache_remote: Option<String>,
+    /// The 64 hexadecimal digits that authenticate its entries. It is refused without them.
+    pub cache_key: Option<String>,
+    /// Load from it, and never change it. [`cache_read_only`](Self::cache_read_only) implies this.
+    pub cache_remote_read_only: bool,
+    /// Hears of trouble that fails no run, such as a damaged entry. By default that goes to standard error.
+    pub on_warning: Arc<dyn Fn(&str) + Send + Sync>,
     /// A cluster of fewer nodes runs uncompiled, node by node; 1 by default.
     pub min_cluster_size: usize,
     /// A cluster of more nodes is split; there is no limit by default.
@@ -179,6 +190,11 @@ impl Config {
             cache_read_only: false,
             cache_shared: false,
             cache_min_compile_time: Duration::ZERO,
+            cache_remote: None,
+            cache_key: None,
+            cache_remote_read_only: false,
+            // A closed standard error must not fail the run either.
+            on_warning: Arc::new(|message| _ = io::stderr().write_all(format!("warning: {message}\n").as_bytes())),
             min_cluster_size: 1,
             max_cluster_size: usize::MAX,
             check_indices: false,

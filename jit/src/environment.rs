@@ -25,6 +25,9 @@ impl Config {
         variables.read("LUFFER_CACHE_LIMIT", &mut self.cache_dir_bytes, byte_count)?;
         variables.read("LUFFER_CACHE_READ_ONLY", &mut self.cache_read_only, switch)?;
         variables.read("LUFFER_CACHE_SHARED", &mut self.cache_shared, switch)?;
+        variables.read("LUFFER_CACHE_REMOTE", &mut self.cache_remote, |url| Ok(Some(url.into())))?;
+        variables.read("LUFFER_CACHE_KEY", &mut self.cache_key, |key| Ok(Some(key.into())))?;
+        variables.read("LUFFER_CACHE_REMOTE_READ_ONLY", &mut self.cache_remote_read_only, switch)?;
         let mut has_no_cache = false;
         variables.read("LUFFER_NO_CACHE", &mut has_no_cache, switch)?;
         if has_no_cache {
@@ -50,7 +53,7 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
     }
 }
 
-fn switch(text: &str) -> Result<bool> {
+pub fn switch(text: &str) -> Result<bool> {
     Ok(!["0", "f", "false", "n", "no", "off"].contains(&&*text.to_lowercase()))
 }
 

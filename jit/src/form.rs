@@ -3,12 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use luffer_graph::{Argument, Checks, Cluster, Graph, TensorType, file, onnx, tensorflow};
+use luffer_graph::{Argument, Checks, Cluster, Graph, Opening, TensorType, onnx, tensorflow};
 use luffer_hlo::size::{Bounded, Request};
 use luffer_hlo::{Builder, Region, Result, Value, ensure, invalid, stablehlo, text, unsupported};
 use luffer_runtime::catch_panic;
-
-use crate::Extensions;
 
 pub(crate) enum Form {
     Graph(Arc<Graph>),
@@ -36,11 +34,11 @@ impl Function {
 }
 
 impl Form {
-    pub fn open(path: &Path, extensions: &Extensions) -> Result<Self> {
+    pub fn open(path: &Path, opening: Opening) -> Result<Self> {
         match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
-            "onnx" => Ok(Self::Graph(Arc::new(onnx::load(path, extensions.ops())?))),
-            _ if tensorflow::is_model(path) => Ok(Self::Graph(Arc::new(tensorflow::load(path, extensions.ops())?))),
-            extension => Self::read(&file::map(path)?, extension).map_err(|error| error.at(path.display())),
+            "onnx" => Ok(Self::Graph(Arc::new(onnx::load(path, opening)?))),
+            _ if tensorflow::is_model(path) => Ok(Self::Graph(Arc::new(tensorflow::load(path, opening)?))),
+            extension => Self::read(&opening.access.read(path)?, extension).map_err(|error| error.at(path.display())),
         }
     }
 

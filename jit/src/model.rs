@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luffer_device::Variable;
-use luffer_graph::{Dimension, Graph, Node, Origin, TensorId, TensorType};
+use luffer_graph::file::Access;
+use luffer_graph::{Dimension, Graph, Node, Opening, Origin, TensorId, TensorType};
 use luffer_hlo::{Builder, Computation, Result, Value, invalid, stablehlo};
 use luffer_runtime::{Busy, enter};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -39,18 +40,30 @@ pub struct Port {
     pub declared: TensorType,
 }
 
+/// How [`Service::open_with`](crate::Service::open_with) reads a model.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// What statistics call it, in place of the file's name.
+    pub name: Option<String>,
+    /// Work on a private copy of its files, so that they may be overwritten while the model lives.
+    pub copy: bool,
+}
+
 impl Model {
     /// Reads an ONNX model, a frozen TensorFlow graph, StableHLO or HLO text, of built-in ops.
     ///
-    /// Weights stay in the mapped file, which must not change while the model lives.
+    /// Weights stay in the mapped file, which must not change while the model lives. [`OpenOptions::copy`] lifts that.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(path.as_ref(), &Extensions::default())
+        Self::open_with(path.as_ref(), &OpenOptions::default(), &Extensions::default())
     }
 
-    pub(crate) fn open_with(path: &Path, extensions: &Extensions) -> Result<Self> {
+    pub(crate) fn open_with(path: &Path, options: &OpenOptions, extensions: &Extensions) -> Result<Self> {
+        let access = if options.copy { Access::Copied } else { Access::Mapped };
+        let opening = Opening { registry: extensions.ops(), access };
         let _busy = Busy::begin()?;
-        let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        enter(|| Self::new(&name, Form::open(path, extensions)?).map_err(|error| error.at(path.display())))
+        let name = options.name.as_deref().map_or(path.file_stem().unwrap_or_default().to_string_lossy(), Into::into);
+        enter(|| Self::new(&name, Form::open(path, opening)?).map_err(|error| error.at(path.display())))
     }
 
     /// Reads StableHLO text, or Luffer's own HLO text. `name` appears in statistics.

@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::cluster::{Budget, ClusterKernel, ClusterKey};
-use crate::disk::DiskCache;
+use crate::disk::{DiskCache, Remote};
 use crate::stats::Counters;
-use crate::{Config, Extensions, Model, Session, SessionOptions, Stats};
+use crate::{Config, Extensions, Model, OpenOptions, Session, SessionOptions, Stats};
 
 /// Decides what to compile and when, and keeps the code. Clones share everything, and any thread may use them.
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Service {
         Ok(Self(Arc::new(State {
             target: config.backend.target(config.cpu.on_host()?),
             budget: Budget::new(config.cache_bytes),
-            disk: DiskCache::new(&config),
+            disk: DiskCache::new(&config)?,
             compilers: Workers::new("luffer-compiler", config.compile_threads),
             counters: Counters::default(),
             clusters: Mutex::default(),
@@ -63,7 +63,12 @@ impl Service {
 
     /// As [`Model::open`], with this service's [`Extensions`].
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Model> {
-        Model::open_with(path.as_ref(), self.extensions())
+        self.open_with(path, &OpenOptions::default())
+    }
+
+    /// As [`open`](Self::open), with options.
+    pub fn open_with(&self, path: impl AsRef<Path>, options: &OpenOptions) -> Result<Model> {
+        Model::open_with(path.as_ref(), options, self.extensions())
     }
 
     /// A session from the model's inputs to its outputs.
@@ -98,19 +103,25 @@ impl Service {
         &self.0.config.extensions
     }
 
-    /// Blocks until no compile is left in the background.
+    /// Blocks until no compile is left in the background, and the remote cache has their code or has fallen silent.
     pub fn wait_for_compiles(&self) {
         self.0.compilers.wait();
+        self.remote().into_iter().for_each(Remote::wait_for_uploads);
+    }
+
+    fn remote(&self) -> Option<&Remote> {
+        self.0.disk.as_ref()?.remote.as_ref()
     }
 
     /// What has happened so far.
     pub fn stats(&self) -> Stats {
-        let total = self.0.counters.read();
-        let Ok(_busy) = Busy::begin() else { return Stats { total, bytes: 0, clusters: Vec::new() } };
+        let (total, remote) = (self.0.counters.read(), self.remote().map(Remote::stats).unwrap_or_default());
+        let Ok(_busy) = Busy::begin() else { return Stats { total, bytes: 0, clusters: Vec::new(), remote } };
         let mut clusters: Vec<_> = self.0.clusters.lock().values().filter_map(Weak::upgrade).collect();
         clusters.sort_by_key(|cluster| cluster.number);
         Stats {
             total,
+            remote,
             bytes: self.0.budget.bytes(),
             clusters: clusters.iter().map(|cluster| cluster.stats()).collect(),
         }

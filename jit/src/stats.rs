@@ -13,6 +13,19 @@ pub struct Stats {
     pub bytes: usize,
     /// Those of the living sessions, oldest first.
     pub clusters: Vec<ClusterStats>,
+    pub remote: RemoteStats,
+}
+
+/// What became of the requests to [`Config::cache_remote`](crate::Config::cache_remote), beside its hits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RemoteStats {
+    /// Entries that it has taken.
+    pub writes: u64,
+    /// Entries that were not authentic, or not sound.
+    pub rejections: u64,
+    /// Requests that failed, or were not waited for.
+    pub failures: u64,
 }
 
 /// The figures of one cluster.
@@ -102,8 +115,10 @@ counts! {
         compiles,
         /// Signatures whose code came from the disk cache, in place of a compile.
         disk_hits,
-        /// Compiles whose code was stored in the disk cache.
+        /// Signatures whose code was stored in the disk cache.
         disk_writes,
+        /// Signatures whose code came from the remote cache, in place of a compile.
+        remote_hits,
         /// Compiles that failed. None is tried twice while its signature is in the cache.
         failed_compiles,
         /// Signatures that entered the cache.
@@ -128,8 +143,8 @@ impl Counts {
         self.hits + self.misses
     }
 
-    /// How often a signature got its code, from the compiler or from the disk.
+    /// How often a signature got its code, from the compiler or from a cache.
     pub(crate) fn executables(&self) -> u64 {
-        self.compiles + self.disk_hits
+        self.compiles + self.disk_hits + self.remote_hits
     }
 }

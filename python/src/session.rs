@@ -145,7 +145,7 @@ fn with_counts(mut object: Value, counts: &Counts) -> Value {
         };
     }
     copy! {
-        hits misses uncompiled_runs compiles failed_compiles signatures evictions disk_hits disk_writes;
+        hits misses uncompiled_runs compiles failed_compiles signatures evictions disk_hits disk_writes remote_hits;
         compile_time "compile_ms" prepare_time "prepare_ms" run_time "run_ms" uncompiled_time "uncompiled_ms"
     }
     object

@@ -8,7 +8,7 @@ import luffer
 import numpy as np
 
 COUNTS = {"hits", "misses", "uncompiled_runs", "compiles", "failed_compiles", "signatures", "evictions"}
-COUNTS |= {"disk_hits", "disk_writes", "compile_ms", "prepare_ms", "run_ms", "uncompiled_ms"}
+COUNTS |= {"disk_hits", "disk_writes", "remote_hits", "compile_ms", "prepare_ms", "run_ms", "uncompiled_ms"}
 
 
 def describe(member: object) -> str:

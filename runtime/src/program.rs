@@ -124,6 +124,12 @@ impl Program {
         self.table_bytes().saturating_add(self.interface.workspace_bytes)
     }
 
+    /// The memory of a run's scratch and results.
+    pub fn bytes_needed(&self, sizes: &[usize]) -> usize {
+        let results = (0..self.donors.len()).map(|index| self.interface.result(index, sizes).bytes());
+        results.fold(self.scratch_bytes(), usize::saturating_add)
+    }
+
     /// The tables of pointers go before the workspace, so that no number of them needs an allocation.
     fn table_bytes(&self) -> usize {
         ((self.interface.inputs.len() + self.interface.results.len()) * size_of::<usize>()).next_multiple_of(ALIGNMENT)

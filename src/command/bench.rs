@@ -68,6 +68,9 @@ impl Args {
         if self.json {
             let mut report = json!({
                 "load_ms": millis(job.load_time),
+                "compiles": counts.compiles,
+                "disk_hits": counts.disk_hits,
+                "remote_hits": counts.remote_hits,
                 "compile_ms": millis(counts.compile_time),
                 "prepare_ms": millis(counts.prepare_time),
                 "first_ms": millis(first),

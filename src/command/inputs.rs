@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use luffer::files::{self, Array};
-use luffer::{Dimension, Dims, ElementType, Model, Port, Result, Session, Shape, Tensor};
+use luffer::{Dims, ElementType, Model, Port, Result, Session, Tensor};
 use luffer_hlo::{ensure, invalid};
-use luffer_jit::names::abridged;
-use luffer_runtime::Allocator;
+use luffer_jit::samples::{Samples, list};
 
 use crate::command::compare::reals;
 use crate::command::parse;
@@ -45,65 +43,18 @@ impl InputArgs {
 
     /// A tensor for each of the session's inputs.
     pub fn complete(&self, session: &Session, given: &mut Vec<(String, Array)>) -> Result<Vec<Tensor>> {
-        let ports = session.inputs();
-        let mut tensors = Vec::new();
-        for port in ports {
-            let array = given.iter().position(|(name, _)| *name == port.name).map(|at| given.remove(at).1);
-            let fitted = array.map(|array| fit(array, port)).transpose();
-            tensors.push(fitted.map_err(|error| error.at(format_args!("input '{}'", port.name)))?);
-        }
-        let symbols = self.symbols(ports, &tensors)?;
-        let mut random = fastrand::Rng::with_seed(0);
-        let make_up = |(tensor, port): (Option<Tensor>, &Port)| match tensor {
-            Some(tensor) => Ok(tensor),
-            None if self.random_inputs => random_tensor(self.shape_of(port, &symbols)?, &mut random),
-            None => Err(invalid!(
-                "input '{}' ({}) is missing; give it with --input, or use --random-inputs",
-                port.name,
-                port.declared
-            )),
-        };
-        tensors.into_iter().zip(ports).map(make_up).collect()
+        let samples = Samples { shapes: &self.shape, is_allowed: self.random_inputs };
+        samples.complete(session.inputs(), fit_all(session.inputs(), given)?)
     }
+}
 
-    fn dims_of(&self, name: &str) -> Option<&Dims> {
-        self.shape.iter().find(|(key, _)| key == name).map(|(_, dims)| dims)
-    }
-
-    /// The size of each symbolic dimension that an input or `--shape` settles.
-    fn symbols<'a>(&self, ports: &'a [Port], tensors: &[Option<Tensor>]) -> Result<BTreeMap<&'a str, Option<usize>>> {
-        let mut symbols = BTreeMap::new();
-        for (port, tensor) in ports.iter().zip(tensors) {
-            let dims = tensor.as_ref().map(Tensor::dims).or_else(|| Some(self.dims_of(&port.name)?));
-            for (position, dimension) in port.declared.dims.iter().flatten().enumerate() {
-                if let Dimension::Symbol(symbol) = dimension {
-                    let size = dims.and_then(|dims| dims.get(position)).or_else(|| self.dims_of(symbol)?.first());
-                    let known: &mut Option<usize> = symbols.entry(&**symbol).or_default();
-                    *known = known.or(size.copied());
-                }
-            }
-        }
-        for (name, sizes) in self.shape.iter().filter(|(name, _)| ports.iter().all(|port| port.name != *name)) {
-            ensure!(symbols.contains_key(&**name), "--shape: no input or dimension is named '{name}'; {}", list(ports));
-            ensure!(sizes.len() == 1, "--shape: expected one size for the dimension '{name}', found {sizes:?}");
-        }
-        Ok(symbols)
-    }
-
-    fn shape_of(&self, port: &Port, symbols: &BTreeMap<&str, Option<usize>>) -> Result<Shape> {
-        let Port { name, declared, .. } = port;
-        let size = |dimension: &Dimension| match dimension {
-            Dimension::Fixed(size) => Some(*size),
-            Dimension::Symbol(symbol) => symbols[&**symbol],
-            _ => None,
-        };
-        let dims = self.dims_of(name).cloned().or_else(|| declared.dims.as_ref()?.iter().map(size).collect());
-        let example = || vec!["1"; declared.dims.as_ref().map_or(2, Vec::len)].join("x");
-        let open = || invalid!("input '{name}' is {declared}; give its sizes, as in --shape {name}={}", example());
-        let element =
-            declared.element.ok_or_else(|| invalid!("input '{name}' has no declared type; give it with --input"))?;
-        Ok(Shape { element, dims: dims.ok_or_else(open)? })
-    }
+/// Takes the array of each port that has one.
+pub fn fit_all(ports: &[Port], given: &mut Vec<(String, Array)>) -> Result<Vec<Option<Tensor>>> {
+    let take = |port: &Port| {
+        let array = given.iter().position(|(name, _)| *name == port.name).map(|at| given.remove(at).1);
+        array.map(|array| fit(array, port)).transpose().map_err(|error| error.at(format_args!("input '{}'", port.name)))
+    };
+    ports.iter().map(take).collect()
 }
 
 /// Arrays under the names of the model's tensors, its inputs first. Those without a name take the free inputs in order.
@@ -127,11 +78,6 @@ pub fn name_all(arrays: Vec<Array>, model: &Model) -> Result<Vec<(String, Array)
         ensure!(earlier.is_none(), "input '{name}' is given twice");
     }
     Ok(named.into_iter().map(|((_, name), array)| (name, array)).collect())
-}
-
-fn list(ports: &[Port]) -> String {
-    let described = ports.iter().map(|port| format!("'{}' ({})", port.name, port.declared));
-    format!("the model takes {}", if ports.is_empty() { "nothing".into() } else { abridged(described) })
 }
 
 /// Refuses two shapes for one name, of which only one could count.
@@ -176,18 +122,4 @@ fn fit(array: Array, port: &Port) -> Result<Tensor> {
     }
     tell!("note: input '{}' was converted from {found} to {wanted}", port.name);
     Ok(converted)
-}
-
-/// Floats lie in [-1, 1). Integers are 0 or 1, which suits indices and masks alike.
-fn random_tensor(shape: Shape, random: &mut fastrand::Rng) -> Result<Tensor> {
-    const CHUNK: usize = 4096;
-    shape.check_limits()?;
-    let element = shape.element;
-    let mut next = || if element.integer_range().is_some() { random.u8(0..2).into() } else { 2.0 * random.f64() - 1.0 };
-    let mut buffer = Arc::new(Allocator::default()).allocate_lasting(shape.bytes())?;
-    for chunk in buffer.as_mut_slice().chunks_mut(CHUNK * element.bytes()) {
-        let values = Tensor::vector((0..chunk.len() / element.real().bytes()).map(|_| next()).collect::<Vec<f64>>());
-        chunk.copy_from_slice(values.convert(element.real())?.bytes());
-    }
-    Tensor::new(shape, buffer)
 }

@@ -23,6 +23,8 @@ mod process;
 mod profile;
 mod progress;
 mod run;
+#[cfg(feature = "server")]
+mod serve;
 mod settings;
 mod summary;
 mod test;
@@ -44,6 +46,8 @@ enum Command {
     Explain(explain::Args),
     Opt(opt::Args),
     Compile(compile::Args),
+    #[cfg(feature = "server")]
+    Serve(serve::Args),
     Cache(cache::Args),
     Ops(ops::Args),
     Completions(completions::Args),
@@ -64,6 +68,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Explain(args) => args.run(),
         Command::Opt(args) => args.run(),
         Command::Compile(args) => args.run(),
+        #[cfg(feature = "server")]
+        Command::Serve(args) => args.run(),
         Command::Cache(args) => args.run(),
         Command::Ops(args) => args.run(),
         Command::Completions(args) => args.run(),

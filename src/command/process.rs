@@ -43,3 +43,10 @@ fn set_signal_actions() {
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);
     }
 }
+
+/// A client that leaves must not end a server.
+#[cfg(feature = "server")]
+pub fn survive_closed_sockets() {
+    // SAFETY: ignoring a signal runs no code.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}

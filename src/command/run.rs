@@ -1,6 +1,6 @@
 //! `luffer run`.
 
-use luffer::Result;
+use luffer::{Result, Service};
 
 use crate::command::job::{Deadline, JobArgs};
 use crate::command::outputs::{OutputArgs, by_name};
@@ -28,7 +28,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let job = self.job.load(&self.settings.caching_service()?, self.deadline.timeout)?;
+        let job = self.job.load(&Service::new(self.settings.caching_config()?)?, self.deadline.timeout)?;
         let progress = Progress::spinner("Running");
         let outputs = job.call()?;
         job.report_failed_compiles();

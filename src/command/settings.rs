@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::Arg;
 use clap::builder::FalseyValueParser;
 use luffer::{Backend, Config, CpuLevel, Mode, Result, Service};
+use luffer_hlo::invalid;
+use luffer_jit::disk::Folder;
 use luffer_jit::environment::byte_count;
 
 use crate::command::parse;
@@ -24,7 +26,7 @@ pub struct Settings {
     /// `cranelift` compiles everything with Cranelift, whose vectors have 128 bits [default: auto]
     #[arg(long, env = "LUFFER_BACKEND", value_parser = parse::choice(Backend::ALL, Backend::name))]
     pub backend: Option<Backend>,
-    /// Where compiled code is kept between processes [default for `run` and `cache`: ~/.cache/luffer]
+    /// Where compiled code is kept between processes [default for `run`, `serve` and `cache`: ~/.cache/luffer]
     #[arg(long, env = "LUFFER_CACHE_DIR", value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
     /// Neither read nor write the disk cache
@@ -39,6 +41,13 @@ pub struct Settings {
     /// Load code from a cache folder that other users may write to
     #[arg(long, env = "LUFFER_CACHE_SHARED", value_parser = FalseyValueParser::new())]
     pub cache_shared: bool,
+    /// A second level of the cache, which a fleet shares: s3://BUCKET[/PREFIX] or file:///FOLDER; it needs the 64
+    /// hexadecimal digits of LUFFER_CACHE_KEY
+    #[arg(long, env = "LUFFER_CACHE_REMOTE", value_name = "URL")]
+    pub cache_remote: Option<String>,
+    /// Read that level, and never change it
+    #[arg(long, env = "LUFFER_CACHE_REMOTE_READ_ONLY", value_parser = FalseyValueParser::new())]
+    pub cache_remote_read_only: bool,
     /// Fail on an index out of range in an ONNX or TensorFlow gather or scatter, rather than clamp or skip it
     #[arg(long, env = "LUFFER_CHECK_INDICES", value_parser = FalseyValueParser::new())]
     pub check_indices: bool,
@@ -55,6 +64,10 @@ impl Settings {
         config.cache_dir = self.cache_dir.clone().filter(|_| !self.no_cache);
         config.cache_dir_bytes = self.cache_limit();
         (config.cache_read_only, config.cache_shared) = (self.cache_read_only, self.cache_shared);
+        config.cache_remote.clone_from(&self.cache_remote);
+        // It has no flag, which other users could read.
+        config.cache_key = std::env::var("LUFFER_CACHE_KEY").ok().filter(|key| !key.is_empty());
+        config.cache_remote_read_only = self.cache_remote_read_only;
         config.check_indices = self.check_indices;
         for path in &self.plugin {
             // SAFETY: the user asked for this library by name.
@@ -67,10 +80,14 @@ impl Settings {
         Service::new(self.config()?)
     }
 
-    /// A service that has a disk cache even if no folder is named.
-    pub fn caching_service(&self) -> Result<Service> {
-        let config = self.config()?;
-        Service::new(if self.no_cache { config } else { config.with_disk_cache() })
+    /// Settings that have a disk cache even if no folder is named.
+    pub fn caching_config(&self) -> Result<Config> {
+        self.config().map(|config| if self.no_cache { config } else { config.with_disk_cache() })
+    }
+
+    pub fn cache_folder(&self) -> Result<PathBuf> {
+        let path = self.cache_dir.clone().or_else(Folder::default_path);
+        path.ok_or_else(|| invalid!("there is no home folder to keep the cache in; give --cache-dir"))
     }
 
     pub fn cache_limit(&self) -> u64 {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use luffer::Result;
 use luffer_hlo::invalid;
+pub use luffer_jit::words::{count, printable, size, time};
 
 use crate::command::progress;
 
@@ -40,23 +41,6 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
     })
 }
 
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
-}
-
-pub fn size(bytes: usize) -> String {
-    match bytes {
-        0..1_000 => format!("{bytes} B"),
-        1_000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
-        1_000_000..1_000_000_000 => format!("{:.1} MB", bytes as f64 / 1e6),
-        _ => format!("{:.2} GB", bytes as f64 / 1e9),
-    }
-}
-
-pub fn time(duration: Duration) -> String {
-    format!("{duration:.2?}")
-}
-
 /// The unit of times in JSON.
 pub fn millis(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e6
@@ -68,9 +52,4 @@ pub fn abridged(items: &[String], most: usize) -> String {
         Some((shown, rest)) if !rest.is_empty() => format!("{} +{}", shown.join(", "), rest.len()),
         _ => items.join(", "),
     }
-}
-
-/// Such as `1 node` and `2 nodes`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

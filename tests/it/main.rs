@@ -11,7 +11,11 @@ mod kernels;
 mod limits;
 mod onnx;
 mod policy;
+#[cfg(feature = "remote-cache")]
+mod remote;
 mod seeing;
+#[cfg(feature = "server")]
+mod serve;
 mod sizes;
 mod sort;
 mod stablehlo;

@@ -115,6 +115,34 @@ fn json_fields() {
     expect_file!["../surface/json.txt"].assert_eq(&lines(fields));
 }
 
+/// Each route with its status and the fields of its answer, and the names and labels of the metrics.
+#[cfg(feature = "server")]
+#[test]
+fn server_routes() {
+    use crate::serve::client::{Server, request};
+    let (folder, mut surface) = (Folder::new(), BTreeSet::new());
+    folder.write("m.mlir", crate::serve::adding(1)).write("m.toml", "max_batch = 2");
+    let server = Server::start(&folder, "m.mlir --allow-loading");
+    let mut infer = request("FP32", &[1, 1], 1.into());
+    infer["id"] = "1".into();
+    let of_a_model = ["POST /infer", "GET ", "GET /ready", "GET /config", "GET /stats"]
+        .into_iter()
+        .flat_map(|call| ["", "/versions/1"].map(|version| call.replace(' ', &format!(" /v2/models/m{version}"))));
+    let others = "GET /v2, GET /v2/health/live, GET /v2/health/ready, GET /v2/models, GET /v2/models/stats, GET /cache, \
+        POST /v2/repository/index, POST /v2/repository/models/m/load, GET /v2/models/absent";
+    for route in of_a_model.chain(others.split(", ").map(String::from)) {
+        let answer = server.ask(&route, if route.ends_with("infer") { infer.to_string() } else { String::new() });
+        surface.insert(format!("{route}: {}", answer.status));
+        serde_json::from_slice(&answer.body).iter().for_each(|body| collect(&format!("{route} "), body, &mut surface));
+    }
+    let metrics = server.ask("GET /metrics", "").text();
+    let samples = metrics.lines().filter(|line| !line.starts_with('#') && !line.contains("_bucket"));
+    surface.extend(samples.map(|line| format!("GET /metrics {}", line.rsplit_once(' ').unwrap().0)));
+    let unload = "POST /v2/repository/models/m/unload";
+    surface.insert(format!("{unload}: {}", server.ask(unload, "").status));
+    expect_file!["../surface/server.txt"].assert_eq(&lines(surface));
+}
+
 const SIZED_BY_AN_INPUT: &str = r#"
     node { name: "size" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } } }
     node { name: "one" op: "Const" attr { key: "value" value { tensor { dtype: DT_FLOAT float_val: 1 } } } }

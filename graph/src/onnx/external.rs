@@ -7,18 +7,19 @@ use luffer_hlo::{Result, ensure, invalid};
 use rustc_hash::FxHashMap;
 
 use super::proto::Entry;
-use crate::file;
+use crate::file::Access;
 
 /// Maps each file once. By default the model has no folder, and may name no file.
 #[derive(Default)]
 pub struct ExternalFiles {
     model: Option<PathBuf>,
+    access: Access,
     mapped: FxHashMap<String, Bytes>,
 }
 
 impl ExternalFiles {
-    pub fn beside(model: &Path) -> Self {
-        Self { model: Some(model.into()), mapped: FxHashMap::default() }
+    pub fn beside(model: &Path, access: Access) -> Self {
+        Self { model: Some(model.into()), access, mapped: FxHashMap::default() }
     }
 
     /// The bytes that a tensor's `external_data` names; `size` of them, unless it gives a length.
@@ -30,7 +31,7 @@ impl ExternalFiles {
         };
         let location = entry("location").ok_or_else(|| invalid!("its data is external, but it names no file"))?;
         if !self.mapped.contains_key(location) {
-            self.mapped.insert(location.into(), file::map(&self.resolve(location)?)?);
+            self.mapped.insert(location.into(), self.access.read(&self.resolve(location)?)?);
         }
         let (bytes, start) = (&self.mapped[location], number("offset", 0)?);
         let end = start.saturating_add(number("length", size)?);

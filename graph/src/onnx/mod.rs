@@ -18,14 +18,15 @@ use prost::Message;
 
 use self::external::ExternalFiles;
 use crate::budget::Budget;
-use crate::{Graph, Registry, file};
+use crate::{Graph, Opening, Registry, file};
 
 /// The newest version of the default domain whose semantics are known.
 const NEWEST_OPSET: u32 = 29;
 
 /// Reads a model file. Its weights stay in the mapped file, or in the files beside it that it names.
-pub fn load(path: &Path, registry: &Registry) -> Result<Graph> {
-    read_model(file::map(path)?, ExternalFiles::beside(path), registry).map_err(|error| error.at(path.display()))
+pub fn load(path: &Path, Opening { registry, access, .. }: Opening) -> Result<Graph> {
+    read_model(access.read(path)?, ExternalFiles::beside(path, access), registry)
+        .map_err(|error| error.at(path.display()))
 }
 
 /// Reads a model that holds all its weights. They share `bytes`.

@@ -10,7 +10,6 @@ mod ops;
 mod program;
 mod proto;
 mod rewrite;
-mod text;
 mod values;
 mod variables;
 
@@ -22,7 +21,8 @@ pub(crate) use ops::definitions as ops;
 use prost::Message;
 
 use self::program::Program;
-use crate::{Graph, Registry, file};
+pub(crate) use self::values::type_code;
+use crate::{Graph, Opening, Registry, file, textproto};
 
 /// The domain in which the reader looks ops up.
 pub const DOMAIN: &str = "tensorflow";
@@ -34,17 +34,17 @@ const HOW_TO_FREEZE: &str = "\
 
 /// Whether the path is for [`load`]: a `GraphDef`, or a model that must be frozen into one.
 pub fn is_model(path: &Path) -> bool {
-    matches!(extension(path).as_str(), "pb" | "pbtxt") || how_to_open(path).is_some()
+    matches!(extension(path).as_str(), "pb" | "pbtxt" | "graphdef") || how_to_open(path).is_some()
 }
 
 /// Reads a frozen graph, binary or text. The weights of a binary one stay in the mapped file.
-pub fn load(path: &Path, registry: &Registry) -> Result<Graph> {
+pub fn load(path: &Path, Opening { registry, access, .. }: Opening) -> Result<Graph> {
     if let Some((kind, opening)) = how_to_open(path) {
         return Err(not_frozen(kind, opening).at(path.display()));
     }
-    let bytes = file::map(path)?;
+    let bytes = access.read(path)?;
     let graph = match str::from_utf8(&bytes) {
-        Ok(source) if extension(path) == "pbtxt" || text::looks_like_graph(source) => read_text(source, registry),
+        Ok(source) if extension(path) == "pbtxt" || textproto::looks_like_graph(source) => read_text(source, registry),
         Err(error) if extension(path) == "pbtxt" => Err(invalid!("expected a GraphDef as text: {error}")),
         _ => read(bytes, registry),
     };
@@ -67,7 +67,7 @@ pub fn read(bytes: Bytes, registry: &Registry) -> Result<Graph> {
 /// Reads a `GraphDef` in protobuf's text format.
 pub fn read_text(source: &str, registry: &Registry) -> Result<Graph> {
     file::check_not_pointer(source.as_bytes())?;
-    convert(&text::parse(source)?, source.len(), registry)
+    convert(&textproto::parse(source)?, source.len(), registry)
 }
 
 fn convert(graph: &proto::Graph, file_size: usize, registry: &Registry) -> Result<Graph> {

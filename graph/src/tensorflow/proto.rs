@@ -4,7 +4,7 @@ use bytes::Bytes;
 use luffer_hlo::Result;
 use prost::Message;
 
-use super::text::{Parser, TextMessage};
+use crate::textproto::{Parser, TextMessage};
 
 /// Declares each message once for both formats. Text may also hold the fields after `skipping`.
 macro_rules! messages {

@@ -31,6 +31,24 @@ pub fn evaluate(computation: &Computation, arguments: &[Tensor], library: &dyn L
     run(computation, arguments.to_vec(), library)
 }
 
+/// The most memory that the values of a run take at once, its arguments aside.
+pub fn peak_bytes(computation: &Computation) -> usize {
+    let mut uses_left = computation.use_counts();
+    computation.parameters().for_each(|parameter| uses_left[parameter.index()] += 1);
+    let bytes = |value: &crate::Value| computation.shape(*value).bytes();
+    let (mut live, mut peak) = (0_usize, 0);
+    for instruction in computation.instructions() {
+        live = instruction.results.iter().map(bytes).fold(live, usize::saturating_add);
+        let within = instruction.op.regions().into_iter().map(|region| peak_bytes(region)).max();
+        peak = peak.max(live.saturating_add(within.unwrap_or(0)));
+        for operand in &instruction.operands {
+            uses_left[operand.index()] -= 1;
+            live -= if uses_left[operand.index()] == 0 { bytes(operand).min(live) } else { 0 };
+        }
+    }
+    peak
+}
+
 fn check_shapes(what: &str, expected: &[Shape], found: &[Tensor]) -> Result<()> {
     ensure!(expected.len() == found.len(), "expected {} {what}, found {}", expected.len(), found.len());
     for (position, (expected, found)) in expected.iter().zip(found.iter().map(Tensor::shape)).enumerate() {

@@ -3,6 +3,7 @@
 mod budget;
 mod cost;
 mod heat;
+mod limits;
 mod policy;
 mod range;
 mod signature;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
 use cost::{Correction, Estimate, Weights};
+use limits::{charged, check_memory, check_quota, on_quota};
 use luffer_codegen::Options;
 use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
 use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
@@ -120,7 +122,7 @@ impl ClusterKernel {
     /// Whether a request would be a hit.
     pub fn is_compiled(&self, context: KernelContext, inputs: &[Tensor]) -> bool {
         let profiled = context.options.profile.is_some();
-        let range = self.range_for(inputs, profiled, false).map(|(entry, _)| entry);
+        let range = self.range_for(inputs, profiled).map(|(entry, _)| entry);
         self.table.find(self.request(inputs, profiled)).into_iter().chain(range).any(|entry| entry.compiled().is_some())
     }
 
@@ -170,9 +172,10 @@ impl ClusterKernel {
         // Its own requests are counted here, so that threads that miss together each get another number.
         let request = entry.requests.fetch_add(1, Relaxed) + 1;
         self.count(entry, Counts { misses: 1, ..Counts::default() });
+        let options = context.options;
         if self.source.can_split && entry.range.is_none() {
             // What does not lower whole runs in pieces, so no compile has failed.
-            self.lowered(entry)?;
+            charged(options, || self.lowered(entry))?;
         }
         let history = History { request, signature: entry.counters.read(), cluster: self.counters.read() };
         let count = self.source.weights.len();
@@ -187,8 +190,12 @@ impl ClusterKernel {
             estimated = Some(estimate.uncompiled_seconds);
             Ok(self.correction.apply(estimate))
         };
-        match policy::decide(config, &history, estimate)? {
-            Decision::Compile => match self.compile_once(entry, context.resources) {
+        let decision = match config.mode {
+            mode if options.is_warming && mode != Mode::Off => Decision::Compile,
+            _ => charged(options, || policy::decide(config, &history, estimate))?,
+        };
+        match decision {
+            Decision::Compile => match on_quota(options, || self.compile_once(entry, context.resources))? {
                 Ok(executable) => return self.run(entry, executable, sizes, context, inputs, Counts::default()),
                 // A range that has failed is passed over, so this falls back to the exact shape.
                 Err(_) if entry.range.is_some() => return self.compute(context, inputs),
@@ -218,6 +225,7 @@ impl ClusterKernel {
         counts: Counts,
     ) -> Outcome {
         let (library, start) = (self.service.library(context), Instant::now());
+        check_memory(context.options, || executable.program.bytes_needed(sizes))?;
         library.runtime.release_unused_memory(start);
         let call = |inputs: &mut [Tensor]| match &context.options.profile {
             None => executable.program.run(library, sizes, inputs, None),
@@ -256,10 +264,11 @@ impl ClusterKernel {
     }
 
     fn evaluate(&self, entry: &Entry, context: KernelContext, inputs: &[Tensor]) -> Outcome {
-        let exact = entry.range.is_none().then(|| self.lowered(entry)).transpose()?;
+        let exact = entry.range.is_none().then(|| charged(context.options, || self.lowered(entry))).transpose()?;
         let start = Instant::now();
         // The evaluator knows only exact shapes, so for a range their lowering is part of each run.
         let computation = exact.map_or_else(|| self.lower_exact(inputs), Ok)?;
+        check_memory(context.options, || eval::peak_bytes(&computation))?;
         context.resources.runtime().release_unused_memory(start);
         let arguments = [inputs, &self.source.weights].concat();
         let outcome = eval::evaluate(&computation, &arguments, &self.service.library(context));
@@ -364,10 +373,15 @@ impl Kernel for ClusterKernel {
             let request = self.request(inputs, context.options.profile.is_some());
             // Holding the entry keeps its code alive, even if it is evicted meanwhile.
             let exact = self.table.find(request);
-            if exact.as_ref().is_none_or(|entry| entry.compiled().is_none())
-                && let Some((entry, sizes)) = self.range_for(inputs, request.profiled, exact.is_none())
-            {
-                return self.compute_in_range(&entry, &sizes, context, inputs);
+            if exact.as_ref().is_none_or(|entry| entry.compiled().is_none()) {
+                let mut range = self.range_for(inputs, request.profiled);
+                if range.is_none() && exact.is_none() {
+                    check_quota(context.options)?;
+                    range = self.new_range_for(inputs, context.options);
+                }
+                if let Some((entry, sizes)) = range.filter(|(entry, _)| !entry.has_failed()) {
+                    return self.compute_in_range(&entry, &sizes, context, inputs);
+                }
             }
             let entry = exact.unwrap_or_else(|| self.admit(request));
             entry.charge.touch();

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use luffer_device::{KernelContext, Outcome};
+use luffer_device::{KernelContext, Outcome, RunOptions};
 use luffer_hlo::{Result, Tensor};
 
+use super::limits::{charged, on_quota};
 use super::range::{Range, Settled, Values, has_state};
 use super::variation::{Choice, Proposal, Variation, hash};
 use super::{ClusterKernel, Entry, Lowered, Signature};
@@ -28,18 +29,19 @@ pub struct Outlook {
 }
 
 impl ClusterKernel {
-    /// The range that serves a call which no exact code does, and its sizes. `is_new` unless its signature has an
-    /// entry.
-    pub(super) fn range_for(&self, inputs: &[Tensor], profiled: bool, is_new: bool) -> Option<(Arc<Entry>, Values)> {
+    /// The range that serves a call, and the call's sizes.
+    pub(super) fn range_for(&self, inputs: &[Tensor], profiled: bool) -> Option<(Arc<Entry>, Values)> {
         let has_state = has_state(inputs);
-        let choice = self.choice(has_state)?;
-        let find = || self.table.find_range(inputs, profiled, has_state);
-        let found = find().or_else(|| {
-            let mut variation = is_new.then(|| self.variation.lock())?;
-            // Another thread may have made it meanwhile.
-            find().or_else(|| self.add_range(&mut variation, inputs, profiled, choice))
-        });
-        found.filter(|(entry, _)| !entry.has_failed())
+        self.choice(has_state).and_then(|_| self.table.find_range(inputs, profiled, has_state))
+    }
+
+    /// The same for a call that nothing serves yet.
+    pub(super) fn new_range_for(&self, inputs: &[Tensor], options: &RunOptions) -> Option<(Arc<Entry>, Values)> {
+        let (choice, profiled) = (self.choice(has_state(inputs))?, options.profile.is_some());
+        let mut variation = self.variation.lock();
+        // Another thread may have made it meanwhile.
+        let made = self.range_for(inputs, profiled);
+        made.or_else(|| charged(options, || self.add_range(&mut variation, inputs, profiled, choice)))
     }
 
     /// `None` if every signature is exact. Making a state counts as declaring its sizes.
@@ -109,7 +111,8 @@ impl ClusterKernel {
             && is_hot(entry, range, sizes, start.elapsed())
         {
             // A failure stays with the exact entry, and the range goes on serving it.
-            self.compile_once(&self.admit(self.request(inputs, false)), context.resources);
+            let specialise = || _ = self.compile_once(&self.admit(self.request(inputs, false)), context.resources);
+            _ = on_quota(context.options, specialise);
         }
         outcome
     }

@@ -174,8 +174,12 @@ impl Summary {
     /// Reads the first lines alone, and checks nothing.
     pub(super) fn read(path: &Path) -> Result<Self, Fault> {
         let (file, metadata) = open(path)?;
-        let Head { format, hits, header, .. } = Head::read(BufReader::with_capacity(2048, file))?;
-        Ok(Self { header, format, bytes: metadata.len(), hits, last_used: seconds(metadata.modified()?) })
+        Self::parse(BufReader::with_capacity(2048, file), metadata.len(), metadata.modified()?)
+    }
+
+    pub(super) fn parse(source: impl BufRead, bytes: u64, last_used: SystemTime) -> Result<Self, Fault> {
+        let Head { format, hits, header, .. } = Head::read(source)?;
+        Ok(Self { header, format, bytes, hits, last_used: seconds(last_used) })
     }
 }
 
@@ -186,6 +190,10 @@ impl Entry {
             return Err(Fault::damaged("it is larger than any entry"));
         }
         file.read_to_end(&mut bytes)?;
+        Self::parse(bytes, is_private(&metadata))
+    }
+
+    pub(super) fn parse(bytes: Vec<u8>, is_private: bool) -> Result<Self, Fault> {
         let Head { format, checksum, header, header_line, .. } = Head::read(&bytes[..])?;
         if blake3::hash(&bytes[header_line.start..]) != checksum {
             return Err(Fault::damaged("its checksum is wrong"));
@@ -201,7 +209,12 @@ impl Entry {
         };
         let sections = (|| Some([next()?, next()?, next()?, next()?]))();
         let sections = sections.ok_or_else(|| Fault::damaged("a section is cut short"))?;
-        Ok(Self { header, is_private: is_private(&metadata), bytes, sections })
+        Ok(Self { header, is_private, bytes, sections })
+    }
+
+    /// The whole file.
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// The interface, the code, the constants and the details.
@@ -276,6 +289,13 @@ pub(super) fn compose(header: &Header, sections: [&[u8]; 3], details: &Details) 
         checked.extend(section);
     }
     [format!("{MAGIC}{FORMAT}\n{:0HIT_DIGITS$}\n{}\n", 0, blake3::hash(&checked)).into_bytes(), checked].concat()
+}
+
+pub(super) fn check_size(bytes: &[u8]) -> io::Result<()> {
+    match bytes.len() as u64 {
+        0..=MAX_BYTES => Ok(()),
+        _ => Err(io::Error::other(format!("an entry may have at most {MAX_BYTES} bytes"))),
+    }
 }
 
 /// Takes no lock, so two hits at the same instant may count as one.

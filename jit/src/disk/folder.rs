@@ -7,12 +7,11 @@ use std::fs::{self, DirBuilder, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use super::entry::{Fault, Summary};
-use super::key::DIGITS;
+use super::entry::{Entry, Fault, Summary};
+use super::level::{Level, Listed, file_name, id_in, select};
 
-const EXTENSION: &str = ".luffer";
 const LEDGER: &str = "luffer.ledger";
 /// The entry that is being written. If its writer is killed, the next one removes it.
 const DRAFT: &str = "luffer.draft";
@@ -21,20 +20,6 @@ const LEDGER_DIGITS: usize = 20;
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Folder(PathBuf);
-
-/// A file that is named as an entry is.
-pub struct Listed {
-    pub id: String,
-    pub path: PathBuf,
-    pub bytes: u64,
-    pub last_used: SystemTime,
-}
-
-impl Listed {
-    pub fn summary(&self) -> Result<Summary, Fault> {
-        Summary::read(&self.path)
-    }
-}
 
 /// Whether only this user, or root, may write to a file or a folder.
 pub(super) fn is_private(metadata: &Metadata) -> bool {
@@ -66,24 +51,7 @@ impl Folder {
     }
 
     pub(super) fn path_of(&self, id: &str) -> PathBuf {
-        self.0.join(format!("{id}{EXTENSION}"))
-    }
-
-    /// The least recently used comes first.
-    pub fn list(&self) -> io::Result<Vec<Listed>> {
-        let is_id =
-            |id: &&str| id.len() == DIGITS && id.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
-        let mut entries = Vec::new();
-        for file in unless_absent(fs::read_dir(&self.0))?.into_iter().flatten() {
-            let (name, path) = file.map(|file| (file.file_name(), file.path()))?;
-            if let Some(id) = name.to_str().and_then(|name| name.strip_suffix(EXTENSION)).filter(is_id)
-                && let Some(metadata) = unless_absent(path.metadata())?.filter(Metadata::is_file)
-            {
-                entries.push(Listed { id: id.into(), path, bytes: metadata.len(), last_used: metadata.modified()? });
-            }
-        }
-        entries.sort_by(|a, b| (a.last_used, &a.id).cmp(&(b.last_used, &b.id)));
-        Ok(entries)
+        self.0.join(file_name(id))
     }
 
     /// Adds or replaces an entry, after making room for it within `limit` bytes.
@@ -109,30 +77,10 @@ impl Folder {
         outcome.inspect_err(|_| _ = fs::remove_file(&draft))
     }
 
-    /// Removes the unwanted entries, and then the least recently used until the rest fit. Gives those removed.
-    pub fn prune(&self, limit: u64, is_unwanted: impl Fn(&Listed) -> bool) -> io::Result<Vec<Listed>> {
-        if self.list()?.is_empty() && !self.0.join(LEDGER).exists() {
-            return Ok(Vec::new());
-        }
-        let ledger = self.lock()?;
-        unless_absent(fs::remove_file(self.0.join(DRAFT)))?;
-        let (removed, used) = self.trim(limit, is_unwanted)?;
-        // On a full disk, which is when people prune, an empty ledger is as good as a right one.
-        ledger.write(used).or_else(|_| ledger.0.set_len(0))?;
-        Ok(removed)
-    }
-
-    /// The same, for a caller that has the lock. Also gives the size of what is left.
+    /// As [`Level::prune`], for a caller that has the lock. Also gives the size of what is left.
     fn trim(&self, limit: u64, is_unwanted: impl Fn(&Listed) -> bool) -> io::Result<(Vec<Listed>, u64)> {
-        let (mut removed, kept): (Vec<_>, Vec<_>) = self.list()?.into_iter().partition(is_unwanted);
-        let mut used = kept.iter().map(|entry| entry.bytes).sum();
-        for entry in kept {
-            if used > limit {
-                used -= entry.bytes;
-                removed.push(entry);
-            }
-        }
-        removed.iter().try_for_each(|entry| unless_absent(fs::remove_file(&entry.path)).map(drop))?;
+        let (removed, used) = select(self.list()?, limit, is_unwanted);
+        removed.iter().try_for_each(|entry| unless_absent(fs::remove_file(self.path_of(&entry.id))).map(drop))?;
         Ok((removed, used))
     }
 
@@ -151,6 +99,46 @@ impl Folder {
                 Err(TryLockError::Error(error)) => return Err(error),
             }
         }
+    }
+}
+
+impl Level for Folder {
+    fn name(&self) -> String {
+        self.0.to_string_lossy().into()
+    }
+
+    fn list(&self) -> io::Result<Vec<Listed>> {
+        let mut entries = Vec::new();
+        for file in unless_absent(fs::read_dir(&self.0))?.into_iter().flatten() {
+            let (name, path) = file.map(|file| (file.file_name(), file.path()))?;
+            if let Some(id) = name.to_str().and_then(id_in)
+                && let Some(metadata) = unless_absent(path.metadata())?.filter(Metadata::is_file)
+            {
+                entries.push(Listed { last_used: metadata.modified()?, id: id.into(), bytes: metadata.len() });
+            }
+        }
+        entries.sort();
+        Ok(entries)
+    }
+
+    fn summary(&self, listed: &Listed) -> Result<Summary, Fault> {
+        Summary::read(&self.path_of(&listed.id))
+    }
+
+    fn entry(&self, listed: &Listed) -> Result<Entry, Fault> {
+        Entry::read(&self.path_of(&listed.id))
+    }
+
+    fn prune(&self, limit: u64, is_unwanted: &dyn Fn(&Listed) -> bool) -> io::Result<Vec<Listed>> {
+        if self.list()?.is_empty() && !self.0.join(LEDGER).exists() {
+            return Ok(Vec::new());
+        }
+        let ledger = self.lock()?;
+        unless_absent(fs::remove_file(self.0.join(DRAFT)))?;
+        let (removed, used) = self.trim(limit, is_unwanted)?;
+        // On a full disk, which is when people prune, an empty ledger is as good as a right one.
+        ledger.write(used).or_else(|_| ledger.0.set_len(0))?;
+        Ok(removed)
     }
 }
 

@@ -91,7 +91,7 @@ fn shared_regions_are_hashed_once() {
 fn an_entry_gives_back_the_artifact_and_holds_no_weights() {
     let folder = tempfile::tempdir().unwrap();
     let config = Config { cache_dir: Some(folder.path().join("cache")), ..Config::default() };
-    let (cache, options) = (DiskCache::new(&config).unwrap(), Options::new(Target::new(Level::Avx2)));
+    let (cache, options) = (DiskCache::new(&config).unwrap().unwrap(), Options::new(Target::new(Level::Avx2)));
     let label = || Label { model: "m".into(), cluster: "c".into(), signature: "s".into(), ..Label::default() };
     let transform = parse("hlo 1 @main(%x: f32[8]) { %y = fft(%x) kind=rfft lengths=[8] return %y }").unwrap();
     for computation in [with_constant(weights()), transform] {
@@ -105,7 +105,7 @@ fn an_entry_gives_back_the_artifact_and_holds_no_weights() {
         };
         assert!(parts(compiled) == parts(loaded));
     }
-    assert!(cache.folder.list().unwrap().iter().all(|entry| entry.bytes < 40_000));
+    assert!(Folder::new(config.cache_dir.as_ref().unwrap()).list().unwrap().iter().all(|entry| entry.bytes < 40_000));
 }
 
 /// An entry of these sections, whose checksum holds.

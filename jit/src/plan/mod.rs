@@ -94,6 +94,16 @@ impl Plan {
         outcome.map(|()| frame.read(&self.outputs))
     }
 
+    /// Runs every step, and changes no variable.
+    pub fn rehearse(&self, mut inputs: Vec<Tensor>, options: &RunOptions) -> Result<()> {
+        let mut frame = Frame::new(self, &mut inputs);
+        self.steps.iter().try_for_each(|step| {
+            let results = step.device.compute(&*step.kernel, &mut frame.read(&step.inputs), options)?;
+            frame.store(step, results);
+            Ok(())
+        })
+    }
+
     /// What each cluster would compile for these inputs.
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Vec<Lowered>> {
         let last = self.steps.iter().rposition(|step| matches!(step.work, Work::Cluster(..)));

@@ -60,7 +60,7 @@ impl Args {
                 table([titles.map(String::from)].into_iter().chain(rows.iter().map(cells)))?;
             }
             let bytes = size(rows.iter().map(|row| row.summary.bytes as usize).sum());
-            say!("{}, {bytes}, in {}", entries(rows.len()), cache.folder.path().display())
+            say!("{}, {bytes}, in {}", entries(rows.len()), cache.level.name())
         })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use luffer::Result;
 use luffer_hlo::ensure;
-use luffer_jit::disk::{BUILD, Entry, Fault, Listed};
+use luffer_jit::disk::{BUILD, Fault, Level, Listed};
 use serde_json::json;
 
 use super::words::entries;
@@ -29,9 +29,9 @@ pub struct PruneArgs {
 }
 
 /// What is wrong with an entry. One of a later format is sound if its checksum holds.
-fn fault(listed: &Listed) -> Option<Fault> {
+fn fault(level: &dyn Level, listed: &Listed) -> Option<Fault> {
     let check = || {
-        let entry = Entry::read(&listed.path)?;
+        let entry = level.entry(listed)?;
         if entry.header.id != listed.id {
             return Err(Fault::Damaged(format!("it is entry {:?} under another name", entry.header.id)));
         }
@@ -40,15 +40,9 @@ fn fault(listed: &Listed) -> Option<Fault> {
     check().err().filter(|fault| !matches!(fault, Fault::Foreign(_)) && !has_vanished(fault))
 }
 
-/// What `find` gives for these entries, each of which it may have to read whole.
-fn examine<T>(listed: &[Listed], find: impl Fn(&Listed) -> Option<T>) -> Vec<T> {
-    let progress = Progress::bar("Checking", listed.len());
-    listed.iter().map(find).inspect(|_| progress.advance()).flatten().collect()
-}
-
 pub(super) fn verify(cache: &Cache) -> Result<()> {
     let listed = cache.list()?;
-    let faults = examine(&listed, |listed| Some([listed.id.clone(), fault(listed)?.to_string()]));
+    let faults = cache.examine(&listed, |level, listed| Some([listed.id.clone(), fault(level, listed)?.to_string()]));
     let damaged: Vec<_> = faults.iter().map(|[id, error]| json!({ "id": id, "error": error })).collect();
     cache.print(&json!({ "entries": listed.len(), "damaged": damaged }), || {
         table(faults.clone())?;
@@ -61,21 +55,27 @@ pub(super) fn verify(cache: &Cache) -> Result<()> {
 impl PruneArgs {
     pub(super) fn run(self, cache: &Cache) -> Result<()> {
         // Reading every entry takes long, so it is done before the folder is locked.
-        let is_unwanted = |listed: &Listed| {
-            self.unused_for.is_some_and(|most| listed.last_used.elapsed().is_ok_and(|unused| unused >= most))
-                || self.other_builds && listed.summary().is_ok_and(|summary| summary.header.build != BUILD)
-                || matches!(fault(listed), Some(Fault::Damaged(_)))
-        };
-        let unwanted = examine(&cache.list()?, |listed| is_unwanted(listed).then(|| listed.id.clone()));
-        let unwanted: HashSet<_> = unwanted.into_iter().collect();
+        let listed = cache.list()?;
+        let verdicts = cache.examine(&listed, |level, listed| {
+            let is_stale = self.unused_for.is_some_and(|most| listed.last_used.elapsed().is_ok_and(|age| age >= most))
+                || self.other_builds && level.summary(listed).is_ok_and(|summary| summary.header.build != BUILD);
+            let is_damaged = matches!(fault(level, listed), Some(Fault::Damaged(_)));
+            (is_stale || is_damaged).then(|| (listed.id.clone(), is_damaged))
+        });
+        let damaged = verdicts.iter().filter(|(_, is_damaged)| *is_damaged).count();
+        ensure!(
+            !cache.is_remote() || damaged == 0 || damaged < listed.len(),
+            "no entry is authentic, so LUFFER_CACHE_KEY is probably wrong; `luffer cache clear` removes them all"
+        );
+        let unwanted: HashSet<_> = verdicts.into_iter().map(|(id, _)| id).collect();
         remove(cache, cache.settings.cache_limit(), |listed| unwanted.contains(&listed.id))
     }
 }
 
 pub(super) fn remove(cache: &Cache, limit: u64, is_unwanted: impl Fn(&Listed) -> bool) -> Result<()> {
-    ensure!(!cache.settings.cache_read_only, "the cache is set to be read-only");
+    ensure!(cache.is_writable(), "the cache is set to be read-only");
     let progress = Progress::spinner("Removing");
-    let removed = cache.folder.prune(limit, is_unwanted).map_err(|error| cache.failure(error))?;
+    let removed = cache.level.prune(limit, &is_unwanted).map_err(|error| cache.failure(error))?;
     drop(progress);
     let bytes: u64 = removed.iter().map(|listed| listed.bytes).sum();
     cache.print(&json!({ "removed": removed.len(), "bytes": bytes }), || {

@@ -1,6 +1,5 @@
 //! `luffer cache`.
 
-mod combinations;
 mod list;
 mod maintain;
 mod report;
@@ -9,16 +8,17 @@ mod stats;
 mod warm;
 mod words;
 
-use std::io;
+use std::{io, thread};
 
 use luffer::{Error, Result};
 use luffer_hlo::invalid;
-use luffer_jit::disk::{Fault, Folder, Listed, Summary};
+use luffer_jit::disk::{Fault, Folder, Level, Listed, Remote, Summary};
 use serde::Serialize;
 
+use crate::command::progress::Progress;
 use crate::command::settings::Settings;
 
-/// Inspect, fill and trim the disk cache
+/// Inspect, fill and trim the disk cache, or with --cache-remote that one
 #[derive(clap::Args)]
 #[command(mut_args(|argument| argument.global(true)), after_help = "Examples:
   luffer cache warm model.onnx --shape input_ids=1x16..128:16
@@ -62,9 +62,11 @@ enum Command {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let path = self.settings.cache_dir.clone().or_else(Folder::default_path);
-        let path = path.ok_or_else(|| invalid!("there is no home folder to keep the cache in; give --cache-dir"))?;
-        let cache = Cache { folder: Folder::new(&path), json: self.json, settings: self.settings };
+        let level: Box<dyn Level> = match Remote::new(&self.settings.config()?)? {
+            Some(remote) => Box::new(remote),
+            None => Box::new(Folder::new(&self.settings.cache_folder()?)),
+        };
+        let cache = Cache { level, json: self.json, settings: self.settings };
         match self.command {
             Command::Ls(args) => args.run(&cache),
             Command::Show(args) => args.run(&cache),
@@ -81,7 +83,7 @@ impl Args {
 
 /// What the subcommands share.
 struct Cache {
-    folder: Folder,
+    level: Box<dyn Level>,
     json: bool,
     settings: Settings,
 }
@@ -97,8 +99,8 @@ struct Row {
 
 impl Row {
     /// `None` if another process has just removed the entry.
-    fn read(listed: &Listed) -> Option<Self> {
-        let (mut summary, error) = match listed.summary() {
+    fn read(level: &dyn Level, listed: &Listed) -> Option<Self> {
+        let (mut summary, error) = match level.summary(listed) {
             Ok(summary) => (summary, None),
             Err(fault) if has_vanished(&fault) => return None,
             Err(fault) => (Summary { bytes: listed.bytes, ..Summary::default() }, Some(fault.to_string())),
@@ -113,17 +115,42 @@ fn has_vanished(fault: &Fault) -> bool {
 }
 
 impl Cache {
+    fn is_remote(&self) -> bool {
+        self.settings.cache_remote.is_some()
+    }
+
+    fn is_writable(&self) -> bool {
+        !(self.settings.cache_read_only || self.is_remote() && self.settings.cache_remote_read_only)
+    }
+
     fn failure(&self, error: io::Error) -> Error {
-        invalid!("the cache folder {}: {error}", self.folder.path().display())
+        invalid!(
+            "the {} {}: {error}",
+            if self.is_remote() { "remote cache" } else { "cache folder" },
+            self.level.name()
+        )
     }
 
     fn list(&self) -> Result<Vec<Listed>> {
-        self.folder.list().map_err(|error| self.failure(error))
+        self.level.list().map_err(|error| self.failure(error))
+    }
+
+    /// What `find` gives for these entries, in their order. It may have to read each of them whole.
+    fn examine<T: Send>(&self, listed: &[Listed], find: impl Fn(&dyn Level, &Listed) -> Option<T> + Sync) -> Vec<T> {
+        let (level, progress) = (&*self.level, Progress::bar("Reading", listed.len()));
+        let read = |share: &[Listed]| -> Vec<T> {
+            share.iter().map(|listed| find(level, listed)).inspect(|_| progress.advance()).flatten().collect()
+        };
+        thread::scope(|scope| {
+            let shares = listed.chunks(listed.len().div_ceil(level.concurrency()).max(1));
+            let readers: Vec<_> = shares.map(|share| scope.spawn(|| read(share))).collect();
+            readers.into_iter().flat_map(|reader| reader.join().expect("reading does not panic")).collect()
+        })
     }
 
     /// The most recently used comes first.
     fn rows(&self) -> Result<Vec<Row>> {
-        Ok(self.list()?.iter().rev().filter_map(Row::read).collect())
+        Ok(self.examine(&self.list()?, Row::read).into_iter().rev().collect())
     }
 
     /// Prints `report` as JSON if that was asked for, and otherwise prints for people.

@@ -56,13 +56,13 @@ fn open(cache: &Cache, prefix: &str) -> Result<Opened> {
     let [listed] = &found[..] else {
         let ids: Vec<String> = found.iter().map(|listed| listed.id.clone()).collect();
         return Err(match ids.len() {
-            0 => invalid!("no entry in {} has an id that starts with '{prefix}'", cache.folder.path().display()),
+            0 => invalid!("no entry in {} has an id that starts with '{prefix}'", cache.level.name()),
             count => invalid!("{count} ids start with '{prefix}': {}", abridged(&ids, 4)),
         });
     };
     let read = || {
-        let entry = Entry::read(&listed.path)?;
-        Ok(Opened { summary: listed.summary()?, details: entry.details()?, entry })
+        let entry = cache.level.entry(listed)?;
+        Ok(Opened { summary: cache.level.summary(listed)?, details: entry.details()?, entry })
     };
     read().map_err(|fault: Fault| invalid!("entry {} is {fault}", listed.id))
 }

@@ -120,11 +120,11 @@ pub(super) fn run(cache: &Cache) -> Result<()> {
     let rows = cache.rows()?;
     let (totals, clusters) = (Totals::of(rows.iter().map(|row| &row.summary)), clusters(&rows));
     let mut report = serde_json::json!(totals);
-    report["folder"] = cache.folder.path().to_string_lossy().into();
+    report["folder"] = cache.level.name().into();
     report["limit_bytes"] = cache.settings.cache_limit().into();
     report["clusters"] = serde_json::json!(clusters);
     cache.print(&report, || {
-        say!("{}, limited to {}", cache.folder.path().display(), size(cache.settings.cache_limit() as usize))?;
+        say!("{}, limited to {}", cache.level.name(), size(cache.settings.cache_limit() as usize))?;
         table(totals.figures())?;
         let crowded: Vec<_> = clusters.iter().filter(|cluster| cluster.signatures > 1).take(SHOWN).collect();
         if !crowded.is_empty() {

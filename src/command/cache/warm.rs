@@ -1,16 +1,14 @@
 //! `luffer cache warm`.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use luffer::{Dims, ErrorKind, Mode, Result, Service};
-use luffer_hlo::{ensure, invalid};
-use luffer_jit::sizes::Dynamic;
+use luffer::{Mode, Result, Service};
+use luffer_hlo::ensure;
+use luffer_jit::warm::{Choices, Warmed, named_shapes};
 use serde_json::json;
 
 use super::Cache;
-use super::combinations::{Choices, Combination, combinations, named_shapes};
-use crate::command::inputs::InputArgs;
+use crate::command::inputs::{InputArgs, fit_all};
 use crate::command::job::{FETCH_HELP, JobArgs, MODEL_HELP, Opened, SizeArgs};
 use crate::command::progress::Progress;
 use crate::command::terminal::{count, printable};
@@ -37,51 +35,32 @@ pub struct Args {
     sizes: SizeArgs,
 }
 
-fn describe(shapes: &[(String, Dims)]) -> String {
-    let sizes = |dims: &Dims| dims.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
-    shapes.iter().map(|(name, dims)| format!("{name}={}", sizes(dims))).collect::<Vec<_>>().join(" ")
-}
-
 impl Args {
     pub(super) fn run(self, cache: &Cache) -> Result<()> {
         let settings = &cache.settings;
-        ensure!(!settings.no_cache && !settings.cache_read_only, "a cache that is off or read-only cannot be filled");
+        ensure!(
+            cache.is_writable() && (cache.is_remote() || !settings.no_cache),
+            "a cache that is off or read-only cannot be filled"
+        );
         let mut config = settings.config()?;
-        (config.mode, config.cache_dir) = (Mode::Strict, Some(cache.folder.path().into()));
+        config.mode = Mode::Strict;
+        // What the folder had already would not reach the remote level.
+        config.cache_dir = (!cache.is_remote()).then(|| settings.cache_folder()).transpose()?;
         let service = Service::new(config)?;
-        let inputs = InputArgs { input: self.input, random_inputs: true, ..InputArgs::default() };
-        let mut job =
-            JobArgs { model: self.model, inputs, fetch: self.fetch, uncompiled: Vec::new(), sizes: self.sizes };
-        let Opened { session, given, .. } = job.open(&service)?;
+        let inputs = InputArgs { input: self.input, ..InputArgs::default() };
+        let job = JobArgs { model: self.model, inputs, fetch: self.fetch, uncompiled: Vec::new(), sizes: self.sizes };
+        let Opened { session, mut given, .. } = job.open(&service)?;
 
-        let dynamic = Dynamic::new(&job.sizes.dynamic, session.inputs())?;
-        let combinations = combinations(&self.shape, session.inputs(), &dynamic)?;
-        ensure!(!combinations.is_empty(), "each combination of these shapes gives some dimension two sizes");
-
-        let progress = Progress::bar("Compiling", combinations.len());
-        let (mut served, mut rejected) = (BTreeSet::new(), Vec::new());
-        for Combination { shapes, ranges } in &combinations {
-            progress.advance();
-            if served.contains(ranges) {
-                continue;
-            }
-            job.inputs.shape.clone_from(shapes);
-            let blame = |error: luffer::Error| if shapes.is_empty() { error } else { error.at(describe(shapes)) };
-            let inputs = job.inputs.complete(&session, &mut given.clone()).map_err(blame)?;
-            match session.run(&inputs).map_err(blame) {
-                Ok(_) => _ = served.insert(ranges),
-                Err(error) if error.kind == ErrorKind::Invalid => rejected.push(error),
-                Err(error) => return Err(error),
-            }
-        }
+        let (given, mut progress) = (fit_all(session.inputs(), &mut given)?, None);
+        let advance = |total| progress.get_or_insert_with(|| Progress::bar("Compiling", total)).advance();
+        let Warmed { shapes, rejected } = session.warm_with(&self.shape, &given, advance)?;
+        service.wait_for_compiles();
         drop(progress);
-        if served.is_empty() {
-            return Err(rejected.pop().unwrap_or_else(|| invalid!("there is no shape to compile for")));
-        }
 
-        let (shapes, counts) = (served.len(), service.stats().total);
-        let (stored, present) = (counts.disk_writes, counts.disk_hits);
-        ensure!(stored >= counts.compiles, "not all of the code could be stored in {}", cache.folder.path().display());
+        let stats = service.stats();
+        let (stored, present) =
+            (stats.total.disk_writes + stats.remote.writes, stats.total.disk_hits + stats.total.remote_hits);
+        ensure!(stored >= stats.total.compiles, "not all of the code could be stored in {}", cache.level.name());
         let report = json!({ "shapes": shapes, "stored": stored, "present": present, "rejected": rejected.len() });
         cache.print(&report, || {
             let [shapes, stored] = [(shapes, "shape"), (stored as usize, "signature")].map(|(n, noun)| count(n, noun));

@@ -154,7 +154,7 @@ fn save_external(path: &Path, location: &str) {
 }
 
 fn load_weight(path: &Path) -> Result<Vec<Tensor>> {
-    let graph = crate::onnx::load(path, Registry::standard())?;
+    let graph = crate::onnx::load(path, crate::Opening::default())?;
     assert!(matches!(graph.weight_files(), [file] if file.is_file() && file != path));
     Ok(graph.weight(graph.outputs()[0]).into_iter().cloned().collect())
 }

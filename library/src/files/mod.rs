@@ -20,6 +20,8 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+#[doc(hidden)]
+pub use luffer_graph::Tree as TextProto;
 use luffer_graph::{file, onnx};
 use luffer_hlo::{ensure, invalid, narrow};
 use luffer_runtime::Allocator;

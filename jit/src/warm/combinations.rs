@@ -1,4 +1,4 @@
-//! The shapes that `cache warm` runs a model on.
+//! The shapes that a model is warmed on.
 //!
 //! One size of each range stands for a run-time size. The model may tie it to others, as total = past + new, so the
 //! sums of two others' sizes are tried as well.
@@ -6,9 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use luffer::{Dimension, Dims, Port, Result};
-use luffer_hlo::{ensure, invalid};
-use luffer_jit::sizes::{Dynamic, is_batch, parse_span};
+use luffer_graph::Dimension;
+use luffer_hlo::{Dims, Result, ensure, invalid};
+
+use crate::Port;
+use crate::sizes::{Dynamic, is_batch, parse_span};
 
 const MAX_COMBINATIONS: usize = 10_000;
 
@@ -43,7 +45,7 @@ pub fn named_shapes(text: &str) -> Result<(String, Vec<Choices>)> {
     text.rsplit_once('=').and_then(parse).ok_or_else(malformed)
 }
 
-/// One dimension of one `--shape`.
+/// One dimension of one shape.
 struct Axis<'a> {
     steps: &'a Steps,
     /// The input that has it, and where.

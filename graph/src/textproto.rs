@@ -5,7 +5,7 @@ use std::fmt::Display;
 use bytes::Bytes;
 use luffer_hlo::{Error, ErrorKind, Result, invalid};
 
-use super::values::type_code;
+use crate::tensorflow::type_code;
 
 /// As in the binary format.
 const MAX_NESTING: usize = 100;
@@ -140,7 +140,7 @@ impl Parser<'_> {
     }
 
     pub fn skip_field(&mut self) -> Result<()> {
-        self.field(&mut AnyValue)
+        self.field(&mut Tree::default())
     }
 }
 
@@ -256,23 +256,47 @@ impl<M: TextMessage> Field for M {
     }
 }
 
-struct AnyValue;
+/// A message or a scalar that is read without a schema.
+#[derive(Debug, Default)]
+pub struct Tree {
+    /// A scalar as it is written, without its quotes.
+    pub text: String,
+    fields: Vec<(String, Vec<Tree>)>,
+}
 
-#[derive(Default)]
-struct AnyMessage;
+impl Tree {
+    pub fn parse(text: &str) -> Result<Self> {
+        parse::<Fields>(text).map(|Fields(fields)| Self { text: String::new(), fields })
+    }
 
-impl Field for AnyValue {
-    fn read(&mut self, parser: &mut Parser) -> Result<()> {
-        match parser.peek() {
-            Some(b'{' | b'<') => AnyMessage.read(parser),
-            _ if parser.sees_string() => parser.string().map(drop),
-            _ => parser.word_as("a value", |word| (!word.is_empty()).then_some(())),
-        }
+    /// Each value of a field.
+    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Self> {
+        self.fields.iter().filter(move |(own, _)| own == name).flat_map(|(_, values)| values)
+    }
+
+    pub fn get<'a>(&'a self, name: &'a str) -> Option<&'a Self> {
+        self.all(name).last()
     }
 }
 
-impl TextMessage for AnyMessage {
-    fn read_field(&mut self, _: &str, parser: &mut Parser) -> Option<Result<()>> {
-        Some(parser.skip_field())
+#[derive(Default)]
+struct Fields(Vec<(String, Vec<Tree>)>);
+
+impl Field for Tree {
+    fn read(&mut self, parser: &mut Parser) -> Result<()> {
+        let mut fields = Fields::default();
+        match parser.peek() {
+            Some(b'{' | b'<') => fields.read(parser)?,
+            _ if parser.sees_string() => self.text = String::from_utf8_lossy(&parser.string()?).into(),
+            _ => self.text = parser.word_as("a value", |word| (!word.is_empty()).then(|| word.into()))?,
+        }
+        self.fields = fields.0;
+        Ok(())
+    }
+}
+
+impl TextMessage for Fields {
+    fn read_field(&mut self, name: &str, parser: &mut Parser) -> Option<Result<()>> {
+        Some(parser.field(&mut self.0.push_mut((name.into(), Vec::new())).1))
     }
 }

@@ -1,0 +1,45 @@
+//! Requests that run as one: their inputs are joined along the first dimension, and the outputs cut there.
+
+use luffer::{Shape, Tensor};
+
+/// The first size of the inputs, if they all have the same one.
+pub fn rows(inputs: &[Tensor]) -> Option<usize> {
+    let rows = *inputs.first()?.dims().first()?;
+    inputs.iter().all(|input| input.dims().first() == Some(&rows)).then_some(rows)
+}
+
+/// Whether two requests that have [`rows`] differ in nothing else.
+pub fn agree(a: &[Tensor], b: &[Tensor]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a.element() == b.element() && a.dims()[1..] == b.dims()[1..])
+}
+
+fn with_rows(tensor: &Tensor, rows: usize) -> Shape {
+    let mut shape = tensor.shape().clone();
+    shape.dims[0] = rows;
+    shape
+}
+
+pub fn join(requests: &[&[Tensor]]) -> luffer::Result<Vec<Tensor>> {
+    let join = |input: usize| {
+        let parts = || requests.iter().map(|inputs| &inputs[input]);
+        let shape = with_rows(&requests[0][input], parts().map(|part| part.dims()[0]).sum());
+        Tensor::new(shape, parts().map(Tensor::bytes).collect::<Vec<_>>().concat())
+    };
+    (0..requests[0].len()).map(join).collect()
+}
+
+/// Each request's outputs; `None` if some output does not have a row for each of the inputs'.
+pub fn split(outputs: &[Tensor], counts: &[usize]) -> Option<Vec<Vec<Tensor>>> {
+    let (total, mut next) = (counts.iter().sum::<usize>(), 0);
+    let cut = |&count: &usize| {
+        let start = next;
+        next += count;
+        let part = |output: &Tensor| {
+            let row_bytes = (output.dims().first() == Some(&total)).then(|| output.bytes().len() / total.max(1))?;
+            Tensor::new(with_rows(output, count), output.bytes()[start * row_bytes..][..count * row_bytes].to_vec())
+                .ok()
+        };
+        outputs.iter().map(part).collect()
+    };
+    counts.iter().map(cut).collect()
+}

@@ -1,0 +1,78 @@
+//! State between requests.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use luffer::State;
+use parking_lot::Mutex;
+
+use crate::protocol::{SequenceId, Step};
+use crate::refusal::{Result, refusal};
+use crate::repository::Version;
+
+pub struct Sequences {
+    /// By their models' names.
+    live: Mutex<HashMap<(String, SequenceId), Arc<Sequence>>>,
+    limit: usize,
+}
+
+pub struct Sequence {
+    /// The one that it began on.
+    pub version: Arc<Version>,
+    /// Its lock is fair, so requests run in the order of their arrival.
+    pub state: Arc<tokio::sync::Mutex<State>>,
+    last_used: Mutex<Instant>,
+}
+
+impl Sequence {
+    pub fn new(version: Arc<Version>) -> Arc<Self> {
+        let state = Arc::new(version.first_state.clone().into());
+        Arc::new(Self { version, state, last_used: Instant::now().into() })
+    }
+}
+
+impl Sequences {
+    pub fn new(limit: usize) -> Self {
+        Self { live: Mutex::default(), limit }
+    }
+
+    pub fn len(&self) -> usize {
+        self.live.lock().len()
+    }
+
+    /// A start replaces any sequence of the same id.
+    pub fn find(&self, version: &Arc<Version>, step: &Step) -> Result<Arc<Sequence>> {
+        let (mut live, key) = (self.live.lock(), (version.name.clone(), step.id.clone()));
+        if step.is_start {
+            if live.len() >= self.limit && !live.contains_key(&key) {
+                return Err(refusal!(Overloaded, "the limit of {} sequences has been reached", self.limit));
+            }
+            live.insert(key.clone(), Sequence::new(version.clone()));
+        }
+        live.get(&key).cloned().ok_or_else(|| {
+            refusal!(Invalid, "this sequence has not started, has ended or has timed out; begin with sequence_start")
+        })
+    }
+
+    /// A step that fails leaves its sequence as it was: not begun, or not ended.
+    pub fn finish(&self, sequence: &Arc<Sequence>, step: &Step, has_run: bool) {
+        *sequence.last_used.lock() = Instant::now();
+        let (mut live, key) = (self.live.lock(), (sequence.version.name.clone(), step.id.clone()));
+        let is_over = if has_run { step.is_end } else { step.is_start };
+        if is_over && live.get(&key).is_some_and(|current| Arc::ptr_eq(current, sequence)) {
+            live.remove(&key);
+        }
+    }
+
+    pub fn end_all(&self, model: &str) {
+        self.live.lock().retain(|(name, _), _| name != model);
+    }
+
+    /// Ends those that have been idle for too long.
+    pub fn sweep(&self) {
+        self.live.lock().retain(|_, sequence| {
+            Arc::strong_count(sequence) > 1 || sequence.last_used.lock().elapsed() < sequence.version.sequence_idle
+        });
+    }
+}
