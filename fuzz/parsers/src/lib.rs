@@ -3,7 +3,7 @@
 //! A finding is a panic, a hang, a huge allocation, or an error that Luffer itself calls internal.
 
 use luffer_codegen::{Options, Target};
-use luffer_graph::{Argument, Cluster, Dimension, Graph, TensorType, Use};
+use luffer_graph::{Argument, Checks, Cluster, Dimension, Graph, TensorType, Use};
 use luffer_hlo::{Computation, ElementType, ErrorKind, Result, Shape, Tensor, ensure, stablehlo};
 
 /// What stands for a size that a model leaves open.
@@ -42,7 +42,7 @@ pub fn compile_graph(graph: &Graph) -> Result<()> {
     let cluster = Cluster::new(graph, &nodes, &outputs);
     let inputs = cluster.inputs().iter().zip(cluster.input_uses());
     let arguments = inputs.map(|(&id, &usage)| argument(&graph.tensor(id).declared, usage));
-    compile(&cluster.lower(graph, &arguments.collect::<Result<Vec<_>>>()?)?)
+    compile(&cluster.lower(graph, Checks::default(), &arguments.collect::<Result<Vec<_>>>()?)?)
 }
 
 /// A small input that decides a shape is all ones.

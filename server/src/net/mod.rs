@@ -6,7 +6,6 @@ mod peer;
 mod tls;
 
 use std::convert::Infallible;
-use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +17,7 @@ use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
 pub use peer::Caller;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
@@ -166,9 +165,15 @@ impl Network {
 
 /// A port alone is on loopback.
 async fn bind(address: &str) -> Result<TcpListener> {
-    let bound = match address.parse::<u16>() {
-        Ok(port) => TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await,
-        Err(_) => TcpListener::bind(address).await,
+    /// Tokio's own is 128, which a burst of clients overflows.
+    const BACKLOG: u32 = 4096;
+    let listen = async {
+        let whole = address.parse::<u16>().map_or_else(|_| address.into(), |port| format!("127.0.0.1:{port}"));
+        let found = lookup_host(whole).await?.next().ok_or(std::io::ErrorKind::NotFound)?;
+        let socket = if found.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(found)?;
+        socket.listen(BACKLOG)
     };
-    bound.map_err(|error| refusal!(Invalid, "cannot listen on {address}: {error}"))
+    listen.await.map_err(|error| refusal!(Invalid, "cannot listen on {address}: {error}"))
 }
