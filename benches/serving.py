@@ -1,8 +1,8 @@
 """Measures `luffer serve` on loopback.
 
-    serving.py LUFFER start                  # from starting to the first answer of MiniLM
-    serving.py LUFFER overhead               # the round trip of a tiny model, beside that of a health check
-    serving.py LUFFER soak [--minutes 10]    # mixed, faulty and excessive load, with every answer checked
+serving.py LUFFER start                  # from starting to the first answer of MiniLM
+serving.py LUFFER overhead               # the round trip of a tiny model, beside that of a health check
+serving.py LUFFER soak [--minutes 10]    # mixed, faulty and excessive load, with every answer checked
 """
 
 import argparse
@@ -219,7 +219,7 @@ def soak(luffer: str, folder: Path, minutes: float) -> None:
     files = {"add.mlir": ADD, "add.toml": "max_batch = 8\nmax_wait_ms = 5"}
     for name, text in (files | {"sum.hlo": SUM, "sum.toml": "state.arr_1 = 'arr_1'"}).items():
         (folder / name).write_text(text)
-    limits = "--allow-loading --max-queue 32 --timeout 5 --idle-timeout 5".split()
+    limits = ["--allow-loading", "--max-queue", "32", "--timeout", "5", "--idle-timeout", "5"]
     with serve(luffer, str(folder), *limits) as server:
         load, end = Load(server, folder), time.monotonic() + 60 * minutes
         counts: collections.Counter[str] = collections.Counter()
@@ -228,7 +228,7 @@ def soak(luffer: str, folder: Path, minutes: float) -> None:
             while time.monotonic() < end:
                 try:
                     counts[f"{step.__name__[3:]}: {step()}"] += 1
-                except Exception as error:
+                except Exception as error:  # noqa: BLE001  Any failure is a finding.
                     counts[f"FAILED {step.__name__[3:]}: {error!r:.200}"] += 1
 
         steps = [getattr(load, name) for name in dir(load) if name.startswith("do_")] + [load.do_batch] * 2
@@ -241,7 +241,9 @@ def soak(luffer: str, folder: Path, minutes: float) -> None:
                 time.sleep(minutes / 10)
                 samples.append(server.usage())
             megabytes, descriptors = np.median(samples, 0)
-            print(f"{(tenth + 1) * minutes / 10:.1f} min: {megabytes:.0f} MB, {descriptors:.0f} descriptors", flush=True)
+            print(
+                f"{(tenth + 1) * minutes / 10:.1f} min: {megabytes:.0f} MB, {descriptors:.0f} descriptors", flush=True
+            )
         for thread in threads:
             thread.join()
     print(*(f"{count:8} {outcome}" for outcome, count in sorted(counts.items())), sep="\n")

@@ -16,7 +16,18 @@ ADD = """func.func @main(%x: tensor<?x?xf32>) -> tensor<?x?xf32> {
 
 @contextlib.contextmanager
 def serve(*arguments, **variables):
-    command = [sys.executable, "-m", "luffer", "serve", "--http", "0", "--grpc", "0", "--no-cache", *map(str, arguments)]
+    command = [
+        sys.executable,
+        "-m",
+        "luffer",
+        "serve",
+        "--http",
+        "0",
+        "--grpc",
+        "0",
+        "--no-cache",
+        *map(str, arguments),
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | variables) as process:
         try:
             events = map(json.loads, process.stderr)

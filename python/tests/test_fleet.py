@@ -40,7 +40,7 @@ def store(tmp_path):
 def make_bucket(client):
     try:
         client.make_bucket(bucket_name="fleet")
-    except Exception:
+    except Exception:  # noqa: BLE001  A store that is starting fails in many ways.
         return False
     return True
 
@@ -56,7 +56,10 @@ def ask(server, length):
 def test_two_servers_share_their_code(store, tmp_path):
     process, client, variables = store
     (model := tmp_path / "add.mlir").write_text(ADD)
-    with serve(model, "--mode", "strict", **variables) as first, serve(model, "--mode", "strict", **variables) as second:
+    with (
+        serve(model, "--mode", "strict", **variables) as first,
+        serve(model, "--mode", "strict", **variables) as second,
+    ):
         assert [ask(first, length) for length in (2, 3, 4)][-1] == [3, 0, 0]
         assert any(metric(first, "remote_writes") == 3 or time.sleep(0.05) for _ in range(600))
         assert ask(second, 2) == [0, 1, 0]

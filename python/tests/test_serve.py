@@ -62,7 +62,10 @@ def test_every_call(server, protocol):
         client.unload_model("add")
         assert "UNAVAILABLE" in str(client.get_model_repository_index(**as_json))
         client.load_model("add")
-        for array, cause in (X.astype(np.int64), r"expected f32\[\?,\?\]"), (np.ones((3000, 3000), np.float32), "limit"):
+        for array, cause in (
+            (X.astype(np.int64), r"expected f32\[\?,\?\]"),
+            (np.ones((3000, 3000), np.float32), "limit"),
+        ):
             with pytest.raises(InferenceServerException, match=cause):
                 client.infer("add", inputs(library, array))
         with pytest.raises(InferenceServerException, match="classification"):

@@ -1,5 +1,6 @@
 //! Keys, and the round trip through an entry. What processes do to a folder is tested in `tests/it/cache.rs`.
 
+use crate::disk::level::Level as _;
 use luffer_codegen::{Argument, Level, Target};
 use luffer_hlo::text::parse;
 use luffer_hlo::{Builder, ElementType, Op, Region, Shape, Tensor};
