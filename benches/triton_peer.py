@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from pytriton.model_config import ModelConfig, Tensor
-from pytriton.triton import Triton, TritonConfig
+from pytriton.triton import Triton, TritonConfig, TritonSecurityConfig
 
 session = onnxruntime.InferenceSession(sys.argv[1])
 
@@ -20,7 +20,8 @@ def infer(requests: list[Any]) -> list[dict[str, Any]]:
 
 host = "127.0.0.1"
 config = TritonConfig(http_address=host, http_port=8100, grpc_address=host, grpc_port=8101, allow_metrics=False)
-with Triton(config=config) as triton:
+# By default its statistics need a token, and perf_analyzer reads them.
+with Triton(config=config, security_config=TritonSecurityConfig(restricted_endpoints=[])) as triton:
     inputs = [Tensor(name=port.name, dtype=np.int64, shape=(-1, -1)) for port in session.get_inputs()]
     outputs = [Tensor(name="last_hidden_state", dtype=np.float32, shape=(-1, -1, 384))]
     triton.bind("minilm", infer, inputs, outputs, config=ModelConfig(batching=False))
