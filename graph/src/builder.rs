@@ -5,7 +5,8 @@ use std::sync::Arc;
 use luffer_hlo::{ElementType, Error, ErrorKind, Result, Tensor, ensure};
 use rustc_hash::FxHashSet;
 
-use crate::{Attributes, Graph, Node, NodeId, Origin, TensorId, TensorInfo, TensorType};
+use crate::kind::HostValues;
+use crate::{Attributes, Graph, Kind, Node, NodeId, Origin, TensorId, TensorInfo, TensorType};
 
 #[derive(Debug, Default)]
 pub struct GraphBuilder {
@@ -52,6 +53,18 @@ impl GraphBuilder {
         self.define(name, Origin::Variable(initial), declared)
     }
 
+    /// As [`add`](Self::add), or adds what the node's op expands to. It gives the outputs.
+    pub fn expand(&mut self, node: Node, outputs: &[impl AsRef<str>]) -> Result<Vec<TensorId>> {
+        let op = node.op.clone();
+        let Some(expand) = &op.expansion else { return self.add_for_outputs(node, outputs) };
+        self.check(&node).and_then(|()| self.check_new_names(outputs)).map_err(|error| node.blame(error))?;
+        expand(self, node, &outputs.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn add_for_outputs(&mut self, node: Node, outputs: &[impl AsRef<str>]) -> Result<Vec<TensorId>> {
+        self.add(node, outputs).map(|id| self.graph.node(id).outputs.to_vec())
+    }
+
     /// Adds a node whose outputs have the given names. A name may be empty.
     pub fn add(&mut self, mut node: Node, outputs: &[impl AsRef<str>]) -> Result<NodeId> {
         self.check(&node).map_err(|error| node.blame(error))?;
@@ -62,6 +75,7 @@ impl GraphBuilder {
         if self.marks_halves {
             self.propagate_halves(&mut node);
         }
+        self.propagate_kinds(&mut node);
         self.graph.depth = node.subgraphs().map(|graph| graph.depth + 1).fold(self.graph.depth, usize::max);
         self.graph.nodes.push(node);
         Ok(id)
@@ -82,6 +96,12 @@ impl GraphBuilder {
         Ok(())
     }
 
+    /// Names a tensor that was added without a name.
+    pub(crate) fn name(&mut self, id: TensorId, name: &str) -> Result<()> {
+        self.graph.tensors[id.index()].name = name.into();
+        if name.is_empty() { Ok(()) } else { self.alias(name, id) }
+    }
+
     /// Records what the model says of a tensor's type.
     pub fn declare(&mut self, id: TensorId, declared: TensorType) -> Result<()> {
         self.check_tensor(id)?;
@@ -92,6 +112,16 @@ impl GraphBuilder {
     /// Marks a half that neither its own type nor its op's rule shows to be one. It must come before any node reads it.
     pub(crate) fn mark_half(&mut self, id: TensorId, is_half: bool) {
         self.graph.tensors[id.index()].is_half |= is_half;
+    }
+
+    /// The same for a kind.
+    pub(crate) fn mark_kind(&mut self, id: TensorId, kind: Kind) {
+        let own = &mut self.graph.tensors[id.index()].kind;
+        *own = own.or(kind);
+    }
+
+    pub(crate) fn input_kinds(&self, node: &Node) -> Vec<Kind> {
+        node.inputs.iter().map(|input| input.map_or(Kind::NUMBERS, |id| self.graph.tensor(id).kind)).collect()
     }
 
     pub fn finish(mut self, outputs: impl IntoIterator<Item = TensorId>) -> Result<Graph> {
@@ -108,7 +138,9 @@ impl GraphBuilder {
         }
         let element = if let Origin::Weight(value) = &origin { Some(value.element()) } else { declared.element };
         let is_half = self.marks_halves && element == Some(ElementType::F16);
-        self.graph.tensors.push(TensorInfo { name, origin, declared, is_half });
+        let kind =
+            if element == Some(ElementType::String) { Kind::TEXT } else { Kind::NUMBERS }.or(Kind::of(&declared));
+        self.graph.tensors.push(TensorInfo { name, origin, declared, is_half, kind });
         Ok(id)
     }
 
@@ -119,6 +151,17 @@ impl GraphBuilder {
         }
         for (index, &output) in node.outputs.iter().enumerate() {
             self.mark_half(output, node.op.half_rule.is_some_and(|rule| rule(node, index)));
+        }
+    }
+
+    fn propagate_kinds(&mut self, node: &mut Node) {
+        let (HostValues::Interned(rule) | HostValues::Taken(rule)) = node.op.host_values else { return };
+        let inputs = self.input_kinds(node);
+        node.reads_text = inputs.iter().any(|kind| kind.is_text);
+        for index in 0..node.outputs.len() {
+            let kind = rule(node, &inputs, index);
+            node.gives_container |= kind.is_container;
+            self.mark_kind(node.outputs[index], kind);
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use luffer_hlo::{Result, Tensor, invalid};
 use rustc_hash::FxHashMap;
 
-use crate::{Cluster, Node, TensorType};
+use crate::{Cluster, Kind, Node, TensorType};
 
 macro_rules! ids {
     ($($(#[$meta:meta])* $name:ident),*) => {$(
@@ -52,6 +52,7 @@ pub struct TensorInfo {
     pub declared: TensorType,
     /// If it is a float, it is f16 to the model, and may be stored unrounded as f32. See [`Halves`](crate::Halves).
     pub is_half: bool,
+    pub kind: Kind,
 }
 
 /// Nodes over named tensors. Only a [`GraphBuilder`](crate::GraphBuilder) makes one, and it never changes.

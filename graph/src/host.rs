@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use luffer_hlo::eval::{Library, Plain};
-use luffer_hlo::{ErrorKind, Result, Tensor, ensure, invalid, unsupported};
+use luffer_hlo::{ElementType, ErrorKind, Result, Shape, Tensor, ensure, invalid, unsupported};
 
-use crate::{Attributes, Checks, Graph, Halves, Node, Origin, TensorId, lower, round_half};
+use crate::kind::{HostValues, Interned, KindRule};
+use crate::{Attributes, Checks, Graph, Halves, Kind, Node, Origin, TensorId, lower, round_half};
 
 /// Runs the subgraphs of control flow that stays on the host.
 pub trait Runner {
@@ -41,7 +42,14 @@ impl<'a> Call<'a> {
 impl Node {
     /// Runs the op's host kernel. `inputs` has an entry for each of the node's, and the result for each output.
     pub fn run_kernel(&self, inputs: &[Option<Tensor>], runner: &dyn Runner) -> Result<Vec<Tensor>> {
+        let has_strings = || inputs.iter().flatten().any(|input| input.element() == ElementType::String);
+        if let HostValues::Interned(rule) = self.op.host_values
+            && has_strings()
+        {
+            return self.run_interned(inputs, rule);
+        }
         let run = || {
+            self.check_numbers(inputs.iter().flatten().map(Tensor::shape))?;
             let kernel = self.op.kernel.as_ref().ok_or_else(|| unsupported!("no kernel is registered for it"))?;
             ensure!(inputs.len() == self.inputs.len(), "expected {} inputs, found {}", self.inputs.len(), inputs.len());
             let mut inputs = Cow::from(inputs);
@@ -58,6 +66,29 @@ impl Node {
         };
         run().map_err(|error| self.blame(error))
     }
+
+    fn run_interned(&self, inputs: &[Option<Tensor>], rule: KindRule) -> Result<Vec<Tensor>> {
+        let table = Interned::new(inputs.iter().flatten());
+        let numbers = inputs.iter().map(|input| input.as_ref().map(|input| table.encode(input)).transpose());
+        let on_numbers = Self { reads_text: false, ..self.clone() };
+        let results = Interpreter::new(&Plain).run_node(&on_numbers, &numbers.collect::<Result<Vec<_>>>()?)?;
+        let kind =
+            |input: &Option<Tensor>| input.as_ref().map_or(Kind::NUMBERS, |input| Kind::of(&input.shape().into()));
+        let kinds: Vec<_> = inputs.iter().map(kind).collect();
+        let restore =
+            |(index, result)| if rule(self, &kinds, index).is_text { table.decode(&result) } else { Ok(result) };
+        results.into_iter().enumerate().map(restore).collect::<Result<_>>().map_err(|error| self.blame(error))
+    }
+
+    /// Refuses host values, unless the op takes them.
+    pub(crate) fn check_numbers<'a>(&self, mut inputs: impl Iterator<Item = &'a Shape>) -> Result<()> {
+        match inputs.find(|shape| shape.element.is_host()) {
+            Some(shape) if !matches!(self.op.host_values, HostValues::Taken(_)) => {
+                Err(unsupported!("expected numbers, found {shape}"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Runs a graph node by node, with no clusters and no state: each run sees the variables' first values.
@@ -73,7 +104,8 @@ impl<'a> Interpreter<'a> {
 
     /// The node's outputs, after the variable's new value if it writes one.
     pub fn run_node(&self, node: &Node, inputs: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
-        if node.obstacle().is_some() {
+        let has_host_values = node.gives_container || inputs.iter().flatten().any(|input| input.element().is_host());
+        if node.obstacle().is_some() || has_host_values && node.op.has_kernel() {
             return node.run_kernel(inputs, self);
         }
         match lower::evaluate_node(self.checks, node, inputs, self.library, None) {

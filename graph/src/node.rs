@@ -22,6 +22,9 @@ pub struct Node {
     pub outputs: SmallVec<[TensorId; 2]>,
     /// Whether each input is a half; empty if none is. Filled in likewise.
     pub(crate) half_inputs: Vec<bool>,
+    /// Whether any input is text, and whether any output may be a container. Filled in likewise.
+    pub(crate) reads_text: bool,
+    pub(crate) gives_container: bool,
     /// Nodes that must finish first, although no data comes from them.
     pub control_inputs: Vec<NodeId>,
     /// `None` leaves the choice to the session.
@@ -45,6 +48,8 @@ impl Node {
             captures: 0,
             outputs: SmallVec::new(),
             half_inputs: Vec::new(),
+            reads_text: false,
+            gives_container: false,
             control_inputs: Vec::new(),
             device: None,
             kernel_label: None,

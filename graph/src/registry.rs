@@ -8,8 +8,9 @@ use std::sync::{Arc, LazyLock};
 use luffer_hlo::{Error, Result, Tensor, unsupported};
 use rustc_hash::FxHashMap;
 
+use crate::kind::{HostValues, KindRule};
 use crate::lower::{IntoOperands, Operands};
-use crate::{Call, Context, Halves, Node};
+use crate::{Call, Context, GraphBuilder, Halves, Node, TensorId};
 
 /// What a lowering needs of an input, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +25,8 @@ pub enum Use {
 
 type Lowering = dyn Fn(&Context) -> Result<Operands> + Send + Sync;
 type Kernel = dyn Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync;
+/// Adds what stands for a node, and gives its outputs, which have the given names.
+type Expansion = dyn Fn(&mut GraphBuilder, Node, &[&str]) -> Result<Vec<TensorId>> + Send + Sync;
 
 /// An op. With neither a lowering nor a host kernel, it runs only on a kernel that is registered with a device.
 pub struct OpDefinition {
@@ -36,6 +39,8 @@ pub struct OpDefinition {
     pub stateful: bool,
     pub(crate) lowering: Option<Box<Lowering>>,
     pub(crate) kernel: Option<Box<Kernel>>,
+    pub(crate) expansion: Option<Box<Expansion>>,
+    pub(crate) host_values: HostValues,
     pub(crate) halves: Halves,
     /// Whether a node's output is a half; `None` if only the model can say.
     pub(crate) half_rule: Option<fn(&Node, usize) -> bool>,
@@ -54,6 +59,8 @@ impl OpDefinition {
             stateful: false,
             lowering: None,
             kernel: None,
+            expansion: None,
+            host_values: HostValues::Refused,
             halves: Halves::Rounded,
             half_rule: None,
             constant_inputs: Cow::Borrowed(&[]),
@@ -73,6 +80,26 @@ impl OpDefinition {
     pub fn kernel(mut self, compute: impl Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
         self.kernel = Some(Box::new(compute));
         self
+    }
+
+    /// Has other nodes take a node's place as it is added: for tables that should be read once and become weights, or for
+    /// an op that is another on strings.
+    pub(crate) fn expansion(
+        mut self,
+        expand: impl Fn(&mut GraphBuilder, Node, &[&str]) -> Result<Vec<TensorId>> + Send + Sync + 'static,
+    ) -> Self {
+        self.expansion = Some(Box::new(expand));
+        self
+    }
+
+    /// Lets it take and give host values.
+    pub(crate) fn kinds(self, rule: KindRule) -> Self {
+        Self { host_values: HostValues::Taken(rule), ..self }
+    }
+
+    /// Lets it take strings, as numbers that stand for them.
+    pub(crate) fn interning(self, rule: KindRule) -> Self {
+        Self { host_values: HostValues::Interned(rule), ..self }
     }
 
     /// Marks inputs as [`Use::Constant`].
@@ -105,7 +132,12 @@ impl OpDefinition {
     }
 
     pub fn has_lowering(&self) -> bool {
-        self.lowering.is_some()
+        self.lowering.is_some() || self.is_only_expanded()
+    }
+
+    /// Whether no node of a graph has this definition.
+    pub fn is_only_expanded(&self) -> bool {
+        self.expansion.is_some() && self.lowering.is_none() && self.kernel.is_none()
     }
 
     pub fn has_kernel(&self) -> bool {
@@ -123,11 +155,13 @@ impl OpDefinition {
 
     pub(crate) fn obstacle(&self, node: &Node) -> Option<String> {
         let reason = match (&self.lowering, &self.kernel) {
+            _ if node.reads_text && matches!(self.host_values, HostValues::Interned(_)) => "it works on strings",
             (Some(_), _) => {
                 let inner = node.subgraphs().find_map(|graph| graph.as_cluster().obstacle());
                 return inner.map(str::to_owned).or_else(|| self.obstacle_rule?(node));
             }
             (None, _) if self.stateful => "it has state",
+            (None, Some(_)) if matches!(self.host_values, HostValues::Taken(_)) => "it works on strings or maps",
             (None, Some(_)) => "the shape of its output depends on data",
             (None, None) => "it has no lowering to HLO",
         };

@@ -12,35 +12,36 @@ pub enum ElementKind {
     Unsigned,
     Float,
     Complex,
+    Host,
 }
 
 macro_rules! element_types {
-    ($($variant:ident $name:literal $kind:ident $bits:literal,)*) => {
+    ($($variant:ident $name:literal $kind:ident $bits:literal,)* ; $($host:ident $word:literal $what:literal,)*) => {
         /// The type of a tensor's elements.
         ///
         /// Types narrower than a byte take a byte each: `Bool` is 0 or 1, signed integers are sign-extended, and the
         /// rest sit in the low bits under zeros.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
-        pub enum ElementType { $($variant,)* }
+        pub enum ElementType { $($variant,)* $(#[doc = $what] $host,)* }
 
         impl ElementType {
-            /// Every type. Later releases may add more.
+            /// Every type of number. Later releases may add more.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
             /// Such as `f32`.
             pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
+                match self { $(Self::$variant => $name,)* $(Self::$host => $word,)* }
             }
 
             #[doc(hidden)]
             pub const fn kind(self) -> ElementKind {
-                match self { $(Self::$variant => ElementKind::$kind,)* }
+                match self { $(Self::$variant => ElementKind::$kind,)* $(Self::$host)|* => ElementKind::Host }
             }
 
             /// The width of a value, which may be less than that of its storage.
             pub const fn bits(self) -> usize {
-                match self { $(Self::$variant => $bits,)* }
+                match self { $(Self::$variant => $bits,)* $(Self::$host)|* => 0 }
             }
         }
     };
@@ -77,6 +78,11 @@ element_types! {
     F64 "f64" Float 64,
     C64 "c64" Complex 64,
     C128 "c128" Complex 128,
+    ;
+    String "string" "Text. See [`Tensor::strings`](crate::Tensor::strings).",
+    Sequence "sequence" "A sequence's items. See [`Tensor::items`](crate::Tensor::items).",
+    Map "map" "A map's entries. See [`Tensor::entries`](crate::Tensor::entries).",
+    Absent "absent" "An optional value that is empty. See [`Tensor::absent`](crate::Tensor::absent).",
 }
 
 impl ElementType {
@@ -121,6 +127,11 @@ impl ElementType {
         matches!(self.kind(), ElementKind::Complex)
     }
 
+    /// Whether it is no number. Such values have no bytes, and only host kernels work on them.
+    pub const fn is_host(self) -> bool {
+        matches!(self.kind(), ElementKind::Host)
+    }
+
     /// The type of a complex number's parts; any other type is its own.
     pub const fn real(self) -> Self {
         match self {
@@ -158,7 +169,7 @@ impl ElementType {
         match self.kind() {
             ElementKind::Signed => Some((-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1)),
             ElementKind::Unsigned | ElementKind::Bool => Some((0, (1 << self.bits()) - 1)),
-            ElementKind::Float | ElementKind::Complex => None,
+            ElementKind::Float | ElementKind::Complex | ElementKind::Host => None,
         }
     }
 }

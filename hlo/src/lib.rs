@@ -15,6 +15,7 @@ pub mod eval;
 pub mod expand;
 pub mod ffi;
 mod float_format;
+mod host;
 pub mod infer;
 mod lift;
 pub mod narrow;

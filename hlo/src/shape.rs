@@ -4,7 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::{ElementType, Error, ErrorKind, Result};
+use crate::{ElementType, Error, ErrorKind, Result, unsupported};
 
 /// A list of sizes, or of dimension numbers. It reads as a slice; make one from a slice, a vector or an iterator.
 pub type Dims = SmallVec<[usize; 4]>;
@@ -69,8 +69,16 @@ impl Shape {
         (0..self.rank()).filter(|dimension| !lists.iter().any(|list| list.contains(dimension))).collect()
     }
 
+    /// Whether bytes, and so HLO, can hold it.
     #[doc(hidden)]
     pub fn check_limits(&self) -> Result<()> {
+        if self.element.is_host() {
+            return Err(unsupported!("expected numbers, found {self}, which cannot be compiled"));
+        }
+        self.check_size()
+    }
+
+    pub(crate) fn check_size(&self) -> Result<()> {
         let span = self.dims.iter().fold(1_usize, |count, &size| count.saturating_mul(size.max(1)));
         let excess = if self.rank() > Self::MAX_RANK {
             format!("rank {} is above the limit of {}", self.rank(), Self::MAX_RANK)

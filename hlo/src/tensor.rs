@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use crate::host::Host;
 use crate::{Element, ElementType, Result, Shape, ensure};
 
 /// Whatever owns a tensor's bytes: a vector, a device allocation, part of a mapped file.
@@ -40,6 +41,8 @@ impl<T: Pod + Send + Sync> Storage for Vec<T> {
 }
 
 /// A dense, row-major array. Clones share their bytes; equality and hashing are bit for bit.
+///
+/// It also carries what is no number: [strings](Self::strings), [sequences](Self::items) and [maps](Self::entries).
 #[derive(Clone)]
 pub struct Tensor {
     shape: Shape,
@@ -128,8 +131,13 @@ impl Tensor {
 
     /// The same bytes under another shape of the same size.
     pub fn reinterpret(&self, shape: Shape) -> Result<Self> {
-        shape.check_limits()?;
-        ensure!(shape.bytes() == self.shape.bytes(), "cannot view {} as {shape}", self.shape);
+        if self.element() == ElementType::String && shape.element == ElementType::String {
+            shape.check_size()?;
+            ensure!(shape.count() == self.shape.count(), "cannot view {} as {shape}", self.shape);
+        } else {
+            self.shape.check_limits().and(shape.check_limits())?;
+            ensure!(shape.bytes() == self.shape.bytes(), "cannot view {} as {shape}", self.shape);
+        }
         Ok(Self { shape, storage: self.storage.clone() })
     }
 
@@ -148,7 +156,11 @@ impl Tensor {
 
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        self.shape == other.shape && (Arc::ptr_eq(&self.storage, &other.storage) || self.bytes() == other.bytes())
+        let is_same = || match self.element().is_host() {
+            true => self.storage_as::<Host>() == other.storage_as(),
+            false => self.bytes() == other.bytes(),
+        };
+        self.shape == other.shape && (Arc::ptr_eq(&self.storage, &other.storage) || is_same())
     }
 }
 

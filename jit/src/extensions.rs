@@ -94,9 +94,10 @@ impl Extensions {
         self.ops.get_or_insert_with(|| Registry::standard().clone())
     }
 
-    /// Lets the readers accept each op that only kernels implement.
+    /// Lets the readers accept each op that only kernels implement. One that would be expanded must reach its kernel whole.
     fn declare_ops(&mut self) -> &mut Self {
-        let unknown = self.kernels.ops().filter(|op| self.ops().get(&op.domain, &op.name).is_none());
+        let unknown =
+            self.kernels.ops().filter(|op| self.ops().get(&op.domain, &op.name).is_none_or(|it| it.is_only_expanded()));
         let unknown: Vec<_> = unknown.map(|op| OpDefinition::new(op.domain.clone(), op.name.clone())).collect();
         self.ops_mut().extend(unknown);
         self

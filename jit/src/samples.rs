@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use luffer_graph::Dimension;
-use luffer_hlo::{Dims, Result, Shape, Tensor, ensure, invalid};
+use luffer_hlo::{Dims, ElementType, Result, Shape, Tensor, ensure, invalid};
 use luffer_runtime::Allocator;
 
 use crate::Port;
@@ -24,6 +24,8 @@ impl Samples<'_> {
         let mut random = fastrand::Rng::with_seed(0);
         let make_up = |(tensor, port): (Option<Tensor>, &Port)| match tensor {
             Some(tensor) => Ok(tensor),
+            None if port.declared.is_optional => Ok(Tensor::absent()),
+            None if self.is_allowed && port.declared.element == Some(ElementType::Sequence) => Ok(Tensor::sequence([])),
             None if self.is_allowed => random_tensor(self.shape_of(port, &symbols)?, &mut random),
             None => Err(invalid!(
                 "input '{}' ({}) is missing; give it with --input, or use --random-inputs",
@@ -80,9 +82,13 @@ pub fn list(ports: &[Port]) -> String {
     format!("the model takes {}", if ports.is_empty() { "nothing".into() } else { abridged(described) })
 }
 
-/// Floats lie in [-1, 1). Integers are 0 or 1, which suits indices and masks alike.
+/// Floats lie in [-1, 1). Integers are 0 or 1, which suits indices and masks alike. Strings are empty.
 fn random_tensor(shape: Shape, random: &mut fastrand::Rng) -> Result<Tensor> {
     const CHUNK: usize = 4096;
+    if shape.element == ElementType::String {
+        shape.with_element(ElementType::U8).check_limits()?;
+        return Tensor::from_strings(&shape.dims, std::iter::repeat_n("", shape.count()));
+    }
     shape.check_limits()?;
     let element = shape.element;
     let mut next = || if element.integer_range().is_some() { random.u8(0..2).into() } else { 2.0 * random.f64() - 1.0 };

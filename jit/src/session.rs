@@ -192,8 +192,8 @@ impl Contents {
 
     pub fn check(&self, inputs: &[Tensor]) -> Result<()> {
         check_count(&self.inputs, inputs.len())?;
-        for (Port { name, declared }, found) in self.inputs.iter().zip(inputs.iter().map(Tensor::shape)) {
-            ensure!(declared.accepts(found), "input '{name}': expected {declared}, found {found}");
+        for (Port { name, declared }, found) in self.inputs.iter().zip(inputs) {
+            declared.check(found).map_err(|error| error.at(format_args!("input '{name}'")))?;
         }
         Ok(())
     }
@@ -277,6 +277,9 @@ pub(crate) fn by_name<'a>(ports: &[Port], inputs: impl IntoIterator<Item = (&'a 
             Some(position) => ensure!(given[position].replace(tensor).is_none(), "input '{name}' is given twice"),
             None => unknown.push(name),
         }
+    }
+    for (_, tensor) in ports.iter().zip(&mut given).filter(|(port, _)| port.declared.is_optional) {
+        tensor.get_or_insert_with(Tensor::absent);
     }
     let missing = ports.iter().zip(&given).filter(|(_, tensor)| tensor.is_none());
     check_names(&unknown, &missing.map(|(port, _)| &*port.name).collect::<Vec<_>>())?;

@@ -160,8 +160,7 @@ impl GraphBuilder {
         let node = self.resolve(node, &name).map_err(|error| error.at(format_args!("node '{name}'")))?;
         let outputs: Vec<_> =
             (0..count).map(|at| if at == 0 { name.clone() } else { format!("{name}:{at}") }).collect();
-        let id = self.graph.add(node, &outputs)?;
-        Ok(self.graph.so_far().node(id).outputs.iter().map(|&id| self.edge(id)).collect())
+        Ok(self.graph.expand(node, &outputs)?.into_iter().map(|id| self.edge(id)).collect())
     }
 
     /// The model, whose sessions fetch `outputs` by default. `name` appears in statistics.

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Given: TypeAlias = tuple[NDArray[np.uint8], str, Sequence[int]]
-Returned: TypeAlias = tuple[Any, str, list[int]]
+Given: TypeAlias = tuple[NDArray[np.uint8] | list[str] | list[Given], str, Sequence[int]]
+Returned: TypeAlias = tuple[Any, str, list[int]] | list[Returned] | dict[Any, Any] | None
 
 VERSION: str
 

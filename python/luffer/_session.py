@@ -6,7 +6,7 @@ import json
 import signal
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Literal, overload
 
@@ -26,6 +26,8 @@ class Port:
     name: str
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
+    type: str = field(default="", compare=False, repr=False)
+    """As `luffer info` prints it, such as `sequence<map<string,f32>>`."""
 
 
 class _Runner:
@@ -34,8 +36,11 @@ class _Runner:
     def __init__(self, native: _native.Session | _native.State) -> None:
         self._native = native
         inputs, outputs = json.loads(native.ports())
-        self.inputs = tuple(_port(*port) for port in inputs)
-        self.outputs = tuple(_port(*port) for port in outputs)
+        self.inputs = tuple(_port(name, _arrays.Declared(*declared)) for name, declared in inputs)
+        self.outputs = tuple(_port(name, _arrays.Declared(*declared)) for name, declared in outputs)
+        types = {position: _arrays.Declared(*declared) for position, (_, declared) in enumerate(inputs)}
+        self._containers = {position: it for position, it in types.items() if it.parts or it.is_optional}
+        self._absent: dict[str, Any] = {inputs[position][0]: None for position, it in types.items() if it.is_optional}
         self._input_names = dict.fromkeys(port.name for port in self.inputs).keys()
 
     def run(self, inputs: _Inputs) -> _Outputs:
@@ -47,12 +52,16 @@ class _Runner:
     def given(self, inputs: _Inputs) -> list[_native.Given]:
         if isinstance(inputs, Mapping):
             if inputs.keys() != self._input_names:
+                inputs = {**self._absent, **inputs}
                 unknown = [str(name) for name in inputs if name not in self._input_names]
                 _native.check_names(unknown, [name for name in self._input_names if name not in inputs])
             inputs = [inputs[port.name] for port in self.inputs]
         elif not isinstance(inputs, Sequence):
             raise TypeError(f"expected a dict or a list of arrays, found {type(inputs).__name__}")
-        return [_arrays.give(value) for value in inputs]
+        if not self._containers:
+            return [_arrays.give(value) for value in inputs]
+        types = map(self._containers.get, range(len(inputs)))
+        return [_arrays.give_as(x, it) if it else _arrays.give(x) for x, it in zip(inputs, types, strict=True)]
 
 
 class Session:
@@ -120,7 +129,8 @@ class Session:
 
         Dense row-major inputs are read where they are, and must not change before the call returns. On the
         main thread, Ctrl-C stops the run. With `outputs`, it computes only those tensors; each choice of them is
-        compiled on its own.
+        compiled on its own. Strings are arrays of `str`, a sequence is a list, a map is a dict, and an empty optional
+        is `None`.
         """
         if outputs is None:
             return self._runner.run(inputs)
@@ -205,8 +215,9 @@ def _names(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _port(name: str, element: str | None, sizes: list[int | str | None] | None) -> Port:
-    return Port(name, None if element is None else _arrays.dtype_of(element), None if sizes is None else tuple(sizes))
+def _port(name: str, declared: _arrays.Declared) -> Port:
+    dtype = None if declared.element is None else _arrays.dtype_of(declared.element)
+    return Port(name, dtype, None if declared.sizes is None else tuple(declared.sizes), declared.text)
 
 
 def _ctrl_c_raises_here() -> bool:

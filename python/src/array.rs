@@ -1,4 +1,5 @@
-//! Tensors as `luffer._arrays` passes them: a buffer of bytes, the name of a type, and sizes.
+//! Tensors as `luffer._arrays` passes them: a buffer of bytes, the name of a type, and sizes. Host values have their
+//! parts in place of the bytes.
 
 use std::ffi::c_int;
 use std::ops::Range;
@@ -7,25 +8,49 @@ use luffer::{ElementType, Port, Result, Shape, Storage, Tensor};
 use luffer_hlo::narrow::{from_host, is_canonical, to_host};
 use luffer_hlo::{ensure, invalid};
 use pyo3::buffer::PyBuffer;
-use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyList};
+use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::raise;
 
-pub type Given = (PyBuffer<u8>, String, Vec<usize>);
-pub type Returned = (Memory, &'static str, Vec<usize>);
+pub type Given = (Content, String, Vec<usize>);
+
+#[derive(FromPyObject)]
+pub enum Content {
+    Bytes(PyBuffer<u8>),
+    Parts(Vec<Given>),
+    Strings(Vec<String>),
+}
+
+pub enum Returned {
+    Numbers(Memory, &'static str, Vec<usize>),
+    Sequence(Vec<Returned>),
+    Other(Tensor),
+}
 
 /// A tensor for each of `ports`. Those that are `donated` may be overwritten, unless another shares their memory.
 pub fn borrow_all(arrays: Vec<Given>, ports: &[Port], donated: &[String]) -> PyResult<Vec<Tensor>> {
-    let extent = |(buffer, ..): &Given| buffer.buf_ptr().addr()..buffer.buf_ptr().addr() + buffer.len_bytes();
-    let extents: Vec<_> = arrays.iter().map(extent).collect();
-    let sharers = |own: &Range<usize>| extents.iter().filter(|it| it.start < own.end && own.start < it.end).count();
+    let extents: Vec<_> = arrays.iter().filter(|_| !donated.is_empty()).map(extents).collect();
+    let sharers =
+        |own: &Range<usize>| extents.iter().flatten().filter(|it| it.start < own.end && own.start < it.end).count();
     let lend = |(position, array): (usize, Given)| {
         let name = ports.get(position).map(|port| &port.name);
-        let is_donated = name.is_some_and(|name| donated.contains(name)) && sharers(&extents[position]) == 1;
+        let is_donated =
+            name.is_some_and(|name| donated.contains(name)) && extents[position].iter().all(|own| sharers(own) == 1);
         lend(array, is_donated).map_err(|error| raise(error.at(format_args!("input '{}'", name.map_or("", |it| it)))))
     };
     arrays.into_iter().enumerate().map(lend).collect()
+}
+
+fn extents((content, ..): &Given) -> Vec<Range<usize>> {
+    match content {
+        Content::Bytes(buffer) => {
+            Vec::from_iter([buffer.buf_ptr().addr()..buffer.buf_ptr().addr() + buffer.len_bytes()])
+        }
+        Content::Parts(parts) => parts.iter().flat_map(extents).collect(),
+        Content::Strings(_) => Vec::new(),
+    }
 }
 
 /// A tensor over the array's own memory, which it keeps alive.
@@ -33,7 +58,20 @@ pub fn borrow(array: Given) -> Result<Tensor> {
     lend(array, false)
 }
 
-fn lend((buffer, element, dims): Given, is_donated: bool) -> Result<Tensor> {
+fn lend((content, element, dims): Given, is_donated: bool) -> Result<Tensor> {
+    let buffer = match content {
+        Content::Bytes(buffer) => buffer,
+        Content::Strings(strings) => return Tensor::from_strings(&dims, strings),
+        Content::Parts(parts) => {
+            let parts = parts.into_iter().map(borrow).collect::<Result<Vec<_>>>()?;
+            return match (&*element, &parts[..]) {
+                ("string", []) => Tensor::from_strings(&dims, [""; 0]),
+                ("map", [keys, values]) => Tensor::map(keys.clone(), values.clone()),
+                ("absent", []) => Ok(Tensor::absent()),
+                _ => Ok(Tensor::sequence(parts)),
+            };
+        }
+    };
     let element = ElementType::from_name(&element).ok_or_else(|| invalid!("arrays of {element} are not supported"))?;
     ensure!(buffer.is_c_contiguous(), "expected a contiguous buffer");
     let is_writable = is_donated && !buffer.readonly() && buffer.len_bytes() > 0;
@@ -49,13 +87,45 @@ fn lend((buffer, element, dims): Given, is_donated: bool) -> Result<Tensor> {
 /// An array over the tensor's memory, or over a copy if something else can reach that.
 pub fn give(mut tensor: Tensor) -> Returned {
     let (element, dims) = (tensor.element(), tensor.dims().to_vec());
+    if let Ok(items) = tensor.items() {
+        return Returned::Sequence(items.cloned().map(give).collect());
+    }
+    if element.is_host() {
+        return Returned::Other(tensor);
+    }
     if tensor.bytes_mut().is_none() {
         tensor = Tensor::vector(tensor.bytes().to_vec());
     }
     let bytes = tensor.bytes_mut().expect("nothing shares it");
     to_host(element, bytes);
     let (address, length) = (bytes.as_mut_ptr().expose_provenance(), bytes.len());
-    (Memory { address, length, _owner: tensor }, element.name(), dims)
+    Returned::Numbers(Memory { address, length, _owner: tensor }, element.name(), dims)
+}
+
+/// Sequences are lists, maps are dicts, and an empty optional is `None`.
+impl<'py> IntoPyObject<'py> for Returned {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        let elements = |vector: &Tensor| match vector.strings() {
+            Ok(strings) => PyList::new(py, strings),
+            Err(_) if vector.element().is_float() => PyList::new(py, vector.to_f64s()),
+            Err(_) => PyList::new(py, vector.to_i64s()),
+        };
+        match self {
+            Self::Numbers(memory, element, dims) => (memory, element, dims).into_bound_py_any(py),
+            Self::Sequence(items) => items.into_bound_py_any(py),
+            Self::Other(value) => match (value.strings(), value.entries()) {
+                (Ok(strings), _) => (strings, value.element().name(), value.dims()).into_bound_py_any(py),
+                (_, Ok((keys, values))) => {
+                    elements(keys)?.iter().zip(elements(values)?).into_py_dict(py)?.into_bound_py_any(py)
+                }
+                _ => Ok(py.None().into_bound(py)),
+            },
+        }
+    }
 }
 
 struct Borrowed {

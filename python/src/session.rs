@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use luffer::stats::{ClusterStats, Counts, SignatureStats};
-use luffer::{Dimension, ElementType, Port, Result, RunOptions, Service, SessionOptions, Tensor};
+use luffer::{Dimension, ElementType, Port, Result, RunOptions, Service, SessionOptions, Tensor, TensorType};
 use luffer_runtime::catch_panic;
 use pyo3::prelude::*;
 use serde_json::{Value, json};
@@ -116,13 +116,18 @@ pub fn ports(lists: [&[Port]; 2]) -> String {
 }
 
 fn port(Port { name, declared, .. }: &Port) -> Value {
+    json!([name, declared_type(declared)])
+}
+
+fn declared_type(declared: &TensorType) -> Value {
     let size = |dimension: &Dimension| match dimension {
         Dimension::Fixed(size) => json!(size),
         Dimension::Symbol(symbol) => json!(**symbol),
         _ => Value::Null,
     };
     let sizes = declared.dims.as_ref().map(|dims| Value::from_iter(dims.iter().map(size)));
-    json!([name, declared.element.map(ElementType::name), sizes])
+    let parts = Value::from_iter(declared.parts.iter().map(declared_type));
+    json!([declared.element.map(ElementType::name), sizes, parts, declared.is_optional, declared.to_string()])
 }
 
 fn cluster(ClusterStats { name, megamorphic, signatures, counts, .. }: &ClusterStats) -> Value {

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use luffer::{Port, Service, Tensor};
+use luffer::{ElementType, Port, Service, Tensor};
 
 use crate::Options;
 use crate::metrics::{Call, Traffic};
+use crate::protocol::containers;
 use crate::protocol::messages::*;
 use crate::protocol::{Request, Response};
 use crate::refusal::{Result, refusal};
@@ -170,7 +171,9 @@ impl Server {
             None => None,
         };
         let answer = self.scheduler.run(version, inputs, state, client.clone()).await?;
-        let outputs = wanted.into_iter().map(|at| (outputs[at].name.clone(), answer.outputs[at].clone())).collect();
+        let present = wanted.into_iter().filter(|&at| answer.outputs[at].element() != ElementType::Absent);
+        let encode = |at: usize| Ok((outputs[at].name.clone(), containers::encode(&answer.outputs[at])?));
+        let outputs = present.map(encode).collect::<Result<_>>()?;
         Ok((Response { model: version.name.clone(), version: version.number, id: request.id, outputs }, answer))
     }
 }
@@ -194,8 +197,12 @@ fn in_order(ports: &[Port], named: Vec<(String, Tensor)>) -> Result<Vec<Tensor>>
         }
     }
     let check = |(Port { name, declared, .. }, tensor): (&Port, Option<Tensor>)| match tensor {
-        Some(tensor) if declared.accepts(tensor.shape()) => Ok(tensor),
-        Some(tensor) => Err(refusal!(Invalid, "input '{name}': expected {declared}, found {}", tensor.shape())),
+        Some(sent) => {
+            let checked =
+                containers::decode(sent, declared).and_then(|value| Ok(declared.check(&value).map(|()| value)?));
+            checked.map_err(|refusal| refusal.at(format_args!("input '{name}'")))
+        }
+        None if declared.is_optional => Ok(Tensor::absent()),
         None => Err(refusal!(Invalid, "input '{name}' is missing")),
     };
     ports.iter().zip(given).map(check).collect()

@@ -10,8 +10,18 @@ pub fn agree(expected: &Tensor, found: &Tensor, tolerance: f64) -> Result<()> {
 }
 
 /// `bound` gives the error that an expected value allows. Integers, NaNs and infinities must match exactly.
-pub fn agree_within(expected: &Tensor, found: &Tensor, bound: impl Fn(f64) -> f64) -> Result<()> {
+pub fn agree_within(expected: &Tensor, found: &Tensor, bound: impl Fn(f64) -> f64 + Copy) -> Result<()> {
     ensure!(expected.shape() == found.shape(), "expected {}, found {}", expected.shape(), found.shape());
+    if let (Ok(expected), Ok(found)) = (expected.items(), found.items()) {
+        let check = |(at, (expected, found))| {
+            agree_within(expected, found, bound).map_err(|error| error.at(format_args!("item {at}")))
+        };
+        return expected.zip(found).enumerate().try_for_each(check);
+    }
+    if expected.element().is_host() {
+        ensure!(expected == found, "expected {:.200}, found {:.200}", expected.to_string(), found.to_string());
+        return Ok(());
+    }
     let (element, wanted, got) = (expected.element(), reals(expected)?, reals(found)?);
     let part = element.real();
     let is_same = |index: usize| {
@@ -30,5 +40,8 @@ pub fn agree_within(expected: &Tensor, found: &Tensor, bound: impl Fn(f64) -> f6
 /// The values, with both parts of complex numbers.
 pub fn reals(tensor: &Tensor) -> Result<Vec<f64>> {
     let part = tensor.element().real();
+    if part.is_host() {
+        return Ok(Vec::new());
+    }
     Ok(tensor.reinterpret(Shape::new(part, &[tensor.bytes().len() / part.bytes()]))?.to_f64s())
 }

@@ -60,6 +60,7 @@ pub fn fit_all(ports: &[Port], given: &mut Vec<(String, Array)>) -> Result<Vec<O
 /// Arrays under the names of the model's tensors, its inputs first. Those without a name take the free inputs in order.
 pub fn name_all(arrays: Vec<Array>, model: &Model) -> Result<Vec<(String, Array)>> {
     let ports = model.inputs();
+    let arrays = files::containers::assemble(arrays, ports)?;
     let taken: Vec<_> = arrays.iter().filter_map(|array| array.name.clone()).collect();
     let mut free = ports.iter().map(|port| port.name.clone()).filter(|name| !taken.contains(name));
     let mut named = BTreeMap::new();

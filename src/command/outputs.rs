@@ -32,11 +32,12 @@ impl OutputArgs {
     fn check(&self, path: &Path, outputs: &[(&str, &Tensor)]) -> Result<()> {
         let arrays = files::read(path)?;
         ensure!(!arrays.is_empty(), "{} holds no array to compare with", path.display());
+        let outputs: Vec<_> = outputs.iter().flat_map(|&(name, value)| files::containers::parts(name, value)).collect();
         for array in arrays {
             let name = array.name.as_deref();
-            let found = outputs.iter().find(|(key, _)| name.map_or(outputs.len() == 1, |name| name == *key));
-            let &(name, found) = found.ok_or_else(|| {
-                let names: Vec<_> = outputs.iter().map(|(name, _)| *name).collect();
+            let found = outputs.iter().find(|(key, _)| name.map_or(outputs.len() == 1, |name| name == key));
+            let (name, found) = found.ok_or_else(|| {
+                let names: Vec<_> = outputs.iter().map(|(name, _)| &**name).collect();
                 invalid!("{}: '{}' is none of the outputs ({})", path.display(), name.unwrap_or(""), names.join(", "))
             })?;
             let expected = array.typed(found.element());

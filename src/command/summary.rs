@@ -13,6 +13,19 @@ pub fn print(tensors: &[(&str, &Tensor)]) -> Result<()> {
 }
 
 fn summary(tensor: &Tensor) -> Result<String> {
+    let listed = |mut parts: Vec<String>| {
+        parts.extend((parts.len() < tensor.shape().count()).then(|| "…".into()));
+        format!("[{}]", parts.join(", "))
+    };
+    if let Ok(strings) = tensor.strings() {
+        return Ok(listed(strings.iter().take(SHOWN).map(|text| format!("{text:?}")).collect()));
+    }
+    if let Ok(items) = tensor.items() {
+        return Ok(listed(items.take(1).map(summary).collect::<Result<_>>()?));
+    }
+    if let Ok((keys, values)) = tensor.entries() {
+        return Ok(format!("{}: {}", summary(keys)?, summary(values)?));
+    }
     let values = reals(tensor)?;
     let start = first_elements(tensor, &values).join(", ");
     if tensor.shape().count() <= SHOWN {

@@ -71,8 +71,11 @@ impl Context {
 }
 
 fn view(shape: &Shape, data: *const u8) -> abi::Tensor {
-    static NAMES: LazyLock<Vec<CString>> =
-        LazyLock::new(|| ElementType::ALL.iter().map(|element| CString::new(element.name()).unwrap()).collect());
+    // A plugin sees their types and sizes, and no bytes.
+    const HOST: [ElementType; 4] = [ElementType::String, ElementType::Sequence, ElementType::Map, ElementType::Absent];
+    static NAMES: LazyLock<Vec<CString>> = LazyLock::new(|| {
+        ElementType::ALL.iter().chain(&HOST).map(|element| CString::new(element.name()).unwrap()).collect()
+    });
     let element = NAMES[shape.element as usize].as_ptr();
     abi::Tensor { element, rank: shape.rank(), dims: shape.dims.as_ptr(), data }
 }
@@ -80,7 +83,7 @@ fn view(shape: &Shape, data: *const u8) -> abi::Tensor {
 /// Safe code can implement `Storage`, so what it gave before is not relied on.
 fn data(tensor: &Tensor) -> *const u8 {
     let bytes = tensor.bytes();
-    let is_aligned = bytes.as_ptr().addr().is_multiple_of(tensor.element().real().bytes());
+    let is_aligned = bytes.as_ptr().addr().is_multiple_of(tensor.element().real().bytes().max(1));
     assert!(is_aligned && bytes.len() == tensor.shape().bytes(), "a tensor's storage has changed its bytes");
     bytes.as_ptr()
 }
@@ -88,7 +91,7 @@ fn data(tensor: &Tensor) -> *const u8 {
 /// Weights in a mapped file may start at any byte.
 fn aligned(tensor: Tensor) -> Tensor {
     let (shape, bytes) = (tensor.shape().clone(), tensor.bytes());
-    let copy = match shape.element.real().bytes() {
+    let copy = match shape.element.real().bytes().max(1) {
         width if bytes.as_ptr().addr().is_multiple_of(width) => return tensor,
         2 => Tensor::new(shape, tensor.view::<u16>().into_owned()),
         4 => Tensor::new(shape, tensor.view::<u32>().into_owned()),

@@ -176,17 +176,27 @@ fn is_passed(operand: &Operand) -> bool {
 }
 
 fn passed_values(b: &Builder, operands: &[Operand]) -> Result<Vec<Value>> {
-    operands.iter().filter(|operand| is_passed(operand)).map(|operand| operand.value(b)).collect()
+    let mut passed = Vec::new();
+    for operand in operands {
+        match &operand.items {
+            Some(items) => passed.extend(passed_values(b, items)?),
+            None if is_passed(operand) => passed.push(operand.value(b)?),
+            None => {}
+        }
+    }
+    Ok(passed)
 }
 
 /// `operands` as seen from within a region.
 fn received(operands: &[Operand], parameters: &[Value]) -> Vec<Operand> {
-    let mut parameters = parameters.iter().copied();
-    let receive = |operand: &Operand| Operand {
-        value: if is_passed(operand) { parameters.next() } else { None },
-        ..operand.clone()
-    };
-    operands.iter().map(receive).collect()
+    let mut parameters = parameters.iter();
+    operands.iter().map(|operand| receive(operand, &mut parameters)).collect()
+}
+
+fn receive(operand: &Operand, parameters: &mut std::slice::Iter<Value>) -> Operand {
+    let value = if is_passed(operand) { parameters.next().copied() } else { None };
+    let items = operand.items.as_ref().map(|items| items.iter().map(|item| receive(item, parameters)).collect());
+    Operand { value, items, ..operand.clone() }
 }
 
 fn check_same<'a>(

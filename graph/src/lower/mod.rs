@@ -22,7 +22,7 @@ use smallvec::SmallVec;
 
 use self::limited::{Limited, work};
 use crate::helpers::check_limit;
-use crate::{Node, Use};
+use crate::{Interpreter, Node, Use};
 
 /// Whether a tensor is so small that it becomes a constant, which passes can see, rather than a parameter.
 pub(crate) fn is_small(shape: &Shape) -> bool {
@@ -43,6 +43,7 @@ type Inputs = SmallVec<[Option<Operand>; 4]>;
 /// Adds a node's instructions to `b`. The results are its outputs, after the variable's new value if it writes one.
 fn lower_node(b: &Builder, checks: Checks, node: &Node, inputs: &[Option<Operand>]) -> Result<Operands> {
     let lowering = node.op.lowering.as_ref().ok_or_else(|| unsupported!("it has no lowering to HLO"))?;
+    node.check_numbers(inputs.iter().flatten().map(|input| &input.shape))?;
     b.set_source(Source::new(node.name.clone()));
     let inputs = convert_halves(b, node, inputs)?;
     let cx = Context::new(b, checks, node, &inputs);
@@ -111,6 +112,9 @@ impl Detached {
 
 /// Computes a node's results now if they are `demanded` or cheap, and otherwise adds its instructions to `b`.
 fn fold_or_lower(b: &Builder, checks: Checks, node: &Node, inputs: Inputs, demanded: bool) -> Result<Operands> {
+    if node.gives_container || inputs.iter().flatten().any(|input| input.element().is_host()) {
+        return lower_with_containers(b, checks, node, &inputs, demanded);
+    }
     let at_hand = |input: &Operand| input.known.is_some() && is_small(&input.shape);
     let is_open =
         |(input, (_, usage)): (&Operand, _)| input.is_symbolic() || usage != Use::Shape && input.known.is_none();
@@ -129,6 +133,22 @@ fn fold_or_lower(b: &Builder, checks: Checks, node: &Node, inputs: Inputs, deman
         return detached.attach(b);
     };
     Ok(results.map(Operand::from).collect())
+}
+
+/// No computation can give a container, so a node on those is folded by its kernel.
+fn lower_with_containers(
+    b: &Builder,
+    checks: Checks,
+    node: &Node,
+    inputs: &Inputs,
+    demanded: bool,
+) -> Result<Operands> {
+    let known = |input: &Option<Operand>| input.as_ref().map_or(Some(None), |input| input.known_throughout().map(Some));
+    let folds = demanded && node.op.has_kernel() && node.subgraphs().next().is_none();
+    if folds && let Some(known) = inputs.iter().map(known).collect::<Option<Vec<_>>>() {
+        return Ok(node.run_kernel(&known, &Interpreter::new(&eval::Plain))?.into_iter().map(Operand::from).collect());
+    }
+    lower_node(b, checks, node, inputs)?.into_iter().map(|result| with_contents(b, result, demanded)).collect()
 }
 
 /// A result as its elements, if they follow from run-time sizes. Only one that is `demanded` is worth a guard.

@@ -1,5 +1,8 @@
 //! What lowering knows of a tensor.
 
+use std::sync::Arc;
+
+use luffer_hlo::invalid;
 use luffer_hlo::size::fixed;
 use luffer_hlo::{Builder, Dims, ElementType, Error, ErrorKind, Result, Shape, Size, Sizes, Tensor, Value, Values};
 use smallvec::{SmallVec, smallvec};
@@ -18,6 +21,8 @@ pub struct Operand {
     pub(super) known: Option<Tensor>,
     /// The elements of a small tensor that is known in terms of run-time sizes.
     pub(super) contents: Option<Vec<Size>>,
+    /// Those of a sequence, which so leaves no trace in the computation.
+    pub(super) items: Option<Arc<[Operand]>>,
 }
 
 pub type Operands = SmallVec<[Operand; 1]>;
@@ -30,7 +35,32 @@ impl Operand {
             value: Some(value),
             known: None,
             contents: None,
+            items: None,
         }
+    }
+
+    pub fn sequence(items: Vec<Self>) -> Self {
+        let shape = Shape::new(ElementType::Sequence, &[items.len()]);
+        Self { items: Some(items.into()), ..Self::of_shape(shape) }
+    }
+
+    fn of_shape(shape: Shape) -> Self {
+        Self { shape, sizes: None, value: None, known: None, contents: None, items: None }
+    }
+
+    /// The items of a sequence.
+    pub fn items(&self) -> Result<Arc<[Self]>> {
+        match (&self.items, &self.known) {
+            (Some(items), _) => Ok(items.clone()),
+            (_, Some(known)) => Ok(known.items()?.cloned().map(Self::from).collect()),
+            _ => Err(invalid!("expected a sequence, found {}", self.shape)),
+        }
+    }
+
+    /// As [`known`](Self::known), also for a sequence whose items all are.
+    pub(super) fn known_throughout(&self) -> Option<Tensor> {
+        let Some(items) = &self.items else { return self.known.clone() };
+        items.iter().map(Self::known_throughout).collect::<Option<Vec<_>>>().map(Tensor::sequence)
     }
 
     /// A small tensor whose elements are sizes.
@@ -39,7 +69,7 @@ impl Operand {
             return Ok(Tensor::from_vec(dims, known)?.convert(element)?.into());
         }
         let shape = Shape::new(element, dims);
-        Ok(Self { shape, sizes: None, value: None, known: None, contents: Some(contents.into()) })
+        Ok(Self { contents: Some(contents.into()), ..Self::of_shape(shape) })
     }
 
     /// Asking makes its run-time sizes fixed ones.
@@ -70,6 +100,7 @@ impl Operand {
     }
 
     pub fn value(&self, b: &Builder) -> Result<Value> {
+        self.shape.check_limits()?;
         match (self.value, &self.known, &self.contents) {
             (Some(value), ..) => Ok(value),
             (_, Some(tensor), _) => b.constant(tensor.clone()),
@@ -89,7 +120,7 @@ impl Operand {
         shape.check_limits()?;
         let value = self.value.map(|value| b.reshape(value, &dims)).transpose()?;
         let known = self.known.as_ref().map(|tensor| tensor.reshape(&dims)).transpose()?;
-        Ok(Self { shape, sizes: None, value, known, contents: self.contents.clone() })
+        Ok(Self { value, known, contents: self.contents.clone(), ..Self::of_shape(shape) })
     }
 
     /// A half as f16 or f32, for a reader that needs this much of it. A large weight stays stored as it is.
@@ -100,7 +131,7 @@ impl Operand {
         Ok(match &self.known {
             _ if usage == Use::Shape => {
                 let shape = self.shape.with_element(ElementType::F16);
-                Self { shape, sizes: self.sizes.clone(), value: None, known: None, contents: None }
+                Self { sizes: self.sizes.clone(), ..Self::of_shape(shape) }
             }
             _ if self.shape.element == element => self.clone(),
             Some(tensor) if is_small(&self.shape) => tensor.convert(element)?.into(),
@@ -115,7 +146,8 @@ impl Operand {
 
 impl From<Tensor> for Operand {
     fn from(tensor: Tensor) -> Self {
-        Self { shape: tensor.shape().clone(), sizes: None, value: None, known: Some(tensor), contents: None }
+        let shape = tensor.shape().clone();
+        Self { known: Some(tensor), ..Self::of_shape(shape) }
     }
 }
 

@@ -12,13 +12,13 @@ mod tests;
 use std::path::Path;
 
 use bytes::Bytes;
-use luffer_hlo::{Result, Tensor, invalid};
+use luffer_hlo::{Error, Result, Tensor, invalid};
 pub(crate) use ops::all as ops;
 use prost::Message;
 
 use self::external::ExternalFiles;
 use crate::budget::Budget;
-use crate::{Graph, Opening, Registry, file};
+use crate::{Graph, Kind, Opening, Registry, TensorType, file};
 
 /// The newest version of the default domain whose semantics are known.
 const NEWEST_OPSET: u32 = 29;
@@ -34,9 +34,17 @@ pub fn read(bytes: Bytes, registry: &Registry) -> Result<Graph> {
     read_model(bytes, ExternalFiles::default(), registry)
 }
 
-/// Reads a file that holds one `TensorProto`, and gives its name too.
-pub fn load_tensor(path: &Path) -> Result<(String, Tensor)> {
-    read_tensor(file::map(path)?).map_err(|error| error.at(path.display()))
+/// Reads a file that holds one value: a `TensorProto`, a `SequenceProto` or an `OptionalProto`. Only its type tells which.
+pub fn load_value(path: &Path, declared: &TensorType) -> Result<Tensor> {
+    let read = |bytes: Bytes| {
+        if !Kind::of(declared).is_container {
+            return Ok(read_tensor(bytes)?.1);
+        }
+        let container = proto::Container::decode(bytes).map_err(|error| invalid!("not an ONNX {declared}: {error}"))?;
+        let mut items = tensor::items(&container)?;
+        Ok(if declared.is_optional { items.pop().unwrap_or_else(Tensor::absent) } else { Tensor::sequence(items) })
+    };
+    read(file::map(path)?).map_err(|error: Error| error.at(path.display()))
 }
 
 pub fn read_tensor(bytes: Bytes) -> Result<(String, Tensor)> {

@@ -141,6 +141,8 @@ pub struct Tensor {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    #[prost(string, repeated, tag = "6")]
+    pub string_data: Vec<String>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -187,14 +189,38 @@ pub struct ValueInfo {
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
-    #[prost(message, optional, tag = "4")]
-    pub sequence: Option<()>,
-    #[prost(message, optional, tag = "5")]
-    pub map: Option<()>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence: Option<Box<Holder>>,
+    #[prost(message, optional, boxed, tag = "5")]
+    pub map: Option<Box<MapType>>,
     #[prost(message, optional, tag = "8")]
     pub sparse_tensor: Option<()>,
-    #[prost(message, optional, tag = "9")]
-    pub optional: Option<()>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub optional: Option<Box<Holder>>,
+}
+
+/// The type of a sequence or of an optional.
+#[derive(Message)]
+pub struct Holder {
+    #[prost(message, required, tag = "1")]
+    pub held: Type,
+}
+
+#[derive(Message)]
+pub struct MapType {
+    #[prost(int32, tag = "1")]
+    pub keys: i32,
+    #[prost(message, required, tag = "2")]
+    pub values: Type,
+}
+
+/// A `SequenceProto`, or an `OptionalProto`, which is one of at most one item.
+#[derive(Message)]
+pub struct Container {
+    #[prost(message, repeated, tag = "3")]
+    pub tensors: Vec<Tensor>,
+    #[prost(message, repeated, tag = "5")]
+    pub sequences: Vec<Container>,
 }
 
 #[derive(Message)]

@@ -15,7 +15,7 @@ use super::{NEWEST_OPSET, order, proto, tensor};
 use crate::budget::Budget;
 use crate::helpers::{check_limit, product, random_key_op, sizes};
 use crate::lower::is_small;
-use crate::{Attribute, Attributes, Graph, GraphBuilder, Node, Origin, Registry, TensorId, TensorType};
+use crate::{Attribute, Attributes, Graph, GraphBuilder, Kind, Node, Origin, Registry, TensorId, TensorType};
 
 /// Calls within calls multiply, so a small file could otherwise stand for any number of nodes.
 const MAX_INLINED_NODES: usize = 1_000_000;
@@ -74,20 +74,33 @@ struct Level {
     defaults: FxHashSet<TensorId>,
 }
 
+/// What a subgraph's input takes over from the tensor that it is given.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    is_half: bool,
+    kind: Kind,
+}
+
 impl Level {
     fn new(captures: Vec<TensorId>) -> Self {
         let builder = GraphBuilder::marking_halves();
         Self { builder, captures, local: FxHashMap::default(), defaults: FxHashSet::default() }
     }
 
-    fn is_half(&self, id: TensorId) -> bool {
-        self.builder.so_far().tensor(id).is_half
+    fn marks(&self, id: TensorId) -> Marks {
+        let tensor = self.builder.so_far().tensor(id);
+        Marks { is_half: tensor.is_half, kind: tensor.kind }
+    }
+
+    fn mark(&mut self, id: TensorId, marks: Marks) {
+        self.builder.mark_half(id, marks.is_half);
+        self.builder.mark_kind(id, marks.kind);
     }
 
     /// Adds the input that stands for a tensor of the enclosing graph.
-    fn captured_input(&mut self, is_half: bool) -> Result<TensorId> {
+    fn captured_input(&mut self, marks: Marks) -> Result<TensorId> {
         let id = self.builder.input("", TensorType::default())?;
-        self.builder.mark_half(id, is_half);
+        self.mark(id, marks);
         Ok(id)
     }
 
@@ -215,14 +228,14 @@ impl<'a> Reader<'a> {
     /// Passes a tensor down to the innermost graph. Small weights are copied instead, which keeps them known.
     fn capture(&mut self, (home, mut id): Binding) -> Result<TensorId> {
         let weight = self.levels[home].fixed_weight(id).filter(|weight| is_small(weight.shape())).cloned();
-        let is_half = self.levels[home].is_half(id);
+        let marks = self.levels[home].marks(id);
         for level in &mut self.levels[home + 1..] {
             let inner = match (level.local.get(&id), &weight) {
                 (Some(&inner), _) => inner,
                 (None, Some(weight)) => level.builder.weight("", weight.clone())?,
                 (None, None) => {
                     level.captures.push(id);
-                    level.captured_input(is_half)?
+                    level.captured_input(marks)?
                 }
             };
             level.local.insert(id, inner);
@@ -262,8 +275,8 @@ impl<'a> Reader<'a> {
 impl<'a> Reader<'a> {
     /// Reads a graph into a level that already has its list of `captures`, and gives its outputs.
     ///
-    /// A subgraph need not declare its inputs' types. Its last ones have those of its node's, which `halves` describes.
-    fn graph(&mut self, graph: &'a proto::Graph, level: Level, halves: &[bool]) -> Result<(Level, Vec<TensorId>)> {
+    /// A subgraph need not declare its inputs' types. Its last ones have those of its node's, which `given` describes.
+    fn graph(&mut self, graph: &'a proto::Graph, level: Level, given: &[Marks]) -> Result<(Level, Vec<TensorId>)> {
         let ports = graph.input.len() + graph.output.len();
         self.spend_if_inlined(|| ENTRY_BYTES * (ports + graph.weight_names().count()))?;
         self.levels.push(level);
@@ -273,19 +286,19 @@ impl<'a> Reader<'a> {
         let declared = graph.value_info.iter().chain(&graph.output).filter(is_f16).map(|info| &*info.name);
         self.scopes.push(Scope { halves: declared.collect(), ..Scope::default() });
         // An input with an initializer is a weight, which a caller may still feed by its name.
-        let given: FxHashSet<_> = graph.weight_names().collect();
-        let (defaults, inputs): (Vec<_>, Vec<_>) = graph.input.iter().partition(|input| given.contains(&*input.name));
+        let weights: FxHashSet<_> = graph.weight_names().collect();
+        let (defaults, inputs): (Vec<_>, Vec<_>) = graph.input.iter().partition(|input| weights.contains(&*input.name));
         for input in inputs {
             let declared = declared_type("input", input)?;
             let id = self.builder().input(&input.name, declared)?;
             self.bind(&input.name, id)?;
         }
-        for (id, &is_half) in self.builder().so_far().inputs().to_vec().into_iter().rev().zip(halves.iter().rev()) {
-            self.builder().mark_half(id, is_half);
+        for (id, &marks) in self.builder().so_far().inputs().to_vec().into_iter().rev().zip(given.iter().rev()) {
+            self.level().mark(id, marks);
         }
         if let [.., enclosing, level] = &mut self.levels[..] {
             for outer in level.captures.clone() {
-                let inner = level.captured_input(enclosing.is_half(outer))?;
+                let inner = level.captured_input(enclosing.marks(outer))?;
                 level.local.insert(outer, inner);
             }
         }
@@ -372,8 +385,7 @@ impl<'a> Reader<'a> {
     fn add(&mut self, node: Node, outputs: &'a [String]) -> Result<()> {
         let names: Vec<_> = outputs.iter().map(|name| self.public(name)).collect();
         let is_users = node.op.half_rule.is_none();
-        let id = self.builder().add(node, &names)?;
-        for (name, id) in outputs.iter().zip(self.builder().so_far().node(id).outputs.clone()) {
+        for (name, id) in outputs.iter().zip(self.builder().expand(node, &names)?) {
             let is_half = is_users && self.scopes.last().is_some_and(|scope| scope.halves.contains(&**name));
             self.builder().mark_half(id, is_half);
             self.bind(name, id)?;
@@ -385,8 +397,9 @@ impl<'a> Reader<'a> {
     fn attach_subgraphs(&mut self, node: &mut Node, subgraphs: &[(&str, &'a proto::Graph)]) -> Result<()> {
         let (mut captures, mut unfinished) = (Vec::new(), Vec::new());
         for &(name, graph) in subgraphs {
-            let halves: Vec<_> = node.inputs.iter().map(|id| id.is_some_and(|id| self.level().is_half(id))).collect();
-            let (level, outputs) = self.graph(graph, Level::new(captures), &halves)?;
+            let given = node.inputs.iter().map(|id| id.map(|id| self.level().marks(id)).unwrap_or_default());
+            let given: Vec<_> = given.collect();
+            let (level, outputs) = self.graph(graph, Level::new(captures), &given)?;
             captures = level.captures.clone();
             unfinished.push((name, level, outputs));
         }

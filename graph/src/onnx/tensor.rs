@@ -19,7 +19,7 @@ pub fn element_type(code: i64) -> Result<ElementType> {
         [F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, U4, I4, F4E2M1Fn, F8E8M0Fnu, U2, I2, F6E2M3Fn, F6E3M2Fn];
     match code {
         1..=7 => Ok(FROM_1[code as usize - 1]),
-        8 => Err(unsupported!("tensors of strings are not supported")),
+        8 => Ok(String),
         9..=16 => Ok(FROM_9[code as usize - 9]),
         17..=28 => Ok(FROM_17[code as usize - 17]),
         _ => Err(invalid!("{code} is not an ONNX element type")),
@@ -35,11 +35,18 @@ pub fn named_element_type(name: &str) -> Result<ElementType> {
 
 pub fn declared_type(declared: &proto::Type) -> Result<TensorType> {
     let proto::Type { tensor, sequence, map, sparse_tensor, optional } = declared;
-    for (present, kind) in [(sequence, "a sequence"), (map, "a map"), (sparse_tensor, "sparse"), (optional, "optional")]
-    {
-        if present.is_some() {
-            return Err(unsupported!("it is {kind}, and only plain tensors are supported"));
-        }
+    if sparse_tensor.is_some() {
+        return Err(unsupported!("it is sparse, which is not supported"));
+    }
+    if let Some(sequence) = sequence {
+        return declared_type(&sequence.held).map(TensorType::sequence);
+    }
+    if let Some(optional) = optional {
+        return Ok(TensorType { is_optional: true, ..declared_type(&optional.held)? });
+    }
+    if let Some(map) = map {
+        let values = declared_type(&map.values)?.element.unwrap_or(ElementType::F32);
+        return Ok(TensorType::map(element_type(map.keys.into())?, values));
     }
     let Some(tensor) = tensor else { return Ok(TensorType::default()) };
     let dimension = |proto::Dimension { size, symbol }: &proto::Dimension| match size.map(usize::try_from) {
@@ -50,11 +57,15 @@ pub fn declared_type(declared: &proto::Type) -> Result<TensorType> {
     Ok(TensorType {
         element: (tensor.element != 0).then(|| element_type(tensor.element.into())).transpose()?,
         dims: tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dimension).collect()),
+        ..TensorType::default()
     })
 }
 
 pub fn dense(proto: &proto::Tensor, files: &mut ExternalFiles) -> Result<Tensor> {
     let shape = Shape { element: element_type(proto.data_type.into())?, dims: sizes(&proto.dims)? };
+    if shape.element == ElementType::String {
+        return Tensor::from_strings(&shape.dims, &proto.string_data);
+    }
     shape.check_limits()?;
     let bytes = match &proto.raw_data {
         _ if proto.is_external => files.read(&proto.external_data, stored_bytes(&shape))?,
@@ -64,18 +75,22 @@ pub fn dense(proto: &proto::Tensor, files: &mut ExternalFiles) -> Result<Tensor>
     from_bytes(shape, bytes)
 }
 
+pub fn items(container: &proto::Container) -> Result<Vec<Tensor>> {
+    let tensors = container.tensors.iter().map(|tensor| dense(tensor, &mut ExternalFiles::default()));
+    tensors.chain(container.sequences.iter().map(|inner| items(inner).map(Tensor::sequence))).collect()
+}
+
 /// The bytes of a large tensor of 2- or 4-bit integers whose rows are whole bytes, and its shape.
 pub fn packed(proto: &proto::Tensor, files: &mut ExternalFiles) -> Result<Option<(Tensor, Shape)>> {
     const LEAST_ELEMENTS: usize = 1024;
     let shape = Shape { element: element_type(proto.data_type.into())?, dims: sizes(&proto.dims)? };
+    if !is_packed(shape.element) {
+        return Ok(None);
+    }
     shape.check_limits()?;
     let [rows @ .., length] = &shape.dims[..] else { return Ok(None) };
     let row_bits = length * shape.element.bits();
-    if !(is_packed(shape.element)
-        && shape.element.is_integer()
-        && row_bits.is_multiple_of(8)
-        && shape.count() >= LEAST_ELEMENTS)
-    {
+    if !(shape.element.is_integer() && row_bits.is_multiple_of(8) && shape.count() >= LEAST_ELEMENTS) {
         return Ok(None);
     }
     let bytes = match &proto.raw_data {
@@ -94,7 +109,7 @@ pub fn unpacking(shape: Shape) -> Arc<OpDefinition> {
 
 /// Elements narrower than a byte are packed, booleans aside.
 fn is_packed(element: ElementType) -> bool {
-    element.bits() < 8 && element != ElementType::Bool
+    (2..8).contains(&element.bits())
 }
 
 fn stored_bytes(shape: &Shape) -> usize {
@@ -144,6 +159,7 @@ fn from_fields(shape: Shape, proto: &proto::Tensor) -> Result<Tensor> {
 pub fn sparse(proto: &proto::SparseTensor, files: &mut ExternalFiles) -> Result<Tensor> {
     let (values, indices) = (dense(&proto.values, files)?, dense(&proto.indices, files)?);
     let (shape, width) = (values.shape().with_dims(&sizes(&proto.dims)?), values.element().bytes());
+    shape.check_limits()?;
     let mut bytes = reserved::<u8>(shape.bytes())?;
     bytes.resize(shape.bytes(), 0);
     let limits = if indices.dims().len() == 2 { &shape.dims[..] } else { &[shape.count()] };

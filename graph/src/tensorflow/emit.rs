@@ -161,7 +161,8 @@ impl<'p, 'a> Emitter<'p, 'a> {
             "Placeholder" => {
                 ensure!(node.is_public, "a function cannot hold a placeholder");
                 let dims = node.attrs().get::<&TensorType>("shape")?.and_then(|shape| shape.dims.clone());
-                let declared = TensorType { element: Some(node.attrs().require("dtype")?), dims };
+                let declared =
+                    TensorType { element: Some(node.attrs().require("dtype")?), dims, ..TensorType::default() };
                 let is_spare = self.program.unread.binary_search(&id).is_ok();
                 let define = if is_spare { GraphBuilder::spare_input } else { GraphBuilder::input };
                 Ok(vec![define(&mut level.builder, &node.name, declared)?])

@@ -83,7 +83,10 @@ fn text(bytes: &Bytes) -> String {
 
 fn declared_shape(shape: &proto::Shape) -> TensorType {
     let dimension = |dim: &proto::Dimension| usize::try_from(dim.size).map_or(Dimension::Unknown, Dimension::Fixed);
-    TensorType { element: None, dims: (!shape.unknown_rank).then(|| shape.dim.iter().map(dimension).collect()) }
+    TensorType {
+        dims: (!shape.unknown_rank).then(|| shape.dim.iter().map(dimension).collect()),
+        ..TensorType::default()
+    }
 }
 
 fn tensor(proto: &proto::Tensor, budget: &mut Budget) -> Result<Tensor> {

@@ -74,7 +74,9 @@ impl Tensor {
         if self.element() == element {
             return Ok(self.clone());
         }
-        elementwise::map(&Op::Convert(element), std::slice::from_ref(self), &self.shape().with_element(element))
+        let shape = self.shape().with_element(element);
+        self.shape().check_limits().and(shape.check_limits())?;
+        elementwise::map(&Op::Convert(element), std::slice::from_ref(self), &shape)
     }
 
     /// The values, converted to `shape`'s element type.
@@ -82,17 +84,20 @@ impl Tensor {
         Self::from_vec(&shape.dims, values.to_vec())?.convert(shape.element)
     }
 
-    /// The elements converted to f64; of complex numbers, the real parts.
+    /// The elements converted to f64; of complex numbers, the real parts. A host value has none.
     pub fn to_f64s(&self) -> Vec<f64> {
         self.converted()
     }
 
-    /// The elements converted to i64: floats saturate, and u64 wraps.
+    /// The elements converted to i64: floats saturate, and u64 wraps. A host value has none.
     pub fn to_i64s(&self) -> Vec<i64> {
         self.converted()
     }
 
     fn converted<T: crate::Element>(&self) -> Vec<T> {
+        if self.element().is_host() {
+            return Vec::new();
+        }
         let mut values = vec![T::zeroed(); self.shape().count()];
         let apply = if values.len() == 1 { elementwise::apply::<1> } else { elementwise::apply::<CHUNK> };
         apply(&Op::Convert(T::TYPE), self.element(), T::TYPE, &[self.bytes()], bytemuck::cast_slice_mut(&mut values));

@@ -62,6 +62,7 @@ pub(super) fn select([predicate, on_true, on_false]: [&Shape; 3]) -> Result<Shap
 pub(super) fn bitcast(operand: &Shape, element: ElementType) -> Result<Shape> {
     let (from, to) = (operand.element.bits(), element.bits());
     let mut shape = operand.with_element(element);
+    shape.check_limits()?;
     if from.min(to) == 6 && [operand.element, element].contains(&ElementType::U8) {
         return Ok(shape);
     }

@@ -9,6 +9,7 @@ use std::fmt::{self, Display, Formatter, Write};
 use super::literal::joined;
 use super::scanner::Scanner;
 use crate::float_format::format_of;
+use crate::host::Host;
 use crate::{ElementKind, ElementType, Result, Tensor, invalid};
 
 /// Larger tensors are printed as bytes.
@@ -17,6 +18,9 @@ const MAX_LISTED: usize = 64;
 impl Display for Tensor {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} ", self.shape())?;
+        if let Some(host) = self.storage_as::<Host>() {
+            return host.fmt(f);
+        }
         if self.shape().count() > MAX_LISTED {
             let digits = self.bytes().iter().flat_map(|byte| [byte >> 4, byte & 15]);
             f.write_char('"')?;

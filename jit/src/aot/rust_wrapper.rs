@@ -188,7 +188,7 @@ fn rust_type(element: ElementType) -> String {
         ElementKind::Bool => "bool".into(),
         ElementKind::Signed => format!("i{bits}"),
         ElementKind::Float if !element.is_narrow_float() => format!("f{bits}"),
-        ElementKind::Unsigned | ElementKind::Float => format!("u{bits}"),
+        ElementKind::Unsigned | ElementKind::Float | ElementKind::Host => format!("u{bits}"),
         ElementKind::Complex => format!("[{}; 2]", element.real()),
     }
 }

@@ -82,6 +82,7 @@ impl ClusterKernel {
 
     /// What a first call with these inputs would compile.
     pub fn lower(&self, inputs: &[Tensor]) -> Result<Lowered> {
+        self.source.check_numbers(inputs)?;
         if let Some(lowered) = self.lower_declared(inputs) {
             return Ok(lowered);
         }
@@ -374,6 +375,7 @@ impl Kernel for ClusterKernel {
             // Holding the entry keeps its code alive, even if it is evicted meanwhile.
             let exact = self.table.find(request);
             if exact.as_ref().is_none_or(|entry| entry.compiled().is_none()) {
+                self.source.check_numbers(inputs)?;
                 let mut range = self.range_for(inputs, request.profiled);
                 if range.is_none() && exact.is_none() {
                     check_quota(context.options)?;

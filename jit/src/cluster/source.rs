@@ -99,6 +99,14 @@ impl Source {
         self.model.0.form.lower_bounded(self.nodes.as_ref(), arguments, request, checks)
     }
 
+    /// No signature holds a host value.
+    pub(super) fn check_numbers(&self, inputs: &[Tensor]) -> Result<()> {
+        let check = |(port, input): (&Port, &Tensor)| {
+            input.shape().check_limits().map_err(|error| error.at(format_args!("'{}' in {}", port.name, self.name)))
+        };
+        self.inputs.iter().zip(inputs).try_for_each(check)
+    }
+
     /// Whether its inputs can have more than one shape.
     pub fn takes_sizes(&self) -> bool {
         !matches!(self.model.0.form, Form::Hlo(_))

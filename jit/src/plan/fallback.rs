@@ -49,7 +49,8 @@ impl Kernel for Splittable {
     fn compute(&self, context: KernelContext, inputs: &mut [Tensor]) -> Outcome {
         enter(|| {
             let has_given_up = self.failures.load(Relaxed) >= MAX_FAILURES;
-            if !has_given_up || self.whole.is_compiled(context, inputs) {
+            let is_numeric = !inputs.iter().any(|input| input.element().is_host());
+            if is_numeric && (!has_given_up || self.whole.is_compiled(context, inputs)) {
                 match self.whole.compute(context, inputs) {
                     Err(error)
                         if error.kind == ErrorKind::Unsupported && self.whole.failed_to_lower(context, inputs) =>

@@ -11,6 +11,8 @@
 //! # Ok::<(), luffer::Error>(())
 //! ```
 
+#[doc(hidden)]
+pub mod containers;
 mod npy;
 mod npz;
 mod replace;
@@ -68,7 +70,8 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<Array>> {
         _ if safetensors::has_header(&bytes) => safetensors::read(&bytes),
         _ if npz::MAGIC.iter().any(|magic| bytes.starts_with(magic)) => npz::read(&bytes),
         "pb" => onnx::read_tensor(bytes).and_then(|(name, tensor)| {
-            let tensor = fill(tensor.shape().clone(), &mut tensor.bytes())?;
+            let is_text = tensor.element() == ElementType::String;
+            let tensor = if is_text { tensor } else { fill(tensor.shape().clone(), &mut tensor.bytes())? };
             Ok(vec![Array { name: (!name.is_empty()).then_some(name), tensor, is_raw: false }])
         }),
         // These are damaged, and their readers say how.
@@ -81,9 +84,12 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<Array>> {
 
 /// Writes `.npz`, `.safetensors` or `.npy` (of one array). The file appears whole or not at all.
 ///
-/// A path without an extension, such as a pipe's, gets `.npz`.
+/// A path without an extension, such as a pipe's, gets `.npz`. A sequence `x` is saved as its items `x/0`, `x/1` and so
+/// on, a map as `x/keys` and `x/values`, and an empty optional not at all.
 pub fn write(path: impl AsRef<Path>, arrays: &[(&str, &Tensor)]) -> Result<()> {
-    let path = path.as_ref();
+    let (path, parts) =
+        (path.as_ref(), Vec::from_iter(arrays.iter().flat_map(|&(name, value)| containers::parts(name, value))));
+    let arrays = &Vec::from_iter(parts.iter().map(|(name, tensor)| (&**name, *tensor)))[..];
     replace(path, |out| match (extension(path).as_str(), arrays) {
         ("safetensors", _) => safetensors::write(out, arrays),
         ("npy", [(_, tensor)]) => npy::write(out, tensor),

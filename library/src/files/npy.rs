@@ -17,31 +17,61 @@ pub fn read(source: &mut dyn Read, length: u64) -> Result<Array> {
     let description = field(&header, "descr").ok_or_else(malformed)?;
     let quoted = description.strip_prefix(['\'', '"']).and_then(|rest| rest.split(['\'', '"']).next());
     let code = quoted.ok_or_else(|| unsupported!("expected an array of numbers, found one of records"))?;
-    let (element, is_raw) = element_of(code.trim_start_matches(['<', '>', '|', '=']))?;
+    let plain = code.trim_start_matches(['<', '>', '|', '=']);
+    let letters = plain.strip_prefix('U').and_then(|letters| letters.parse().ok()).filter(|&letters| letters > 0);
+    let (element, is_raw) = if letters.is_some() { (ElementType::U32, false) } else { element_of(plain)? };
     let is_fortran = field(&header, "fortran_order").ok_or_else(malformed)?.starts_with("True");
     let mut shape = Shape { element, dims: field(&header, "shape").and_then(tuple).ok_or_else(malformed)? };
-    ensure!(shape.bytes() as u64 <= length, "truncated: {shape} takes {} bytes, found {length}", shape.bytes());
-
     if is_fortran {
         shape.dims.reverse();
     }
+    let rank = shape.rank();
+    shape.dims.extend(letters);
+    ensure!(shape.bytes() as u64 <= length, "truncated: {shape} takes {} bytes, found {length}", shape.bytes());
+
     let mut tensor = fill(shape, source)?;
     if code.starts_with('>') {
         let bytes = tensor.bytes_mut().expect("a new tensor is not shared");
         bytes.chunks_exact_mut(element.real().bytes()).for_each(<[u8]>::reverse);
     }
-    Ok(Array { name: None, tensor: if is_fortran { transposed(tensor)? } else { tensor }, is_raw })
+    let tensor = if is_fortran { transposed(tensor, rank)? } else { tensor };
+    Ok(Array { name: None, tensor: if letters.is_some() { decode_strings(&tensor)? } else { tensor }, is_raw })
 }
 
-pub fn write(out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
-    let element = tensor.element();
-    let code = type_code(element).unwrap_or_else(|| format!("V{}", element.bytes()));
-    let dims: String = tensor.dims().iter().map(|size| format!("{size}, ")).collect();
+/// NumPy's strings are rows of code points, which zeros fill up.
+fn decode_strings(rows: &Tensor) -> Result<Tensor> {
+    let (&width, dims) = rows.dims().split_last().expect("it has a dimension of letters");
+    let decode = |row: &[u32]| {
+        let letters = row[..row.iter().rposition(|&point| point != 0).map_or(0, |last| last + 1)].iter();
+        letters.map(|&point| char::from_u32(point).ok_or_else(|| invalid!("{point:#x} is no character"))).collect()
+    };
+    Tensor::from_strings(dims, rows.values()?.chunks(width).map(decode).collect::<Result<Vec<String>>>()?)
+}
+
+fn write_strings(out: &mut dyn Write, dims: &[usize], strings: &[String]) -> io::Result<()> {
+    let width = strings.iter().map(|text| text.chars().count()).max().unwrap_or(0).max(1);
+    write_header(out, &format!("U{width}"), dims)?;
+    strings.iter().try_for_each(|text| {
+        let points = text.chars().map(u32::from).chain(std::iter::repeat(0)).take(width);
+        out.write_all(&points.flat_map(u32::to_le_bytes).collect::<Vec<_>>())
+    })
+}
+
+fn write_header(out: &mut dyn Write, code: &str, dims: &[usize]) -> io::Result<()> {
+    let dims: String = dims.iter().map(|size| format!("{size}, ")).collect();
     let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({dims}), }}");
     let before = MAGIC.len() + 4;
     let length = (before + header.len() + 1).next_multiple_of(64) - before;
     out.write_all(&[MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat())?;
-    writeln!(out, "{header:0$}", length - 1)?;
+    writeln!(out, "{header:0$}", length - 1)
+}
+
+pub fn write(out: &mut dyn Write, tensor: &Tensor) -> io::Result<()> {
+    let element = tensor.element();
+    if let Ok(strings) = tensor.strings() {
+        return write_strings(out, tensor.dims(), strings);
+    }
+    write_header(out, &type_code(element).unwrap_or_else(|| format!("V{}", element.bytes())), tensor.dims())?;
     if element.bits() < 8 {
         let mut bytes = tensor.bytes().to_vec();
         narrow::to_host(element, &mut bytes);
@@ -93,7 +123,7 @@ fn element_of(code: &str) -> Result<(ElementType, bool)> {
         // `ml_dtypes` calls one of its 8-bit floats `f1`.
         "V1" | "f1" => Ok((ElementType::U8, true)),
         "V2" => Ok((ElementType::U16, true)),
-        "O" => Err(unsupported!("expected an array of numbers, found pickled Python objects")),
+        "O" => Err(unsupported!("expected an array of numbers or of `str`, found pickled Python objects")),
         _ => match ElementType::ALL.iter().find(|&&element| type_code(element).as_deref() == Some(code)) {
             Some(&element) => Ok((element, false)),
             None => Err(unsupported!("expected an array of numbers, found NumPy's type '{code}'")),
@@ -101,8 +131,9 @@ fn element_of(code: &str) -> Result<(ElementType, bool)> {
     }
 }
 
-fn transposed(tensor: Tensor) -> Result<Tensor> {
-    let reversed: Dims = (0..tensor.dims().len()).rev().collect();
+/// Reverses the first `rank` dimensions.
+fn transposed(tensor: Tensor, rank: usize) -> Result<Tensor> {
+    let reversed: Dims = (0..rank).rev().chain(rank..tensor.dims().len()).collect();
     let computation = Builder::region([tensor.shape().clone()], |b, x| Ok([b.transpose(x[0], &reversed)?]))?;
     Ok(eval::evaluate(&computation, &[tensor], &eval::Plain)?.remove(0))
 }
@@ -134,12 +165,19 @@ mod tests {
     }
 
     #[test]
+    fn strings_survive_a_round_trip() {
+        let (tensor, mut file) = (Tensor::from_strings(&[3, 1], ["", "größe", "a"]).unwrap(), Vec::new());
+        write(&mut file, &tensor).unwrap();
+        assert_eq!(read(&mut &file[..], u64::MAX).unwrap().tensor, tensor);
+    }
+
+    #[test]
     fn bad_files_are_refused() {
         for (code, shape, cause) in [
             ("'<f4'", "(3,)", "truncated"),
             ("'<f4'", "(99999999999, 99999999999)", "truncated"),
             ("'<f4'", "(-1,)", "expected a NumPy header"),
-            ("'<U8'", "()", "type 'U8'"),
+            ("'|S8'", "()", "type 'S8'"),
             ("'|O'", "()", "pickled"),
             ("[('a', '<f4')]", "()", "records"),
         ] {

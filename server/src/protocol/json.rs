@@ -120,15 +120,17 @@ pub fn decode(mut bytes: Bytes, json_bytes: Option<usize>, max_elements: usize) 
 
 fn read_input(shape: Shape, parameters: &Parameters, data: Option<&RawValue>, rest: &mut Bytes) -> Result<Tensor> {
     match (data, parameters.binary_data_size) {
-        (Some(data), None) => {
-            let mut filling = Filling::new(shape)?;
-            let read = Flattened(&mut filling).deserialize(&mut serde_json::Deserializer::from_str(data.get()));
-            read.map_err(|error| refusal!(Invalid, "{error} of its data")).and_then(|()| filling.finish())
-        }
+        (Some(data), None) => read_data(shape, data.get()),
         (None, Some(size)) if size <= rest.len() => tensor::from_raw(shape, rest.split_to(size)),
         (None, Some(size)) => Err(refusal!(Invalid, "expected {size} bytes of binary data, found {}", rest.len())),
         _ => Err(refusal!(Invalid, "expected either `data` or the parameter `binary_data_size`")),
     }
+}
+
+pub fn read_data(shape: Shape, json: &str) -> Result<Tensor> {
+    let mut filling = Filling::new(shape)?;
+    let read = Flattened(&mut filling).deserialize(&mut serde_json::Deserializer::from_str(json));
+    read.map_err(|error| refusal!(Invalid, "{error} of its data")).and_then(|()| filling.finish())
 }
 
 /// Reads lists, nested or flat, in row-major order.
@@ -177,6 +179,9 @@ impl<'de> Visitor<'de> for Flattened<'_> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
+        if self.0.takes_text() {
+            return self.0.push_text(text.as_bytes()).map_err(E::custom);
+        }
         match NOT_FINITE.iter().find(|(name, _)| *name == text) {
             Some(&(_, value)) => self.push(Scalar::Double(value)),
             None => Err(E::invalid_type(de::Unexpected::Other("text"), &"a number")),
@@ -228,7 +233,10 @@ enum Content<'a> {
     Parameters { binary_data_size: usize },
 }
 
-fn flat<S: Serializer>(tensor: &Tensor, serializer: S) -> Result<S::Ok, S::Error> {
+pub fn flat<S: Serializer>(tensor: &Tensor, serializer: S) -> Result<S::Ok, S::Error> {
+    if let Ok(strings) = tensor.strings() {
+        return serializer.collect_seq(strings);
+    }
     serializer.collect_seq(tensor::scalars(tensor).map_err(serde::ser::Error::custom)?)
 }
 

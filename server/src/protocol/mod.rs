@@ -1,5 +1,6 @@
 //! Inference requests and their answers, as bytes in either encoding. Nothing here knows of models or sockets.
 
+pub mod containers;
 pub mod json;
 pub(crate) mod messages;
 pub mod protobuf;

@@ -81,6 +81,8 @@ struct Contents {
     singles: Vec<f32>,
     #[prost(double, repeated, tag = "7")]
     doubles: Vec<f64>,
+    #[prost(bytes = "bytes", repeated, tag = "8")]
+    strings: Vec<Bytes>,
 }
 
 #[derive(PartialEq, Message)]
@@ -189,18 +191,21 @@ impl Parameters {
 }
 
 fn read_input(shape: Shape, contents: Option<Contents>, raw: Option<Bytes>) -> Result<Tensor> {
-    let Contents { bools, ints, longs, uints, ulongs, singles, doubles } = contents.unwrap_or_default();
+    let Contents { bools, ints, longs, uints, ulongs, singles, doubles, strings } = contents.unwrap_or_default();
     let signed = ints.into_iter().map(i128::from).chain(longs.into_iter().map(i128::from));
     let unsigned = uints.into_iter().map(i128::from).chain(ulongs.into_iter().map(i128::from));
     let floats = singles.into_iter().map(Scalar::Single).chain(doubles.into_iter().map(Scalar::Double));
     let mut values =
         bools.into_iter().map(Scalar::Bool).chain(signed.chain(unsigned).map(Scalar::Integer)).chain(floats);
     match raw {
-        Some(_) if values.next().is_some() => Err(refusal!(Invalid, "it has both contents and raw_input_contents")),
+        Some(_) if values.next().is_some() || !strings.is_empty() => {
+            Err(refusal!(Invalid, "it has both contents and raw_input_contents"))
+        }
         Some(bytes) => tensor::from_raw(shape, bytes),
         None => {
             let mut filling = Filling::new(shape)?;
             values.try_for_each(|value| filling.push(value))?;
+            strings.iter().try_for_each(|text| filling.push_text(text))?;
             filling.finish()
         }
     }

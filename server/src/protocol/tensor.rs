@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 use half::{bf16, f16};
-use luffer::ElementType::{self, *};
+use luffer::ElementType::{self, Bf16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 use luffer::{Shape, Storage, Tensor};
 
 use crate::refusal::{Result, refusal};
 
 /// Each with its number in Triton's model configuration. Other types go by their own names, as raw bytes only.
-const DATATYPES: [(ElementType, &str, i32); 13] = [
+const DATATYPES: [(ElementType, &str, i32); 14] = [
     (Bool, "BOOL", 1),
     (U8, "UINT8", 2),
     (U16, "UINT16", 3),
@@ -21,10 +21,13 @@ const DATATYPES: [(ElementType, &str, i32); 13] = [
     (F16, "FP16", 10),
     (F32, "FP32", 11),
     (F64, "FP64", 12),
+    (ElementType::String, "BYTES", 13),
     (Bf16, "BF16", 14),
 ];
 
 fn standard(element: ElementType) -> Option<(&'static str, i32)> {
+    // A container travels as strings of JSON.
+    let element = if element.is_host() { ElementType::String } else { element };
     DATATYPES.iter().find(|row| row.0 == element).map(|row| (row.1, row.2))
 }
 
@@ -80,12 +83,29 @@ impl Storage for Shared {
 
 pub fn from_raw(shape: Shape, bytes: Bytes) -> Result<Tensor> {
     let element = shape.element;
+    if element == ElementType::String {
+        return from_raw_strings(shape, &bytes);
+    }
     if element.bits() < 8
         && let Some(byte) = bytes.iter().find(|&&byte| element.stored_byte(byte) != byte)
     {
         return Err(refusal!(Invalid, "the byte {byte} is no value of {}", datatype(element)));
     }
     Ok(Tensor::new(shape, Shared(bytes))?)
+}
+
+/// Each string follows its length.
+fn from_raw_strings(shape: Shape, mut bytes: &[u8]) -> Result<Tensor> {
+    let mut filling = Filling::new(shape)?;
+    while !bytes.is_empty() {
+        let next = bytes
+            .split_first_chunk()
+            .and_then(|(length, rest)| rest.split_at_checked(u32::from_le_bytes(*length) as usize));
+        let (text, rest) = next.ok_or_else(|| refusal!(Invalid, "its last string is cut short"))?;
+        filling.push_text(text)?;
+        bytes = rest;
+    }
+    filling.finish()
 }
 
 pub fn to_raw(tensor: Tensor) -> Bytes {
@@ -96,7 +116,12 @@ pub fn to_raw(tensor: Tensor) -> Bytes {
             self.0.bytes()
         }
     }
-    Bytes::from_owner(Owner(tensor))
+    match tensor.strings() {
+        Ok(strings) => {
+            strings.iter().flat_map(|text| (text.len() as u32).to_le_bytes().into_iter().chain(text.bytes())).collect()
+        }
+        Err(_) => Bytes::from_owner(Owner(tensor)),
+    }
 }
 
 /// One element, as text or a typed list has it.
@@ -129,19 +154,47 @@ fn check_standard(element: ElementType) -> Result<()> {
 pub struct Filling {
     shape: Shape,
     bytes: Vec<u8>,
+    strings: Vec<String>,
     count: usize,
 }
 
 impl Filling {
     pub fn new(shape: Shape) -> Result<Self> {
-        check_standard(shape.element).map(|()| Self { count: shape.count(), shape, bytes: Vec::new() })
+        check_standard(shape.element).map(|()| Self {
+            count: shape.count(),
+            shape,
+            bytes: Vec::new(),
+            strings: Vec::new(),
+        })
+    }
+
+    pub fn takes_text(&self) -> bool {
+        self.shape.element == ElementType::String
+    }
+
+    fn len(&self) -> usize {
+        self.bytes.len().checked_div(self.shape.element.bytes()).unwrap_or(self.strings.len())
+    }
+
+    fn check_room(&self) -> Result<()> {
+        match self.strings.len() + self.bytes.len() == self.count.saturating_mul(self.shape.element.bytes().max(1)) {
+            true => Err(refusal!(Invalid, "expected {} values for {}, found more", self.count, self.shape)),
+            false => Ok(()),
+        }
+    }
+
+    pub fn push_text(&mut self, bytes: &[u8]) -> Result<()> {
+        if !self.takes_text() {
+            return Err(refusal!(Invalid, "expected values of {}, found text", datatype(self.shape.element)));
+        }
+        self.check_room()?;
+        self.strings.push(str::from_utf8(bytes).map_err(|error| refusal!(Invalid, "expected text: {error}"))?.into());
+        Ok(())
     }
 
     pub fn push(&mut self, value: Scalar) -> Result<()> {
         let (element, width) = (self.shape.element, self.shape.element.bytes());
-        if self.bytes.len() == self.count * width {
-            return Err(refusal!(Invalid, "expected {} values for {}, found more", self.count, self.shape));
-        }
+        self.check_room()?;
         let bits =
             bits(element, value).ok_or_else(|| refusal!(Invalid, "{value} is no value of {}", datatype(element)))?;
         self.bytes.extend_from_slice(&bits.to_le_bytes()[..width]);
@@ -149,7 +202,10 @@ impl Filling {
     }
 
     pub fn finish(self) -> Result<Tensor> {
-        match self.bytes.len() / self.shape.element.bytes() {
+        match self.len() {
+            found if found == self.count && self.takes_text() => {
+                Ok(Tensor::from_strings(&self.shape.dims, self.strings)?)
+            }
             found if found == self.count => Ok(Tensor::new(self.shape, self.bytes)?),
             found => Err(refusal!(Invalid, "expected {} values for {}, found {found}", self.count, self.shape)),
         }

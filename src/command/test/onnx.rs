@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use luffer::{Result, Tensor};
-use luffer_graph::onnx::load_tensor;
+use luffer::{Port, Result, Tensor, TensorType};
+use luffer_graph::onnx::load_value;
 use luffer_hlo::ensure;
 
 use super::{Harness, Pass};
@@ -22,8 +22,10 @@ pub fn run(folder: &Path, harness: &Harness) -> Result<Pass> {
     let sets = numbered(folder, "test_data_set", "");
     ensure!(!sets.is_empty(), "expected a folder test_data_set_0 beside the model");
     for set in sets {
-        let (found, expected) =
-            (session.run_with(tensors(&set, "input")?, &harness.options)?, tensors(&set, "output")?);
+        let (found, expected) = (
+            session.run_with(tensors(&set, "input", session.inputs())?, &harness.options)?,
+            tensors(&set, "output", session.outputs())?,
+        );
         let (files, outputs) = (expected.len(), found.len());
         ensure!(files == outputs, "{}: expected {outputs} output files, found {files}", set.display());
         for ((expected, found), port) in expected.iter().zip(&found).zip(session.outputs()) {
@@ -38,6 +40,8 @@ fn numbered(folder: &Path, stem: &str, extension: &str) -> Vec<PathBuf> {
     (0..).map(|number| folder.join(format!("{stem}_{number}{extension}"))).take_while(|path| path.exists()).collect()
 }
 
-fn tensors(set: &Path, stem: &str) -> Result<Vec<Tensor>> {
-    numbered(set, stem, ".pb").iter().map(|path| Ok(load_tensor(path)?.1)).collect()
+fn tensors(set: &Path, stem: &str, ports: &[Port]) -> Result<Vec<Tensor>> {
+    let open = TensorType::default();
+    let types = ports.iter().map(|port| &port.declared).chain(std::iter::repeat(&open));
+    numbered(set, stem, ".pb").iter().zip(types).map(|(path, declared)| load_value(path, declared)).collect()
 }

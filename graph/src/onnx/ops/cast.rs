@@ -2,21 +2,28 @@
 
 use luffer_hlo::{Builder, ElementType, Result, Value, ensure};
 
-use super::{element_type, like, op};
+use super::{element_type, like, op, strings};
 use crate::helpers::*;
 use crate::onnx::tensor::named_element_type;
 use crate::{Attribute, Attributes, Context, Halves, Node, OpDefinition, Operand};
 
 pub fn ops() -> Vec<OpDefinition> {
     vec![
-        op("Cast", |cx| cast(cx, target(&cx.attrs)?)).halves(Halves::Stored).half_if(gives_half),
-        op("CastLike", |cx| cast(cx, cx.input_element(1)?)).shapes(&[1]).halves(Halves::Stored).half_if(like::<1>),
+        op("Cast", |cx| cast(cx, target(&cx.attrs)?))
+            .halves(Halves::Stored)
+            .half_if(gives_half)
+            .expansion(strings::cast),
+        op("CastLike", |cx| cast(cx, cx.input_element(1)?))
+            .shapes(&[1])
+            .halves(Halves::Stored)
+            .half_if(like::<1>)
+            .expansion(strings::cast),
         op("BitCast", bit_cast).halves(Halves::Rounded).half_if(gives_half),
     ]
 }
 
 /// Before opset 6, the type went by its name.
-fn target(attrs: &Attributes) -> Result<ElementType> {
+pub fn target(attrs: &Attributes) -> Result<ElementType> {
     match attrs.raw("to") {
         Some(Attribute::String(name)) => named_element_type(name),
         _ => element_type(attrs.require("to")?),

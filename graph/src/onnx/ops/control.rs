@@ -8,14 +8,24 @@ use luffer_hlo::{ensure, invalid, unsupported};
 use super::{filled_list, op, scalar_input};
 use crate::helpers::*;
 use crate::lower::{self, IntoOperands, Operands, captured_use, computed, deferred, values, varying_shapes};
-use crate::{Attributes, Call, Checks, Context, Dimension, Graph, Halves, Node, OpDefinition, Operand, Use};
+use crate::{Attributes, Call, Checks, Context, Dimension, Graph, Halves, Kind, Node, OpDefinition, Operand, Use};
 
 pub fn ops() -> Vec<OpDefinition> {
     // As in ONNX Runtime, halves are rounded on their way into a subgraph and out of it.
     let ops = [
-        op("If", lower_if).kernel(run_if).uses(captured_use).half_if(body_gives_half::<0>),
-        op("Loop", lower_loop).kernel(run_loop).uses(loop_use).unless(varying_shapes).half_if(body_gives_half::<1>),
-        op("Scan", lower_scan).kernel(run_scan).uses(captured_use).unless(varying_shapes).half_if(body_gives_half::<0>),
+        op("If", lower_if).kernel(run_if).uses(captured_use).half_if(body_gives_half::<0>).kinds(body_gives::<0>),
+        op("Loop", |cx| if cx.node.gives_container { unroll(cx) } else { Ok(lower_loop(cx)?.into_operands(cx)) })
+            .kernel(run_loop)
+            .uses(loop_use)
+            .unless(varying_shapes)
+            .half_if(body_gives_half::<1>)
+            .kinds(body_gives::<1>),
+        op("Scan", lower_scan)
+            .kernel(run_scan)
+            .uses(captured_use)
+            .unless(varying_shapes)
+            .half_if(body_gives_half::<0>)
+            .kinds(body_gives::<0>),
     ];
     ops.map(|op| op.halves(Halves::Rounded)).into()
 }
@@ -25,9 +35,20 @@ fn body_gives_half<const FIRST: usize>(node: &Node, output: usize) -> bool {
     node.subgraphs().any(|graph| graph.outputs().get(FIRST + output).is_some_and(|&id| graph.tensor(id).is_half))
 }
 
+/// The same for kinds.
+pub fn body_gives<const FIRST: usize>(node: &Node, _: &[Kind], output: usize) -> Kind {
+    let kinds = node.subgraphs().filter_map(|graph| Some(graph.tensor(*graph.outputs().get(FIRST + output)?).kind));
+    kinds.fold(Kind::NUMBERS, Kind::or)
+}
+
 fn holds(flag: &Tensor) -> Result<bool> {
-    ensure!(flag.shape().count() == 1, "expected one element as a condition, found {}", flag.shape());
-    Ok(flag.to_i64s()[0] != 0)
+    Ok(only_number("a condition", flag)? != 0)
+}
+
+pub fn only_number(what: &str, tensor: &Tensor) -> Result<i64> {
+    let is_number = tensor.shape().count() == 1 && !tensor.element().is_host();
+    ensure!(is_number, "expected one element as {what}, found {}", tensor.shape());
+    Ok(tensor.to_i64s()[0])
 }
 
 /// For a false condition, then for a true one.
@@ -97,6 +118,32 @@ fn loop_use(node: &Node, index: usize) -> Use {
     if decides_shape { Use::Constant } else { captured_use(node, index) }
 }
 
+/// A loop that carries a sequence changes its type at each pass, so it compiles only as that many copies of its body.
+fn unroll(cx: &Context) -> Result<Operands> {
+    const MAX_TRIPS: i64 = 256;
+    let (body, open) =
+        (LoopBody::of(cx.node, &cx.attrs)?, || unsupported!("it carries a sequence, so it cannot compile"));
+    let is_known = cx.known(0).is_some() || cx.contents(0).is_some();
+    let trips =
+        Some(is_known.then(|| cx.int(0)).ok_or_else(open)??).filter(|&trips| trips <= MAX_TRIPS).ok_or_else(open)?;
+    if body.stacks_rows() {
+        return Err(open());
+    }
+    let always = Operand::from(Tensor::from_bools(&body.dims_of_input(1), [true])?);
+    let mut more = cx.optional_operand(1).unwrap_or(&always).clone();
+    let mut inputs = [vec![always; 2], cx.operands_from(cx.input_count() - body.state)?].concat();
+    for iteration in 0..trips {
+        if !holds(more.known().ok_or_else(open)?)? {
+            break;
+        }
+        inputs[0] = Tensor::from_vec(&body.dims_of_input(0), vec![iteration])?.into();
+        let results = lower::inline(cx, body.graph, cx.checks, &inputs).map_err(deferred)?;
+        inputs[2..][..body.state].clone_from_slice(&results[1..]);
+        more = results[0].clone();
+    }
+    Ok(inputs[2..][..body.state].into())
+}
+
 fn lower_loop(cx: &Context) -> Result<Values> {
     let (body, captures) = (LoopBody::of(cx.node, &cx.attrs)?, cx.operands_from(cx.input_count())?);
     let state = (0..body.state).map(|index| cx.input(2 + index)).collect::<Result<Vec<_>>>()?;
@@ -122,7 +169,7 @@ fn lower_loop(cx: &Context) -> Result<Values> {
 
 fn run_loop(call: &Call) -> Result<Vec<Tensor>> {
     let body = LoopBody::of(call.node, &call.attrs)?;
-    let trips = call.optional(0).map_or(Ok(i64::MAX), |trips| trips.reshape(&[]).map(|trips| trips.to_i64s()[0]))?;
+    let trips = call.optional(0).map_or(Ok(i64::MAX), |trips| only_number("a trip count", trips))?;
     let mut more = call.optional(1).map_or(Ok(true), holds)?;
     let mut stacks = Stacks::new(body.graph, 1 + body.state);
     let mut inputs = vec![Tensor::from_bools(&body.dims_of_input(1), [true])?; 2];

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use luffer_hlo::{ElementType, Result, Shape, Tensor, Value, ensure, invalid, unsupported};
+use luffer_hlo::{ElementType, Result, Shape, Tensor, Value, ensure, invalid};
 
 use super::{as_stated, as_stated_or_like_input, element_attribute, like, op};
 use crate::helpers::*;
@@ -36,7 +36,8 @@ pub fn constant_value(attrs: &Attributes) -> Result<Tensor> {
     ];
     match NAMES.into_iter().find_map(|name| Some((name, attrs.raw(name)?))) {
         Some((name @ "value_floats", _)) => Ok(Tensor::vector(attrs.require::<&[f32]>(name)?.to_vec())),
-        Some(("value_string" | "value_strings", _)) => Err(unsupported!("tensors of strings are not supported")),
+        Some((name @ "value_strings", _)) => super::strings::vector(attrs.require(name)?),
+        Some((_, Attribute::String(text))) => Tensor::from_strings(&[], [text]),
         Some((_, Attribute::Int(value))) => Ok(Tensor::scalar(*value)),
         Some((_, Attribute::Ints(values))) => Ok(Tensor::vector(values.clone())),
         Some((_, Attribute::Float(value))) => Ok(Tensor::scalar(*value)),

@@ -12,6 +12,7 @@ mod indexing;
 mod linear;
 mod loss;
 mod microsoft;
+mod ml;
 mod movement;
 mod ngrams;
 mod normalize;
@@ -24,19 +25,22 @@ mod reduce;
 mod resize;
 mod sampling;
 mod selection;
+mod sequence;
 mod shape;
 mod signal;
+mod strings;
 mod window;
 
 pub use generate::constant_value;
-use luffer_hlo::{Dims, ElementType, Result, Size, Value, ensure, invalid};
+use luffer_hlo::{Dims, ElementType, Result, Size, Tensor, Value, ensure, invalid};
 pub use microsoft::advice;
 pub use random::{draws_random_numbers, seed};
 
 use super::tensor::element_type;
 use crate::helpers::axes;
+use crate::kind::KindRule;
 use crate::lower::IntoOperands;
-use crate::{Attributes, Context, Halves, Node, OpDefinition};
+use crate::{Attributes, Call, Context, Halves, Node, OpDefinition};
 
 /// The domain of ONNX Runtime's own ops.
 pub const MICROSOFT: &str = "com.microsoft";
@@ -55,6 +59,7 @@ pub fn all() -> impl Iterator<Item = OpDefinition> {
         linear::ops,
         loss::ops,
         microsoft::ops,
+        ml::ops,
         movement::ops,
         ngrams::ops,
         normalize::ops,
@@ -67,10 +72,12 @@ pub fn all() -> impl Iterator<Item = OpDefinition> {
         resize::ops,
         sampling::ops,
         selection::ops,
+        sequence::ops,
         shape::ops,
         signal::ops,
+        strings::ops,
     ];
-    families.into_iter().flat_map(|family| family())
+    families.into_iter().flat_map(|family| family()).map(strings::extended)
 }
 
 /// An op that computes on halves in f32, and whose float outputs have its first input's type.
@@ -79,6 +86,15 @@ fn op<R: IntoOperands>(
     lower: impl Fn(&Context) -> Result<R> + Send + Sync + 'static,
 ) -> OpDefinition {
     OpDefinition::new("", name).lowering(lower).halves(Halves::Widened).half_if(like::<0>)
+}
+
+/// An op on host values, which has no lowering.
+fn host_op(
+    name: &'static str,
+    kinds: KindRule,
+    kernel: impl Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+) -> OpDefinition {
+    OpDefinition::new("", name).kernel(kernel).kinds(kinds).half_if(|_, _| false)
 }
 
 /// Ops that only move elements.

@@ -1,22 +1,35 @@
-//! Counting the n-grams of sequences of integers.
+//! Counting the n-grams of sequences of integers or strings.
 
-use luffer_hlo::{BinaryOp, Builder, ElementType, Result, Shape, Tensor, Value, ensure, unsupported};
+use luffer_hlo::{BinaryOp, Builder, ElementType, Result, Shape, Tensor, Value, ensure};
 
-use super::op;
+use super::ml::{Finder, Parts};
+use super::{op, strings};
 use crate::helpers::*;
-use crate::{Context, OpDefinition};
+use crate::{Context, GraphBuilder, Node, OpDefinition, TensorId};
 
 /// Each distance between an n-gram's items is a comparison of its own.
 const MAX_SKIP: usize = 1024;
 
 pub fn ops() -> Vec<OpDefinition> {
-    vec![op("TfIdfVectorizer", tf_idf).half_if(|_, _| false)]
+    vec![op("TfIdfVectorizer", tf_idf).half_if(|_, _| false).expansion(with_numbered_strings)]
+}
+
+/// Strings become their first positions in the pool.
+fn with_numbered_strings(builder: &mut GraphBuilder, mut node: Node, outputs: &[&str]) -> Result<Vec<TensorId>> {
+    if let Some(pool) = node.attrs().get::<&[String]>("pool_strings")?.filter(|pool| !pool.is_empty()) {
+        let pool = strings::vector(pool)?;
+        let numbers = Finder::new(&pool)?.positions(&pool)?.to_i64s();
+        let mut parts = Parts::new(builder, &node);
+        let found = parts.find(parts.input()?, pool, false)?;
+        node.inputs[0] = Some(found);
+        node.attributes.retain(|(name, _)| name != "pool_strings");
+        node = node.with_attribute("pool_int64s", numbers);
+    }
+    builder.add_for_outputs(node, outputs)
 }
 
 fn tf_idf(cx: &Context) -> Result<Value> {
-    if cx.attrs.raw("pool_strings").is_some() {
-        return Err(unsupported!("tensors of strings are not supported"));
-    }
+    cx.attrs.ignore(&["pool_strings"]);
     let x = cx.convert(cx.input(0)?, ElementType::I64)?;
     let targets = sizes(cx.attrs.require("ngram_indexes")?)?;
     let dims = dims_from_rank(cx, x, 1)?;

@@ -1,29 +1,21 @@
 //! Ops that read or change dimensions and move no element. What is known of their input stays known.
 
 use luffer_hlo::ElementType::I64;
-use luffer_hlo::{Result, Size, Tensor, invalid, unsupported};
+use luffer_hlo::{Result, Size, invalid};
 
 use super::{list, moving, op, required_list, required_sizes};
 use crate::helpers::*;
 use crate::{Context, OpDefinition, Operand};
 
 pub fn ops() -> Vec<OpDefinition> {
-    let empty = || unsupported!("an optional value that is empty is not supported");
     moving(vec![
         op("Shape", shape).shapes(&[0]),
         op("Size", |cx| Operand::of_sizes(I64, &[], &[cx.input_sizes(0)?.iter().product()])).shapes(&[0]),
-        op("Identity", |cx| cx.operand(0).cloned()),
+        op("Identity", |cx| cx.operand(0).cloned()).expansion(super::sequence::identity),
         op("Reshape", reshape).constants(&[1]),
         op("Flatten", flatten_to_matrix),
         op("Squeeze", squeeze).constants(&[1]),
         op("Unsqueeze", unsqueeze).constants(&[1]),
-        // An optional value that holds a tensor is that tensor.
-        op("Optional", move |cx| {
-            cx.attrs.ignore(&["type"]);
-            cx.optional_operand(0).cloned().ok_or_else(empty)
-        }),
-        op("OptionalGetElement", |cx| cx.operand(0).cloned()),
-        op("OptionalHasElement", |cx| Tensor::from_bools(&[], [cx.has_input(0)])).shapes(&[0]),
     ])
 }
 
