@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use luffer_hlo::{ElementType, Result, Tensor, invalid, unsupported};
 
+use crate::tflite::Operator;
 use crate::{Graph, TensorType};
 
 /// Defines [`Attribute`], with a conversion from each variant's payload.
@@ -41,6 +42,7 @@ attributes! {
     Elements(Vec<ElementType>) "a list of element types",
     Types(Vec<TensorType>) "a list of tensor types",
     Graphs(Vec<Arc<Graph>>) "a list of graphs",
+    Operator(Arc<Operator>) "a TFLite operator",
 }
 
 impl Attribute {
@@ -105,6 +107,7 @@ readable! {
     &'a [ElementType], "a list of element types": Elements(list) => &list[..], Ints(list) if list.is_empty() => &[];
     &'a [TensorType], "a list of tensor types": Types(list) => &list[..], Ints(list) if list.is_empty() => &[];
     &'a [Arc<Graph>], "a list of graphs": Graphs(list) => &list[..];
+    &'a Operator, "a TFLite operator": Operator(operator) => &**operator;
 }
 
 /// A node's attributes as its lowering or kernel sees them. One that stays unread is an error.

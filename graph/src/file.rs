@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytes::Bytes;
@@ -74,6 +74,25 @@ fn copy(mut file: &File) -> io::Result<Bytes> {
         }
     };
     if version(file)? == before { Ok(bytes) } else { Err(io::Error::other("it changed while it was being read")) }
+}
+
+/// The file at `location` from a model's folder. What lies outside is refused, so that a model cannot read other files
+/// into its results.
+///
+/// Where the model is itself a link, as in the Hugging Face cache, a link may also lead next to the model's target.
+pub(crate) fn beside(model: &Path, location: &str) -> Result<PathBuf> {
+    let real = |path: &Path| path.canonicalize().map_err(|error| invalid!("cannot read {}: {error}", path.display()));
+    let outside = || invalid!("its data is in '{location}', which is outside the model's folder");
+    if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+        return Err(outside());
+    }
+    let folder = real(&model.with_file_name("."))?;
+    let target = real(&folder.join(location))?;
+    if !target.starts_with(&folder) && target.parent() != real(model)?.parent() {
+        return Err(outside());
+    }
+    ensure!(target.is_file(), "its data is in '{location}', which is not a file");
+    Ok(target)
 }
 
 /// A clone of a repository without Git LFS holds such small files in place of its models.

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use luffer_hlo::{Result, Tensor, invalid};
 use rustc_hash::FxHashMap;
 
-use crate::{Cluster, Kind, Node, TensorType};
+use crate::{Cluster, Kind, Node, Signature, TensorType};
 
 macro_rules! ids {
     ($($(#[$meta:meta])* $name:ident),*) => {$(
@@ -66,6 +66,7 @@ pub struct Graph {
     /// How many levels of subgraphs lie within.
     pub(crate) depth: usize,
     pub(crate) weight_files: Vec<PathBuf>,
+    pub(crate) signatures: Vec<Signature>,
     whole: OnceLock<Cluster>,
 }
 
@@ -75,6 +76,11 @@ impl Graph {
     /// The files beside the model's own that its weights lie in.
     pub fn weight_files(&self) -> &[PathBuf] {
         &self.weight_files
+    }
+
+    /// All that its file has. It is one of them.
+    pub fn signatures(&self) -> &[Signature] {
+        &self.signatures
     }
 
     /// In an order in which they can run.
@@ -109,6 +115,13 @@ impl Graph {
     /// The tensor with this name or alias.
     pub fn find(&self, name: &str) -> Result<TensorId> {
         self.names.get(name).copied().ok_or_else(|| invalid!("no tensor is named '{name}'"))
+    }
+
+    /// As [`find`](Self::find), but an output comes before an input of the same name.
+    pub fn find_result(&self, name: &str) -> Result<TensorId> {
+        let id = self.find(name)?;
+        let mut outputs = self.outputs.iter().copied().filter(|_| matches!(self.tensor(id).origin, Origin::Input));
+        Ok(outputs.find(|&output| *self.tensor(output).name == *name).unwrap_or(id))
     }
 
     pub fn producer(&self, id: TensorId) -> Option<NodeId> {

@@ -18,8 +18,10 @@ mod node;
 pub mod onnx;
 mod opening;
 mod registry;
+mod signature;
 pub mod tensorflow;
 mod textproto;
+pub mod tflite;
 mod types;
 mod variables;
 
@@ -33,5 +35,6 @@ pub use lower::{Argument, Checks, Cluster, Context, Operand};
 pub use node::Node;
 pub use opening::Opening;
 pub use registry::{OpDefinition, Registry, Use};
+pub use signature::Signature;
 pub use textproto::Tree;
 pub use types::{Dimension, TensorType};

@@ -7,10 +7,16 @@ use crate::file::Access;
 pub struct Opening<'a> {
     pub registry: &'a Registry,
     pub access: Access,
+    /// Which of a model's signatures to read, if not the usual one.
+    pub signature: Option<&'a str>,
+    /// Those of a SavedModel's graph, if not the usual ones.
+    pub tags: &'a [String],
+    /// Whether any signature will do where none is the usual one.
+    pub takes_any: bool,
 }
 
 impl Default for Opening<'_> {
     fn default() -> Self {
-        Self { registry: Registry::standard(), access: Access::default() }
+        Self { registry: Registry::standard(), access: Access::default(), signature: None, tags: &[], takes_any: false }
     }
 }

@@ -197,6 +197,7 @@ impl Registry {
             registry.extend(crate::variables::ops());
             registry.extend(crate::onnx::ops());
             registry.extend(crate::tensorflow::ops());
+            registry.extend(crate::tflite::ops());
             registry
         });
         &STANDARD

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use luffer_graph::{Argument, Checks, Cluster, Graph, Opening, TensorType, onnx, tensorflow};
+use luffer_graph::{Argument, Checks, Cluster, Graph, Opening, TensorType, onnx, tensorflow, tflite};
 use luffer_hlo::size::{Bounded, Request};
 use luffer_hlo::{Builder, Region, Result, Value, ensure, invalid, stablehlo, text, unsupported};
 use luffer_runtime::catch_panic;
@@ -35,16 +35,28 @@ impl Function {
 
 impl Form {
     pub fn open(path: &Path, opening: Opening) -> Result<Self> {
+        let form = Self::load(path, opening)?;
+        let has_signatures = matches!(&form, Self::Graph(graph) if !graph.signatures().is_empty());
+        let chooses = opening.signature.is_some() || !opening.tags.is_empty();
+        ensure!(has_signatures || !chooses, "{}: the model has no signatures to choose from", path.display());
+        Ok(form)
+    }
+
+    fn load(path: &Path, opening: Opening) -> Result<Self> {
         match path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
             "onnx" => Ok(Self::Graph(Arc::new(onnx::load(path, opening)?))),
+            "tflite" | "lite" => Ok(Self::Graph(Arc::new(tflite::load(path, opening)?))),
             _ if tensorflow::is_model(path) => Ok(Self::Graph(Arc::new(tensorflow::load(path, opening)?))),
             extension => Self::read(&opening.access.read(path)?, extension).map_err(|error| error.at(path.display())),
         }
     }
 
     pub fn read(bytes: &[u8], extension: &str) -> Result<Self> {
-        let unknown =
-            || invalid!("expected a model: .onnx, .pb, .pbtxt, .mlir, .mlirbc, or HLO text that starts with `hlo 1`");
+        let unknown = || {
+            invalid!(
+                "expected a model: .onnx, .tflite, a SavedModel's folder, .pb, .pbtxt, .mlir, .mlirbc, or HLO text that starts with `hlo 1`"
+            )
+        };
         if extension == "mlirbc" || stablehlo::is_bytecode(bytes) {
             return stablehlo::Module::read(bytes).map(Self::StableHlo);
         }

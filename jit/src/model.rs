@@ -48,10 +48,17 @@ pub struct OpenOptions {
     pub name: Option<String>,
     /// Work on a private copy of its files, so that they may be overwritten while the model lives.
     pub copy: bool,
+    /// Which signature of a SavedModel or a TFLite model to read. By default `serving_default`, or the only one.
+    pub signature: Option<String>,
+    /// Which graph of a SavedModel to read. By default that tagged `serve`, or the only one.
+    pub tags: Vec<String>,
+    /// Whether the first graph and signature will do, where none is the default.
+    #[doc(hidden)]
+    pub takes_any: bool,
 }
 
 impl Model {
-    /// Reads an ONNX model, a frozen TensorFlow graph, StableHLO or HLO text, of built-in ops.
+    /// Reads an ONNX or TFLite model, a SavedModel, a frozen TensorFlow graph, StableHLO or HLO text, of built-in ops.
     ///
     /// Weights stay in the mapped file, which must not change while the model lives. [`OpenOptions::copy`] lifts that.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -60,7 +67,14 @@ impl Model {
 
     pub(crate) fn open_with(path: &Path, options: &OpenOptions, extensions: &Extensions) -> Result<Self> {
         let access = if options.copy { Access::Copied } else { Access::Mapped };
-        let opening = Opening { registry: extensions.ops(), access };
+        let OpenOptions { signature, tags, takes_any, .. } = options;
+        let opening = Opening {
+            registry: extensions.ops(),
+            access,
+            signature: signature.as_deref(),
+            tags,
+            takes_any: *takes_any,
+        };
         let _busy = Busy::begin()?;
         let name = options.name.as_deref().map_or(path.file_stem().unwrap_or_default().to_string_lossy(), Into::into);
         enter(|| Self::new(&name, Form::open(path, opening)?).map_err(|error| error.at(path.display())))

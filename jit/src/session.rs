@@ -239,7 +239,11 @@ fn plan_graph(mut request: Request, graph: &Graph, options: &SessionOptions) -> 
     ensure!(fed.len() == request.feeds.len(), "a tensor is fed twice");
     request.replaced = fed.iter().copied().filter(|&id| graph.weight(id).is_some()).collect();
     let is_default = options.fetches.is_empty() && options.targets.is_empty();
-    request.fetches = if is_default { graph.outputs().to_vec() } else { find_all(&options.fetches)? };
+    request.fetches = if is_default {
+        graph.outputs().to_vec()
+    } else {
+        options.fetches.iter().map(|name| graph.find_result(name)).collect::<Result<_>>()?
+    };
     request.donated = find_all(&options.donated)?.into_iter().collect();
     let targets = options.targets.iter().map(|name| nodes_named(graph, name, false)).collect::<Result<Vec<_>>>()?;
     request.nodes = graph.needed_nodes(&request.fetches, &targets.concat(), |id| fed.contains(&id));

@@ -65,7 +65,7 @@ class _Runner:
 
 
 class Session:
-    """A model that is ready to run: ONNX, a frozen TensorFlow graph, StableHLO or HLO text.
+    """A model that is ready to run: ONNX, TFLite, a SavedModel, a frozen TensorFlow graph, StableHLO or HLO text.
 
     Any number of threads may run it at once. A setting that is left out comes from its `LUFFER_*` variable.
 
@@ -82,6 +82,8 @@ class Session:
         dynamic: Symbolic dimensions, inputs, or dimensions such as `x[1]`, whose sizes are run-time sizes from the
             first call. A dict gives each a maximum, up to which one compile serves.
         donate: Inputs whose arrays a run may overwrite, to return an output in their memory.
+        signature: That of a SavedModel or a TFLite model; by default `serving_default`, or the only one.
+        tags: Those of a SavedModel's graph; by default `serve`, or the only graph's.
     """
 
     def __init__(
@@ -98,11 +100,14 @@ class Session:
         check_indices: bool | None = None,
         dynamic: Sequence[str] | Mapping[str, int | None] = (),
         donate: Sequence[str] = (),
+        signature: str | None = None,
+        tags: Sequence[str] = (),
     ) -> None:
         sizes = dynamic if isinstance(dynamic, Mapping) else dict.fromkeys(_names(dynamic))
         settings = {"mode": mode, "threads": threads, "cpu": cpu, "backend": backend, "cache_dir": cache_dir}
         options = {"feed": feed, "fetch": fetch, "donate": donate, "dynamic": list(sizes.items())}
-        self._native = _native.Session(path, {**settings, **options, "check_indices": check_indices})
+        choice = {"signature": signature, "tags": _names(tags), "check_indices": check_indices}
+        self._native = _native.Session(path, {**settings, **options, **choice})
         self._runner = _Runner(self._native)
         self._chosen: dict[tuple[str, ...], _Runner] = {}
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use luffer::stats::{ClusterStats, Counts, SignatureStats};
-use luffer::{Dimension, ElementType, Port, Result, RunOptions, Service, SessionOptions, Tensor, TensorType};
+use luffer::{
+    Dimension, ElementType, OpenOptions, Port, Result, RunOptions, Service, SessionOptions, Tensor, TensorType,
+};
 use luffer_runtime::catch_panic;
 use pyo3::prelude::*;
 use serde_json::{Value, json};
@@ -29,6 +31,8 @@ struct Settings {
     backend: Option<String>,
     cache_dir: Option<PathBuf>,
     check_indices: Option<bool>,
+    signature: Option<String>,
+    tags: Vec<String>,
     feed: Vec<String>,
     fetch: Vec<String>,
     donate: Vec<String>,
@@ -40,8 +44,11 @@ impl Session {
     #[new]
     fn new(py: Python, path: PathBuf, settings: Settings) -> PyResult<Self> {
         without_gil(py, || {
-            let Settings { mode, threads, cpu, backend, cache_dir, check_indices, feed, fetch, donate, dynamic } =
-                settings;
+            let Settings {
+                mode, threads, cpu, backend, cache_dir, check_indices, feed, fetch, donate, dynamic, ..
+            } = settings;
+            let mut opening = OpenOptions::default();
+            (opening.signature, opening.tags) = (settings.signature, settings.tags);
             let mut config = luffer::Config::default().with_environment()?;
             config.mode = mode.map_or(Ok(config.mode), |mode| mode.parse())?;
             config.cpu = cpu.map_or(Ok(config.cpu), |cpu| cpu.parse())?;
@@ -54,7 +61,7 @@ impl Session {
             let (service, mut options) = (Service::new(config)?, SessionOptions::default());
             (options.feeds, options.fetches) = (feed, fetch);
             (options.donated, options.dynamic) = (donate.clone(), dynamic);
-            Ok(Self { session: service.session_with(&service.open(path)?, &options)?, donated: donate })
+            Ok(Self { session: service.session_with(&service.open_with(path, &opening)?, &options)?, donated: donate })
         })
     }
 

@@ -11,7 +11,7 @@ use luffer_hlo::{invalid, unsupported};
 use luffer_jit::sizes::spell_spans;
 
 use crate::command::inputs::check_shapes;
-use crate::command::job::{FETCH_HELP, MODEL_HELP};
+use crate::command::job::{FETCH_HELP, ModelArgs};
 use crate::command::parse;
 use crate::command::progress::Progress;
 use crate::command::settings::Settings;
@@ -26,8 +26,8 @@ use crate::command::settings::Settings;
   luffer compile model.onnx --name model --out-dir build --target aarch64-unknown-linux-gnu
   luffer compile model.onnx --config model.toml --out-dir build")]
 pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     /// What the files, functions and macros are named after
     #[arg(long, required_unless_present = "config")]
     name: Option<String>,
@@ -77,7 +77,7 @@ impl Args {
         }
         let progress = Progress::spinner("Compiling");
         // The code need not run here, so `--cpu` says nothing about the service that reads the model.
-        let model = Settings { cpu: CpuLevel::Native, ..self.settings }.service()?.open(self.model)?;
+        let model = self.model.open(&Settings { cpu: CpuLevel::Native, ..self.settings }.service()?)?;
         let paths = build.write(&model, self.out_dir)?;
         drop(progress);
         paths.iter().try_for_each(|path| say!("{}", path.display()))

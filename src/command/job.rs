@@ -4,19 +4,49 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use luffer::files::Array;
-use luffer::{CancelToken, Result, RunOptions, Service, Session, SessionOptions, Tensor};
+use luffer::{CancelToken, Model, OpenOptions, Result, RunOptions, Service, Session, SessionOptions, Tensor};
 
 use crate::command::inputs::{self, InputArgs};
 use crate::command::parse;
 use crate::command::progress::Progress;
 
-pub const MODEL_HELP: &str = ".onnx, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text";
+pub const MODEL_HELP: &str = ".onnx, .tflite, a SavedModel's folder, .pb or .pbtxt (a frozen GraphDef), .mlir or .mlirbc (StableHLO), or HLO text";
 pub const FETCH_HELP: &str = "An output or an interior tensor to compute; may repeat [default: the model's outputs]";
 
 #[derive(clap::Args)]
-pub struct JobArgs {
+pub struct ModelArgs {
     #[arg(help = MODEL_HELP)]
     pub model: PathBuf,
+    #[command(flatten)]
+    pub choice: SignatureArgs,
+}
+
+#[derive(clap::Args, Clone)]
+pub struct SignatureArgs {
+    /// The signature of a SavedModel or a TFLite model [default: serving_default, or the only one]
+    #[arg(long, value_name = "NAME")]
+    signature: Option<String>,
+    /// The tags of a SavedModel's graph [default: serve, or the only graph's]
+    #[arg(long, value_name = "TAG,…", value_delimiter = ',')]
+    tags: Vec<String>,
+}
+
+impl ModelArgs {
+    pub fn options(&self) -> OpenOptions {
+        let mut options = OpenOptions::default();
+        (options.signature, options.tags) = (self.choice.signature.clone(), self.choice.tags.clone());
+        options
+    }
+
+    pub fn open(&self, service: &Service) -> Result<Model> {
+        service.open_with(&self.model, &self.options())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
     #[command(flatten)]
     pub inputs: InputArgs,
     #[arg(long, value_name = "NAME", help = FETCH_HELP)]
@@ -74,7 +104,7 @@ impl JobArgs {
         let _progress = Progress::spinner("Reading");
         let arrays = self.inputs.read()?;
         let start = Instant::now();
-        let model = service.open(&self.model)?;
+        let model = self.model.open(service)?;
         let given = inputs::name_all(arrays, &model)?;
         let mut options = SessionOptions::default();
         if model.graph().is_some() {

@@ -9,7 +9,7 @@ use luffer_hlo::{Computation, ensure, verify};
 use luffer_jit::Lowered;
 
 use crate::command::inputs::InputArgs;
-use crate::command::job::{FETCH_HELP, JobArgs, MODEL_HELP, SizeArgs};
+use crate::command::job::{FETCH_HELP, JobArgs, MODEL_HELP, ModelArgs, SignatureArgs, SizeArgs};
 use crate::command::progress::Progress;
 use crate::command::settings::Settings;
 use crate::command::terminal::{count, printable, table};
@@ -26,6 +26,8 @@ use crate::command::terminal::{count, printable, table};
 pub struct Args {
     #[arg(required_unless_present = "list_passes", help = MODEL_HELP)]
     model: Option<PathBuf>,
+    #[command(flatten)]
+    choice: SignatureArgs,
     /// List the passes
     #[arg(long, conflicts_with = "model")]
     list_passes: bool,
@@ -80,11 +82,12 @@ impl Args {
         ensure!(takes_all_passes || self.emit == Emit::Hlo, "--passes and --stop-after apply only to --emit hlo");
         let pipeline = self.passes.as_ref().map_or(Ok(Pipeline::all()), Pipeline::only)?;
         let inputs = InputArgs { random_inputs: true, ..std::mem::take(&mut self.inputs) };
+        let model = ModelArgs { model, choice: self.choice.clone() };
         let job =
             JobArgs { model, inputs, fetch: self.fetch.clone(), uncompiled: Vec::new(), sizes: self.sizes.clone() };
         let loaded = job.load(&self.settings.service()?, None)?;
         let progress = Progress::spinner("Compiling");
-        let clusters = loaded.session.lower(&loaded.inputs).map_err(|error| error.at(job.model.display()))?;
+        let clusters = loaded.session.lower(&loaded.inputs).map_err(|error| error.at(job.model.model.display()))?;
         let mut text = String::new();
         for cluster in &clusters {
             if clusters.len() > 1 && self.emit != Emit::Nothing {

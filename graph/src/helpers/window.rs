@@ -5,11 +5,26 @@ use luffer_hlo::{
     WindowDimension,
 };
 
-use super::{check_count, extreme_reducer, highest, lowest, number, product, widened};
+use super::{check_count, extreme_reducer, factor, highest, lowest, number, product, widened};
 
 /// The distance that a window covers.
 pub fn extent(dimension: &WindowDimension) -> i64 {
     (dimension.size as i64 - 1) * dimension.rhs_dilation as i64 + 1
+}
+
+/// A window as XLA spells it. `padding` has two entries for each of the sizes, and the other lists one.
+pub fn xla_window(sizes: &[usize], strides: &[i64], padding: &[i64], [lhs, rhs]: [&[i64]; 2]) -> Result<Window> {
+    let dimension = |axis: usize| {
+        Ok(WindowDimension {
+            stride: factor("a stride", strides[axis])?,
+            low: padding[2 * axis],
+            high: padding[2 * axis + 1],
+            lhs_dilation: factor("a dilation", lhs[axis])?,
+            rhs_dilation: factor("a dilation", rhs[axis])?,
+            ..WindowDimension::of_size(sizes[axis])
+        })
+    };
+    (0..sizes.len()).map(dimension).collect()
 }
 
 /// Splits padding between both ends. An odd element goes after the input if `odd_high`.

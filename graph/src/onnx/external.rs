@@ -1,13 +1,13 @@
 //! Weights that a model keeps in other files.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use luffer_hlo::{Result, ensure, invalid};
 use rustc_hash::FxHashMap;
 
 use super::proto::Entry;
-use crate::file::Access;
+use crate::file::{self, Access};
 
 /// Maps each file once. By default the model has no folder, and may name no file.
 #[derive(Default)]
@@ -44,23 +44,8 @@ impl ExternalFiles {
         self.model.iter().flat_map(|model| self.mapped.keys().map(|location| model.with_file_name(location))).collect()
     }
 
-    /// Refuses whatever lies outside the model's folder, so that a model cannot read other files into its results.
-    ///
-    /// Where the model is itself a link, as in the Hugging Face cache, a link may also lead next to the model's target.
     fn resolve(&self, location: &str) -> Result<PathBuf> {
         let model = self.model.as_ref().ok_or_else(|| invalid!("its data is in '{location}'; load it from a file"))?;
-        let real =
-            |path: &Path| path.canonicalize().map_err(|error| invalid!("cannot read {}: {error}", path.display()));
-        let outside = || invalid!("its data is in '{location}', which is outside the model's folder");
-        if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(outside());
-        }
-        let folder = real(&model.with_file_name("."))?;
-        let target = real(&folder.join(location))?;
-        if !target.starts_with(&folder) && target.parent() != real(model)?.parent() {
-            return Err(outside());
-        }
-        ensure!(target.is_file(), "its data is in '{location}', which is not a file");
-        Ok(target)
+        file::beside(model, location)
     }
 }

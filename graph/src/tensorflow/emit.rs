@@ -10,7 +10,7 @@ use luffer_hlo::{Error, ErrorKind, Result, Tensor, ensure, invalid, unsupported}
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::program::{Body, Edge, FORWARD, Id, Node, PARAMETER, Program};
-use super::variables::Variables;
+use super::variables::{Variable, Variables};
 use super::{DOMAIN, ops};
 use crate::helpers::{check_limit, random_key_op};
 use crate::{Graph, GraphBuilder, NodeId, Registry, TensorId, TensorType};
@@ -27,8 +27,9 @@ const MAX_FINISHERS: usize = 64;
 pub fn emit(program: &Program, variables: &Variables, registry: &Registry) -> Result<Graph> {
     let mut emitter = Emitter::new(program, variables, registry);
     let mut level = Level::default();
-    for (number, (name, initial)) in variables.list.iter().enumerate() {
-        level.variables.insert(number, level.builder.variable(name, initial.clone())?);
+    for (number, Variable { name, initial, is_weight }) in variables.list.iter().enumerate() {
+        let define = if *is_weight { GraphBuilder::weight } else { GraphBuilder::variable };
+        level.variables.insert(number, define(&mut level.builder, name, initial.clone())?);
     }
     emitter.nodes(&mut level, &program.sorted(program.roots.iter().copied(), |_| true)?)?;
     let fetched = program.unread.iter().filter(|&&id| !matches!(program[id].op, "Placeholder" | "VarHandleOp"));
@@ -81,8 +82,7 @@ struct Surroundings {
 /// Nodes.
 impl<'p, 'a> Emitter<'p, 'a> {
     fn new(program: &'p Program<'a>, variables: &'p Variables, registry: &'p Registry) -> Self {
-        let is_effect =
-            |node: &Node| ops::writes_variable(node.op) || !ops::is_built_in(node.op) && node.op != PARAMETER;
+        let is_effect = |node: &Node| ops::writes_variable(node.op) || node.is_users();
         let has_effects = program.nodes.iter().any(is_effect);
         let size: usize = program.nodes.iter().map(|node| node.outputs.max(1)).sum();
         Self { program, variables, registry, has_effects, visits_left: VISITS_PER_NODE * size }
@@ -196,7 +196,8 @@ impl<'p, 'a> Emitter<'p, 'a> {
     }
 
     fn counterpart(&self, node: &Node, inputs: Vec<TensorId>) -> Result<crate::Node> {
-        let emitted = crate::Node::new(self.registry.find(DOMAIN, node.op)?, node.name.clone(), inputs);
+        let op = node.definition.clone().map_or_else(|| self.registry.find(DOMAIN, node.op), Ok)?;
+        let emitted = crate::Node::new(op, node.name.clone(), inputs);
         Ok(crate::Node { attributes: node.attributes.clone(), ..emitted })
     }
 
@@ -224,6 +225,10 @@ impl Emitter<'_, '_> {
     /// An op on a variable is lowered with its value as the first input. One that writes gives the new value.
     fn access(&self, level: &mut Level, id: Id, mut inputs: Vec<TensorId>, names: &[String]) -> Result<Vec<TensorId>> {
         let (node, variable) = (&self.program[id], self.variables.used_by[&id]);
+        if node.op == "ReadVariableOp" && self.variables.list[variable].is_weight {
+            let weight = level.variables[&variable];
+            return self.forward(level, node, &[weight], names);
+        }
         self.wait_for(level, &[node.inputs[0].node]);
         // Where there is an op that does it all, runs on other threads cannot come between the read and the write.
         let whole = self.registry.get("luffer", node.op.trim_end_matches("Op")).filter(|_| level.owner.is_none());
@@ -242,7 +247,7 @@ impl Emitter<'_, '_> {
 
     fn read(&self, level: &mut Level, node: &Node, variable: usize) -> Result<TensorId> {
         let held = level.variables[&variable];
-        if level.owner.is_some() {
+        if level.owner.is_some() || self.variables.list[variable].is_weight {
             return Ok(held);
         }
         let read = crate::Node::new(self.registry.find("luffer", "ReadVariable")?, node.name.clone(), [held]);

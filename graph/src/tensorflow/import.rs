@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use luffer_hlo::{Error, ErrorKind, Result, ensure, invalid, unsupported};
+use bytes::Bytes;
+use luffer_hlo::{ElementType, Error, ErrorKind, Result, Shape, ensure, invalid, unsupported};
+use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::ops::{self, MAX_OUTPUTS, Outputs};
@@ -10,7 +12,7 @@ use super::program::{Body, Edge, FORWARD, Id, Node, PARAMETER, Program};
 use super::{DOMAIN, proto, values};
 use crate::budget::Budget;
 use crate::helpers::{check_count, check_limit};
-use crate::{Attribute, Registry};
+use crate::{Attribute, Registry, file};
 
 /// How deep calls and bodies may nest together. It also stops recursive functions.
 const MAX_NESTING: usize = 64;
@@ -22,8 +24,14 @@ const ENTRY_BYTES: usize = 256;
 /// Up to this version of the format, an empty shape on a placeholder stands for any shape.
 const LAST_LEGACY_VERSION: i32 = 21;
 
-pub fn import<'a>(graph: &'a proto::Graph, file_size: usize, registry: &'a Registry) -> Result<Program<'a>> {
-    ensure!(!graph.node.is_empty(), "truncated, or not a GraphDef: it holds no nodes");
+/// `nodes` stand in for the graph's own.
+pub fn import<'a>(
+    graph: &'a proto::Graph,
+    nodes: &'a [proto::Node],
+    file_size: usize,
+    registry: &'a Registry,
+) -> Result<Program<'a>> {
+    ensure!(!nodes.is_empty(), "truncated, or not a GraphDef: it holds no nodes");
     let functions = graph.library.function.iter().map(|proto| (&*proto.signature.name, Function::new(proto)));
     let mut importer = Importer {
         program: Program::default(),
@@ -33,16 +41,16 @@ pub fn import<'a>(graph: &'a proto::Graph, file_size: usize, registry: &'a Regis
         is_legacy: graph.versions.producer <= LAST_LEGACY_VERSION,
     };
     let mut scope = Scope::default();
-    importer.add(&graph.node, &mut scope)?;
-    let mut is_read = vec![false; graph.node.len()];
+    importer.add(nodes, &mut scope)?;
+    let mut is_read = vec![false; nodes.len()];
     importer.program.nodes.iter().flat_map(Node::sources).for_each(|id| is_read[id] = true);
-    importer.expand(&graph.node, &scope)?;
+    importer.expand(nodes, &scope)?;
 
     // A placeholder or constant that nothing reads does no harm, whatever its type.
     let mut program = importer.program;
     let is_harmless = |id: Id| program[id].op != FORWARD && program.unusable(Edge::first(id)).is_some();
-    let unread: Vec<Id> = (0..graph.node.len()).filter(|&id| !is_read[id] && !is_harmless(id)).collect();
-    let placeholders = (0..graph.node.len()).filter(|&id| program[id].op == "Placeholder" && !is_harmless(id));
+    let unread: Vec<Id> = (0..nodes.len()).filter(|&id| !is_read[id] && !is_harmless(id)).collect();
+    let placeholders = (0..nodes.len()).filter(|&id| program[id].op == "Placeholder" && !is_harmless(id));
     program.roots = placeholders.chain(unread.iter().copied()).collect();
     program.unread = unread;
     Ok(program)
@@ -116,6 +124,29 @@ fn canonical(op: &str) -> &str {
     }
 }
 
+fn is_read(op: &str, attribute: &str) -> bool {
+    !(attribute.starts_with('_') || ops::is_built_in(op) && ops::is_inert(op, attribute))
+}
+
+fn read_value(op: &str, attribute: &str, value: &proto::Value, budget: &mut Budget) -> Result<Attribute> {
+    match &value.s {
+        // It is no text.
+        Some(bytes) if (op, attribute) == ("XlaCallModule", "module") => {
+            file::tensor(Shape::new(ElementType::U8, &[bytes.len()]), bytes.clone()).map(Into::into)
+        }
+        _ => values::attribute(value, budget),
+    }
+}
+
+/// The attributes of a `NodeDef` that another format embeds.
+pub fn embedded_attributes(node: Bytes, budget: &mut Budget) -> Result<Vec<(String, Attribute)>> {
+    let proto::Node { op, attr, .. } =
+        Message::decode(node).map_err(|error| invalid!("expected a NodeDef: {error}"))?;
+    let read =
+        |proto::Attribute { key, value }: &proto::Attribute| Ok((key.clone(), read_value(&op, key, value, budget)?));
+    attr.iter().filter(|attribute| is_read(&op, &attribute.key)).map(read).collect()
+}
+
 /// Nodes and edges.
 impl<'a> Importer<'a> {
     /// The function that a node calls by having its name as an op. An op of that name comes first.
@@ -154,7 +185,8 @@ impl<'a> Importer<'a> {
             Outputs::Named(names) => names.len(),
             Outputs::Counted(attribute) => {
                 let count = scope.attribute(proto, attribute).and_then(|value| {
-                    let count = value.i.and_then(|count| usize::try_from(count).ok());
+                    let listed = value.list.as_ref().map(|list| list.r#type.len());
+                    let count = value.i.and_then(|count| usize::try_from(count).ok()).or(listed);
                     let count = count.ok_or_else(|| invalid!("expected attribute '{attribute}' to be a count"))?;
                     check_limit("an output count", count, MAX_OUTPUTS)
                 });
@@ -172,19 +204,21 @@ impl<'a> Importer<'a> {
         if node.op == "PartitionedCall" || self.called(node.op).is_some() {
             return Ok(());
         }
-        let is_built_in = ops::is_built_in(node.op);
-        for proto::Attribute { key, value } in proto.attr.iter().filter(|attribute| !attribute.key.starts_with('_')) {
-            if is_built_in && ops::is_inert(node.op, key) {
-                continue;
-            }
-            let value = scope.resolve(value).and_then(|value| values::attribute(value, &mut self.budget));
-            let mut value = value.map_err(|error| error.at(format_args!("attribute '{key}'")))?;
+        let (op, mut fault) = (node.op, Ok(()));
+        for proto::Attribute { key, value } in proto.attr.iter().filter(|attribute| is_read(op, &attribute.key)) {
+            let mut value = match scope.resolve(value).and_then(|value| read_value(op, key, value, &mut self.budget)) {
+                Ok(value) => value,
+                Err(error) => {
+                    fault = fault.and(Err(error.at(format_args!("attribute '{key}'"))));
+                    continue;
+                }
+            };
             if let (Attribute::Type(declared), "Placeholder", true) = (&mut value, &*proto.op, self.is_legacy) {
                 declared.dims.take_if(|dims| dims.is_empty());
             }
             node.attributes.push((key.clone(), value));
         }
-        Ok(())
+        fault
     }
 
     fn connect(&mut self, id: Id, proto: &'a proto::Node, scope: &Scope<'a>) -> Result<()> {

@@ -1,46 +1,56 @@
-//! The reader of TensorFlow's `GraphDef`, and the lowering of TensorFlow's ops.
+//! The reader of TensorFlow's `GraphDef` and SavedModel, and the lowering of TensorFlow's ops.
 //!
 //! A graph passes through a [`Program`], in which every function is instantiated and all control flow is functional,
 //! on its way to a [`Graph`]. [`convert`] lists the steps.
 
+mod bundle;
 mod dataflow;
 mod emit;
 mod import;
 mod ops;
-mod program;
+pub(crate) mod program;
 mod proto;
+mod references;
 mod rewrite;
+mod saved_model;
+mod table;
 mod values;
 mod variables;
 
 use std::path::Path;
 
 use bytes::Bytes;
-use luffer_hlo::{Error, Result, invalid, unsupported};
+use luffer_hlo::{Result, invalid, unsupported};
 pub(crate) use ops::definitions as ops;
 use prost::Message;
 
+pub(crate) use self::import::embedded_attributes;
+pub(crate) use self::ops::{BODIES, uses_variable};
 use self::program::Program;
 pub(crate) use self::values::type_code;
+pub(crate) use self::variables::{Stored, evaluate};
 use crate::{Graph, Opening, Registry, file, textproto};
 
 /// The domain in which the reader looks ops up.
 pub const DOMAIN: &str = "tensorflow";
 
-const HOW_TO_FREEZE: &str = "\
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-    frozen = convert_variables_to_constants_v2(function)
-    tf.io.write_graph(frozen.graph, \".\", \"frozen.pb\", as_text=False)";
-
-/// Whether the path is for [`load`]: a `GraphDef`, or a model that must be frozen into one.
+/// Whether the path is for [`load`].
 pub fn is_model(path: &Path) -> bool {
-    matches!(extension(path).as_str(), "pb" | "pbtxt" | "graphdef") || how_to_open(path).is_some()
+    matches!(extension(path).as_str(), "pb" | "pbtxt" | "graphdef")
+        || saved_model::file_of(path).is_some()
+        || is_keras(path)
 }
 
-/// Reads a frozen graph, binary or text. The weights of a binary one stay in the mapped file.
-pub fn load(path: &Path, Opening { registry, access, .. }: Opening) -> Result<Graph> {
-    if let Some((kind, opening)) = how_to_open(path) {
-        return Err(not_frozen(kind, opening).at(path.display()));
+/// Reads a SavedModel, or a frozen graph, binary or text. Weights that are not text stay in the mapped files.
+pub fn load(path: &Path, opening @ Opening { registry, access, .. }: Opening) -> Result<Graph> {
+    if let Some(file) = saved_model::file_of(path) {
+        return saved_model::load(&file, opening).map_err(|error| error.at(path.display()));
+    }
+    if is_keras(path) {
+        let remedy = "keras.saving.load_model(FILE).export(FOLDER)";
+        return Err(
+            unsupported!("this is a Keras model. Export it as a SavedModel in Python: {remedy}").at(path.display())
+        );
     }
     let bytes = access.read(path)?;
     let graph = match str::from_utf8(&bytes) {
@@ -56,35 +66,48 @@ pub fn read(bytes: Bytes, registry: &Registry) -> Result<Graph> {
     file::check_not_pointer(&bytes)?;
     let size = bytes.len();
     let graph = proto::Graph::decode(bytes.clone()).map_err(|error| match proto::SavedModel::decode(bytes) {
-        Ok(saved) if saved.schema_version == 1 && !saved.meta_graphs.is_empty() => {
-            not_frozen(SAVED_MODEL.0, SAVED_MODEL.1)
+        Ok(saved) if saved.saved_model_schema_version == 1 && !saved.meta_graphs.is_empty() => {
+            invalid!("this is a SavedModel's graph; name it saved_model.pb, beside its folder of variables")
         }
         _ => invalid!("truncated, or not a GraphDef: {error}"),
     })?;
-    convert(&graph, size, registry)
+    read_frozen(&graph, size, registry)
 }
 
 /// Reads a `GraphDef` in protobuf's text format.
 pub fn read_text(source: &str, registry: &Registry) -> Result<Graph> {
     file::check_not_pointer(source.as_bytes())?;
-    convert(&textproto::parse(source)?, source.len(), registry)
+    read_frozen(&textproto::parse(source)?, source.len(), registry)
 }
 
-fn convert(graph: &proto::Graph, file_size: usize, registry: &Registry) -> Result<Graph> {
-    let mut program = import::import(graph, file_size, registry)?;
+/// Reads a SavedModel whose files are in memory. It has one shard.
+pub fn read_saved(model: Bytes, index: Bytes, shard: Bytes, registry: &Registry) -> Result<Graph> {
+    let mut read = |name: &str| Ok(if name.ends_with(".index") { index.clone() } else { shard.clone() });
+    saved_model::read(model, false, &mut read, Opening { registry, takes_any: true, ..Opening::default() })
+}
+
+fn read_frozen(graph: &proto::Graph, file_size: usize, registry: &Registry) -> Result<Graph> {
+    convert(import::import(graph, &graph.node, file_size, registry)?, &mut |_| Ok(None), registry)
+}
+
+pub(crate) fn convert(mut program: Program, stored: &mut Stored, registry: &Registry) -> Result<Graph> {
     check_supported(&program, registry)?;
     dataflow::rebuild_control_flow(&mut program)?;
     rewrite::hoist_weights(&mut program);
     rewrite::bypass_loop_invariants(&mut program);
     rewrite::fold_atrous_convolutions(&mut program);
     rewrite::free_slice_starts(&mut program);
-    let variables = variables::find(&program, registry)?;
+    let variables = variables::find(&program, stored, registry)?;
     emit::emit(&program, &variables, registry)
 }
 
 /// Refuses a program with all the ops that it lacks.
 fn check_supported(program: &Program, registry: &Registry) -> Result<()> {
-    let used = program.reachable(&program.roots).into_iter().map(|id| program[id].op);
+    let used = program
+        .reachable(&program.roots)
+        .into_iter()
+        .filter(|&id| program[id].definition.is_none())
+        .map(|id| program[id].op);
     let missing: Vec<_> =
         used.filter(|op| !ops::STRUCTURAL.contains(op) && registry.get(DOMAIN, op).is_none()).collect();
     if missing.is_empty() {
@@ -98,29 +121,8 @@ fn check_supported(program: &Program, registry: &Registry) -> Result<()> {
     Err(refusal)
 }
 
-const SAVED_MODEL: (&str, &str) =
-    ("a SavedModel", "model = tf.saved_model.load(FOLDER)\n    function = model.signatures[\"serving_default\"]");
-
-const KERAS_MODEL: (&str, &str) = (
-    "a Keras model",
-    "model = tf.keras.models.load_model(FILE)\n    \
-     specs = [tf.TensorSpec(x.shape, x.dtype, x.name) for x in model.inputs]\n    \
-     function = tf.function(lambda *x: model(x if len(x) > 1 else x[0])).get_concrete_function(*specs)",
-);
-
-/// For a model that is not a `GraphDef`: what it is, and the Python that gets its function.
-fn how_to_open(path: &Path) -> Option<(&'static str, &'static str)> {
-    let is_saved_model = |name: &&str| path.file_name().is_some_and(|own| own == *name) || path.join(name).is_file();
-    if ["saved_model.pb", "saved_model.pbtxt"].iter().any(is_saved_model) {
-        return Some(SAVED_MODEL);
-    }
-    (matches!(extension(path).as_str(), "keras" | "h5" | "hdf5") && path.exists()).then_some(KERAS_MODEL)
-}
-
-fn not_frozen(kind: &str, opening: &str) -> Error {
-    unsupported!(
-        "this is {kind}, and Luffer reads frozen graphs. Freeze it in Python:\n\n    {opening}\n    {HOW_TO_FREEZE}"
-    )
+fn is_keras(path: &Path) -> bool {
+    matches!(extension(path).as_str(), "keras" | "h5" | "hdf5") && path.exists()
 }
 
 fn extension(path: &Path) -> String {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use luffer_hlo::{Error, ErrorKind, Result, Shape, Tensor, invalid};
 use rustc_hash::FxHashMap;
 
-use crate::{Attribute, Attributes, Graph};
+use crate::{Attribute, Attributes, Graph, OpDefinition};
 
 /// A node's position in the list.
 pub type Id = usize;
@@ -37,6 +37,8 @@ pub const PARAMETER: &str = "_Parameter";
 pub struct Node<'a> {
     pub name: Arc<str>,
     pub op: &'a str,
+    /// For an op of another domain, which has no state.
+    pub definition: Option<Arc<OpDefinition>>,
     pub attributes: Vec<(String, Attribute)>,
     pub inputs: Vec<Edge>,
     pub controls: Vec<Id>,
@@ -67,6 +69,11 @@ impl Body {
 impl<'a> Node<'a> {
     pub fn attrs(&self) -> Attributes<'_> {
         Attributes::new(&self.attributes)
+    }
+
+    /// Whether its op is a user's, which may do anything.
+    pub fn is_users(&self) -> bool {
+        self.definition.is_none() && !super::ops::is_built_in(self.op)
     }
 
     /// The nodes at the other end of its inputs, control inputs included.

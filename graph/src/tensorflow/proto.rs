@@ -9,7 +9,7 @@ use crate::textproto::{Parser, TextMessage};
 /// Declares each message once for both formats. Text may also hold the fields after `skipping`.
 macro_rules! messages {
     ($($name:ident { $($field:ident: $rust:ty = [$($wire:tt)*],)* } skipping [$($skipped:ident)*])*) => {$(
-        #[derive(Message)]
+        #[derive(Clone, Message)]
         pub struct $name { $(#[prost($($wire)*)] pub $field: $rust,)* }
 
         impl TextMessage for $name {
@@ -122,6 +122,7 @@ messages! {
         double_val: Vec<f64> = [double, repeated, tag = "6"],
         int_val: Vec<i32> = [int32, repeated, tag = "7"],
         scomplex_val: Vec<f32> = [float, repeated, tag = "9"],
+        string_val: Vec<Bytes> = [bytes = "bytes", repeated, tag = "8"],
         int64_val: Vec<i64> = [int64, repeated, tag = "10"],
         bool_val: Vec<bool> = [bool, repeated, tag = "11"],
         dcomplex_val: Vec<f64> = [double, repeated, tag = "12"],
@@ -129,16 +130,93 @@ messages! {
         uint32_val: Vec<u64> = [uint64, repeated, tag = "16"],
         uint64_val: Vec<u64> = [uint64, repeated, tag = "17"],
         float8_val: Bytes = [bytes = "bytes", tag = "18"],
-    } skipping [version_number string_val resource_handle_val variant_val]
+    } skipping [version_number resource_handle_val variant_val]
+
+    SavedModel {
+        saved_model_schema_version: i64 = [int64, tag = "1"],
+        meta_graphs: Vec<MetaGraph> = [message, repeated, tag = "2"],
+    } skipping []
+
+    MetaGraph {
+        meta_info_def: MetaInfo = [message, required, tag = "1"],
+        graph_def: Graph = [message, required, tag = "2"],
+        saver_def: Saver = [message, required, tag = "3"],
+        signature_def: Vec<NamedSignature> = [message, repeated, tag = "5"],
+    } skipping [collection_def asset_file_def object_graph_def]
+
+    MetaInfo {
+        tags: Vec<String> = [string, repeated, tag = "4"],
+    } skipping [
+        meta_graph_version stripped_op_list any_info tensorflow_version tensorflow_git_version stripped_default_attrs
+        function_aliases
+    ]
+
+    Saver {
+        restore_op_name: String = [string, tag = "3"],
+    } skipping [filename_tensor_name save_tensor_name max_to_keep sharded keep_checkpoint_every_n_hours version]
+
+    NamedSignature {
+        key: String = [string, tag = "1"],
+        value: Ports = [message, required, tag = "2"],
+    } skipping []
+
+    Ports {
+        inputs: Vec<NamedPort> = [message, repeated, tag = "1"],
+        outputs: Vec<NamedPort> = [message, repeated, tag = "2"],
+    } skipping [method_name defaults]
+
+    NamedPort {
+        key: String = [string, tag = "1"],
+        value: Port = [message, required, tag = "2"],
+    } skipping []
+
+    Port {
+        name: String = [string, tag = "1"],
+        dtype: i32 = [int32, tag = "2"],
+        tensor_shape: Option<Shape> = [message, optional, tag = "3"],
+    } skipping [coo_sparse composite_tensor]
 }
 
-/// Only enough to recognise one.
 #[derive(Message)]
-pub struct SavedModel {
+pub struct BundleHeader {
+    #[prost(uint32, tag = "1")]
+    pub shards: u32,
+    #[prost(bool, tag = "2")]
+    pub is_big_endian: bool,
+}
+
+#[derive(Message)]
+pub struct BundleEntry {
+    #[prost(int32, tag = "1")]
+    pub dtype: i32,
+    #[prost(message, required, tag = "2")]
+    pub shape: Shape,
+    #[prost(uint32, tag = "3")]
+    pub shard: u32,
+    #[prost(uint64, tag = "4")]
+    pub offset: u64,
+    #[prost(uint64, tag = "5")]
+    pub size: u64,
+    #[prost(fixed32, tag = "6")]
+    pub checksum: u32,
+    /// If there are any, each is an entry of its own, and this one has no bytes.
+    #[prost(message, repeated, tag = "7")]
+    pub slices: Vec<Slice>,
+}
+
+#[derive(Message)]
+pub struct Slice {
+    #[prost(message, repeated, tag = "1")]
+    pub extents: Vec<Extent>,
+}
+
+#[derive(Message)]
+pub struct Extent {
     #[prost(int64, tag = "1")]
-    pub schema_version: i64,
-    #[prost(bytes = "bytes", repeated, tag = "2")]
-    pub meta_graphs: Vec<Bytes>,
+    pub start: i64,
+    /// `None` for all.
+    #[prost(int64, optional, tag = "2")]
+    pub length: Option<i64>,
 }
 
 /// XLA's `ConvolutionDimensionNumbers`.

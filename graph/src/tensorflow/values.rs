@@ -24,6 +24,8 @@ const TYPES: [(&str, Option<ElementType>); 33] = {
     ]
 };
 
+const STRING: i32 = 7;
+
 /// What `_REF` adds to a type's code.
 const REFERENCE: i32 = 100;
 
@@ -35,7 +37,7 @@ pub fn type_code(name: &str) -> Option<i32> {
     Some(names.position(|other| other == name)? as i32 + offset)
 }
 
-fn element_type(code: i32) -> Result<ElementType> {
+pub fn element_type(code: i32) -> Result<ElementType> {
     match usize::try_from(code % REFERENCE - 1).ok().and_then(|position| TYPES.get(position)) {
         Some((_, Some(element))) => Ok(*element),
         Some(("RESOURCE", _)) => Err(unsupported!("it is a handle to a variable outside the graph; freeze the graph")),
@@ -46,11 +48,13 @@ fn element_type(code: i32) -> Result<ElementType> {
 
 pub fn attribute(value: &proto::Value, budget: &mut Budget) -> Result<Attribute> {
     use proto::Value;
-    if let Some(proto) = &value.tensor {
+    if let Some(proto) = value.tensor.as_ref().filter(|proto| proto.dtype != STRING) {
         return Ok(tensor(proto, budget)?.into());
     }
     budget.spend(32 * prost::Message::encoded_len(value))?;
     Ok(match value {
+        // No op computes on them, but they name what a saver restores.
+        Value { tensor: Some(proto), .. } => Attribute::Strings(proto.string_val.iter().map(text).collect()),
         Value { list: Some(entries), .. } => list(entries)?,
         Value { s: Some(bytes), .. } => text(bytes).into(),
         Value { i: Some(integer), .. } => (*integer).into(),
@@ -81,7 +85,7 @@ fn text(bytes: &Bytes) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-fn declared_shape(shape: &proto::Shape) -> TensorType {
+pub fn declared_shape(shape: &proto::Shape) -> TensorType {
     let dimension = |dim: &proto::Dimension| usize::try_from(dim.size).map_or(Dimension::Unknown, Dimension::Fixed);
     TensorType {
         dims: (!shape.unknown_rank).then(|| shape.dim.iter().map(dimension).collect()),
@@ -89,12 +93,16 @@ fn declared_shape(shape: &proto::Shape) -> TensorType {
     }
 }
 
-fn tensor(proto: &proto::Tensor, budget: &mut Budget) -> Result<Tensor> {
-    ensure!(!proto.tensor_shape.unknown_rank, "expected a shape, found one of unknown rank");
-    check_limit("a rank", proto.tensor_shape.dim.len(), Shape::MAX_RANK)?;
-    let dims = proto.tensor_shape.dim.iter().map(|dim| size(dim.size)).collect::<Result<_>>()?;
-    let shape = Shape { element: element_type(proto.dtype)?, dims };
-    shape.check_limits()?;
+pub fn fixed_shape(dtype: i32, shape: &proto::Shape) -> Result<Shape> {
+    ensure!(!shape.unknown_rank, "expected a shape, found one of unknown rank");
+    check_limit("a rank", shape.dim.len(), Shape::MAX_RANK)?;
+    let dims = shape.dim.iter().map(|dim| size(dim.size)).collect::<Result<_>>()?;
+    let shape = Shape { element: element_type(dtype)?, dims };
+    shape.check_limits().map(|()| shape)
+}
+
+pub fn tensor(proto: &proto::Tensor, budget: &mut Budget) -> Result<Tensor> {
+    let shape = fixed_shape(proto.dtype, &proto.tensor_shape)?;
     let (content, bits) = (&proto.tensor_content, shape.element.bits());
     if !content.is_empty() && bits >= 8 {
         return file::tensor(shape, content.clone());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use luffer_hlo::{Result, Shape, Tensor, invalid, unsupported};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::program::{Edge, Id, Node, Program};
 use super::{emit, ops};
@@ -19,15 +19,24 @@ const MIN_UNINITIALIZED_BYTES: usize = 1 << 18;
 
 #[derive(Default)]
 pub struct Variables {
-    /// Each one's name and first value.
-    pub list: Vec<(Arc<str>, Tensor)>,
+    pub list: Vec<Variable>,
     /// For each node that uses a variable, its position in the list.
     pub used_by: FxHashMap<Id, usize>,
 }
 
-/// A variable starts with the first value that the graph assigns to it from constants alone, which is its initializer.
+pub struct Variable {
+    pub name: Arc<str>,
+    pub initial: Tensor,
+    /// Its value is stored, and nothing writes it.
+    pub is_weight: bool,
+}
+
+/// The value that a model stores for a variable, by the name of its handle.
+pub type Stored<'a> = dyn FnMut(&str) -> Result<Option<Tensor>> + 'a;
+
+/// A variable starts with its stored value, or else with the first value that the graph assigns to it from constants alone, which is its initializer.
 /// One without such a value must be assigned before it is read.
-pub fn find(program: &Program, registry: &Registry) -> Result<Variables> {
+pub fn find(program: &Program, stored: &mut Stored, registry: &Registry) -> Result<Variables> {
     let order = program.sorted(program.roots.iter().copied(), |_| true)?;
     let mut handles = Vec::new();
     let mut numbers = FxHashMap::default();
@@ -47,10 +56,14 @@ pub fn find(program: &Program, registry: &Registry) -> Result<Variables> {
 
     let initializers = initializers(program, &order, &used_by, handles.len());
     let edges: Vec<Edge> = initializers.iter().flatten().copied().collect();
-    let mut values = run_initializers(&emit::emit_values(program, &edges, registry)?)?.into_iter();
+    let mut values = evaluate(program, &edges, registry)?.into_iter();
+    let writers = used_by.iter().filter(|&(&id, _)| ops::writes_variable(program[id].op));
+    let written: FxHashSet<usize> = writers.map(|(_, &number)| number).collect();
     let (mut list, mut zeros) = (Vec::new(), 0);
     for (number, handle) in handles.into_iter().enumerate() {
-        let value = match initializers[number].and_then(|_| values.next()) {
+        let kept = stored(&handle.name).map_err(|error| handle.blame(error))?;
+        let is_weight = kept.is_some() && !written.contains(&number);
+        let initial = match kept.or(initializers[number].and_then(|_| values.next())) {
             Some(value) => value,
             None => {
                 check_assigned_first(program, &order, |id| used_by.get(&id) == Some(&number))?;
@@ -60,9 +73,18 @@ pub fn find(program: &Program, registry: &Registry) -> Result<Variables> {
                 Tensor::new(shape.clone(), vec![0_u8; shape.bytes()])?
             }
         };
-        list.push((if handle.is_public { handle.name.clone() } else { "".into() }, value));
+        list.push(Variable {
+            name: if handle.is_public { handle.name.clone() } else { "".into() },
+            initial,
+            is_weight,
+        });
     }
     Ok(Variables { list, used_by })
+}
+
+/// Values that need no inputs and no variables.
+pub fn evaluate(program: &Program, values: &[Edge], registry: &Registry) -> Result<Vec<Tensor>> {
+    run_initializers(&emit::emit_values(program, values, registry)?)
 }
 
 /// Handles with one container and shared name are of one variable.
@@ -87,7 +109,7 @@ fn initializers(program: &Program, order: &[Id], used_by: &FxHashMap<Id, usize>,
     let mut is_fixed = vec![false; program.nodes.len()];
     for &id in order {
         let node = &program[id];
-        let is_pure = node.op != "Placeholder" && !used_by.contains_key(&id) && ops::is_built_in(node.op);
+        let is_pure = node.op != "Placeholder" && !used_by.contains_key(&id) && !node.is_users();
         is_fixed[id] =
             is_pure && node.bodies.is_empty() && node.owner.is_none() && node.sources().all(|id| is_fixed[id]);
     }

@@ -78,7 +78,7 @@ impl<'a> Compiler<'a> {
     /// Settles the inputs and the state, and returns the nodes between them and the outputs.
     fn cluster(&mut self, graph: &Graph) -> Result<Cluster> {
         let fetches = &self.build.fetches;
-        let mut results = fetches.iter().map(|name| graph.find(name)).collect::<Result<Vec<_>>>()?;
+        let mut results = fetches.iter().map(|name| graph.find_result(name)).collect::<Result<Vec<_>>>()?;
         if fetches.is_empty() {
             results = graph.outputs().to_vec();
         }

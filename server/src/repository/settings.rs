@@ -16,6 +16,9 @@ use crate::refusal::{Result, refusal};
 pub struct Settings {
     /// Those to serve, if not all.
     pub versions: Option<Vec<u64>>,
+    /// Those of a SavedModel or a TFLite model.
+    pub signature: Option<String>,
+    pub tags: Vec<String>,
     /// The most rows in a batch. Without it, each request runs alone.
     pub max_batch: Option<u16>,
     pub max_wait_ms: f64,

@@ -49,6 +49,7 @@ impl Loader<'_> {
         let Self { service, options, name, settings } = *self;
         let mut open = OpenOptions::default();
         (open.name, open.copy) = (Some(format!("{name}/{number}")), true);
+        (open.signature, open.tags) = (settings.signature.clone(), settings.tags.clone());
         let session = self.session(&service.open_with(path, &open)?)?;
 
         let ties: Vec<_> = settings.state.iter().map(|(output, input)| (&**output, &**input)).collect();

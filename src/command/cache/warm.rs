@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Cache;
 use crate::command::inputs::{InputArgs, fit_all};
-use crate::command::job::{FETCH_HELP, JobArgs, MODEL_HELP, Opened, SizeArgs};
+use crate::command::job::{FETCH_HELP, JobArgs, ModelArgs, Opened, SizeArgs};
 use crate::command::progress::Progress;
 use crate::command::terminal::{count, printable};
 
@@ -20,8 +20,8 @@ use crate::command::terminal::{count, printable};
   luffer cache warm model.onnx --shape batch=1..8 --shape length=16..128:16
   luffer cache warm model.onnx --dynamic length --shape batch=1 --shape length=1..2048")]
 pub struct Args {
-    #[arg(help = MODEL_HELP)]
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     /// The shapes of an input, or the sizes of a symbolic dimension: a list such as 1x16,2x64, in which a size may be
     /// a range with its end, such as 1..8 or 16..128:16; may repeat
     #[arg(long, value_name = "NAME=SHAPES", value_parser = named_shapes)]

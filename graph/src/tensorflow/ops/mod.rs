@@ -84,7 +84,7 @@ fn all() -> impl Iterator<Item = Op> {
 #[derive(Clone, Copy)]
 pub enum Outputs {
     Named(&'static [&'static str]),
-    /// One list, as long as the attribute of this name says.
+    /// One list, as long as the attribute of this name says, or is.
     Counted(&'static str),
 }
 
@@ -154,7 +154,8 @@ pub fn scalar_functions(op: &str) -> &'static [&'static str] {
 /// something that the reader deals with.
 pub fn is_inert(op: &str, attribute: &str) -> bool {
     match attribute {
-        "Tout" => matches!(op, "If" | "Case"),
+        "Tout" => matches!(op, "If" | "Case" | "XlaCallModule"),
+        "Sout" | "function_list" => true,
         "N" | "SrcT" | "LhsT" | "RhsT" | "Index" | "shape_dtype" => true,
         "shape_type" => op != "TensorListElementShape",
         "index_type" => op == "Fill",

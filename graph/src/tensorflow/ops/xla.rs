@@ -1,9 +1,9 @@
-//! The ops that stand for one HLO instruction.
+//! The ops that stand for one HLO instruction, or for a whole module.
 
 use std::sync::Arc;
 
 use luffer_hlo::{Builder, Convolution, ConvolutionLayout, DotDimensions, PadDimension, Region, Result, Shape, Value};
-use luffer_hlo::{Window, WindowDimension, invalid};
+use luffer_hlo::{ElementType, Tensor, Values, Window, invalid, stablehlo};
 use prost::Message;
 
 use super::{BODIES, Op, op, scalar};
@@ -20,6 +20,7 @@ pub fn ops() -> Vec<Op> {
     vec![
         op("XlaConv", convolution).constants(&[2, 3, 4, 5, 6]),
         op("XlaConvV2", convolution).constants(&[2, 3, 4, 5, 6]),
+        op("XlaCallModule", call_module).counted_by("Tout"),
         op("XlaDot", dot),
         op("XlaDotV2", dot),
         op("XlaEinsum", |cx| einsum(cx, cx.attrs.require("equation")?, &cx.all_inputs()?)),
@@ -31,6 +32,25 @@ pub fn ops() -> Vec<Op> {
         taking(op("XlaReduceWindow", reduce_window).constants(&[2, 3, 4, 5, 6]), &["computation"]),
         taking(op("XlaSelectAndScatter", select_and_scatter).constants(&[1, 2, 3]), &["select", "scatter"]),
     ]
+}
+
+/// StableHLO, as `jax2tf` embeds it. A module for several platforms first takes the position of the one that it runs on.
+fn call_module(cx: &Context) -> Result<Values> {
+    cx.attrs.ignore(&[
+        "version",
+        "dim_args_spec",
+        "disabled_checks",
+        "has_token_input_output",
+        "use_shardy_partitioner",
+    ]);
+    let (module, mut arguments) =
+        (stablehlo::Module::read(cx.attrs.require::<&Tensor>("module")?.bytes())?, cx.all_inputs()?);
+    if let platforms @ [_, _, ..] = cx.attrs.or::<&[String]>("platforms", &[])? {
+        let position = platforms.iter().position(|platform| platform == "CPU").unwrap_or(0);
+        let element = module.parameters()?.first().map_or(ElementType::I32, |first| first.element);
+        arguments.insert(0, cx.scalar(element, position as i64)?);
+    }
+    cx.inline(&module.lower(&arguments.iter().map(|&argument| cx.shape(argument)).collect::<Vec<_>>())?, &arguments)
 }
 
 /// The numbers are small, so their serialised form is ASCII and survives as a string.
@@ -54,18 +74,7 @@ fn window(
     let strides = list("strides", Some(strides), sizes.len(), 1)?;
     let padding = list("paddings", Some(padding), 2 * sizes.len(), 0)?;
     let [lhs, rhs] = [0, 1].map(|side| list("dilations", dilations.map(|inputs| inputs[side]), sizes.len(), 1));
-    let (lhs, rhs) = (lhs?, rhs?);
-    let dimension = |axis: usize| {
-        Ok(WindowDimension {
-            stride: factor("a stride", strides[axis])?,
-            low: padding[2 * axis],
-            high: padding[2 * axis + 1],
-            lhs_dilation: factor("a dilation", lhs[axis])?,
-            rhs_dilation: factor("a dilation", rhs[axis])?,
-            ..WindowDimension::of_size(sizes[axis])
-        })
-    };
-    (0..sizes.len()).map(dimension).collect()
+    xla_window(sizes, &strides, &padding, [&lhs?, &rhs?])
 }
 
 fn convolution(cx: &Context) -> Result<Value> {
