@@ -1,11 +1,13 @@
 """The server, through Triton's own clients."""
 
+import json
 import queue
 import subprocess
 import time
 
 import grpc
 import numpy as np
+import onnx
 import pytest
 import tritonclient.grpc
 import tritonclient.http
@@ -111,3 +113,31 @@ def test_tls_and_a_token(models, tmp_path):
             client.infer("add", inputs(tritonclient.grpc, X))
         answer = client.infer("add", inputs(tritonclient.grpc, X), headers={"authorization": "Bearer secret"})
         np.testing.assert_array_equal(answer.as_numpy("arr_0"), 2 * X)
+
+
+@pytest.mark.parametrize("protocol", ["http", "json", "grpc"])
+def test_strings_and_containers_are_bytes(tmp_path, protocol):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 20, "ai.onnx.ml" : 1]>
+        g (string[N] words, seq(float[1, 2]) rows) => (string[N] twice, seq(map(string, float)) scores) {
+            twice = StringConcat(words, words)
+            all = ConcatFromSequence<axis = 0>(rows)
+            scores = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b"]>(all)
+        }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    module, binary = (
+        (tritonclient.grpc, {}) if protocol == "grpc" else (tritonclient.http, {"binary_data": protocol == "http"})
+    )
+    inputs = [module.InferInput(name, [2], "BYTES") for name in ("words", "rows")]
+    rows = [json.dumps({"shape": [1, 2], "data": data}) for data in ([1, 2], [3, 4.5])]
+    for port, strings in zip(inputs, (["né", ""], rows)):
+        port.set_data_from_numpy(np.array(strings, object), **binary)
+    with (
+        serve(tmp_path / "m.onnx") as server,
+        module.InferenceServerClient(server.grpc if protocol == "grpc" else server.http) as client,
+    ):
+        result = client.infer(
+            "m", inputs, outputs=[module.InferRequestedOutput(name, **binary) for name in ("twice", "scores")]
+        )
+    assert list(result.as_numpy("twice")) == [text if protocol == "json" else text.encode() for text in ("néné", "")]
+    assert list(map(json.loads, result.as_numpy("scores"))) == [{"a": 1, "b": 2}, {"a": 3, "b": 4.5}]

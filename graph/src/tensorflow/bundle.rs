@@ -80,7 +80,7 @@ impl<'a, 'f> Bundle<'a, 'f> {
         ensure!(end <= shard.len(), "expected {name} to hold at least {end} bytes, found {}", shard.len());
         check_count("bytes", expected.bytes(), end - start)?;
         self.budget.spend(end - start)?;
-        ensure!(table::checksum(&shard[start..end]) == entry.checksum, "its bytes in {name} have a wrong checksum");
+        ensure!(table::has_checksum(&shard[start..end], entry.checksum), "its bytes in {name} have a wrong checksum");
         let content = shard.slice(start..end);
         let proto = proto::Tensor {
             dtype: entry.dtype,

@@ -11,9 +11,11 @@ use crate::budget::Budget;
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
 const FOOTER_BYTES: usize = 48;
 
-/// A checksum as it is stored. It is masked, since the checksum of data that hold their own is a weak one.
-pub fn checksum(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
+/// A stored checksum is masked, since the checksum of data that hold their own is a weak one.
+///
+/// A fuzzer would get no further than this.
+pub fn has_checksum(bytes: &[u8], stored: u32) -> bool {
+    cfg!(fuzzing) || crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8) == stored
 }
 
 pub fn read(file: &Bytes) -> Result<FxHashMap<Vec<u8>, Bytes>> {
@@ -42,7 +44,7 @@ fn entries(file: &Bytes, mut handle: Bytes, budget: &mut Budget) -> Result<Vec<(
     let &[compression, sum @ ..] = &trailer.first_chunk::<5>().copied().ok_or_else(damaged)?;
     budget.spend(size)?;
     ensure!(
-        u32::from_le_bytes(sum) == checksum(&file[start..=start + size]),
+        has_checksum(&file[start..=start + size], u32::from_le_bytes(sum)),
         "the block at byte {start} has a wrong checksum"
     );
     if compression != 0 {

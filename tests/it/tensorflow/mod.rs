@@ -2,6 +2,7 @@
 
 mod malformed;
 mod notation;
+mod saved;
 
 use luffer::{Config, Mode, Model, Result, Service, Session, SessionOptions, Tensor};
 use notation::{Case, tensor};
@@ -185,19 +186,9 @@ fn text_and_binary_read_alike() {
 }
 
 #[test]
-fn models_that_are_not_frozen_are_told_how() {
+fn models_in_other_forms_are_told_what_to_do() {
     let folder = Folder::new();
-    std::fs::create_dir(folder.path("saved")).unwrap();
-    let saved_model = b"\x08\x01\x12\x00";
-    folder.write("saved/saved_model.pb", saved_model).write("renamed.pb", saved_model).write("net.keras", "PK");
-    for (model, opening) in [
-        ("saved", "tf.saved_model.load"),
-        ("saved/saved_model.pb", "tf.saved_model.load"),
-        ("renamed.pb", "tf.saved_model.load"),
-        ("net.keras", "load_model"),
-    ] {
-        let message = folder.fail(&format!("info {model}"));
-        assert_contains(&message, opening);
-        assert_contains(&message, "convert_variables_to_constants_v2(function)");
-    }
+    folder.write("renamed.pb", b"\x08\x01\x12\x00").write("net.keras", "PK");
+    assert_contains(&folder.fail("info renamed.pb"), "name it saved_model.pb");
+    assert_contains(&folder.fail("info net.keras"), ".export(FOLDER)");
 }

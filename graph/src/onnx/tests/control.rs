@@ -182,3 +182,30 @@ fn a_subgraph_sees_what_is_fed_in_place_of_a_default() {
     let computation = cluster.lower(&graph, Checks::default(), &[Argument::Shape(fed.shape().clone())]).unwrap();
     assert_gives(evaluate(&computation, &[fed], &RUNTIME.context()), &["f32[] {-5}"]);
 }
+
+#[test]
+fn sequences_of_known_length_leave_one_computation() {
+    let body = graph(
+        "i, go, parts",
+        &[
+            "again = Identity(go)",
+            "last = SequenceAt(parts, i)",
+            "next = Add(last, last)",
+            "more = SequenceInsert(parts, next)",
+        ],
+        "again, more",
+    );
+    let negate = graph("item", &["negated = Neg(item)"], "negated");
+    let mut main = graph("x", &["trips := i64[] {2}", "first = SplitToSequence(x)", "all = Loop(trips, , first)"], "y")
+        .with("body", body);
+    main.node.push(node("mapped = SequenceMap(all)"));
+    main = main.with("body", negate);
+    main.node.push(node("y = ConcatFromSequence(mapped) axis=0"));
+    let (model, expected) = (main.model(18), "i32[4] {5, -2, 10, -4}");
+    assert_gives(model.run(&["i32[2]"]), &[expected]);
+
+    let (graph, x) = (model.read().unwrap(), tensor("i32[2]"));
+    let whole =
+        graph.as_cluster().lower(&graph, Checks::default(), &[crate::Argument::Shape(x.shape().clone())]).unwrap();
+    assert_gives(luffer_hlo::eval::evaluate(&whole, &[x], &luffer_hlo::eval::Plain), &[expected]);
+}

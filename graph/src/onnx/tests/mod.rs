@@ -19,7 +19,20 @@ use crate::{Checks, Graph, Interpreter, Registry, Runner};
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new(1));
 
 /// A tensor in HLO's text form. A shape alone holds -5, 2, -2, 5, 1, …: halved for floats, and made positive by a `+`.
+///
+/// Host values are `string[2] a/b`, `sequence item; item`, `map keys; values` and `absent`.
 fn tensor(text: &str) -> Tensor {
+    let (kind, rest) = text.split_once(' ').unwrap_or((text, ""));
+    let mut parts = rest.split("; ").filter(|part| !part.is_empty()).map(tensor);
+    match (kind, kind.strip_prefix("string")) {
+        ("sequence", _) => return Tensor::sequence(parts),
+        ("map", _) => return Tensor::map(parts.next().unwrap(), parts.next().unwrap()).unwrap(),
+        ("absent", _) => return Tensor::absent(),
+        (_, Some(dims)) => {
+            return Tensor::from_strings(&parse_shape(&format!("u8{dims}")).unwrap().dims, rest.split('/')).unwrap();
+        }
+        _ => {}
+    }
     if text.ends_with(['}', '"']) {
         return parse_tensor(text).unwrap_or_else(|error| panic!("{text}: {error}"));
     }
@@ -132,6 +145,10 @@ fn agree(expected: &[Tensor], found: &[Tensor]) -> bool {
     let is_close =
         |(x, y): (f64, f64)| x == y || x.is_nan() && y.is_nan() || (x - y).abs() <= 1e-5 + 1e-4 * x.abs().min(y.abs());
     let same = |(x, y): (&Tensor, &Tensor)| {
+        let items = |sequence: &Tensor| sequence.items().map(|items| Vec::from_iter(items.cloned()));
+        if let (Ok(x), Ok(y)) = (items(x), items(y)) {
+            return agree(&x, &y);
+        }
         x.shape() == y.shape()
             && (x == y || x.element().is_float() && x.to_f64s().into_iter().zip(y.to_f64s()).all(is_close))
     };

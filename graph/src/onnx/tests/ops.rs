@@ -46,7 +46,7 @@ fn each_case_gives_its_results_or_its_error() {
 
 #[test]
 fn every_op_has_a_case() {
-    let with_own_tests = ["If", "Loop", "Scan", "Bernoulli", "Multinomial"];
+    let with_own_tests = ["If", "Loop", "Scan", "SequenceMap", "Bernoulli", "Multinomial"];
     let covered: BTreeSet<_> = cases().filter_map(|case| case.text.split('@').next()).chain(with_own_tests).collect();
     let names = crate::onnx::ops().map(|op| op.to_string());
     let missing: Vec<_> = names.filter(|name| !covered.contains(&**name) && !name.starts_with("Random")).collect();

@@ -62,7 +62,11 @@ fn multiply(s: &Site) -> Result<Value> {
         return on_reals(s, BinaryOp::Mul);
     }
     let products = binary(s, BinaryOp::Mul, s.centred(0, I32)?, s.centred(1, I32)?)?;
-    s.requantize(products, &[(s.scale(0)? * s.scale(1)? / s.output_scale()?).into()], s.activation(0)?)
+    s.requantize(
+        products,
+        &[f64::from(s.scale(0)?) * f64::from(s.scale(1)?) / f64::from(s.output_scale()?)],
+        s.activation(0)?,
+    )
 }
 
 fn squared_difference(s: &Site) -> Result<Value> {
