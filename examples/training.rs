@@ -3,7 +3,7 @@
 //!     cargo run --release --example training
 
 use luffer::graph::{GraphBuilder, Node};
-use luffer::{Config, ElementType, Mode, Result, Service, Shape, Tensor};
+use luffer::{Config, ElementType, GradientOptions, Mode, Optimizer, Result, Service, Shape, Tensor};
 
 const TRUE_WEIGHTS: [f32; 3] = [2.0, -3.0, 0.5];
 const BATCH: usize = 64;
@@ -13,18 +13,15 @@ fn main() -> Result<()> {
     let x = graph.input("x", &Shape::new(ElementType::F32, &[BATCH, 3]))?;
     let y = graph.input("y", &Shape::new(ElementType::F32, &[BATCH]))?;
     let weights = graph.variable("weights", Tensor::vector(vec![0.0_f32; 3]))?;
-    let rate = graph.constant(Tensor::scalar(0.5 / BATCH as f32))?;
 
     let predicted = graph.add(Node::new("MatMul", [x, weights]))?;
     let error = graph.add(Node::new("Sub", [predicted, y]))?;
-    let loss = graph.add(Node::new("ReduceSumSquare", [error]))?;
-    let gradient = graph.add(Node::new("MatMul", [error, x]))?;
-    let change = graph.add(Node::new("Mul", [gradient, rate]))?;
-    let updated = graph.add(Node::new("AssignSubVariable", [weights, change]).in_domain("luffer"))?;
-    let loss = graph.add(Node::new("Identity", [loss]).after(updated))?;
-    let model = graph.finish("regression", [loss])?;
+    let loss = graph.add(Node::new("ReduceSumSquare", [error]).named("loss"))?;
 
-    let session = Service::new(Config::new(Mode::Strict))?.session(&model)?;
+    let service = Service::new(Config::new(Mode::Strict))?;
+    let descent = GradientOptions::new("loss", ["weights"]).with_optimizer(Optimizer::Sgd, 0.25 / BATCH as f32);
+    let model = service.differentiate(&graph.finish("regression", [loss])?, &descent)?;
+    let session = service.session(&model)?;
     let mut random = fastrand::Rng::with_seed(0);
     for step in 0..=60 {
         let x: Vec<f32> = (0..BATCH * 3).map(|_| 2.0 * random.f32() - 1.0).collect();

@@ -56,4 +56,5 @@ pub use luffer_library::*;
 /// Keeps the manual's examples compiling.
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../docs/jit.md"), include_str!("../docs/kernels.md"), include_str!("../docs/sizes.md"))]
+#[doc = include_str!("../docs/gradients.md")]
 struct Manual;

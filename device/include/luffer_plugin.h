@@ -79,6 +79,10 @@ typedef struct luffer_api {
     void *(*add_output)(luffer_context *context, const char *type, size_t rank, const size_t *dims);
     /* Ends a run of an asynchronous kernel. */
     void (*finish)(luffer_context *context);
+    /* Only during `luffer_plugin_init`, and if `size` reaches it. Names the op of the same domain that is the gradient
+     * of `op`, or with NULL declares `op` not differentiable. The gradient gets the node's attributes, and takes its
+     * inputs, its outputs and their gradients. It gives a gradient for each input. */
+    void (*register_gradient)(luffer_context *context, const char *domain, const char *op, const char *gradient);
 } luffer_api;
 
 /* Define it as LUFFER_PLUGIN_VERSION. */

@@ -152,6 +152,8 @@ pub struct KernelRegistry {
     schemas: BTreeMap<OpName, OpSchema>,
     /// The most preferred first.
     kernels: BTreeMap<OpName, Vec<KernelDefinition>>,
+    /// The gradient ops that plugins have named, and are yet to be looked up. `None` stops the gradient.
+    pub gradients: Vec<(OpName, Option<String>)>,
 }
 
 impl KernelRegistry {

@@ -1,4 +1,4 @@
-/* Two ops for Luffer, in the domain "example".
+/* Two ops for Luffer and a gradient, in the domain "example".
  *
  *     cc -shared -fPIC -pthread -I device/include examples/plugin/ops.c -o libexample_ops.so
  *     luffer ops example --plugin libexample_ops.so
@@ -64,8 +64,18 @@ static void relay_compute(void *state, luffer_context *context) {
     }
 }
 
+/* RelayGradient: takes Relay's input, its output and that output's gradient, which is also the input's. */
+
+static void relay_gradient_compute(void *state, luffer_context *context) {
+    (void)state;
+    const luffer_tensor *gradient = api->input(context, 2);
+    void *out = gradient ? api->add_output(context, "f32", gradient->rank, gradient->dims) : NULL;
+    if (out) memcpy(out, gradient->data, count(gradient) * sizeof(float));
+}
+
 void luffer_plugin_init(const luffer_api *given, luffer_context *context) {
     static const char *const limit[] = {"limit", NULL}, *const floats[] = {"f32", NULL};
+    static const char *const three_floats[] = {"f32", "f32", "f32", NULL};
     api = given;
     api->register_op(context, &(luffer_op){.size = sizeof(luffer_op), .domain = "example", .name = "Threshold",
                                            .attributes = limit, .shapes = like_the_input});
@@ -76,4 +86,8 @@ void luffer_plugin_init(const luffer_api *given, luffer_context *context) {
                                            .shapes = like_the_input});
     api->register_kernel(context, &(luffer_kernel){.size = sizeof(luffer_kernel), .domain = "example", .op = "Relay",
                                                    .types = floats, .asynchronous = 1, .compute = relay_compute});
+    api->register_kernel(context, &(luffer_kernel){.size = sizeof(luffer_kernel), .domain = "example",
+                                                   .op = "RelayGradient", .types = three_floats,
+                                                   .compute = relay_gradient_compute});
+    api->register_gradient(context, "example", "Relay", "RelayGradient");
 }

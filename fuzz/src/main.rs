@@ -2,6 +2,7 @@
 
 mod check;
 mod generate;
+mod gradient;
 mod oracle;
 mod program;
 mod sandbox;
@@ -40,6 +41,9 @@ struct Arguments {
     /// Makes programs with run-time sizes, and runs each at several
     #[arg(long)]
     sized: bool,
+    /// Checks the programs' gradients: against central differences, or with --sized against those at fixed sizes
+    #[arg(long)]
+    gradients: bool,
     /// Shrinks each failing program, and writes it to this folder
     #[arg(long, value_name = "FOLDER")]
     shrink: Option<PathBuf>,
@@ -126,7 +130,8 @@ impl Campaign {
 
     /// A failure is not shrunk, only written.
     fn test_sized(&mut self, name: &str, seed: u64) -> Result<()> {
-        let call = match catch_panic(|| sized::generate(seed, self.arguments.large, |exact| self.expect(exact))) {
+        let Arguments { large, gradients, .. } = self.arguments;
+        let call = match catch_panic(|| sized::generate(seed, large, gradients, |exact| self.expect(exact))) {
             Ok(call) => call,
             Err(error) => {
                 self.failed += 1;
@@ -140,6 +145,24 @@ impl Campaign {
             std::fs::create_dir_all(folder)?;
             std::fs::write(folder.join(name).with_extension("hlo"), format!("// {boundary}\n{}", call.computation))?;
         }
+        Ok(())
+    }
+
+    /// A gradient that is right goes on to be compiled.
+    fn test_gradient(&mut self, name: &str, seed: u64) -> Result<()> {
+        let program = generate::generate_smooth(seed)?;
+        let check = |program: &Computation| catch_panic(|| gradient::check(program, seed, &self.machine.context()));
+        let error = match check(&program) {
+            Ok(gradient) => return gradient.map_or(Ok(()), |gradient| self.test(name, gradient)),
+            Err(error) => error,
+        };
+        println!("{name}: {error}");
+        if let Some(folder) = &self.arguments.shrink {
+            let program = shrink::shrink(program, &Oracle(&self.machine.context()), |smaller| check(smaller).is_err());
+            std::fs::create_dir_all(folder)?;
+            std::fs::write(folder.join(name).with_extension("hlo"), program.to_string())?;
+        }
+        self.failed += 1;
         Ok(())
     }
 
@@ -170,6 +193,7 @@ impl Campaign {
                 }
                 match range {
                     Some(_) if self.arguments.sized => self.test_sized(&format!("seed-{seed}"), seed)?,
+                    Some(_) if self.arguments.gradients => self.test_gradient(&format!("seed-{seed}"), seed)?,
                     Some(_) => self.test(&format!("seed-{seed}"), generate::generate(seed, self.arguments.large)?)?,
                     None => self.test(
                         &name,

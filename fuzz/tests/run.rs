@@ -42,6 +42,13 @@ fn optimized_hlo() {
 }
 
 #[test]
+fn gradients() {
+    let native = Target::all().filter(|target| target.runs_here()).last().unwrap().to_string();
+    passes(["0..600", "--gradients", "--only", &native]);
+    passes(["0..150", "--gradients", "--sized", "--only", &native]);
+}
+
+#[test]
 fn targets_that_cannot_run_here_compile() {
     let targets = Target::all().filter(|target| !target.runs_here()).map(|target| target.to_string());
     all_pass(&Vec::from_iter(targets).join(","));

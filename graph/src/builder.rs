@@ -24,6 +24,17 @@ impl GraphBuilder {
         Self { marks_halves: true, ..Self::default() }
     }
 
+    /// Goes on from a finished graph, whose variables start from these values. New nodes take halves as they are stored.
+    pub fn extending(graph: &Graph, values: impl IntoIterator<Item = (TensorId, Tensor)>) -> Self {
+        let mut graph = graph.copy();
+        values.into_iter().for_each(|(id, value)| graph.tensors[id.index()].origin = Origin::Variable(value));
+        Self { graph, marks_halves: false }
+    }
+
+    pub(crate) fn tensor_mut(&mut self, id: TensorId) -> &mut TensorInfo {
+        &mut self.graph.tensors[id.index()]
+    }
+
     pub fn so_far(&self) -> &Graph {
         &self.graph
     }

@@ -165,14 +165,21 @@ impl Graph {
             }
         }
         let is_input = |id: &TensorId| matches!(tensors[id.index()].origin, Origin::Input);
+        Self { inputs: self.inputs.iter().copied().filter(is_input).collect(), tensors, ..self.copy() }
+    }
+
+    /// A copy that may still change.
+    pub(crate) fn copy(&self) -> Self {
         Self {
             nodes: self.nodes.clone(),
+            tensors: self.tensors.clone(),
             names: self.names.clone(),
-            inputs: self.inputs.iter().copied().filter(is_input).collect(),
+            inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             depth: self.depth,
-            tensors,
-            ..Self::default()
+            weight_files: self.weight_files.clone(),
+            signatures: self.signatures.clone(),
+            whole: OnceLock::new(),
         }
     }
 

@@ -105,7 +105,8 @@ impl<'a> Interpreter<'a> {
     /// The node's outputs, after the variable's new value if it writes one.
     pub fn run_node(&self, node: &Node, inputs: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
         let has_host_values = node.gives_container || inputs.iter().flatten().any(|input| input.element().is_host());
-        if node.obstacle().is_some() || has_host_values && node.op.has_kernel() {
+        let takes_them = node.op.has_kernel() || matches!(node.op.host_values, HostValues::Interned(_));
+        if node.obstacle().is_some() || has_host_values && takes_them {
             return node.run_kernel(inputs, self);
         }
         match lower::evaluate_node(self.checks, node, inputs, self.library, None) {

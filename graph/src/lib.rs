@@ -8,6 +8,7 @@ mod attribute;
 mod budget;
 mod builder;
 pub mod file;
+pub mod gradient;
 mod graph;
 mod half;
 mod helpers;

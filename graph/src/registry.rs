@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock};
 use luffer_hlo::{Error, Result, Tensor, unsupported};
 use rustc_hash::FxHashMap;
 
+use crate::gradient::Gradient;
 use crate::kind::{HostValues, KindRule};
 use crate::lower::{IntoOperands, Operands};
 use crate::{Call, Context, GraphBuilder, Halves, Node, TensorId};
@@ -29,6 +30,7 @@ type Kernel = dyn Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync;
 type Expansion = dyn Fn(&mut GraphBuilder, Node, &[&str]) -> Result<Vec<TensorId>> + Send + Sync;
 
 /// An op. With neither a lowering nor a host kernel, it runs only on a kernel that is registered with a device.
+#[derive(Clone)]
 pub struct OpDefinition {
     /// Empty for ONNX's default domain.
     pub domain: Cow<'static, str>,
@@ -37,9 +39,10 @@ pub struct OpDefinition {
     pub writes_variable: bool,
     /// Equal inputs may give different outputs.
     pub stateful: bool,
-    pub(crate) lowering: Option<Box<Lowering>>,
-    pub(crate) kernel: Option<Box<Kernel>>,
-    pub(crate) expansion: Option<Box<Expansion>>,
+    pub(crate) lowering: Option<Arc<Lowering>>,
+    pub(crate) kernel: Option<Arc<Kernel>>,
+    pub(crate) expansion: Option<Arc<Expansion>>,
+    pub(crate) gradient: Gradient,
     pub(crate) host_values: HostValues,
     pub(crate) halves: Halves,
     /// Whether a node's output is a half; `None` if only the model can say.
@@ -60,6 +63,7 @@ impl OpDefinition {
             lowering: None,
             kernel: None,
             expansion: None,
+            gradient: Gradient::Derived,
             host_values: HostValues::Refused,
             halves: Halves::Rounded,
             half_rule: None,
@@ -72,13 +76,13 @@ impl OpDefinition {
 
     /// Defines the op by the HLO that it adds. Results beyond the node's outputs are dropped.
     pub fn lowering<R: IntoOperands>(mut self, lower: impl Fn(&Context) -> Result<R> + Send + Sync + 'static) -> Self {
-        self.lowering = Some(Box::new(move |cx| lower(cx).map(|results| results.into_operands(cx))));
+        self.lowering = Some(Arc::new(move |cx| lower(cx).map(|results| results.into_operands(cx))));
         self
     }
 
     /// Defines the op by code that runs on the host, for nodes that cannot be lowered.
     pub fn kernel(mut self, compute: impl Fn(&Call) -> Result<Vec<Tensor>> + Send + Sync + 'static) -> Self {
-        self.kernel = Some(Box::new(compute));
+        self.kernel = Some(Arc::new(compute));
         self
     }
 
@@ -88,8 +92,12 @@ impl OpDefinition {
         mut self,
         expand: impl Fn(&mut GraphBuilder, Node, &[&str]) -> Result<Vec<TensorId>> + Send + Sync + 'static,
     ) -> Self {
-        self.expansion = Some(Box::new(expand));
+        self.expansion = Some(Arc::new(expand));
         self
+    }
+
+    pub fn gradient(self, gradient: Gradient) -> Self {
+        Self { gradient, ..self }
     }
 
     /// Lets it take and give host values.

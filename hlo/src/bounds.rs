@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// The custom call that always fails. Its configuration is the place to blame; its operands are those of [`Bounds`].
-const TARGET: &str = "luffer_index_out_of_range";
+pub(crate) const TARGET: &str = "luffer_index_out_of_range";
 
 /// The indices that are valid: a range for all, or one for each position along the last axis.
 pub struct Bounds {
@@ -48,7 +48,7 @@ impl Bounds {
         let axes: Dims = (0..b.rank(indices)).collect();
         let fails = b.reduce(BinaryOp::Or, is_outside, b.scalar(ElementType::Bool, 0)?, &axes)?;
         // The library takes fixed shapes. What lies beyond a run-time size comes to it as zeros.
-        let indices = b.padded_to_capacity(indices)?;
+        let indices = b.padded_to_capacity(indices, axes)?;
         let pass = b.region_like(&[indices], |_, _| Ok([]))?;
         let fail = b.region_like(&[indices], |b, indices| {
             let call = CustomCall { target: TARGET.into(), config: place.into(), results: vec![], has_effects: true };

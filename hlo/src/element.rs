@@ -111,6 +111,12 @@ impl ElementType {
         self.is_signed() || self.is_unsigned()
     }
 
+    /// Whether it is a float or a complex number.
+    #[doc(hidden)]
+    pub const fn is_inexact(self) -> bool {
+        self.is_float() || self.is_complex()
+    }
+
     /// Whether it is a real float, of any width.
     pub const fn is_float(self) -> bool {
         matches!(self.kind(), ElementKind::Float)

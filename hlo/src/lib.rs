@@ -15,6 +15,7 @@ pub mod eval;
 pub mod expand;
 pub mod ffi;
 mod float_format;
+pub mod gradient;
 mod host;
 pub mod infer;
 mod lift;

@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use luffer_device::{AttributeValue, KernelDefinition, KernelRegistry, NodeInfo, OpSchema};
+use luffer_device::{AttributeValue, KernelDefinition, KernelRegistry, NodeInfo, OpName, OpSchema};
+use luffer_graph::gradient::{Gradient, Rules};
 use luffer_graph::{Attribute, Context, Node, OpDefinition, Registry};
+use luffer_hlo::gradient::{Backward, CallRules};
 use luffer_hlo::{Result, Tensor, Value, unsupported};
-use luffer_runtime::{CustomCalls, with_default_float_flags};
+use luffer_runtime::{CustomCalls, catch_panic, with_default_float_flags};
 
 use crate::Lowering;
 
@@ -17,6 +19,7 @@ pub struct Extensions {
     ops: Option<Registry>,
     pub(crate) kernels: KernelRegistry,
     pub(crate) custom_calls: CustomCalls,
+    call_gradients: CallRules,
 }
 
 impl Extensions {
@@ -68,6 +71,61 @@ impl Extensions {
         self
     }
 
+    /// Gives an op that is already known its gradient, in place of any that it has. It holds for models opened later.
+    ///
+    /// `rule` adds the HLO for the gradient of each input that the node has, or gives `None` for zeros.
+    pub fn add_gradient(
+        &mut self,
+        domain: &str,
+        op: &str,
+        rule: impl Fn(&NodeInfo, &Backward) -> Result<Vec<Option<Value>>> + Send + Sync + 'static,
+    ) -> Result<&mut Self> {
+        let schema = self.kernels.schema(&OpName::new(domain, op)).cloned();
+        let rule = move |node: &Node, cx: &Backward| {
+            let node = node_info(node, schema.as_ref())?;
+            with_default_float_flags(|| catch_panic(|| rule(&node, cx)))
+        };
+        self.set_gradient(domain, op, Gradient::Rule(Arc::new(rule)))
+    }
+
+    /// The same for a gradient that is another op of that domain, such as one with a kernel.
+    ///
+    /// That gets the node's attributes, and its inputs, outputs and outputs' gradients. It gives each input's gradient.
+    pub fn add_gradient_op(&mut self, domain: &str, op: &str, gradient: &str) -> Result<&mut Self> {
+        self.ops().find(domain, gradient)?;
+        self.set_gradient(domain, op, Gradient::Op(gradient.into()))
+    }
+
+    /// Declares an op not differentiable: its outputs count as constants.
+    pub fn stop_gradient(&mut self, domain: &str, op: &str) -> Result<&mut Self> {
+        self.set_gradient(domain, op, Gradient::Stopped)
+    }
+
+    /// Gives a custom call its gradient. One that is not differentiable gives `None` for every input.
+    pub fn add_custom_call_gradient(
+        &mut self,
+        target: &str,
+        rule: impl Fn(&Backward) -> Result<Vec<Option<Value>>> + Send + Sync + 'static,
+    ) -> &mut Self {
+        let rule = move |cx: &Backward| with_default_float_flags(|| catch_panic(|| rule(cx)));
+        self.call_gradients.insert(target.into(), Arc::new(rule));
+        self
+    }
+
+    fn set_gradient(&mut self, domain: &str, op: &str, gradient: Gradient) -> Result<&mut Self> {
+        let definition = self.ops().find(domain, op)?;
+        if definition.is_only_expanded() {
+            return Err(unsupported!("{definition} becomes other ops as it is read, so its gradient is theirs"));
+        }
+        self.ops_mut().register(OpDefinition::clone(&definition).gradient(gradient));
+        Ok(self)
+    }
+
+    #[doc(hidden)]
+    pub fn gradient_rules(&self) -> Rules<'_> {
+        Rules { ops: self.ops(), calls: &self.call_gradients }
+    }
+
     /// Loads a plugin written against `luffer_plugin.h`, or each one in a folder.
     ///
     /// # Safety
@@ -76,7 +134,15 @@ impl Extensions {
         // A library that was built with `-ffast-math` changes the flags as it loads.
         // SAFETY: the caller vouches for the libraries.
         with_default_float_flags(|| unsafe { self.kernels.load_plugins(path.as_ref()) })?;
-        Ok(self.declare_ops())
+        self.declare_ops();
+        for (OpName { domain, name }, gradient) in std::mem::take(&mut self.kernels.gradients) {
+            match gradient {
+                Some(gradient) => self.add_gradient_op(&domain, &name, &gradient),
+                None => self.stop_gradient(&domain, &name),
+            }
+            .map_err(|error| error.at(path.as_ref().display()))?;
+        }
+        Ok(self)
     }
 
     /// The built-in ops and the added ones.

@@ -83,6 +83,16 @@ impl Form {
         }
     }
 
+    /// Adds a program to a computation that is being built.
+    pub fn lower_onto(&self, b: &Builder, arguments: &[Value]) -> Result<Vec<Value>> {
+        match self {
+            Self::Graph(_) => Err(invalid!("expected an HLO program, found a graph")),
+            Self::StableHlo(module) => module.lower_onto(b, arguments),
+            Self::Hlo(computation) => Ok(b.inline(computation, arguments)?.into_vec()),
+            Self::Function(function) => function.apply(b, arguments),
+        }
+    }
+
     /// As [`lower`](Self::lower), for arguments in terms of the request's symbols.
     pub fn lower_bounded(
         &self,

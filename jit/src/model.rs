@@ -117,6 +117,12 @@ impl Model {
         model
     }
 
+    /// Names the outputs of a program that is new.
+    pub(crate) fn with_outputs(mut self, outputs: Vec<Port>) -> Self {
+        Arc::get_mut(&mut self.0).expect("it is new").outputs = outputs;
+        self
+    }
+
     #[doc(hidden)]
     pub fn from_graph(name: &str, graph: impl Into<Arc<Graph>>) -> Self {
         Self::new(name, Form::Graph(graph.into())).expect("a graph has a signature")
@@ -163,6 +169,13 @@ impl Model {
     /// What a session fetches by default.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
+    }
+
+    /// The names of its variables.
+    pub fn variable_names(&self) -> Vec<&str> {
+        let tensors = self.graph().into_iter().flat_map(|graph| graph.tensors());
+        let variables = tensors.filter(|tensor| matches!(tensor.origin, Origin::Variable(_)));
+        variables.map(|tensor| &*tensor.name).filter(|name| !name.is_empty()).collect()
     }
 
     /// The variable of this name.

@@ -163,6 +163,13 @@ impl GraphBuilder {
         Ok(self.graph.expand(node, &outputs)?.into_iter().map(|id| self.edge(id)).collect())
     }
 
+    /// Adds the gradient of the sum of `objective` with respect to each of `sources`. They are named `grad:NAME`.
+    pub fn gradients(&mut self, objective: Edge, sources: impl IntoIterator<Item = Edge>) -> Result<Vec<Edge>> {
+        let sources = sources.into_iter().map(|edge| self.own(edge)).collect::<Result<Vec<_>>>()?;
+        let gradients = self.graph.gradients(self.own(objective)?, &sources, self.extensions.gradient_rules())?;
+        Ok(gradients.into_iter().map(|id| self.edge(id)).collect())
+    }
+
     /// The model, whose sessions fetch `outputs` by default. `name` appears in statistics.
     pub fn finish(self, name: &str, outputs: impl IntoIterator<Item = Edge>) -> Result<Model> {
         let outputs = outputs.into_iter().map(|edge| self.own(edge)).collect::<Result<Vec<_>>>()?;

@@ -8,10 +8,11 @@ pub mod files;
 pub mod graph;
 
 pub use luffer_device::{CompileQuota, RunOptions, Variable};
+pub use luffer_graph::gradient::{Loss, Optimizer};
 pub use luffer_graph::{Dimension, TensorType};
 pub use luffer_hlo::{Dims, Element, ElementType, Error, ErrorKind, Result, Shape, Storage, Tensor};
 pub use luffer_jit::{
-    Backend, Config, CpuLevel, Mode, Model, OpenOptions, Port, Service, Session, SessionOptions, State,
+    Backend, Config, CpuLevel, GradientOptions, Mode, Model, OpenOptions, Port, Service, Session, SessionOptions, State,
 };
 pub use luffer_runtime::CancelToken;
 
@@ -44,6 +45,7 @@ pub use luffer_runtime::CancelToken;
 /// # Ok::<(), luffer::Error>(())
 /// ```
 pub mod hlo {
+    pub use luffer_hlo::gradient::Backward;
     pub use luffer_hlo::{BinaryOp, Builder, Computation, Region, Size, Sizes, Value};
     pub use luffer_hlo::{Convolution, ConvolutionLayout, DotDimensions, IndexDimensions};
     pub use luffer_hlo::{PadDimension, SliceDimension, Window, WindowDimension};

@@ -84,6 +84,12 @@ class Session:
         donate: Inputs whose arrays a run may overwrite, to return an output in their memory.
         signature: That of a SavedModel or a TFLite model; by default `serving_default`, or the only one.
         tags: Those of a SavedModel's graph; by default `serve`, or the only graph's.
+        variables: Weights to turn into variables, by name or by a pattern in which `*` stands for any text.
+        gradient_of: A tensor whose sum's gradients become the further outputs `grad:NAME`.
+        wrt: The inputs and weights to take those for, by name or pattern.
+        loss: Compares `gradient_of` with a new input `target`. The gradients are then those of a new output `loss`.
+        optimizer: Makes each run a training step, which updates the weights in `wrt` in place.
+        learning_rate: The optimizer's. It is the variable `train:rate`.
     """
 
     def __init__(
@@ -102,12 +108,22 @@ class Session:
         donate: Sequence[str] = (),
         signature: str | None = None,
         tags: Sequence[str] = (),
+        variables: Sequence[str] = (),
+        gradient_of: str | None = None,
+        wrt: Sequence[str] = (),
+        loss: Literal["squared-error", "cross-entropy", "product"] | None = None,
+        optimizer: Literal["sgd", "adam"] | None = None,
+        learning_rate: float = 0.001,
     ) -> None:
+        if gradient_of is None and (wrt or loss or optimizer):
+            raise TypeError("wrt, loss and optimizer need gradient_of")
         sizes = dynamic if isinstance(dynamic, Mapping) else dict.fromkeys(_names(dynamic))
         settings = {"mode": mode, "threads": threads, "cpu": cpu, "backend": backend, "cache_dir": cache_dir}
         options = {"feed": feed, "fetch": fetch, "donate": donate, "dynamic": list(sizes.items())}
         choice = {"signature": signature, "tags": _names(tags), "check_indices": check_indices}
-        self._native = _native.Session(path, {**settings, **options, **choice})
+        gradient = {"variables": _names(variables), "gradient_of": gradient_of, "wrt": _names(wrt)}
+        training = {"loss": loss, "optimizer": optimizer, "learning_rate": learning_rate}
+        self._native = _native.Session(path, {**settings, **options, **choice, **gradient, **training})
         self._runner = _Runner(self._native)
         self._chosen: dict[tuple[str, ...], _Runner] = {}
 
@@ -147,6 +163,22 @@ class Session:
     def state(self, ties: Mapping[str, str]) -> State:
         """A new state, in which each output feeds an input of the next run: `{"present.*": "past_key_values.*"}`."""
         return State(self._native.state(list(ties.items())))
+
+    def variables(self) -> dict[str, NDArray[Any]]:
+        """Each variable's value as it is now."""
+        return {name: _arrays.take(self._native.read(name)) for name in self._native.variable_names()}
+
+    def assign(self, variable: str, value: ArrayLike) -> None:
+        """Sets a variable to a copy of `value`."""
+        self._native.assign(variable, _arrays.give(value))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the variables to a `.safetensors` or `.npz` file, which appears whole or not at all."""
+        self._native.save(path)
+
+    def load(self, path: str | PathLike[str]) -> None:
+        """Sets the variables from such a file. If any is missing, unknown or of another shape, none changes."""
+        self._native.load(path)
 
     def stats(self) -> dict[str, Any]:
         """Counts of hits, misses and compiles, and times in milliseconds: in all, by cluster and by signature."""

@@ -46,7 +46,7 @@ pub fn borrow_all(arrays: Vec<Given>, ports: &[Port], donated: &[String]) -> PyR
 fn extents((content, ..): &Given) -> Vec<Range<usize>> {
     match content {
         Content::Bytes(buffer) => {
-            Vec::from_iter([buffer.buf_ptr().addr()..buffer.buf_ptr().addr() + buffer.len_bytes()])
+            std::iter::once(buffer.buf_ptr().addr()..buffer.buf_ptr().addr() + buffer.len_bytes()).collect()
         }
         Content::Parts(parts) => parts.iter().flat_map(extents).collect(),
         Content::Strings(_) => Vec::new(),
@@ -165,4 +165,9 @@ impl Memory {
         let status = unsafe { ffi::PyBuffer_FillInfo(view, this.as_ptr(), start, length as isize, 0, flags) };
         if status == 0 { Ok(()) } else { Err(PyErr::fetch(this.py())) }
     }
+}
+
+/// A tensor that outlives the call, so that the array may change.
+pub fn copy(given: Given) -> Result<Tensor> {
+    borrow(given).and_then(|lent| Tensor::new(lent.shape().clone(), lent.bytes().to_vec()))
 }

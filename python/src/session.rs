@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use luffer::stats::{ClusterStats, Counts, SignatureStats};
 use luffer::{
-    Dimension, ElementType, OpenOptions, Port, Result, RunOptions, Service, SessionOptions, Tensor, TensorType,
+    Dimension, ElementType, GradientOptions, OpenOptions, Port, Result, RunOptions, Service, SessionOptions, Tensor,
+    TensorType,
 };
 use luffer_runtime::catch_panic;
 use pyo3::prelude::*;
@@ -37,6 +38,12 @@ struct Settings {
     fetch: Vec<String>,
     donate: Vec<String>,
     dynamic: Vec<(String, Option<usize>)>,
+    variables: Vec<String>,
+    gradient_of: Option<String>,
+    wrt: Vec<String>,
+    loss: Option<String>,
+    optimizer: Option<String>,
+    learning_rate: f32,
 }
 
 #[pymethods]
@@ -61,7 +68,18 @@ impl Session {
             let (service, mut options) = (Service::new(config)?, SessionOptions::default());
             (options.feeds, options.fetches) = (feed, fetch);
             (options.donated, options.dynamic) = (donate.clone(), dynamic);
-            Ok(Self { session: service.session_with(&service.open_with(path, &opening)?, &options)?, donated: donate })
+            let mut model = service.open_with(path, &opening)?;
+            if !settings.variables.is_empty() {
+                model = model.with_variables(settings.variables)?;
+            }
+            if let Some(of) = settings.gradient_of {
+                let mut gradient = GradientOptions::new(of, settings.wrt);
+                gradient.loss = settings.loss.map(|loss| loss.parse()).transpose()?;
+                let optimizer = settings.optimizer.map(|optimizer| optimizer.parse()).transpose()?;
+                gradient.optimizer = optimizer.map(|optimizer| (optimizer, settings.learning_rate));
+                model = service.differentiate(&model, &gradient)?;
+            }
+            Ok(Self { session: service.session_with(&model, &options)?, donated: donate })
         })
     }
 
@@ -77,6 +95,27 @@ impl Session {
     fn state(&self, ties: Vec<(String, String)>) -> PyResult<State> {
         let ties: Vec<_> = ties.iter().map(|(output, input)| (&**output, &**input)).collect();
         self.session.state(&ties).map(State::new).map_err(raise)
+    }
+
+    fn variable_names(&self) -> Vec<&str> {
+        self.session.model().variable_names()
+    }
+
+    fn read(&self, py: Python, variable: &str) -> PyResult<Returned> {
+        without_gil(py, || Ok(array::give(self.session.model().variable(variable)?.read()?)))
+    }
+
+    fn assign(&self, py: Python, variable: &str, value: Given) -> PyResult<()> {
+        let value = array::copy(value).map_err(raise)?;
+        without_gil(py, || self.session.model().variable(variable)?.assign(value))
+    }
+
+    fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        without_gil(py, || luffer::files::save_variables(self.session.model(), path))
+    }
+
+    fn load(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        without_gil(py, || luffer::files::load_variables(self.session.model(), path))
     }
 
     /// This and the next two give JSON.

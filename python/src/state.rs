@@ -2,7 +2,6 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use luffer::Tensor;
 use pyo3::prelude::*;
 
 use crate::array::{self, Given, Returned};
@@ -45,8 +44,7 @@ impl State {
     }
 
     fn set(&self, input: &str, value: Given) -> PyResult<()> {
-        let owned = array::borrow(value).and_then(|lent| Tensor::new(lent.shape().clone(), lent.bytes().to_vec()));
-        self.lock()?.set(input, owned.map_err(raise)?).map_err(raise)
+        self.lock()?.set(input, array::copy(value).map_err(raise)?).map_err(raise)
     }
 
     fn reset(&self) -> PyResult<()> {

@@ -21,16 +21,21 @@ def describe(member: object) -> str:
 def test_names() -> None:
     assert dir(luffer) == ["Error", "Port", "Session", "State", "__version__"]
     assert issubclass(luffer.Error, Exception)
-    assert [field.name for field in dataclasses.fields(luffer.Port)] == ["name", "dtype", "shape"]
+    assert [field.name for field in dataclasses.fields(luffer.Port)] == ["name", "dtype", "shape", "type"]
     assert describe(luffer.Session) == (
         "(path, mode=None, *, threads=None, cpu=None, backend=None, cache_dir=None, feed=(), fetch=(), "
-        "check_indices=None, dynamic=(), donate=())"
+        "check_indices=None, dynamic=(), donate=(), signature=None, tags=(), variables=(), gradient_of=None, wrt=(), "
+        "loss=None, optimizer=None, learning_rate=0.001)"
     )
     assert {name: describe(member) for name, member in vars(luffer.Session).items() if name[0] != "_"} == {
         "inputs": "property",
         "outputs": "property",
         "run": "(self, inputs, outputs=None)",
         "state": "(self, ties)",
+        "variables": "(self)",
+        "assign": "(self, variable, value)",
+        "save": "(self, path)",
+        "load": "(self, path)",
         "stats": "(self)",
         "explain": "(self, inputs=None)",
     }

@@ -31,7 +31,8 @@ impl Args {
         let progress = Progress::spinner("Reading");
         let mut options = self.model.options();
         options.takes_any = true;
-        let model = self.settings.service()?.open_with(&self.model.model, &options)?;
+        let service = self.settings.service()?;
+        let model = self.model.gradient.apply(&service, service.open_with(&self.model.model, &options)?)?;
         let signatures = model.graph().map_or(&[][..], |graph| graph.signatures());
         let census = model.census();
         drop(progress);

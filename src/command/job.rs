@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use luffer::files::Array;
 use luffer::{CancelToken, Model, OpenOptions, Result, RunOptions, Service, Session, SessionOptions, Tensor};
 
+use crate::command::gradient::GradientArgs;
 use crate::command::inputs::{self, InputArgs};
 use crate::command::parse;
 use crate::command::progress::Progress;
@@ -19,6 +20,8 @@ pub struct ModelArgs {
     pub model: PathBuf,
     #[command(flatten)]
     pub choice: SignatureArgs,
+    #[command(flatten)]
+    pub gradient: GradientArgs,
 }
 
 #[derive(clap::Args, Clone)]
@@ -39,7 +42,7 @@ impl ModelArgs {
     }
 
     pub fn open(&self, service: &Service) -> Result<Model> {
-        service.open_with(&self.model, &self.options())
+        self.gradient.apply(service, service.open_with(&self.model, &self.options())?)
     }
 }
 

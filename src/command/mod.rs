@@ -11,6 +11,7 @@ mod compare;
 mod compile;
 mod completions;
 mod explain;
+mod gradient;
 mod heap;
 mod info;
 mod inputs;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::command::settings::Settings;
 use crate::command::terminal::table;
 
-/// List the graph ops, their kernels, and which of them compile
+/// List the graph ops, their kernels, and which of them compile and have gradients
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   luffer ops
@@ -40,6 +40,7 @@ impl Args {
                 json!({
                     "domain": op.domain, "name": op.name,
                     "compiles": op.has_lowering(), "host_kernel": op.has_kernel(), "kernels": kernels,
+                    "gradient": op.gradient_kind(),
                 })
             };
             return say!("{}", ops.into_iter().map(entry).collect::<Value>());
@@ -53,7 +54,11 @@ impl Args {
             };
             let ways: Vec<_> =
                 built_in.map(String::from).into_iter().chain(kernels(op).iter().map(kernel_text)).collect();
-            [op.to_string(), ways.join("; ")]
+            [
+                op.to_string(),
+                ways.join("; "),
+                op.gradient_kind().map_or("no gradient".into(), |kind| format!("gradient {kind}")),
+            ]
         };
         table(ops.into_iter().map(row))
     }

@@ -8,6 +8,7 @@ use luffer_hlo::passes::{Outcome, PASSES, Pipeline};
 use luffer_hlo::{Computation, ensure, verify};
 use luffer_jit::Lowered;
 
+use crate::command::gradient::GradientArgs;
 use crate::command::inputs::InputArgs;
 use crate::command::job::{FETCH_HELP, JobArgs, MODEL_HELP, ModelArgs, SignatureArgs, SizeArgs};
 use crate::command::progress::Progress;
@@ -28,6 +29,8 @@ pub struct Args {
     model: Option<PathBuf>,
     #[command(flatten)]
     choice: SignatureArgs,
+    #[command(flatten)]
+    gradient: GradientArgs,
     /// List the passes
     #[arg(long, conflicts_with = "model")]
     list_passes: bool,
@@ -82,7 +85,7 @@ impl Args {
         ensure!(takes_all_passes || self.emit == Emit::Hlo, "--passes and --stop-after apply only to --emit hlo");
         let pipeline = self.passes.as_ref().map_or(Ok(Pipeline::all()), Pipeline::only)?;
         let inputs = InputArgs { random_inputs: true, ..std::mem::take(&mut self.inputs) };
-        let model = ModelArgs { model, choice: self.choice.clone() };
+        let model = ModelArgs { model, choice: self.choice.clone(), gradient: self.gradient.clone() };
         let job =
             JobArgs { model, inputs, fetch: self.fetch.clone(), uncompiled: Vec::new(), sizes: self.sizes.clone() };
         let loaded = job.load(&self.settings.service()?, None)?;

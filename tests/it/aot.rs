@@ -10,6 +10,7 @@ use luffer::graph::{GraphBuilder, Node};
 use luffer::{CpuLevel, ElementType, Model, Service, Shape, Tensor, TensorType};
 use luffer_codegen::{Target, test_each_target};
 
+use crate::gradients::{classifier, training};
 use crate::support::{Folder, assert_close, assert_contains, floats, strict_for, wave};
 
 const CLASSIFY: &str = include_str!("../../examples/aot-c/model.mlir");
@@ -129,6 +130,44 @@ fn two_models_with_state_and_odd_names_link_into_c_and_cpp() {
             &format!("cc -Wall -Wextra -pedantic -Werror {language} two.c -x none classify.o counter.o -o two"),
         );
         assert_eq!(run(&folder, "./two"), "46 46");
+    }
+}
+
+#[test]
+fn a_training_step_lowers_its_loss_from_c_as_in_the_jit() {
+    let (folder, service) = (Folder::new(), Service::global().unwrap());
+    let model = service.differentiate(&classifier(), &training(luffer::Optimizer::Sgd)).unwrap();
+    Build::new("train").shape("rows", &[2]).shape("target", &[2]).write(&model, folder.path("")).unwrap();
+    let program = r#"
+        #include "train.h"
+        #include <stdio.h>
+        #include <string.h>
+        int main(void) {
+            static char workspace[TRAIN_WORKSPACE_BYTES + 1];
+            float x[16], loss, weight[40], bias[5], rate;
+            long long classes[] = {4, 1}, step, count;
+            for (int i = 0; i < 16; i++) x[i] = i % 3 - 1;
+            memcpy(weight, train_initial_state_0, sizeof weight);
+            memcpy(bias, train_initial_state_1, sizeof bias);
+            memcpy(&rate, train_initial_state_2, sizeof rate);
+            memcpy(&count, train_initial_state_3, sizeof count);
+            const void *inputs[TRAIN_INPUT_COUNT] = {x, classes};
+            void *outputs[TRAIN_OUTPUT_COUNT] = {&loss, &step, weight, bias, &rate, &count};
+            while (count < 20) {
+                if (train_run(inputs, outputs, workspace, NULL)) return 1;
+                printf("%.9g ", loss);
+            }
+            return 0;
+        }
+    "#;
+    run(folder.write("train.c", program), "cc train.c train.o -o train");
+    let losses: Vec<f32> = run(&folder, "./train").split_whitespace().map(|loss| loss.parse().unwrap()).collect();
+    assert!(losses[19] < losses[0] / 4.0, "{losses:?}");
+
+    let x = Tensor::from_vec(&[2, 8], (0..16).map(|i| (i % 3 - 1) as f32).collect()).unwrap();
+    let (session, inputs) = (service.session(&model).unwrap(), [x, Tensor::vector(vec![4_i64, 1])]);
+    for loss in losses {
+        assert_close(&[Tensor::scalar(loss)], &session.run(&inputs).unwrap()[..1]);
     }
 }
 

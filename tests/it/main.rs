@@ -6,6 +6,7 @@ mod clustering;
 mod command;
 mod devices;
 mod files;
+mod gradients;
 mod graphs;
 mod kernels;
 mod limits;

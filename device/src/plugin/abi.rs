@@ -23,6 +23,7 @@ pub struct Api {
     pub input: extern "C" fn(&Context, usize) -> *const Tensor,
     pub add_output: unsafe extern "C" fn(&mut Context, Text, usize, *const usize) -> *mut u8,
     pub finish: unsafe extern "C" fn(*mut Context),
+    pub register_gradient: unsafe extern "C" fn(&mut Context, Text, Text, Text),
 }
 
 #[repr(C)]

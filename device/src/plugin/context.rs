@@ -8,11 +8,22 @@ use std::sync::{Arc, LazyLock};
 use luffer_hlo::{ElementType, Error, Result, Shape, Tensor, ensure, invalid};
 
 use super::abi::{self, Api, Text};
-use super::register::{register_kernel, register_op};
+use super::register::{register_gradient, register_kernel, register_op};
 use crate::{AttributeValue, Completion, KernelRegistry, NodeInfo, Resources};
 
-pub static API: Api =
-    Api { size: size_of::<Api>(), register_op, register_kernel, fail, ints, floats, string, input, add_output, finish };
+pub static API: Api = Api {
+    size: size_of::<Api>(),
+    register_op,
+    register_kernel,
+    fail,
+    ints,
+    floats,
+    string,
+    input,
+    add_output,
+    finish,
+    register_gradient,
+};
 
 #[derive(Default)]
 pub struct Context {

@@ -58,6 +58,15 @@ pub unsafe extern "C" fn register_kernel(context: &mut Context, kernel: *const a
     });
 }
 
+/// # Safety
+/// The names keep to the header.
+pub unsafe extern "C" fn register_gradient(context: &mut Context, domain: Text, op: Text, gradient: Text) {
+    context.attempt(|context| {
+        let entry = (op_name(domain, op)?, gradient.read());
+        registry(context).map(|registry| registry.gradients.push(entry))
+    });
+}
+
 fn registry(context: &mut Context) -> Result<&mut KernelRegistry> {
     context.registry.as_mut().ok_or_else(|| invalid!("only `luffer_plugin_init` can register ops and kernels"))
 }

@@ -7,23 +7,35 @@ use fastrand::Rng;
 use luffer_hlo::{Dims, ElementType, Result, Shape, Tensor};
 
 /// Methods take `&self`, so calls nest.
-pub struct Dice(RefCell<Rng>);
+pub struct Dice {
+    random: RefCell<Rng>,
+    /// Floats are drawn from a continuum, so that no two are equal.
+    is_smooth: bool,
+}
 
 impl Dice {
     pub fn new(seed: u64) -> Self {
-        Self(RefCell::new(Rng::with_seed(seed)))
+        Self { random: RefCell::new(Rng::with_seed(seed)), is_smooth: false }
+    }
+
+    pub fn smooth(seed: u64) -> Self {
+        Self { is_smooth: true, ..Self::new(seed) }
     }
 
     pub fn count(&self, range: RangeInclusive<usize>) -> usize {
-        self.0.borrow_mut().usize(range)
+        self.random.borrow_mut().usize(range)
     }
 
     pub fn signed(&self, range: RangeInclusive<i64>) -> i64 {
-        self.0.borrow_mut().i64(range)
+        self.random.borrow_mut().i64(range)
     }
 
     /// A distance that overflows 32 bits, or nearly does.
     pub fn far(&self) -> usize {
+        // Some gradients store the holes of a dilation.
+        if self.is_smooth {
+            return 11;
+        }
         self.pick(&[1 << 28, (1 << 30) - 1, 1 << 31, 1 << 32, (1 << 32) + 1])
     }
 
@@ -37,7 +49,7 @@ impl Dice {
 
     pub fn shuffled<T, C: FromIterator<T>>(&self, items: impl IntoIterator<Item = T>) -> C {
         let mut items: Vec<_> = items.into_iter().collect();
-        self.0.borrow_mut().shuffle(&mut items);
+        self.random.borrow_mut().shuffle(&mut items);
         items.into_iter().collect()
     }
 
@@ -61,7 +73,7 @@ impl Dice {
     /// Floats that are all the same, or within a few percent of that.
     pub fn near_mean(&self, shape: &Shape) -> Result<Tensor> {
         let (mean, spread) = (self.pick(&[0.1, 1.0, -1.7, 13.3]), self.pick(&[0.0, 0.001, 0.05]));
-        let (part, random) = (shape.element.real(), &mut *self.0.borrow_mut());
+        let (part, random) = (shape.element.real(), &mut *self.random.borrow_mut());
         let numbers = (0..shape.bytes() / part.bytes()).map(|_| mean * (1.0 + spread * random.f64()));
         Tensor::vector(numbers.collect()).convert(part)?.reinterpret(shape.clone())
     }
@@ -71,7 +83,8 @@ impl Dice {
         let part = shape.element.real();
         let count = shape.bytes() / part.bytes();
         let flavour = if self.percent(wild) { self.count(1..=4) } else { 0 };
-        let random = &mut *self.0.borrow_mut();
+        let flavour = if self.is_smooth && part.is_float() { 3 } else { flavour };
+        let random = &mut *self.random.borrow_mut();
         let numbers = match part.float_format() {
             Some(format) => {
                 let (least, greatest) = (format.decode(1), format.decode(format.max_finite()));

@@ -110,7 +110,18 @@ impl Style {
 
 /// The program of a seed. It has no parameters: see [`Role`]. Unless all are to be `large`, few are.
 pub fn generate(seed: u64, large: bool) -> Result<Computation> {
-    let style = Style::new(seed, large);
+    in_style(Style::new(seed, large))
+}
+
+/// A small program of f64s that are all different, whose derivatives can be had from differences.
+pub fn generate_smooth(seed: u64) -> Result<Computation> {
+    let dice = Dice::smooth(seed);
+    let elements = vec![dice.pick(&[F64, F64, F64, F64, C128]), F64];
+    let sizes = (0..4).map(|_| dice.pick(&[1, 2, 2, 3, 3, 4, 5, 6, 7, 9])).collect();
+    in_style(Style { dice, elements, sizes, budget: 200, wild: 0, ..Style::new(!seed, false) })
+}
+
+fn in_style(style: Style) -> Result<Computation> {
     let (builder, _) = Builder::new([])?;
     let scope = Scope::new(&style, &builder, &[], 0);
     let first =

@@ -84,9 +84,38 @@ fn run_steps(
     (results, taken)
 }
 
+/// The gradients of the sum of the squares of what the steps give, in place of that, where there are any.
+fn run_gradients(
+    b: &Builder,
+    parameters: &[Value],
+    palette: &[Size],
+    seeds: &[u64],
+    budget: usize,
+) -> (Vec<Value>, Vec<u64>) {
+    let mut taken = None;
+    let gradients = b.gradients(parameters, |parameters| {
+        let (results, suited) = run_steps(b, parameters, palette, seeds, budget);
+        taken = Some(suited);
+        let result = b.convert(results[0], b.element(parameters[0]))?;
+        b.mul(result, result)
+    });
+    // The sign of a zero gradient depends on how its parts were cut.
+    let gradients = gradients.and_then(|gradients| gradients.into_iter().map(|g| (b.term(g) + 0.0).value()).collect());
+    match (gradients, taken) {
+        (Ok(gradients), Some(taken)) => (gradients, taken),
+        _ => run_steps(b, parameters, palette, seeds, budget),
+    }
+}
+
 /// The program of a seed, with what `expect` says of its static twin at a few of the sizes that it admits.
-pub fn generate(seed: u64, large: bool, expect: impl Fn(&Computation) -> Result<Vec<Ball>>) -> Result<Call> {
+pub fn generate(
+    seed: u64,
+    large: bool,
+    gradients: bool,
+    expect: impl Fn(&Computation) -> Result<Vec<Ball>>,
+) -> Result<Call> {
     let dice = &Dice::new(seed);
+    let run_steps = if gradients { run_gradients } else { run_steps };
     let Recipe { symbols, parameters, palette, budget } = Recipe::new(dice, large);
     let seeds: Vec<u64> = (0..dice.count(1..=12)).map(|_| dice.count(0..=usize::MAX) as u64).collect();
     let draw = |symbol: &Symbol| {
@@ -104,7 +133,8 @@ pub fn generate(seed: u64, large: bool, expect: impl Fn(&Computation) -> Result<
 
     let tries = (0..40).map(|_| bounded.boundary.symbols.iter().map(draw).collect::<Vec<_>>());
     let admitted: Vec<_> = tries.chain([request.example]).filter(|sizes| bounded.admits(sizes)).take(RUNS).collect();
-    let wild = dice.pick(&[0, 0, 0, 50]);
+    // An empty tensor hands back no gradient at a fixed size, and zeros at a run-time one, which infinities tell apart.
+    let wild = dice.pick(&[0, 0, 0, if gradients { 0 } else { 50 }]);
     let run = |sizes: Vec<usize>| {
         let argument = |(element, own): &(ElementType, Sizes)| {
             dice.tensor(&Shape { element: *element, dims: Extent::dense(own).dims(&sizes) }, wild)

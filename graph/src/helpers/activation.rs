@@ -2,12 +2,17 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use luffer_hlo::gradient::Backward;
 use luffer_hlo::{Builder, Result, Value};
 
 use super::{clamp, is_negative, keep_where, number, plus, times, widened};
 
 pub fn relu(b: &Builder, x: Value) -> Result<Value> {
-    b.max(x, number(b, x, 0)?)
+    // The frameworks give 0 the slope 0, where a maximum would give it a half.
+    let rule = |cx: &Backward| {
+        Ok(vec![Some(cx.term(cx.outputs()[0]).gt(0.0).select(cx.term(cx.cotangent(0)?), 0.0).value()?)])
+    };
+    Ok(b.with_gradient(&[x], |x| Ok(vec![b.max(x[0], number(b, x[0], 0)?)?]), rule)?[0])
 }
 
 pub fn leaky_relu(b: &Builder, x: Value, slope: f32) -> Result<Value> {
@@ -19,7 +24,8 @@ pub fn thresholded_relu(b: &Builder, x: Value, threshold: f32) -> Result<Value> 
 }
 
 pub fn elu(b: &Builder, x: Value, alpha: f32) -> Result<Value> {
-    widened(b, x, |x| b.select(is_negative(b, x)?, times(b, b.expm1(x)?, alpha)?, x))
+    let elu = |x| b.select(is_negative(b, x)?, times(b, b.expm1(x)?, alpha)?, x);
+    widened(b, x, |x| b.with_slope(x, elu, move |x, y| x.lt(0.0).select(y + f64::from(alpha), 1.0)))
 }
 
 pub fn hard_sigmoid(b: &Builder, x: Value, slope: f32, offset: f32) -> Result<Value> {
@@ -28,7 +34,8 @@ pub fn hard_sigmoid(b: &Builder, x: Value, slope: f32, offset: f32) -> Result<Va
 
 /// `log(1 + exp(x))`, without overflow.
 pub fn softplus(b: &Builder, x: Value) -> Result<Value> {
-    widened(b, x, |x| b.add(relu(b, x)?, b.log1p(b.exp(b.neg(b.abs(x)?)?)?)?))
+    let softplus = |x| b.add(relu(b, x)?, b.log1p(b.exp(b.neg(b.abs(x)?)?)?)?);
+    widened(b, x, |x| b.with_slope(x, softplus, |x, _| x.logistic()))
 }
 
 pub fn softsign(b: &Builder, x: Value) -> Result<Value> {

@@ -1,5 +1,6 @@
 //! Reductions, scans and ranking.
 
+use luffer_hlo::gradient::Backward;
 use luffer_hlo::{
     BinaryOp, Builder, Dims, Direction, ElementType, Op, PadDimension, Region, Result, Shape, Size, Sizes, Value,
     ensure,
@@ -61,7 +62,7 @@ pub fn norm(b: &Builder, x: Value, p: f64, add_up: impl FnOnce(Value) -> Result<
 
 pub fn log_sum_exp(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
     widened(b, x, |x| {
-        let greatest = reduce(b, BinaryOp::Max, x, axes)?;
+        let greatest = b.stop_gradient(reduce(b, BinaryOp::Max, x, axes)?)?;
         let shift = keep_where(b, b.is_finite(greatest)?, greatest)?;
         b.add(b.log(sum(b, b.exp(b.sub(x, spread(b, shift, x, axes)?)?)?, axes)?)?, shift)
     })
@@ -79,10 +80,17 @@ pub fn keep_dims(b: &Builder, reduced: Value, like: Value, axes: &[usize]) -> Re
 }
 
 pub fn softmax(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    widened(b, x, |x| {
-        let powers = b.exp(less_greatest(b, x, axes)?)?;
-        b.div(powers, spread(b, sum(b, powers, axes)?, x, axes)?)
-    })
+    let softmax = |x: &[Value]| {
+        let powers = b.exp(less_greatest(b, x[0], axes)?)?;
+        Ok(vec![b.div(powers, spread(b, sum(b, powers, axes)?, powers, axes)?)?])
+    };
+    // It needs only the result, so the powers are not kept.
+    let summed = axes.to_vec();
+    let rule = move |cx: &Backward| {
+        let (y, g) = (cx.outputs()[0], cx.cotangent(0)?);
+        Ok(vec![Some(cx.mul(y, cx.sub(g, spread(cx, sum(cx, cx.mul(g, y)?, &summed)?, y, &summed)?)?)?)])
+    };
+    widened(b, x, |x| Ok(b.with_gradient(&[x], softmax, rule)?[0]))
 }
 
 pub fn log_softmax(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
@@ -93,7 +101,7 @@ pub fn log_softmax(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
 }
 
 fn less_greatest(b: &Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    b.sub(x, spread(b, reduce(b, BinaryOp::Max, x, axes)?, x, axes)?)
+    b.sub(x, spread(b, b.stop_gradient(reduce(b, BinaryOp::Max, x, axes)?)?, x, axes)?)
 }
 
 /// Of two (value, i64 position) pairs, keeps the value that `wins`, a NaN above all, and the first of equals.

@@ -21,6 +21,7 @@ pub use operand::{IntoOperands, Operand, Operands};
 use smallvec::SmallVec;
 
 use self::limited::{Limited, work};
+use crate::gradient::lower_with_gradient;
 use crate::helpers::check_limit;
 use crate::{Interpreter, Node, Use};
 
@@ -46,13 +47,16 @@ fn lower_node(b: &Builder, checks: Checks, node: &Node, inputs: &[Option<Operand
     node.check_numbers(inputs.iter().flatten().map(|input| &input.shape))?;
     b.set_source(Source::new(node.name.clone()));
     let inputs = convert_halves(b, node, inputs)?;
-    let cx = Context::new(b, checks, node, &inputs);
-    let mut results = lowering(&cx)?;
-    cx.attrs.check_all_read()?;
-    let (asked, given) = (node.outputs.len() + usize::from(node.op.writes_variable), results.len());
-    ensure!(asked <= given, "expected at most {given} outputs, found {asked}");
-    results.truncate(asked);
-    Ok(results)
+    let lower = |inputs: &[Option<Operand>]| {
+        let cx = Context::new(b, checks, node, inputs);
+        let mut results = lowering(&cx)?;
+        cx.attrs.check_all_read()?;
+        let (asked, given) = (node.outputs.len() + usize::from(node.op.writes_variable), results.len());
+        ensure!(asked <= given, "expected at most {given} outputs, found {asked}");
+        results.truncate(asked);
+        Ok(results)
+    };
+    if b.is_recording() { lower_with_gradient(b, node, &inputs, lower) } else { lower(&inputs) }
 }
 
 /// The inputs, with the halves among them in the type that the op takes.

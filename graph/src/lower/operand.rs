@@ -109,6 +109,16 @@ impl Operand {
         }
     }
 
+    /// The same tensor, as another value.
+    pub(crate) fn held_in(&self, value: Value) -> Self {
+        Self { value: Some(value), ..self.clone() }
+    }
+
+    pub(crate) fn stop_gradient(self, b: &Builder) -> Result<Self> {
+        let items = self.items.map(|items| items.iter().map(|item| item.clone().stop_gradient(b)).collect());
+        Ok(Self { value: self.value.map(|x| b.stop_gradient(x)).transpose()?, items: items.transpose()?, ..self })
+    }
+
     /// The same elements under other dimensions. What was known stays known.
     pub fn reshape(&self, b: &Builder, sizes: &[impl Clone + Into<Size>]) -> Result<Self> {
         let sizes = to_sizes(sizes);

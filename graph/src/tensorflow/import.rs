@@ -115,7 +115,7 @@ impl<'a> Scope<'a> {
 /// The name under which an op is known here.
 fn canonical(op: &str) -> &str {
     match op {
-        "Identity" | "RefIdentity" | "StopGradient" | "PreventGradient" | "Snapshot" | "GuaranteeConst" => FORWARD,
+        "Identity" | "RefIdentity" | "Snapshot" | "GuaranteeConst" => FORWARD,
         "StatelessIf" | "StatelessWhile" | "StatelessCase" => &op["Stateless".len()..],
         "StatefulPartitionedCall" => "PartitionedCall",
         "PlaceholderV2" => "Placeholder",
@@ -180,6 +180,9 @@ impl<'a> Importer<'a> {
             node.op
         );
         node.fault = self.read_attributes(&mut node, proto, scope).err();
+        if node.op == "Const" && node.attributes.iter().any(|(_, value)| matches!(value, Attribute::Strings(_))) {
+            node.fault.get_or_insert_with(|| unsupported!("strings are not supported"));
+        }
         node.outputs = match ops::outputs(node.op) {
             _ if matches!(node.op, FORWARD | "ShapeN" | "While") => inputs,
             Outputs::Named(names) => names.len(),

@@ -4,6 +4,7 @@ mod maker;
 mod ops;
 mod regions;
 mod sized;
+mod tape;
 mod term;
 
 use std::cell::{Ref, RefCell};
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 pub(crate) use maker::Maker;
 use smallvec::SmallVec;
+pub(crate) use tape::{Action, Step};
 pub use term::{Operand, Term};
 
 use crate::error::check_limit;
@@ -31,6 +33,7 @@ pub struct Builder {
     failures: RefCell<Vec<Error>>,
     /// In a bounded program.
     sized: Option<sized::Table>,
+    recorder: RefCell<tape::Recorder>,
 }
 
 impl Builder {
@@ -41,8 +44,11 @@ impl Builder {
         let computation = Computation { parameter_count: shapes.len(), shapes, ..Computation::default() };
         let maker = Maker::new();
         let parameters = computation.parameters().map(|value| value.made_by(maker)).collect();
-        let (source, failures) = Default::default();
-        Ok((Self { maker, computation: RefCell::new(computation), source, failures, sized: None }, parameters))
+        let (source, failures, recorder) = Default::default();
+        Ok((
+            Self { maker, computation: RefCell::new(computation), source, failures, sized: None, recorder },
+            parameters,
+        ))
     }
 
     /// Builds a whole computation, whose results are what `body` returns. It can read only its parameters.
@@ -78,6 +84,10 @@ impl Builder {
         self.source.replace(source);
     }
 
+    pub(crate) fn source(&self) -> Source {
+        self.source.borrow().clone()
+    }
+
     /// What has been built so far. Drop it before adding more.
     #[doc(hidden)]
     pub fn so_far(&self) -> Ref<'_, Computation> {
@@ -106,10 +116,22 @@ impl Builder {
         self.inspect(value, |shape| shape.element).expect(OWN)
     }
 
+    /// The same, or an error for a value of another builder.
+    pub(crate) fn checked_element(&self, value: Value) -> Result<ElementType> {
+        self.inspect(value, |shape| shape.element)
+    }
+
     /// Adds an instruction, and gives its results.
     #[doc(hidden)]
     pub fn push(&self, op: Op, operands: &[Value]) -> Result<Values> {
-        if self.involves_sizes(&op, operands)? { self.push_sized(op, operands) } else { self.append(op, operands) }
+        let add = |op| {
+            if self.involves_sizes(&op, operands)? { self.push_sized(op, operands) } else { self.append(op, operands) }
+        };
+        if self.is_recording() {
+            self.step(|| Action::Apply(op.clone()), operands, || add(op.clone()))
+        } else {
+            add(op)
+        }
     }
 
     /// Adds an instruction as it is, at its operands' capacities.
@@ -138,7 +160,10 @@ impl Builder {
             callee.parameter_count,
             arguments.len()
         );
-        let caller = self.source.borrow().clone();
+        if let Some(tape) = self.kept_tape(callee) {
+            return self.replay(&tape, arguments);
+        }
+        let caller = self.source();
         let mut copies = arguments.to_vec();
         for Instruction { op, operands, source, .. } in callee.instructions() {
             self.set_source(if source.name().is_some() { source } else { &caller }.clone());

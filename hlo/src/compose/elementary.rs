@@ -35,35 +35,43 @@ fn other_leg(x: Term<'_>) -> Term<'_> {
 }
 
 pub fn asin(b: &Builder, x: Value) -> Result<Value> {
-    either(b, x, |x| x.atan2(other_leg(x)), complex_asin)
+    let asin = |x| either(b, x, |x| x.atan2(other_leg(x)), complex_asin);
+    b.with_slope(x, asin, |x, _| 1.0 / other_leg(x))
 }
 
 pub fn acos(b: &Builder, x: Value) -> Result<Value> {
-    either(b, x, |x| other_leg(x).atan2(x), complex_acos)
+    let acos = |x| either(b, x, |x| other_leg(x).atan2(x), complex_acos);
+    b.with_slope(x, acos, |x, _| -1.0 / other_leg(x))
 }
 
 pub fn atan(b: &Builder, x: Value) -> Result<Value> {
-    either(b, x, |x| x.atan2(1.0), |x, y| swapped(complex_atanh(y, x)))
+    let atan = |x| either(b, x, |x| x.atan2(1.0), |x, y| swapped(complex_atanh(y, x)));
+    b.with_slope(x, atan, |x, _| 1.0 / (1.0 + x * x))
 }
 
 pub fn asinh(b: &Builder, x: Value) -> Result<Value> {
-    either(b, x, real_asinh, |x, y| swapped(complex_asin(y, x)))
+    let asinh = |x| either(b, x, real_asinh, |x, y| swapped(complex_asin(y, x)));
+    b.with_slope(x, asinh, |_, y| 1.0 / y.then(cosh))
 }
 
 pub fn acosh(b: &Builder, x: Value) -> Result<Value> {
-    either(
-        b,
-        x,
-        |x| log1p_or_log_of_double(x, (x - 1.0) + (x - 1.0).sqrt() * (x + 1.0).sqrt()),
-        |x, y| {
-            let [re, im] = complex_acos(x, y);
-            [im.abs(), re.copysign(y)]
-        },
-    )
+    let acosh = |x| {
+        either(
+            b,
+            x,
+            |x| log1p_or_log_of_double(x, (x - 1.0) + (x - 1.0).sqrt() * (x + 1.0).sqrt()),
+            |x, y| {
+                let [re, im] = complex_acos(x, y);
+                [im.abs(), re.copysign(y)]
+            },
+        )
+    };
+    b.with_slope(x, acosh, |x, _| (x - 1.0).rsqrt() * (x + 1.0).rsqrt())
 }
 
 pub fn atanh(b: &Builder, x: Value) -> Result<Value> {
-    either(b, x, |x| (0.5 * (2.0 * x.abs() / (1.0 - x.abs())).log1p()).copysign(x), complex_atanh)
+    let atanh = |x| either(b, x, |x| (0.5 * (2.0 * x.abs() / (1.0 - x.abs())).log1p()).copysign(x), complex_atanh);
+    b.with_slope(x, atanh, |x, _| 1.0 / ((1.0 - x) * (1.0 + x)))
 }
 
 /// `log1p(excess)`, or `log(2x)` where `x` is large.
@@ -118,16 +126,22 @@ fn hyperbolic<'b>(size: Term<'b>, of_expm1: impl Fn(Term<'b>) -> Term<'b>) -> Te
 }
 
 pub fn sinh(b: &Builder, x: Value) -> Result<Value> {
-    either(
-        b,
-        x,
-        |x| hyperbolic(x.abs(), |e| 0.5 * (e + e / (e + 1.0))).copysign(x),
-        |x, y| swapped(parts(y.complex(x).sin())),
-    )
+    let sinh = |x| {
+        either(
+            b,
+            x,
+            |x| hyperbolic(x.abs(), |e| 0.5 * (e + e / (e + 1.0))).copysign(x),
+            |x, y| swapped(parts(y.complex(x).sin())),
+        )
+    };
+    b.with_slope(x, sinh, |x, _| x.then(cosh))
 }
 
 pub fn cosh(b: &Builder, x: Value) -> Result<Value> {
-    either(b, x, |x| hyperbolic(x.abs(), |e| 1.0 + 0.5 * e * (e / (e + 1.0))), |x, y| parts((-y).complex(x).cos()))
+    let cosh = |x| {
+        either(b, x, |x| hyperbolic(x.abs(), |e| 1.0 + 0.5 * e * (e / (e + 1.0))), |x, y| parts((-y).complex(x).cos()))
+    };
+    b.with_slope(x, cosh, |x, _| x.then(sinh))
 }
 
 /// Exact at integers.
@@ -137,23 +151,29 @@ pub fn exp2(b: &Builder, x: Value) -> Result<Value> {
 
 /// Exact at powers of two.
 pub fn log2(b: &Builder, x: Value) -> Result<Value> {
-    either(
-        b,
-        x,
-        |x| {
-            let log = x.log() * LOG2_E;
-            x.constant(2.0).pow(log.round_even()).eq(x).select(log.round_even(), log)
-        },
-        |x, y| parts(x.complex(y).log()).map(|part| part * LOG2_E),
-    )
+    let log2 = |x| {
+        either(
+            b,
+            x,
+            |x| {
+                let log = x.log() * LOG2_E;
+                x.constant(2.0).pow(log.round_even()).eq(x).select(log.round_even(), log)
+            },
+            |x, y| parts(x.complex(y).log()).map(|part| part * LOG2_E),
+        )
+    };
+    b.with_slope(x, log2, |x, _| LOG2_E / x)
 }
 
 pub fn square(b: &Builder, x: Value) -> Result<Value> {
     if !b.element(x).is_complex() {
         return b.mul(x, x);
     }
-    let [x, y] = parts(b.term(x));
-    (x.is_finite() & x.abs().eq(y.abs())).select(0.0, (x - y) * (x + y)).complex(2.0 * (x * y)).value()
+    let square = |z| {
+        let [x, y] = parts(b.term(z));
+        (x.is_finite() & x.abs().eq(y.abs())).select(0.0, (x - y) * (x + y)).complex(2.0 * (x * y)).value()
+    };
+    b.with_slope(x, square, |z, _| z + z)
 }
 
 pub fn conjugate(b: &Builder, x: Value) -> Result<Value> {

@@ -1,10 +1,19 @@
 //! A multiply-add with one rounding, on any CPU (Boldo and Melquiond, "Emulation of FMA and correctly rounded sums").
 
 use crate::ElementType::{F64, I64};
+use crate::gradient::Backward;
 use crate::{Builder, Result, Term, Value, ensure};
 
 /// `x * y + z`, correctly rounded. In f64 the product is rounded too if it overflows or lies below 2^-969.
 pub fn multiply_add(b: &Builder, x: Value, y: Value, z: Value) -> Result<Value> {
+    let rule = |cx: &Backward| {
+        let g = cx.cotangent(0)?;
+        Ok(vec![Some(cx.mul(g, cx.inputs()[1])?), Some(cx.mul(g, cx.inputs()[0])?), Some(g)])
+    };
+    Ok(b.with_gradient(&[x, y, z], |x| Ok(vec![rounded_once(b, x[0], x[1], x[2])?]), rule)?[0])
+}
+
+fn rounded_once(b: &Builder, x: Value, y: Value, z: Value) -> Result<Value> {
     let element = b.element(x);
     ensure!(element.is_float(), "expected floats, found {element}");
     let [x, y, z] = [x, y, z].map(|operand| b.term(operand).convert(F64));

@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_PI, PI, TAU};
 use super::elementary::half_turns;
 use super::formula::{chebyshev, polynomial, real_formula};
 use super::series;
+use crate::gradient::Backward;
 use crate::{Builder, Result, Term, Value};
 
 /// B₂, B₄, …: the weights of every asymptotic series here.
@@ -77,12 +78,22 @@ fn hurwitz_zeta<'b>(s: Term<'b>, q: Term<'b>) -> Term<'b> {
 
 /// `log |Γ(x)|`, within 16 ulps of the result or of 1, whichever is larger.
 pub fn lgamma(b: &Builder, x: Value) -> Result<Value> {
-    real_formula(b, [x], |[x]| log_gamma(x))
+    b.with_slope(x, |x| real_formula(b, [x], |[x]| log_gamma(x)), |x, _| x.then(digamma))
 }
 
 /// NaN at the poles; elsewhere as accurate as [`lgamma`].
 pub fn digamma(b: &Builder, x: Value) -> Result<Value> {
-    real_formula(b, [x], |[x]| psi(x))
+    b.with_slope(x, |x| real_formula(b, [x], |[x]| psi(x)), |x, _| x.then(trigamma))
+}
+
+/// The sum converges slowly for negative arguments, so those are reflected.
+fn trigamma(b: &Builder, x: Value) -> Result<Value> {
+    real_formula(b, [x], |[argument]| {
+        let (reflects, x) = reflected(argument);
+        let direct = hurwitz_zeta(x.constant(2.0), x);
+        let pole = PI / reflects.select(half_turns(argument), 1.0).sin();
+        reflects.select(pole * pole - direct, direct)
+    })
 }
 
 /// The sum of `(q + k)⁻ˢ` over all `k` from 0. For positive `q`, as accurate as [`lgamma`].
@@ -92,6 +103,14 @@ pub fn zeta(b: &Builder, s: Value, q: Value) -> Result<Value> {
 
 /// The `n`th derivative of [`digamma`].
 pub fn polygamma(b: &Builder, n: Value, x: Value) -> Result<Value> {
+    let rule = |cx: &Backward| {
+        let next = polygamma(cx, (cx.term(cx.inputs()[0]) + 1.0).value()?, cx.inputs()[1])?;
+        Ok(vec![None, Some(cx.mul(cx.cotangent(0)?, next)?)])
+    };
+    Ok(b.with_gradient(&[n, x], |x| Ok(vec![derivative_of_digamma(b, x[0], x[1])?]), rule)?[0])
+}
+
+fn derivative_of_digamma(b: &Builder, n: Value, x: Value) -> Result<Value> {
     real_formula(b, [n, x], |[n, x]| {
         let derivative = (2.0 * (n % 2.0) - 1.0) * log_gamma(n + 1.0).exp().round_even() * hurwitz_zeta(n + 1.0, x);
         (n.lt(0.0) | n.floor().ne(n)).select(f64::NAN, n.eq(0.0).select(psi(x), derivative))

@@ -140,6 +140,7 @@ fn reflect<'b>(m: &Matrices, a: Term<'b>, v: Term<'b>, tau: Term<'b>) -> Term<'b
 /// The power of two at or below an f32 or f64, or the least normal number. Its reciprocal is exact.
 fn unit_of(size: Term<'_>) -> Term<'_> {
     let least = if size.element() == F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    let size = size.then(Builder::stop_gradient);
     (size.bits() & size.constant(f64::INFINITY).bits()).bitcast(size.element()).max(least)
 }
 

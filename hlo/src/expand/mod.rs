@@ -36,6 +36,7 @@ mod select_and_scatter;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::select_and_scatter::select_then_scatter;
 use std::borrow::Cow;
 
 use self::retype::Encoding;

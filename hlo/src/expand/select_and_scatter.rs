@@ -4,10 +4,12 @@ use super::rules::Rule;
 use crate::ElementType::I64;
 use crate::{Builder, IndexDimensions, Op, Result, Shape, Value};
 
-pub(super) const RULE: Rule =
-    Rule { applies: |op, element, _| matches!(op, Op::SelectAndScatter { .. }) && element.is_complex(), expand };
+pub(super) const RULE: Rule = Rule {
+    applies: |op, element, _| matches!(op, Op::SelectAndScatter { .. }) && element.is_complex(),
+    expand: select_then_scatter,
+};
 
-fn expand(b: &Builder, op: &Op, operands: &[Value]) -> Result<Value> {
+pub(crate) fn select_then_scatter(b: &Builder, op: &Op, operands: &[Value]) -> Result<Value> {
     let (Op::SelectAndScatter { window, select, scatter }, &[x, source, init]) = (op, operands) else {
         return b.apply(op.clone(), operands);
     };

@@ -25,7 +25,7 @@ pub(super) fn choose_branch(r: &mut Rewriter, node: &Node) -> Option<Values> {
 }
 
 /// Whether a loop's body returns each part of the state as it came.
-pub(super) fn unchanged_state(body: &Computation) -> Vec<bool> {
+pub(crate) fn unchanged_state(body: &Computation) -> Vec<bool> {
     body.parameters().zip(body.results()).map(|(parameter, &result)| parameter == result).collect()
 }
 

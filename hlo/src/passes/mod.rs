@@ -19,6 +19,7 @@ mod updates;
 mod views;
 mod windows;
 
+pub(crate) use self::control::unchanged_state;
 use rewriter::{Context, Node, Rewriter};
 
 use crate::{Computation, Result, Value, Values, invalid};

@@ -21,7 +21,7 @@ pub use types::TensorType;
 use types::Type;
 
 use crate::size::{Bounded, Request};
-use crate::{Computation, ElementType, Result, Shape, Sizes, ensure, invalid};
+use crate::{Builder, Computation, ElementType, Result, Shape, Sizes, Value, ensure, invalid};
 
 /// A set of functions, entered through `main` or through its only public function.
 ///
@@ -113,7 +113,12 @@ impl Module {
 
     /// As [`lower`](Self::lower), for dense arguments whose sizes are in terms of the request's symbols.
     pub fn lower_bounded(&self, arguments: &[(ElementType, Sizes)], request: &Request) -> Result<Bounded> {
-        lower::bounded(self, self.main()?, arguments, request)
+        Bounded::build(request, arguments, |b, parameters, _| self.lower_onto(b, parameters))
+    }
+
+    /// Adds it to a computation that is being built.
+    pub fn lower_onto(&self, b: &Builder, arguments: &[Value]) -> Result<Vec<Value>> {
+        lower::onto(self, self.main()?, b, arguments)
     }
 
     fn main(&self) -> Result<&Function> {

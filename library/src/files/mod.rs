@@ -17,6 +17,7 @@ mod npy;
 mod npz;
 mod replace;
 mod safetensors;
+mod variables;
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -29,6 +30,7 @@ use luffer_hlo::{ensure, invalid, narrow};
 use luffer_runtime::Allocator;
 #[doc(hidden)]
 pub use replace::{Sink, replace};
+pub use variables::{load_variables, save_variables};
 
 use crate::{ElementType, Error, Result, Shape, Tensor};
 

@@ -3,6 +3,7 @@
 use luffer_hlo::{Result, Tensor, ensure, invalid};
 
 use super::{like, moving};
+use crate::gradient::Gradient;
 use crate::helpers::*;
 use crate::{Call, OpDefinition};
 
@@ -10,10 +11,10 @@ pub fn ops() -> Vec<OpDefinition> {
     let host =
         |name, kernel: fn(&Call) -> Result<Vec<Tensor>>| OpDefinition::new("", name).kernel(kernel).half_if(like::<0>);
     moving(vec![
-        host("NonZero", |call| Ok(vec![nonzero(call.input(0)?, false)?])),
+        host("NonZero", |call| Ok(vec![nonzero(call.input(0)?, false)?])).gradient(Gradient::Stopped),
         host("Compress", compress),
         host("Unique", distinct),
-        host("NonMaxSuppression", suppress),
+        host("NonMaxSuppression", suppress).gradient(Gradient::Stopped),
     ])
 }
 

@@ -161,8 +161,8 @@ fn normalize(call: &Call) -> Result<Vec<Tensor>> {
     call.attrs.ignore(&["locale"]);
     let x = call.input(0)?;
     ensure!(matches!(x.dims(), [_] | [1, _]), "expected one row of strings, found {}", x.shape());
-    let cases: [(_, fn(&str) -> String); 3] =
-        [("NONE", str::to_owned), ("LOWER", str::to_lowercase), ("UPPER", str::to_uppercase)];
+    type Change = fn(&str) -> String;
+    let cases: [(_, Change); 3] = [("NONE", str::to_owned), ("LOWER", str::to_lowercase), ("UPPER", str::to_uppercase)];
     let change = call.attrs.choice("case_change_action", &cases)?;
     let fold = cases[usize::from(!call.attrs.or("is_case_sensitive", false)?)].1;
     let stopwords = call.attrs.or::<&[String]>("stopwords", &[])?.iter().map(|word| fold(word));

@@ -29,6 +29,9 @@ fn mutate_list<T: Copy>(random: &mut Rng, list: &mut Vec<T>, choices: &[T]) {
 
 fn mutate_tensor(random: &mut Rng, tensor: &Tensor) -> Tensor {
     let mut shape = tensor.shape().clone();
+    if shape.element.is_host() {
+        return Tensor::scalar(1.0_f32);
+    }
     match random.u8(..4) {
         0 => shape.element = any(random, ElementType::ALL),
         1 if shape.element.is_integer() => {

@@ -33,6 +33,7 @@ use rustc_hash::FxHashMap;
 pub use slice::{DYNAMIC_INDICES, MAX_ENTRIES as MAX_SLICE_ENTRIES, SIZE_IS_GIVEN};
 
 use super::DOMAIN;
+use crate::gradient::Gradient;
 use crate::helpers::{check_limit, dims_tensor, sizes};
 use crate::lower::IntoOperands;
 use crate::{Attributes, Call, Context, Node, OpDefinition, Use};
@@ -183,6 +184,10 @@ fn host(name: &'static str, compute: fn(&Call) -> Result<Vec<Tensor>>) -> Op {
 }
 
 impl Op {
+    fn gradient(self, gradient: Gradient) -> Self {
+        Self { definition: self.definition.gradient(gradient), ..self }
+    }
+
     fn with(self, change: impl FnOnce(OpDefinition) -> OpDefinition) -> Self {
         Self { definition: change(self.definition), ..self }
     }

@@ -1,6 +1,6 @@
 //! Simulated quantization.
 
-use luffer_hlo::{Result, UnaryOp, Value, ensure};
+use luffer_hlo::{Builder, Result, Term, UnaryOp, Value, ensure};
 
 use super::{Op, op};
 use crate::Context;
@@ -48,7 +48,19 @@ fn fake_quantize(cx: &Context, operands: [Value; 3], scaling: Scaling) -> Result
             .map(|term| term.then(|b, x| broadcast_to(b, x, &dims)));
     let shifted = x.min(high).max(low) - low;
     let levels = if scaling == Scaling::Divide { shifted / step } else { shifted * density };
-    is_unset.select(0.0, (levels - offset + 0.5).floor() * step).value()
+    let rounded = is_unset.select(0.0, (levels - offset + 0.5).floor() * step);
+    // As in TensorFlow, what lies beyond an end of the range hands its gradient to that end.
+    let [min, max] = [min, max].map(|end| end.then(|b, end| broadcast_to(b, end, &dims)));
+    straight_through(cx, rounded, is_unset.select(x, x.lt(low).select(min, x.gt(high).select(max, x))))
+}
+
+/// `rounded`, with the gradient of `smooth`.
+fn straight_through(b: &Builder, rounded: Term, smooth: Term) -> Result<Value> {
+    if !b.is_recording() {
+        return rounded.value();
+    }
+    let inputs = [rounded.value()?, smooth.value()?];
+    Ok(b.with_gradient(&inputs, |x| Ok(vec![x[0]]), |cx| Ok(vec![None, Some(cx.cotangent(0)?)]))?[0])
 }
 
 /// The scale is the greatest at which both ends of the range still fit the levels.
@@ -78,5 +90,10 @@ fn quantize_and_dequantize(cx: &Context) -> Result<Value> {
         .map(|term| term.then(|b, reduced| spread(b, reduced, x, &others)));
     let levels = step.eq(0.0).select(0.0, if is_given { cx.term(x).min(high).max(low) } else { cx.term(x) } * scale);
     let rounds_up = cx.attrs.choice("round_mode", &[("HALF_TO_EVEN", false), ("HALF_UP", true)])?;
-    (if rounds_up { (levels + 0.5).floor() } else { levels.round_even() } * step).value()
+    let rounded = if rounds_up { (levels + 0.5).floor() } else { levels.round_even() } * step;
+    // V2 lets the gradient through everywhere, and V4 only within a given range.
+    let x = cx.term(x);
+    let [min, max] = [min, max].map(|end| end.then(|b, reduced| spread(b, reduced, x.value()?, &others)));
+    let clips = is_given && cx.node.op.name.ends_with('4');
+    straight_through(cx, rounded, if clips { x.lt(min).select(min, x.gt(max).select(max, x)) } else { x })
 }

@@ -5,20 +5,23 @@ use rustc_hash::FxHashSet;
 
 use super::{Op, host, index_vector, output_count};
 use crate::Call;
+use crate::gradient::Gradient;
 use crate::helpers::*;
 
 pub fn ops() -> Vec<Op> {
     vec![
-        host("Where", |call| Ok(vec![nonzero(call.input(0)?, true)?])),
+        host("Where", |call| Ok(vec![nonzero(call.input(0)?, true)?])).gradient(Gradient::Stopped),
         host("Unique", distinct).outputs(&["y", "idx"]),
         host("UniqueV2", distinct).outputs(&["y", "idx"]),
         host("UniqueWithCounts", distinct).outputs(&["y", "idx", "count"]),
         host("UniqueWithCountsV2", distinct).outputs(&["y", "idx", "count"]),
         host("ListDiff", difference).outputs(&["out", "idx"]),
         host("DynamicPartition", partition).counted_by("num_partitions"),
-        host("NonMaxSuppressionV2", suppress),
-        host("NonMaxSuppressionV3", suppress),
-        host("NonMaxSuppressionV4", suppress).outputs(&["selected_indices", "valid_outputs"]),
+        host("NonMaxSuppressionV2", suppress).gradient(Gradient::Stopped),
+        host("NonMaxSuppressionV3", suppress).gradient(Gradient::Stopped),
+        host("NonMaxSuppressionV4", suppress)
+            .outputs(&["selected_indices", "valid_outputs"])
+            .gradient(Gradient::Stopped),
     ]
 }
 

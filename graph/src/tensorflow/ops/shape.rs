@@ -3,12 +3,19 @@
 use luffer_hlo::{Dims, Result, Shape, Size, Sizes, Tensor, ensure};
 
 use super::{Op, index_vector, op};
+use crate::gradient::Gradient;
 use crate::helpers::*;
 use crate::{Context, Dimension, Operand, TensorType, Use};
 
 pub fn ops() -> Vec<Op> {
     vec![
         op("Identity", |cx| cx.operand(0).cloned()),
+        op("StopGradient", |cx| cx.operand(0).cloned()).gradient(Gradient::Stopped),
+        op("PreventGradient", |cx| {
+            cx.attrs.ignore(&["message"]);
+            cx.operand(0).cloned()
+        })
+        .gradient(Gradient::Rule(std::sync::Arc::new(|_, _| Err(luffer_hlo::invalid!("the model forbids it"))))),
         op("PlaceholderWithDefault", ensure_shape),
         op("EnsureShape", ensure_shape),
         op("Shape", |cx| shape(cx, 0)).shapes(&[0]),

@@ -14,7 +14,7 @@ pub fn ops() -> Vec<OpDefinition> {
     vec![
         op("EMBEDDING_LOOKUP", embed),
         op("HASHTABLE_LOOKUP", find_rows),
-        suppression("NON_MAX_SUPPRESSION_V4", false),
+        suppression("NON_MAX_SUPPRESSION_V4", false).gradient(crate::gradient::Gradient::Stopped),
         suppression("NON_MAX_SUPPRESSION_V5", true),
     ]
 }

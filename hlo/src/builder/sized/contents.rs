@@ -51,7 +51,11 @@ fn exact_range(element: ElementType) -> Option<(i128, i128)> {
 impl Evaluator<'_> {
     fn value(&mut self, value: Value, depth: usize) -> Option<Vec<Size>> {
         let shape = self.computation.shape(value);
-        if depth > MAX_DEPTH || shape.count() > MAX_ELEMENTS || self.b.has_run_time_size(value) {
+        if depth > MAX_DEPTH
+            || shape.count() > MAX_ELEMENTS
+            || self.b.has_run_time_size(value)
+            || self.b.is_watched(value)
+        {
             return None;
         }
         if let Some(known) = self.known.get(&value) {

@@ -2,6 +2,7 @@
 //! first.
 
 use super::{as_dims, capacities};
+use crate::builder::Action;
 use crate::*;
 
 impl Builder {
@@ -10,9 +11,12 @@ impl Builder {
         if let Some(dims) = as_dims(sizes).filter(|_| !self.has_run_time_size(x)) {
             return self.dynamic_slice(x, starts, &dims);
         }
-        let (x, room) = self.with_room_for(x, sizes)?;
-        let operands = [&[x], &self.clamped_starts(starts, &room)?[..]].concat();
-        self.with_sizes(self.raw(Op::DynamicSlice(capacities(sizes)), &operands)?, sizes)
+        let slice = || {
+            let (x, room) = self.with_room_for(x, sizes)?;
+            let operands = [&[x], &self.clamped_starts(starts, &room)?[..]].concat();
+            self.with_sizes(self.raw(Op::DynamicSlice(capacities(sizes)), &operands)?, sizes)
+        };
+        self.single_step(|| Action::DynamicSlice(sizes.into()), &[&[x], starts].concat(), slice)
     }
 
     /// `x` with the capacity for a slice of `sizes` at any valid start, and the greatest of those in each dimension.
@@ -71,8 +75,8 @@ impl Builder {
     /// As [`gather`](Self::gather), with run-time sizes.
     pub fn gather_sized(
         &self,
-        mut x: Value,
-        mut indices: Value,
+        x: Value,
+        indices: Value,
         dimensions: IndexDimensions,
         slice_sizes: &[Size],
     ) -> Result<Value> {
@@ -80,6 +84,17 @@ impl Builder {
         if let Some(dims) = as_dims(slice_sizes).filter(|_| is_static) {
             return self.gather(x, indices, dimensions, &dims);
         }
+        let action = || Action::Gather(Box::new(dimensions.clone()), slice_sizes.into());
+        self.single_step(action, &[x, indices], || self.gather_bounded(x, indices, dimensions.clone(), slice_sizes))
+    }
+
+    fn gather_bounded(
+        &self,
+        mut x: Value,
+        mut indices: Value,
+        dimensions: IndexDimensions,
+        slice_sizes: &[Size],
+    ) -> Result<Value> {
         let IndexDimensions { window, collapsed, operand_batch, indices_batch, index_map, index_vector } = &dimensions;
         let mut batch = self.index_batch(indices, *index_vector)?;
         for (&own, &other) in operand_batch.iter().zip(indices_batch) {

@@ -180,14 +180,20 @@ impl Builder {
         if assumptions.is_some() {
             b.set_source(self.source.borrow().clone());
         }
+        self.share_recorder(&b);
         // A mask tells the compiler how much of a result to compute, but would keep an update from being in place.
         let is_update = |x: Value| {
             b.so_far().definition(x).is_none_or(|it| matches!(it.op, Op::DynamicUpdateSlice | Op::Scatter { .. }))
         };
         let cap = |x: Value| if b.has_run_time_size(x) && !is_update(x) { b.masked_with_zeros(x) } else { Ok(x) };
-        let results = body(&b, &values)?.into_iter().map(cap).collect::<Result<_>>()?;
+        let results: Vec<Value> = body(&b, &values)?.into_iter().collect();
+        let tape = b.take_tape(&values, &results);
+        let results = results.into_iter().map(cap).collect::<Result<_>>()?;
         let (computation, results) = b.finish_sized(results)?;
         let region = Region::new(computation);
+        if let Some(tape) = tape {
+            self.keep_tape(&region, tape);
+        }
         if let Some(assumptions) = assumptions {
             let parameters = parameters.iter().map(|(_, sizes)| sizes.clone()).collect();
             assumptions.add_region(&region, RegionSizes { parameters, results });
@@ -199,6 +205,10 @@ impl Builder {
     #[doc(hidden)]
     pub fn result_sizes(&self, region: &Region) -> Vec<Sizes> {
         self.region_sizes(region).results
+    }
+
+    pub(super) fn is_sized_region(&self, region: &Region) -> bool {
+        self.sized.as_ref().is_some_and(|table| table.assumptions.region(region).is_some())
     }
 
     fn region_sizes(&self, region: &Region) -> RegionSizes {
@@ -294,9 +304,15 @@ impl Builder {
         self.masked(x, 0..self.rank(x), self.scalar(self.element(x), 0)?)
     }
 
-    /// `x` without run-time sizes, and with zeros beyond them.
-    pub(crate) fn padded_to_capacity(&self, x: Value) -> Result<Value> {
-        if self.has_run_time_size(x) { self.resized(self.masked_with_zeros(x)?, &self.capacity(x).dims) } else { Ok(x) }
+    /// `x` without run-time sizes along these dimensions, and with zeros beyond them.
+    pub(crate) fn padded_to_capacity(&self, x: Value, dimensions: impl IntoIterator<Item = usize>) -> Result<Value> {
+        dimensions.into_iter().try_fold(x, |x, dimension| match self.size_of(x, dimension)? {
+            size if size.is_constant() => Ok(x),
+            size => {
+                let zero = self.scalar(self.element(x), 0)?;
+                self.pad_sized(x, zero, dimension, Size::ZERO, Size::from(size.capacity()) - size)
+            }
+        })
     }
 
     /// For an op that cannot take run-time sizes along these dimensions.

@@ -1,20 +1,27 @@
 //! Ops that move elements by a pattern that depends on run-time sizes.
 
 use super::{as_dims, capacities};
+use crate::builder::Action;
 use crate::*;
 
 impl Builder {
     /// As [`iota`](Self::iota), with run-time sizes.
     pub fn iota_sized(&self, element: ElementType, sizes: &[Size], dimension: usize) -> Result<Value> {
         self.check_sizes(sizes)?;
-        self.with_sizes(self.iota(Shape { element, dims: capacities(sizes) }, dimension)?, sizes)
+        let iota = || self.with_sizes(self.iota(Shape { element, dims: capacities(sizes) }, dimension)?, sizes);
+        self.single_step(|| Action::Iota(element, sizes.into(), dimension), &[], iota)
     }
 
     /// As [`broadcast`](Self::broadcast), with run-time sizes.
-    pub fn broadcast_sized(&self, mut x: Value, sizes: &[Size], mapping: &[usize]) -> Result<Value> {
+    pub fn broadcast_sized(&self, x: Value, sizes: &[Size], mapping: &[usize]) -> Result<Value> {
         if let Some(dims) = as_dims(sizes).filter(|_| !self.has_run_time_size(x)) {
             return self.broadcast(x, &dims, mapping);
         }
+        let action = || Action::Broadcast(sizes.into(), mapping.into());
+        self.single_step(action, &[x], || self.broadcast_bounded(x, sizes, mapping))
+    }
+
+    fn broadcast_bounded(&self, mut x: Value, sizes: &[Size], mapping: &[usize]) -> Result<Value> {
         self.check_sizes(sizes)?;
         let own = self.sizes(self.own(x)?);
         if own[..] == *sizes && mapping.iter().copied().eq(0..sizes.len()) {
@@ -46,8 +53,9 @@ impl Builder {
             return Ok(x);
         }
         let mut sizes = self.sizes(x);
-        sizes[dimension] = count;
-        self.with_sizes(self.window_at(x, dimension, &start, span.capacity(), stride)?, &sizes)
+        sizes[dimension] = count.clone();
+        let slice = || self.with_sizes(self.window_at(x, dimension, &start, span.capacity(), stride)?, &sizes);
+        self.single_step(|| Action::Slice { dimension, start: start.clone(), count, stride }, &[x], slice)
     }
 
     /// Every `stride`th of `span` elements from `start`, in a new value without sizes. They may reach beyond `x`.
@@ -111,11 +119,17 @@ impl Builder {
     /// Puts the scalar `filler` before and after the elements along one dimension. Negative amounts crop.
     pub fn pad_sized(&self, x: Value, filler: Value, dimension: usize, low: Size, high: Size) -> Result<Value> {
         let size = self.size_of(x, dimension)? + &low + &high;
-        let mut padding = vec![PadDimension::default(); self.rank(x)];
         if let (Some(low), Some(high)) = (low.as_constant(), high.as_constant()) {
+            let mut padding = vec![PadDimension::default(); self.rank(x)];
             padding[dimension] = PadDimension { low, high, interior: 0 };
             return self.pad(x, filler, &padding);
         }
+        let action = || Action::Pad { dimension, low: low.clone(), high };
+        self.single_step(action, &[x, filler], || self.pad_bounded(x, filler, dimension, &low, size))
+    }
+
+    fn pad_bounded(&self, x: Value, filler: Value, dimension: usize, low: &Size, size: Size) -> Result<Value> {
+        let mut padding = vec![PadDimension::default(); self.rank(x)];
         let mut sizes = self.sizes(x);
         sizes[dimension] = size;
         self.check_sizes(&sizes)?;

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use super::{as_dims, capacities};
+use crate::builder::Action;
 use crate::*;
 
 impl Builder {
@@ -15,6 +16,10 @@ impl Builder {
         if let Some(dims) = as_dims(sizes).filter(|_| !self.has_run_time_size(x)) {
             return self.reshape(x, &dims);
         }
+        self.single_step(|| Action::Reshape(sizes.into()), &[x], || self.reshape_bounded(x, sizes))
+    }
+
+    fn reshape_bounded(&self, x: Value, sizes: &[Size]) -> Result<Value> {
         self.check_sizes(sizes)?;
         let own = self.sizes(self.own(x)?);
         if own[..] == *sizes {

@@ -36,28 +36,18 @@ use super::ir::{Function, Id, Operation, Region};
 use super::nesting::check_depth;
 use super::types::{TensorType, Tuple, Type};
 use crate::error::check_limit;
-use crate::size::{Bounded, Request};
 use crate::{Builder, Computation, ElementType, Op, Result, Shape, Sizes, Source, Tensor, Value, Values};
 use crate::{ensure, invalid, unsupported};
 
 pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]) -> Result<Computation> {
-    size::check(module, function)?;
-    let context = Context::new(module);
     let (b, parameters) = Builder::new(arguments.iter().cloned())?;
-    let results = Scope::new(&context, &b).inline(function, &parameters, None)?;
+    let results = onto(module, function, &b, &parameters)?;
     b.finish(results)
 }
 
-pub(super) fn bounded(
-    module: &Module,
-    function: &Function,
-    arguments: &[(ElementType, Sizes)],
-    request: &Request,
-) -> Result<Bounded> {
+pub(super) fn onto(module: &Module, function: &Function, b: &Builder, arguments: &[Value]) -> Result<Vec<Value>> {
     size::check(module, function)?;
-    Bounded::build(request, arguments, |b, parameters, _| {
-        Ok(Scope::new(&Context::new(module), b).inline(function, parameters, None)?.into_vec())
-    })
+    Ok(Scope::new(&Context::new(module), b).inline(function, arguments, None)?.into_vec())
 }
 
 /// What all computations of one lowering share.
