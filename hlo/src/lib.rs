@@ -24,6 +24,7 @@ mod op;
 pub mod passes;
 mod scan;
 mod shape;
+pub mod sharding;
 pub mod size;
 pub mod stablehlo;
 pub mod summation;

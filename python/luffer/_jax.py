@@ -1,11 +1,16 @@
 """Registers the plugin with JAX, which finds this module by its entry point. No other uses JAX's private names."""
 
+import atexit
+import contextlib
 import ctypes
 import dataclasses
 import importlib
+import os
+import re
+import sys
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -29,10 +34,9 @@ def private(module: str) -> Any:
 
 def initialize() -> None:
     # Below the CPU's priority, so that only JAX_PLATFORMS or an explicit device chooses Luffer.
-    private("xla_bridge").register_plugin(PLATFORM, priority=-1, library_path=_native.__file__)
-    is_chosen = PLATFORM in (jax.config.values.get("jax_platforms") or "")
+    private("xla_bridge").register_plugin(PLATFORM, priority=-1, library_path=_native.__file__, options=client_options)
     oldest, newest = TESTED_VERSIONS
-    if is_chosen and not oldest <= jax.__version_info__[:2] <= newest:
+    if is_chosen() and not oldest <= jax.__version_info__[:2] <= newest:
         warnings.warn(f"Luffer has not been tested with JAX {jax.__version__}", stacklevel=1)
     for step in STEPS:
         try:
@@ -40,6 +44,26 @@ def initialize() -> None:
         except (AttributeError, ImportError, KeyError, TypeError) as error:
             what = step.__name__.replace("_", " ")
             warnings.warn(f"Luffer cannot {what} with JAX {jax.__version__}: {error!r}", stacklevel=1)
+
+
+def is_chosen() -> bool:
+    return PLATFORM in (jax.config.values.get("jax_platforms") or "")
+
+
+def client_options() -> dict[str, int]:
+    """Luffer has as many devices as JAX asks of the CPU, in either of its ways."""
+    flags = re.findall(r"--xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    count = jax.config.values.get("jax_num_cpu_devices", -1)
+    return {"device_count": count if count > 0 else int(flags[-1]) if flags else 1, "is_chosen": int(is_chosen())}
+
+
+def find_mpi() -> None:
+    """The library must be the one whose launcher started this process."""
+    mpich, open_mpi = ["libmpi.so.12", "libmpich.so.12"], ["libmpi.so.40"]
+    names = open_mpi + mpich if "PMIX_RANK" in os.environ else mpich + open_mpi
+    found = [path for name in names for path in (os.path.join(sys.prefix, "lib", name), name)]
+    _native.find_mpi_among([chosen] if (chosen := os.environ.get("LUFFER_MPI_LIBRARY")) else found)
+    atexit.register(_native.leave_job)
 
 
 def start_quietly() -> None:
@@ -210,6 +234,18 @@ def allow_buffer_callbacks() -> None:
     private("interpreters.mlir").register_lowering(module.buffer_callback_p, rule, platform=PLATFORM)
 
 
+@contextlib.contextmanager
+def without_mesh() -> Iterator[None]:
+    """As `jax.set_mesh(None)`, which is refused while anything is traced."""
+    meshes, setting = private("mesh"), private("config").device_context
+    outer = setting.swap_local(meshes.empty_concrete_mesh)
+    try:
+        with meshes.use_abstract_mesh(meshes.empty_abstract_mesh):
+            yield
+    finally:
+        setting.set_local(outer)
+
+
 def emit_callback(
     ctx: Any,
     callback: Callable[..., Sequence[Any]],
@@ -224,7 +260,9 @@ def emit_callback(
     """A custom call that names the function by its key. Effects stay in order by themselves, so no token is passed."""
 
     def call(arguments: list[Any]) -> list[Any]:
-        results = map(np.asarray, callback(*map(_arrays.take, arguments)))
+        # It runs on the caller's thread, whose mesh is of Luffer's devices, and its arguments are on XLA's CPU.
+        with without_mesh():
+            results = list(map(np.asarray, callback(*map(_arrays.take, arguments))))
         return [_arrays.give(np.asarray(result, jax.dtypes.canonicalize_dtype(result.dtype))) for result in results]
 
     mlir, registered = private("interpreters.mlir"), _native.Callback(call)
@@ -242,6 +280,7 @@ def emit_callback(
 
 STEPS = (
     start_quietly,
+    find_mpi,
     allow_donation,
     allow_callbacks,
     borrow_lowerings,

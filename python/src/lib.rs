@@ -38,8 +38,8 @@ fn check_names(unknown: Vec<String>, missing: Vec<String>) -> PyResult<()> {
 mod _native {
     #[pymodule_export]
     use super::{
-        Error, array::Memory, callback::Callback, check_names, command, ffi::find_handlers_with, session::Session,
-        state::State,
+        Error, array::Memory, callback::Callback, check_names, command, ffi::find_handlers_with,
+        pjrt::mpi::find_mpi_among, pjrt::mpi::leave_job, session::Session, state::State,
     };
 
     #[pymodule_export]

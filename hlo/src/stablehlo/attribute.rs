@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::ir::Name;
 use super::nesting::check_depth;
+use super::sdy::{Annotation, Mesh};
 use crate::error::check_limit;
 use crate::{Dims, ElementType, Error, Result, Shape, Tensor, ensure, invalid, narrow};
 
@@ -34,7 +35,9 @@ pub(super) enum Attribute {
         depth: usize,
     },
     Dense(Arc<Dense>),
-    /// What no lowering reads, such as a sharding.
+    Mesh(Arc<Mesh>),
+    Sharding(Arc<Annotation>),
+    /// What no lowering reads.
     Opaque,
 }
 
@@ -90,7 +93,7 @@ impl Attribute {
             Self::Integers(_) | Self::List { .. } => "a list",
             Self::Dictionary { .. } => "a dictionary",
             Self::Dense(_) => "a tensor",
-            Self::Opaque => "an attribute of another kind",
+            Self::Mesh(_) | Self::Sharding(_) | Self::Opaque => "an attribute of another kind",
         }
     }
 
@@ -127,6 +130,10 @@ impl Attribute {
 
     pub fn list(&self) -> Option<&[Self]> {
         if let Self::List { items, .. } = self { Some(items) } else { None }
+    }
+
+    pub fn sharding(&self) -> Option<&Annotation> {
+        if let Self::Sharding(annotation) = self { Some(annotation) } else { None }
     }
 
     pub fn dictionary(&self) -> Option<&Attributes> {

@@ -63,7 +63,7 @@ pub(super) struct Region {
 impl Region {
     /// Takes the results from the `return` that must end `operations`.
     pub fn new(arguments: Range<Id>, mut operations: Vec<Operation>) -> Result<Self> {
-        let last = operations.pop().filter(|last| &*last.name == "return");
+        let last = operations.pop().filter(|last| matches!(&*last.name, "return" | "sdy.return"));
         let results = last.ok_or_else(|| invalid!("expected the block to end with a return"))?.operands;
         Ok(Self { arguments, operations, results })
     }
@@ -89,6 +89,8 @@ pub(super) struct Function {
     pub donated: Vec<usize>,
     /// Of each result, if the function says.
     pub memory_kinds: Vec<Option<Name>>,
+    /// Of each argument, and of each result, if the function says.
+    pub shardings: [Vec<Option<Attribute>>; 2],
 }
 
 impl Function {
@@ -100,7 +102,9 @@ impl Function {
         let arguments = attributes.get("arg_attrs").and_then(Attribute::list).unwrap_or_default();
         let results = attributes.get("res_attrs").and_then(Attribute::list).unwrap_or_default();
         let memory_kind = |result: &Attribute| Some(result.dictionary()?.word("mhlo.memory_kind", None).ok()?.into());
+        let sharding = |port: &Attribute| port.dictionary()?.get("sdy.sharding").cloned();
         let function = Self {
+            shardings: [arguments, results].map(|ports| ports.iter().map(sharding).collect()),
             memory_kinds: results.iter().map(memory_kind).collect(),
             name: attributes.word("sym_name", None)?.into(),
             is_public: attributes.word("sym_visibility", Some(""))? != "private",

@@ -6,6 +6,7 @@ mod check;
 mod ir;
 mod lower;
 mod nesting;
+mod sdy;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -20,6 +21,7 @@ use ir::{Function, Name};
 pub use types::TensorType;
 use types::Type;
 
+use crate::sharding::{Devices, Partitioned};
 use crate::size::{Bounded, Request};
 use crate::{Builder, Computation, ElementType, Result, Shape, Sizes, Value, ensure, invalid};
 
@@ -33,6 +35,9 @@ pub struct Module {
     /// Whether any tensor has a symbolic dimension.
     is_symbolic: bool,
     has_foreign_handlers: bool,
+    meshes: FxHashMap<Name, std::sync::Arc<sdy::Mesh>>,
+    /// How many replicas and partitions the module says that it has.
+    grid: Option<[usize; 2]>,
 }
 
 impl Module {
@@ -58,12 +63,50 @@ impl Module {
 
     pub fn parameters(&self) -> Result<Vec<TensorType>> {
         let main = self.main()?;
-        Ok(main.tensor_types(main.body.arguments.clone()))
+        Ok(self.stacked(main.tensor_types(main.body.arguments.clone())))
     }
 
     pub fn results(&self) -> Result<Vec<TensorType>> {
         let main = self.main()?;
-        Ok(main.tensor_types(main.body.results.iter().copied()))
+        Ok(self.stacked(main.tensor_types(main.body.results.iter().copied())))
+    }
+
+    fn replicas_and_partitions(&self) -> [usize; 2] {
+        let [replicas, partitions] = self.grid.unwrap_or([1, 1]);
+        [replicas.max(1), self.meshes.values().map(|mesh| mesh.device_count()).fold(partitions.max(1), usize::max)]
+    }
+
+    /// The number of devices, if `main` is the program of each rather than one on whole tensors.
+    fn device_rows(&self) -> Option<usize> {
+        let [replicas, partitions] = self.replicas_and_partitions();
+        let is_written_per_device = replicas > 1 || partitions > 1 && self.meshes.is_empty() && self.has_collectives();
+        is_written_per_device.then_some(replicas.saturating_mul(partitions))
+    }
+
+    fn has_collectives(&self) -> bool {
+        let mut found = false;
+        self.for_each_op(|name, _| found |= lower::is_collective(name) || name == "partition_id");
+        found
+    }
+
+    /// Such a program takes and gives a row for each device.
+    fn stacked(&self, mut types: Vec<TensorType>) -> Vec<TensorType> {
+        if let Some(rows) = self.device_rows() {
+            types.iter_mut().for_each(|declared| declared.dims.insert(0, Some(rows)));
+        }
+        types
+    }
+
+    fn set_grid(&mut self, attributes: &attribute::Attributes) {
+        self.grid =
+            Some(["mhlo.num_replicas", "mhlo.num_partitions"].map(|name| attributes.size(name, Some(1)).unwrap_or(1)));
+    }
+
+    /// The computation of one process, which takes and gives its devices' tiles.
+    pub fn partition(&self, devices: Devices) -> Result<Partitioned> {
+        ensure!(self.device_rows().is_none(), "expected a program on whole tensors, found one for each device");
+        let shapes = self.parameters()?.iter().map(TensorType::static_shape).collect::<Result<Vec<_>>>()?;
+        lower::partitioned(self, self.main()?, &shapes, devices)
     }
 
     /// Where tokens stand among the parameters, and among the results, when they are counted too.

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use super::abi::{Out, Span, TOKEN_TYPE, Versioned, element_type, functions, slice, type_number};
 use super::client::Client;
 use super::event::Event;
-use super::memory::{DEVICE, Memory};
+use super::memory::Memory;
+use super::topology::Device;
 
 pub struct Buffer {
     /// `None` for a token.
@@ -38,6 +39,11 @@ impl Contents {
         if let Self::Promised(_, event) = self { event.is_ready() } else { true }
     }
 
+    /// The run that it is waiting for.
+    pub fn pending(&self) -> Option<luffer::device::Event> {
+        if let Self::Promised(_, Event(event)) = self { event.clone().filter(|event| !event.is_ready()) } else { None }
+    }
+
     /// Waits for the tensor. It is unshared if this was the last way to it.
     pub fn into_tensor(self) -> Result<Tensor> {
         match self {
@@ -55,8 +61,8 @@ impl Buffer {
         Box::new(Self { shape, memory, state: Mutex::new(State { contents: Some(contents), external: Vec::new() }) })
     }
 
-    pub fn token() -> Box<Self> {
-        Self::new(None, &DEVICE, Contents::Ready(Tensor::vector(Vec::<u8>::new())))
+    pub fn token(memory: &'static Memory) -> Box<Self> {
+        Self::new(None, memory, Contents::Ready(Tensor::vector(Vec::<u8>::new())))
     }
 
     pub fn contents(&self) -> Result<Contents> {
@@ -137,24 +143,25 @@ unsafe fn gather(target: &mut [u8], source: *const u8, dims: &[usize], strides: 
 
 functions! {
     fn from_host_buffer(
-        client: &'call Client,
+        _client: usize,
         data: *const u8,
         element: u32,
         dims: Span<usize>,
         strides: Span<isize>,
         _semantics: u32,
-        _device: usize,
+        device: Option<&'static Device>,
         memory: Option<&'static Memory>,
         layout: Option<&'call Versioned<Layout>>,
         done: Out<Box<Event>>,
         buffer: Out<Box<Buffer>>,
     ) {
         ensure_row_major(*layout)?;
+        let memory = memory.or(device.map(|device| device.memories[0])).ok_or_else(|| invalid!("expected a device"))?;
         if *element == TOKEN_TYPE {
-            buffer.write(Buffer::token());
+            buffer.write(Buffer::token(memory));
         } else {
             let shape = Shape::new(element_type(*element)?, dims);
-            let mut tensor = client.resources().allocate(&shape)?;
+            let mut tensor = Client::get()?.resources().allocate(&shape)?;
             let bytes = tensor.bytes_mut().expect("a new tensor is not shared");
             // The last dimensions, for as long as they are dense, are copied in one piece.
             let dense: Dims = row_major_strides(dims).iter().map(|stride| stride * shape.element.bytes()).collect();
@@ -165,7 +172,7 @@ functions! {
                 unsafe { gather(bytes, *data, &dims[..rank], &strides[..rank]) };
             }
             from_host(shape.element, bytes);
-            buffer.write(Buffer::new(Some(shape), memory.unwrap_or(&DEVICE), Contents::Ready(tensor)));
+            buffer.write(Buffer::new(Some(shape), memory, Contents::Ready(tensor)));
         }
         done.write(Box::default())
     }
@@ -204,8 +211,8 @@ functions! {
     }
 
     /// Nothing changes a tensor that is shared, so the copy needs no memory of its own.
-    fn copy(buffer: &'call Buffer, _device: usize, copy: Out<Box<Buffer>>) {
-        copy.write(Buffer::new(buffer.shape.clone(), &DEVICE, buffer.contents()?))
+    fn copy(buffer: &'call Buffer, device: &'static Device, copy: Out<Box<Buffer>>) {
+        copy.write(Buffer::new(buffer.shape.clone(), device.memories[0], buffer.contents()?))
     }
 
     fn copy_to_memory(buffer: &'call Buffer, memory: &'static Memory, copy: Out<Box<Buffer>>) {
@@ -214,6 +221,10 @@ functions! {
 
     fn memory(buffer: &'call Buffer, memory: Out<&'static Memory>) {
         memory.write(buffer.memory)
+    }
+
+    fn device(buffer: &'call Buffer, device: Out<&'static Device>) {
+        device.write(buffer.memory.device())
     }
 
     fn destroy(buffer: Option<Box<Buffer>>) {

@@ -1,4 +1,4 @@
-//! The plugin, and the one client and device that a process has.
+//! The plugin, and the service that all devices of a process share.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
@@ -6,12 +6,11 @@ use std::sync::{Arc, LazyLock};
 use luffer::device::{Launch, Resources, Stream};
 use luffer::kernel::Kernel;
 use luffer::{Mode, Result, Service};
-use luffer_hlo::{ensure, unsupported};
+use luffer_hlo::sharding::Exchange;
 use parking_lot::Mutex;
 
 use super::abi::{NamedValue, Out, Span, Versioned, functions};
 use super::event::Event;
-use super::memory::{DEVICE, MEMORIES, Memory};
 use crate::callback::{self, Function};
 
 /// How far Python may run ahead of the device. Each waiting run keeps its inputs alive.
@@ -20,7 +19,8 @@ const MAX_IN_FLIGHT: usize = 32;
 pub struct Client {
     pub service: Service,
     pub mode: Mode,
-    stream: Stream,
+    /// Programs that send messages keep their order, whichever devices they run on.
+    pub exchanges: Stream,
     in_flight: Mutex<VecDeque<Event>>,
 }
 
@@ -35,8 +35,9 @@ impl Client {
         let mut config = luffer::Config::new(Mode::Strict).with_environment()?;
         config.extensions.add_custom_call(callback::TARGET, |key, operands| Function::find(key)?.call(operands));
         config.extensions.add_custom_call_target(luffer_hlo::ffi::TARGET, Arc::new(crate::ffi::call));
+        config.extensions.add_custom_call_target(Exchange::TARGET, Arc::new(super::mpi::exchange));
         let (mode, service) = (config.mode, Service::new(config)?);
-        Ok(Self { mode, stream: Stream::new(service.devices()[0].clone()), service, in_flight: Mutex::default() })
+        Ok(Self { mode, exchanges: Stream::new(service.devices()[0].clone()), service, in_flight: Mutex::default() })
     }
 
     pub fn resources(&self) -> &Resources {
@@ -44,8 +45,8 @@ impl Client {
     }
 
     /// Runs `kernel` after all that were queued before it.
-    pub fn enqueue(&self, kernel: Arc<dyn Kernel>) -> Event {
-        let event = Event(Some(self.stream.launch(Launch::new(kernel, Vec::new()))));
+    pub fn enqueue(&self, stream: &Stream, kernel: Arc<dyn Kernel>) -> Event {
+        let event = Event(Some(stream.launch(Launch::new(kernel, Vec::new()))));
         let mut in_flight = self.in_flight.lock();
         in_flight.push_back(event.clone());
         if in_flight.len() > MAX_IN_FLIGHT {
@@ -58,25 +59,11 @@ impl Client {
     }
 }
 
-/// The device or its description. There is one of each, so only the address matters.
-pub type Handle = &'static [usize; 2];
-
-static THE_ONE: [usize; 2] = [0; 2];
-pub static ONLY: [Handle; 1] = [&THE_ONE];
-
 /// The newest StableHLO that the reader knows. JAX writes its programs for this version or its own, whichever is older.
 static ATTRIBUTES: [Versioned<NamedValue>; 2] = [
     NamedValue::list("stablehlo_current_version", &[1, 25, 3]),
     NamedValue::list("stablehlo_minimum_version", &[0, 9, 0]),
 ];
-
-fn ensure_one_device(count: i64) -> Result<()> {
-    if count == 1 {
-        Ok(())
-    } else {
-        Err(unsupported!("Luffer has one device in one process, and {count} were asked for"))
-    }
-}
 
 /// A statistic, and whether it is known.
 #[repr(C)]
@@ -96,15 +83,7 @@ macro_rules! constants {
 constants! {
     platform_name: Span<u8> = Span::text("luffer");
     platform_version: Span<u8> = Span::text(concat!("Luffer ", env!("CARGO_PKG_VERSION")));
-    device_name: Span<u8> = Span::text("luffer:0");
-    device_string: Span<u8> = Span::text("LufferDevice(id=0)");
-    the_one: Handle = ONLY[0];
-    list_of_one: Span<Handle> = Span::of(&ONLY);
-    memory: &'static Memory = &DEVICE;
-    memories: Span<&'static Memory> = Span::of(&MEMORIES);
-    coordinates: Span<[i32; 2]> = Span::of(&[[0, 0]]);
     empty: [usize; 2] = [0, 0];
-    zero: i32 = 0;
     one: usize = 1;
     yes: bool = true;
 }
@@ -114,22 +93,6 @@ functions! {
 
     fn plugin_attributes(attributes: Out<Span<Versioned<NamedValue>>>) {
         attributes.write(Span::of(&ATTRIBUTES))
-    }
-
-    fn create(options: Span<Versioned<NamedValue>>, _store: Out<[usize; 4]>, client: Out<&'static Client>) {
-        let processes = options.iter().find(|option| *option.fields.name == *b"num_nodes");
-        ensure_one_device(processes.and_then(|option| option.fields.integer()).unwrap_or(1))?;
-        client.write(Client::get()?)
-    }
-
-    fn look_up_device(_client: usize, id: i32, device: Out<Handle>) {
-        ensure!(*id == 0, "Luffer has one device, and none with the id {id}");
-        device.write(ONLY[0])
-    }
-
-    fn default_assignment(_client: usize, replicas: i32, partitions: i32, _room: usize, first: &'call mut Out<i32>) {
-        ensure_one_device(i64::from(*replicas) * i64::from(*partitions))?;
-        first.write(0)
     }
 
     fn device_attributes(_device: usize, attributes: Out<[usize; 3]>, free: Out<extern "C" fn(usize)>) {

@@ -1,6 +1,6 @@
-//! Layouts and shardings, which are always row-major and absent.
+//! Layouts, which are always row-major.
 //!
-//! JAX asks for them at every compile. Without these extensions it finds them by converting the whole module to XLA's
+//! JAX asks for them and for shardings at every compile. Without these extensions it finds them by converting the whole module to XLA's
 //! HLO, several times over, which takes longer than Luffer takes to compile it.
 
 use std::sync::LazyLock;
@@ -47,9 +47,5 @@ functions! {
         let [_, outputs] = executable.layouts();
         count.write(outputs.len());
         layouts.write(outputs.as_ptr())
-    }
-
-    fn no_shardings(_executable: usize, count_and_lists: Out<[usize; 3]>) {
-        count_and_lists.write([0; 3])
     }
 }

@@ -1,17 +1,20 @@
 //! The kinds of memory that JAX knows on a CPU. They differ only in name.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
 use super::abi::{Out, Span, Versioned, functions};
+use super::topology::Device;
 
 /// A `PJRT_Memory`. Callers attach data of their own through the table that it starts with.
 #[repr(C)]
 pub struct Memory {
     table: &'static Versioned<Table>,
-    id: i32,
-    pub kind: &'static str,
+    id: usize,
+    kind: usize,
+    device: OnceLock<[&'static Device; 1]>,
     attached: Mutex<BTreeMap<Address, Attachment>>,
 }
 
@@ -34,28 +37,45 @@ static TABLE: Versioned<Table> = Versioned::new(Table {
     set_user_data: Memory::set_user_data,
 });
 
-pub static DEVICE: Memory = Memory::new(0, "device");
-static PINNED_HOST: Memory = Memory::new(1, "pinned_host");
-static UNPINNED_HOST: Memory = Memory::new(2, "unpinned_host");
-pub static MEMORIES: [&Memory; 3] = [&DEVICE, &PINNED_HOST, &UNPINNED_HOST];
+pub const KINDS: [&str; 3] = ["device", "pinned_host", "unpinned_host"];
 
 functions! {
     fn id(memory: &'call Memory, id: Out<i32>) {
-        id.write(memory.id)
+        id.write(memory.id as i32)
     }
 
     fn kind(memory: &'call Memory, kind: Out<Span<u8>>) {
-        kind.write(Span::text(memory.kind))
+        kind.write(Span::text(KINDS[memory.kind]))
+    }
+
+    fn kind_id(memory: &'call Memory, id: Out<i32>) {
+        id.write(memory.kind as i32)
+    }
+
+    fn devices(memory: &'static Memory, devices: Out<Span<&'static Device>>) {
+        devices.write(Span::of(memory.device.wait()))
     }
 }
 
 impl Memory {
-    const fn new(id: i32, kind: &'static str) -> Self {
-        Self { table: &TABLE, id, kind, attached: Mutex::new(BTreeMap::new()) }
+    /// One of each kind.
+    pub fn of_device(device: usize) -> [&'static Self; 3] {
+        std::array::from_fn(|kind| {
+            let id = device * KINDS.len() + kind;
+            &*Box::leak(Box::new(Self { table: &TABLE, id, kind, device: OnceLock::new(), attached: Mutex::default() }))
+        })
     }
 
-    pub fn named(kind: Option<&str>) -> &'static Self {
-        MEMORIES.into_iter().find(|memory| Some(memory.kind) == kind).unwrap_or(&DEVICE)
+    pub fn attach_to(&self, device: &'static Device) {
+        self.device.get_or_init(|| [device]);
+    }
+
+    pub fn device(&self) -> &'static Device {
+        self.device.wait()[0]
+    }
+
+    pub fn kind_named(name: Option<&str>) -> usize {
+        KINDS.iter().position(|&kind| Some(kind) == name).unwrap_or(0)
     }
 
     extern "C" fn get_user_data(&self, key: Address) -> Address {

@@ -3,18 +3,22 @@
 mod abi;
 mod buffer;
 mod client;
+mod division;
 mod error;
 mod event;
 mod executable;
 mod layouts;
 mod memory;
+pub mod mpi;
+mod placement;
 mod profiler;
 mod program;
+mod topology;
 
 use abi::{Extension, Function};
 pub use abi::{Span, Versioned};
 pub use client::Client;
-use client::{empty, list_of_one, nothing, one, the_one, yes, zero};
+use client::{empty, nothing, one, yes};
 
 /// The major and minor version of the interface that the table follows.
 const VERSION: [i32; 2] = [0, 112];
@@ -64,8 +68,8 @@ static SHARDINGS: Extension<2> = Extension::new(
     19,
     Some(&profiler::EXTENSION.head),
     table! {
-        Shardings_PJRT_Executable_ParameterShardings = layouts::no_shardings,
-        Shardings_PJRT_Executable_OutputShardings = layouts::no_shardings,
+        Shardings_PJRT_Executable_ParameterShardings = executable::parameter_shardings,
+        Shardings_PJRT_Executable_OutputShardings = executable::output_shardings,
     },
 );
 
@@ -80,40 +84,40 @@ const FUNCTIONS: &[Function] = table! {
     Event_Error = event::wait,
     Event_Await = event::wait,
     Event_OnReady = event::on_ready,
-    Client_Create = client::create,
+    Client_Create = topology::create,
     Client_Destroy = nothing,
     Client_PlatformName = client::platform_name,
-    Client_ProcessIndex = zero,
+    Client_ProcessIndex = topology::process,
     Client_PlatformVersion = client::platform_version,
-    Client_Devices = list_of_one,
-    Client_AddressableDevices = list_of_one,
-    Client_LookupDevice = client::look_up_device,
-    Client_LookupAddressableDevice = client::look_up_device,
-    Client_AddressableMemories = client::memories,
+    Client_Devices = topology::devices,
+    Client_AddressableDevices = topology::local_devices,
+    Client_LookupDevice = topology::look_up,
+    Client_LookupAddressableDevice = topology::look_up_local,
+    Client_AddressableMemories = topology::memories,
     Client_Compile = executable::compile,
-    Client_DefaultDeviceAssignment = client::default_assignment,
+    Client_DefaultDeviceAssignment = topology::default_assignment,
     Client_BufferFromHostBuffer = buffer::from_host_buffer,
-    DeviceDescription_Id = zero,
-    DeviceDescription_ProcessIndex = zero,
+    DeviceDescription_Id = topology::id,
+    DeviceDescription_ProcessIndex = topology::process_of,
     DeviceDescription_Attributes = empty,
     DeviceDescription_Kind = client::platform_name,
-    DeviceDescription_DebugString = client::device_name,
-    DeviceDescription_ToString = client::device_string,
-    Device_GetDescription = the_one,
-    Device_IsAddressable = yes,
-    Device_LocalHardwareId = zero,
-    Device_AddressableMemories = client::memories,
-    Device_DefaultMemory = client::memory,
+    DeviceDescription_DebugString = topology::name,
+    DeviceDescription_ToString = topology::string,
+    Device_GetDescription = topology::description,
+    Device_IsAddressable = topology::is_local,
+    Device_LocalHardwareId = topology::local_id,
+    Device_AddressableMemories = topology::memories_of,
+    Device_DefaultMemory = topology::default_memory,
     Device_MemoryStats = client::memory_stats,
     Memory_Id = memory::id,
     Memory_Kind = memory::kind,
     Memory_DebugString = memory::kind,
     Memory_ToString = memory::kind,
-    Memory_AddressableByDevices = list_of_one,
+    Memory_AddressableByDevices = memory::devices,
     Executable_Destroy = executable::destroy,
     Executable_Name = client::platform_name,
     Executable_NumReplicas = one,
-    Executable_NumPartitions = one,
+    Executable_NumPartitions = executable::partition_count,
     Executable_NumOutputs = executable::output_count,
     Executable_SizeOfGeneratedCodeInBytes = executable::code_size,
     Executable_GetCostAnalysis = executable::cost,
@@ -122,7 +126,7 @@ const FUNCTIONS: &[Function] = table! {
     Executable_Serialize = executable::serialize,
     LoadedExecutable_Destroy = executable::destroy,
     LoadedExecutable_GetExecutable = executable::share,
-    LoadedExecutable_AddressableDevices = list_of_one,
+    LoadedExecutable_AddressableDevices = executable::local_devices,
     LoadedExecutable_Delete = executable::delete,
     LoadedExecutable_IsDeleted = executable::is_deleted,
     LoadedExecutable_Execute = executable::execute,
@@ -135,7 +139,7 @@ const FUNCTIONS: &[Function] = table! {
     Buffer_DynamicDimensionIndices = empty,
     Buffer_GetMemoryLayout,
     Buffer_OnDeviceSizeInBytes = buffer::size,
-    Buffer_Device = the_one,
+    Buffer_Device = buffer::device,
     Buffer_Memory = buffer::memory,
     Buffer_Delete = buffer::delete,
     Buffer_IsDeleted = buffer::is_deleted,
@@ -167,7 +171,7 @@ const FUNCTIONS: &[Function] = table! {
     Executable_Fingerprint,
     Client_TopologyDescription,
     Executable_GetCompiledMemoryStats = executable::memory_stats,
-    Memory_Kind_Id = memory::id,
+    Memory_Kind_Id = memory::kind_id,
     ExecuteContext_Create,
     ExecuteContext_Destroy,
     Buffer_CopyRawToHost,
@@ -183,7 +187,7 @@ const FUNCTIONS: &[Function] = table! {
     Client_DmaMap,
     Client_DmaUnmap,
     Client_CreateUninitializedBuffer,
-    Client_UpdateGlobalProcessInfo,
+    Client_UpdateGlobalProcessInfo = nothing,
     TopologyDescription_Deserialize,
     Client_CreateAliasBuffer,
     Client_FulfillAliasBuffer,
@@ -200,7 +204,7 @@ const FUNCTIONS: &[Function] = table! {
     Event_Set,
     Device_GetAttributes = client::device_attributes,
     Client_Load,
-    LoadedExecutable_AddressableDeviceLogicalIds = client::coordinates,
+    LoadedExecutable_AddressableDeviceLogicalIds = executable::local_partitions,
     Buffer_Bitcast,
     Error_ForEachPayload = nothing,
     TopologyDescription_Fingerprint,

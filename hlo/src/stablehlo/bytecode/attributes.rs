@@ -2,7 +2,7 @@
 
 use super::Reader;
 use super::stream::{Stream, lookup};
-use super::tables::Dialect::{Builtin, Vhlo};
+use super::tables::Dialect::{Builtin, Sdy, Vhlo};
 use super::tables::Encoded;
 use crate::stablehlo::attribute::{Attribute, Attributes, Dense};
 use crate::stablehlo::ir::{Location, Name};
@@ -12,6 +12,7 @@ use crate::{ElementType, Result, Shape, Source, Tensor, invalid};
 mod builtin {
     pub const DICTIONARY: u64 = 1;
     pub const STRING: u64 = 2;
+    pub const SYMBOL: u64 = 4;
     pub const CALL_SITE: u64 = 10;
     pub const FILE_LINE: u64 = 11;
     pub const FUSED: u64 = 12;
@@ -56,7 +57,7 @@ impl Reader<'_> {
     }
 
     fn decode(&mut self, Encoded { dialect, bytes: mut fields }: Encoded) -> Result<Attribute> {
-        if !matches!(dialect, Builtin | Vhlo) {
+        if !matches!(dialect, Builtin | Vhlo | Sdy) {
             return Ok(Attribute::Opaque);
         }
         Ok(match (dialect, fields.varint()?) {
@@ -65,6 +66,8 @@ impl Reader<'_> {
                 Attribute::of_entries(Attributes(entries))?
             }
             (Builtin, builtin::STRING) | (Vhlo, vhlo::STRING) => self.string(fields.index()?)?,
+            (Builtin, builtin::SYMBOL) => self.attribute(&mut fields)?,
+            (Sdy, code) => self.sdy_attribute(code, &mut fields)?,
             (Vhlo, vhlo::ARRAY) => Attribute::of_items(fields.list(|fields| self.attribute(fields))?)?,
             (Vhlo, vhlo::BOOLEAN) => Attribute::Integer(fields.varint()? as i64, ElementType::Bool),
             (Vhlo, vhlo::FLOAT) => self.number(fields).map(|x| Attribute::Float(x.to_f64s()[0], x.element()))?,
@@ -86,7 +89,7 @@ impl Reader<'_> {
         })
     }
 
-    fn string(&mut self, index: usize) -> Result<Attribute> {
+    pub(super) fn string(&mut self, index: usize) -> Result<Attribute> {
         let bytes = *lookup(&self.tables.strings, index, "string")?;
         let decode =
             || str::from_utf8(bytes).map_or_else(|_| Attribute::String(bytes.into()), |s| Attribute::Word(s.into()));

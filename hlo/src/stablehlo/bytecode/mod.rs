@@ -4,6 +4,7 @@
 
 mod attributes;
 mod ops;
+mod sdy;
 mod stream;
 mod tables;
 mod types;
@@ -115,12 +116,18 @@ impl<'a> Reader<'a> {
                     region_size(stream)?.map_or(Ok(()), |_| reader.declarations(stream))
                 })?,
                 (Role::Function, 1) => {
-                    if let Some(body) = self.within(stream, &head, Self::region)? {
+                    if let Some(body) = self.within(stream, &head, |reader, stream| reader.region(stream, None))? {
                         let types = std::mem::take(&mut self.value_types);
                         self.module.add(Function::new(&head.operation.attributes, body, types)?)?;
                     }
                 }
-                (Role::Annotation, 0) => {}
+                (Role::Mesh, 0) => {
+                    let attributes = &head.operation.attributes;
+                    let Some(Attribute::Mesh(mesh)) = attributes.get("mesh") else {
+                        return Err(invalid!("expected a mesh"));
+                    };
+                    self.module.meshes.insert(attributes.word("sym_name", None)?.into(), mesh.clone());
+                }
                 _ => return Err(invalid!("expected a module or a function, found {}", head.kind.name)),
             }
         }
@@ -144,7 +151,8 @@ impl<'a> Reader<'a> {
         Ok(result)
     }
 
-    fn region(&mut self, stream: &mut Stream) -> Result<Option<Region>> {
+    /// The arguments of a manual computation are tiles of its operands, the `wholes`.
+    fn region(&mut self, stream: &mut Stream, wholes: Option<&[Id]>) -> Result<Option<Region>> {
         let Some(value_count) = region_size(stream)? else { return Ok(None) };
         let outer_count = self.scope.values.len();
         let outer_next = std::mem::replace(&mut self.scope.next, outer_count);
@@ -152,7 +160,7 @@ impl<'a> Reader<'a> {
 
         let ((count, has_arguments), first) = (stream.flagged()?, self.next_id());
         if has_arguments {
-            self.arguments(stream)?;
+            self.arguments(stream, wholes)?;
         }
         let (arguments, mut operations) = (first..self.next_id(), Vec::new());
         for _ in 0..count {
@@ -165,13 +173,16 @@ impl<'a> Reader<'a> {
         Region::new(arguments, operations).map(Some)
     }
 
-    fn arguments(&mut self, stream: &mut Stream) -> Result<()> {
+    fn arguments(&mut self, stream: &mut Stream, wholes: Option<&[Id]>) -> Result<()> {
         let (count, version) = (stream.count()?, self.tables.version);
-        for _ in 0..count {
+        for position in 0..count {
             let (declared, has_location) =
                 if version < since::OPTIONAL_LOCATIONS { (stream.index()?, true) } else { stream.flagged()? };
             has_location.then(|| stream.index()).transpose()?;
-            self.define(declared)?;
+            match wholes {
+                Some(wholes) => self.define_resized(*lookup(wholes, position, "operand")?)?,
+                None => self.define(declared)?,
+            }
         }
         if version >= since::USE_LISTS && stream.byte()? != 0 {
             skip_use_lists(stream, count)?;
@@ -185,22 +196,56 @@ impl<'a> Reader<'a> {
 
     fn define(&mut self, type_index: usize) -> Result<()> {
         let declared = self.value_type(type_index)?;
+        self.define_as(declared)
+    }
+
+    /// A value like another, but for its sizes. A cast will tell those.
+    fn define_resized(&mut self, like: Id) -> Result<()> {
+        let like = self.value_types[like as usize].clone();
+        let Type::Tensor(tensor, quantization) = &*like else { return self.define_as(like) };
+        let dims = tensor.dims.iter().map(|_| None).collect();
+        self.define_as(Arc::new(Type::Tensor(super::TensorType { dims, ..*tensor }, quantization.clone())))
+    }
+
+    fn define_as(&mut self, declared: Arc<Type>) -> Result<()> {
         self.scope.define(self.next_id())?;
         self.value_types.push(declared);
         Ok(())
     }
 
-    /// `None` for an op that does nothing on one device.
+    /// `None` for an op that does nothing.
     fn operation(&mut self, stream: &mut Stream) -> Result<Option<Operation>> {
         let mut head = self.head(stream)?;
         match (head.kind.role, head.region_count) {
             (Role::Operation, 0) => {}
             (Role::Operation, count) => {
                 head.operation.regions = self.within(stream, &head, |reader, stream| {
-                    (0..count).map(|_| reader.region(stream)?.ok_or_else(|| invalid!("expected a block"))).collect()
+                    (0..count)
+                        .map(|_| reader.region(stream, None)?.ok_or_else(|| invalid!("expected a block")))
+                        .collect()
                 })?;
             }
-            (Role::Identity, 0) => {
+            (Role::Manual, 1) => {
+                let body =
+                    self.within(stream, &head, |reader, stream| reader.region(stream, Some(&head.operation.operands)))?;
+                let (body, first) = (body.ok_or_else(|| invalid!("expected a block"))?, self.next_id());
+                body.results.iter().try_for_each(|&tile| self.define_resized(tile))?;
+                return Ok(Some(Operation { results: first..self.next_id(), regions: vec![body], ..head.operation }));
+            }
+            (Role::Constraint, 0) => {
+                let first = self.next_id();
+                head.operation
+                    .operands
+                    .iter()
+                    .try_for_each(|&id| self.define_as(self.value_types[id as usize].clone()))?;
+                return Ok(Some(Operation { results: first..self.next_id(), ..head.operation }));
+            }
+            (Role::Cast | Role::Identity, 0) => {
+                for (&id, &declared) in head.operation.operands.iter().zip(&head.result_types) {
+                    if let Ok(declared) = self.value_type(declared) {
+                        self.value_types[id as usize] = declared;
+                    }
+                }
                 return head.operation.operands.iter().try_for_each(|&id| self.scope.define(id)).map(|()| None);
             }
             (Role::Annotation, 0) => return Ok(None),

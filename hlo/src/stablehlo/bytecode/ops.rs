@@ -19,9 +19,14 @@ pub(super) enum Role {
     Module,
     Function,
     Operation,
-    /// Gives its operands back, as far as one device can tell.
+    Mesh,
+    /// Between VHLO's types and MLIR's own, which Shardy's ops have. Only VHLO's are read.
+    Cast,
+    Constraint,
+    Manual,
+    /// Gives the same whole tensors back.
     Identity,
-    /// Has no results, and nothing to say to one device.
+    /// Has no results, and only hints at shardings.
     Annotation,
     Unknown,
 }
@@ -30,19 +35,26 @@ impl Kind {
     pub fn named(dialect: &[u8], name: &[u8]) -> Result<Self> {
         check_limit("bytes in the name of an op", dialect.len() + name.len(), MAX_NAME_BYTES)?;
         let name = String::from_utf8_lossy(name);
-        let role = match (dialect, &*name) {
+        let (role, names) = match (dialect, &*name) {
             (b"vhlo", _) if let (Some(names), Some((plain, _))) = (properties(&name), name.rsplit_once("_v")) => {
                 let role = if plain == "func" { Role::Function } else { Role::Operation };
                 let properties = names.split_whitespace().map(Name::from).collect();
                 return Ok(Self { name: plain.into(), role, properties });
             }
-            (b"builtin", "module") => Role::Module,
-            (b"builtin", "unrealized_conversion_cast") => Role::Identity,
-            (b"sdy", "sharding_constraint" | "reshard" | "propagation_barrier") => Role::Identity,
-            (b"sdy", "mesh" | "sharding_group") => Role::Annotation,
-            _ => Role::Unknown,
+            (b"builtin", "module") => (Role::Module, ""),
+            (b"builtin", "unrealized_conversion_cast") => (Role::Cast, ""),
+            (b"sdy", "mesh") => (Role::Mesh, "mesh sym_name"),
+            (b"sdy", "sharding_constraint" | "reshard") => (Role::Constraint, "sharding"),
+            (b"sdy", "manual_computation") => (Role::Manual, "in_shardings manual_axes out_shardings"),
+            (b"sdy", "return") => (Role::Operation, ""),
+            (b"sdy", "propagation_barrier" | "all_reduce" | "sharded_to_unreduced" | "replicated_to_unreduced") => {
+                (Role::Identity, "")
+            }
+            (b"sdy", "sharding_group") => (Role::Annotation, ""),
+            _ => (Role::Unknown, ""),
         };
-        Ok(Self { name: format!("{}.{name}", dialect.escape_ascii()).into(), role, properties: Vec::new() })
+        let properties = names.split_whitespace().map(Name::from).collect();
+        Ok(Self { name: format!("{}.{name}", dialect.escape_ascii()).into(), role, properties })
     }
 }
 
@@ -57,6 +69,7 @@ fn properties(op: &str) -> Option<&'static str> {
         "broadcast_v1" => "broadcast_sizes",
         "call_v1" => "callee",
         "cholesky_v1" => "lower",
+        "collective_broadcast_v1" => "channel_id replica_groups",
         "collective_permute_v1" => "channel_id source_target_pairs",
         "compare_v1" => "compare_type comparison_direction",
         "composite_v1" | "composite_v2" => "composite_attributes decomposition name version",

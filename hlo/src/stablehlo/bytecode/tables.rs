@@ -20,6 +20,7 @@ pub(super) mod since {
 pub(super) enum Dialect {
     Builtin,
     Vhlo,
+    Sdy,
     /// Also stands for what is stored as text.
     Other,
 }
@@ -81,18 +82,18 @@ impl<'a> Tables<'a> {
             let (name, has_version) = self.flagged_string(section, since::DIALECT_VERSIONS)?;
             has_version.then(|| section.section()).transpose().map(|_| name)
         })?;
-        if dialects.iter().any(|name| matches!(*name, b"stablehlo" | b"mhlo" | b"func")) {
-            return Err(unsupported!(
-                "expected a portable artifact, found bytecode of an unversioned dialect; write it with \
-                 `serialize_portable_artifact`, or as text"
-            ));
-        }
         if self.version >= since::OPTIONAL_LOCATIONS {
             // The number of names.
             section.index()?;
         }
         while !section.is_empty() {
             let dialect = *section.entry(&dialects, "dialect")?;
+            if matches!(dialect, b"stablehlo" | b"mhlo" | b"func") {
+                return Err(unsupported!(
+                    "expected a portable artifact, found bytecode of an unversioned dialect; write it with \
+                     `serialize_portable_artifact`, or as text"
+                ));
+            }
             for _ in 0..section.count()? {
                 let (name, _) = self.flagged_string(&mut section, since::PROPERTIES)?;
                 self.kinds.push(Kind::named(dialect, name)?);
@@ -108,6 +109,7 @@ impl<'a> Tables<'a> {
             let dialect = match *sizes.entry(dialects, "dialect")? {
                 b"builtin" => Dialect::Builtin,
                 b"vhlo" => Dialect::Vhlo,
+                b"sdy" => Dialect::Sdy,
                 _ => Dialect::Other,
             };
             for _ in 0..sizes.count()? {

@@ -14,7 +14,7 @@ use crate::{Builder, Op, Result, Tensor, Value, Values, ensure, invalid, unsuppo
 /// Lowers a function without arguments to a computation whose results are what its checks look at.
 pub(in crate::stablehlo) fn test(module: &Module, function: &Function) -> Result<Test> {
     size::check(module, function)?;
-    let context = Context { owner_of_scalars: calls_for_data(function).then_some(function), ..Context::new(module) };
+    let context = Context { owner_of_scalars: calls_for_data(function).then_some(function), ..Context::new(module)? };
     let (b, _) = Builder::new([])?;
     let scope = Scope { record: Some(RefCell::default()), ..Scope::new(&context, &b) };
     scope.inline(function, &[], None)?;

@@ -116,7 +116,7 @@ impl<'s> Site<'s> {
         self.close(region, &self.declared_arguments(region)?, &captures, false)
     }
 
-    fn callee(&self) -> Result<&'s ir::Function> {
+    pub(super) fn callee(&self) -> Result<&'s ir::Function> {
         let name = size::callee(self.operation).ok_or_else(|| invalid!("expected the name of a function to call"))?;
         self.scope.context.module.function(name)
     }
@@ -175,12 +175,14 @@ impl<'s> Site<'s> {
         let captures = self.captures(regions, false)?;
         let body = self.close(body, &self.declared_arguments(body)?, &captures, false)?;
         let dims = self.b.dims(self.operand(0)?);
-        let is_lanewise = |op: &Op| op.is_elementwise() || matches!(op, Op::Constant(_));
-        let lanewise = body.instructions().iter().all(|step| is_lanewise(&step.op))
-            && body.values().all(|value| body.shape(value).rank() == 0);
-        let map = if lanewise { map_at_once } else { map_in_turn };
+        let map = if is_lanewise(&body) { map_at_once } else { map_in_turn };
         Ok(smallvec![map(self.b, &body, &dims, self.operands, &captures.lifted)?])
     }
+}
+
+fn is_lanewise(body: &Computation) -> bool {
+    body.instructions().iter().all(|step| step.op.is_elementwise() || matches!(step.op, Op::Constant(_)))
+        && body.values().all(|value| body.shape(value).rank() == 0)
 }
 
 fn only_result(body: &Computation) -> Result<Value> {
@@ -189,7 +191,14 @@ fn only_result(body: &Computation) -> Result<Value> {
 }
 
 /// Applies each of a scalar computation's ops to whole tensors.
-fn map_at_once(b: &Builder, body: &Computation, dims: &[usize], inputs: &[Value], lifted: &[Value]) -> Result<Value> {
+pub(super) fn map_at_once(
+    b: &Builder,
+    body: &Computation,
+    dims: &[usize],
+    inputs: &[Value],
+    lifted: &[Value],
+) -> Result<Value> {
+    ensure!(is_lanewise(body), "expected a region of elementwise ops on scalars");
     let found = body.parameters().len() - lifted.len();
     ensure!(found == inputs.len(), "expected a region of {} arguments, found {found}", inputs.len());
     let mut copies = inputs.to_vec();

@@ -8,11 +8,16 @@ use crate::{CustomCall, Dims, Op, Result, Shape, Values, ensure, invalid, unsupp
 
 impl<'s> Site<'s> {
     pub(super) fn custom_call(&self) -> Result<Values> {
-        let b = self.b;
+        let (b, context) = (self.b, self.scope.context);
+        if self.attributes.flag("has_side_effect")? && context.lane.borrow().is_none() {
+            context.has_whole_effects.set(true);
+        }
         match self.attributes.word("call_target_name", None)? {
             "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "xla.sdy.FuncResultSharding" => {
                 Ok(self.operands.into())
             }
+            // Its rule for sharding is a Python function. Without one, the op works on whole tensors.
+            "CustomSPMDPartitioning" => self.call(),
             "dce_sink" => Ok(Values::new()),
             "shape_assertion" => self.shape_assertion(),
             "mhlo.erf" => self.chlo("erf"),

@@ -15,6 +15,8 @@ mod elementwise;
 mod ffi;
 mod known;
 mod lapack;
+mod lockstep;
+mod manual;
 mod movement;
 mod normalization;
 mod quantized;
@@ -23,19 +25,26 @@ mod reduction;
 mod size;
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use self::checks::Record;
 pub(super) use self::checks::test;
+use self::collective::Grid;
+pub(super) use self::collective::is_collective;
+use self::lockstep::{Lockstep, Reach};
 use super::Module;
 use super::attribute::Attributes;
 use super::check::Comparison;
-use super::ir::{Function, Id, Operation, Region};
+use super::ir::{Function, Id, Name, Operation, Region};
 use super::nesting::check_depth;
 use super::types::{TensorType, Tuple, Type};
 use crate::error::check_limit;
+use crate::sharding::partition::{Constraint, Partitioner};
+use crate::sharding::{Devices, Partitioned};
 use crate::{Builder, Computation, ElementType, Op, Result, Shape, Sizes, Source, Tensor, Value, Values};
 use crate::{ensure, invalid, unsupported};
 
@@ -47,7 +56,59 @@ pub(super) fn function(module: &Module, function: &Function, arguments: &[Shape]
 
 pub(super) fn onto(module: &Module, function: &Function, b: &Builder, arguments: &[Value]) -> Result<Vec<Value>> {
     size::check(module, function)?;
-    Ok(Scope::new(&Context::new(module), b).inline(function, arguments, None)?.into_vec())
+    let context = Context::new(module)?;
+    let scope = Scope::new(&context, b);
+    let results = if module.device_rows().is_some() {
+        scope.on_each_device(function, arguments)
+    } else {
+        scope.inline(function, arguments, None)
+    };
+    Ok(results?.into_vec())
+}
+
+pub(super) fn partitioned(
+    module: &Module,
+    function: &Function,
+    arguments: &[Shape],
+    devices: Devices,
+) -> Result<Partitioned> {
+    size::check(module, function)?;
+    let grid = Rc::new(Grid { partitions: devices.count(), devices });
+    let context = Context { grid: grid.clone(), constraints: RefCell::new(Some(Vec::new())), ..Context::new(module)? };
+    let (b, parameters) = Builder::new(arguments.iter().cloned())?;
+    let results = Scope::new(&context, &b).inline(function, &parameters, None)?;
+    let mut whole = b.finish(results)?;
+    // Dead code must send nothing. But processes must also agree on what is sent, and their manual parts differ.
+    if !grid.devices.are_all_local() && !context.has_lanes.get() {
+        whole = crate::passes::optimize(&whole)?;
+    }
+
+    let constraints = |side: usize, ids: Vec<Id>| -> Result<Vec<Constraint>> {
+        let annotation = |position: usize| function.shardings[side].get(position)?.as_ref()?.sharding();
+        let tensors = ids
+            .into_iter()
+            .enumerate()
+            .flat_map(|(at, id)| function.tensor_types([id]).into_iter().map(move |it| (at, it.dims.len())));
+        let constraint = |(position, rank)| match annotation(position) {
+            Some(annotation) => module.constraint(annotation, rank, grid.devices.count(), &|_| true),
+            None => Ok(Constraint::none(rank)),
+        };
+        tensors.map(constraint).collect()
+    };
+    let parameters: Vec<_> =
+        constraints(0, function.body.arguments.clone().collect())?.into_iter().map(|it| it.sharding).collect();
+    let partitioner = Partitioner {
+        devices: &grid.devices,
+        constraints: &context.constraints.take().unwrap_or_default(),
+        has_exchanges: &context.has_exchanges,
+        gathers: RefCell::default(),
+    };
+    let partitioned = partitioner.partition(&whole, &parameters, &constraints(1, function.body.results.to_vec())?)?;
+    Ok(Partitioned {
+        has_lanes: context.has_lanes.get(),
+        repeats_effects: context.has_whole_effects.get(),
+        ..partitioned
+    })
 }
 
 /// What all computations of one lowering share.
@@ -61,12 +122,50 @@ struct Context<'m> {
     value_count: Cell<usize>,
     /// Whether the error on its way out has been given its place.
     is_blamed: Cell<bool>,
+
+    grid: Rc<Grid>,
+    /// The device that the op at hand is lowered for, if it is one of those in a [`Lockstep`].
+    lane: RefCell<Option<(Rc<Grid>, usize)>>,
+    reaches: RefCell<FxHashMap<Name, Reach>>,
+    /// What has been sent and not yet received, by channel.
+    channels: RefCell<Option<FxHashMap<i64, VecDeque<Values>>>>,
+    /// What markers refer to, if the computation is for the partitioner.
+    constraints: RefCell<Option<Vec<Constraint>>>,
+    has_lanes: Cell<bool>,
+    has_exchanges: Cell<bool>,
+    /// Whether there are effects outside any lane.
+    has_whole_effects: Cell<bool>,
 }
 
 impl<'m> Context<'m> {
-    fn new(module: &'m Module) -> Self {
-        let (depth, operation_count, value_count, is_blamed) = Default::default();
-        Self { module, owner_of_scalars: None, depth, operation_count, value_count, is_blamed }
+    fn new(module: &'m Module) -> Result<Self> {
+        let [replicas, partitions] = module.replicas_and_partitions();
+        Ok(Self {
+            module,
+            owner_of_scalars: None,
+            depth: Cell::new(0),
+            operation_count: Cell::new(0),
+            value_count: Cell::new(0),
+            is_blamed: Cell::new(false),
+            grid: Rc::new(Grid { devices: Devices::in_one_process(replicas.saturating_mul(partitions))?, partitions }),
+            lane: RefCell::default(),
+            reaches: RefCell::default(),
+            channels: RefCell::default(),
+            constraints: RefCell::default(),
+            has_lanes: Cell::new(false),
+            has_exchanges: Cell::new(false),
+            has_whole_effects: Cell::new(false),
+        })
+    }
+
+    /// The device that runs the op at hand.
+    fn device(&self) -> Result<(Rc<Grid>, usize)> {
+        let only = || (self.grid.devices.count() == 1).then(|| (self.grid.clone(), 0));
+        self.lane
+            .borrow()
+            .clone()
+            .or_else(only)
+            .ok_or_else(|| invalid!("among several devices, it needs a manual computation around it"))
     }
 }
 
@@ -89,6 +188,10 @@ struct Frame<'m> {
 }
 
 impl<'m> Frame<'m> {
+    fn new(function: &'m Function, caller: Option<&'m Source>) -> Self {
+        Self { function, caller, values: RefCell::new(vec![Values::new(); function.types.len()]) }
+    }
+
     /// The nearest source that has a line.
     fn line_of(&self, operation: &'m Operation) -> Option<&'m Source> {
         if operation.has_line { Some(&operation.source) } else { self.caller }
@@ -145,8 +248,7 @@ impl<'m> Scope<'m> {
     }
 
     fn inline(&self, function: &Function, arguments: &[Value], caller: Option<&Source>) -> Result<Values> {
-        let frame = Frame { function, caller, values: RefCell::new(vec![Values::new(); function.types.len()]) };
-        self.block(&frame, &function.body, arguments)
+        self.block(&Frame::new(function, caller), &function.body, arguments)
     }
 
     fn block(&self, frame: &Frame, region: &Region, arguments: &[Value]) -> Result<Values> {
@@ -159,14 +261,7 @@ impl<'m> Scope<'m> {
             let source = frame.line_of(operation).unwrap_or(&operation.source);
             self.builder.set_source(source.clone());
             let operands = frame.gather(&operation.operands);
-            let site = Site {
-                scope: self,
-                b: self.builder,
-                frame,
-                operation,
-                attributes: &operation.attributes,
-                operands: &operands,
-            };
+            let site = Site::new(self, frame, operation, &operands);
             let results =
                 site.lower().and_then(|results| frame.bind(self.builder, operation.results.clone(), &results));
             results.map_err(|error| if is_blamed.replace(true) { error } else { operation.blame_at(source, error) })?;
@@ -188,6 +283,10 @@ struct Site<'s> {
 }
 
 impl<'s> Site<'s> {
+    fn new(scope: &'s Scope<'s>, frame: &'s Frame<'s>, operation: &'s Operation, operands: &'s [Value]) -> Self {
+        Self { scope, b: scope.builder, frame, operation, attributes: &operation.attributes, operands }
+    }
+
     /// Ops that recurse are kept apart from the rest, whose stack frames are larger.
     fn lower(&self) -> Result<Values> {
         match &*self.operation.name {
@@ -203,6 +302,8 @@ impl<'s> Site<'s> {
             "scatter" => self.scatter(),
             "sort" => self.sort(),
             "custom_call" => self.custom_call(),
+            "sdy.manual_computation" => self.manual_computation(),
+            "interpreter.run_parallel" => self.run_parallel(),
             name => self.leaf(name),
         }
     }
@@ -214,12 +315,19 @@ impl<'s> Site<'s> {
         match name {
             "constant" | "chlo.constant" | "arith.constant" => Ok(smallvec![self.constant()?]),
             "tuple" | "after_all" | "create_token" | "async_done" | "tensor.cast" => Ok(self.operands.into()),
-            "sdy.sharding_constraint" | "sdy.reshard" | "unrealized_conversion_cast" => Ok(self.operands.into()),
+            "unrealized_conversion_cast" => Ok(self.operands.into()),
+            "sdy.sharding_constraint" | "sdy.reshard" => self.sharding_constraint(),
             "get_tuple_element" => self.tuple_element(),
             "optimization_barrier" if self.operands.is_empty() => Ok(Values::new()),
             "optimization_barrier" => self.b.push(Op::Barrier, self.operands),
-            "all_gather" | "all_reduce" | "all_to_all" | "reduce_scatter" | "collective_permute" | "replica_id"
-            | "partition_id" => self.collective(name),
+            "replica_id" | "partition_id" => self.device_id(name),
+            "send" | "recv" => self.transfer(name),
+            _ if is_collective(name) => {
+                let (grid, _) = self.scope.context.device()?;
+                ensure!(grid.devices.count() == 1, "expected every device to run the same program");
+                let alone = Lockstep { scope: self.scope, grid, manual: Vec::new() };
+                Ok(self.collective(&alone, &[self.operands.into()])?.swap_remove(0))
+            }
             _ if name.starts_with("check.") => self.check(Comparison::of_op(name, self.attributes)?),
             _ if self.is_quantized() => self.quantized(name),
             _ => self.arithmetic(name),

@@ -34,7 +34,7 @@ fn errors_name_their_line() {
         line 2, column 34: expected a value of type i8, found `300`
         line 2, column 60: element type f80 is not supported
         line 2, column 1: infeed: this op is not supported
-        line 2, column 1: all_gather: collectives over more than one process are not supported
+        line 2, column 1: all_gather: expected ids below 1 in `replica_groups`, found 1
         @main calls itself, which is not supported
     "#]]
     .assert_eq(&bodies.map(|body| error_of(body).message + "\n").concat());

@@ -4,6 +4,7 @@
 //! `.mlir`.
 
 mod malformed;
+mod sharded;
 
 use super::{Module, Test, Verdict};
 use crate::ElementType::F32;

@@ -163,6 +163,8 @@ impl<'a> Parser<'a> {
                 self.expect(b'>')?;
                 Attribute::of_entries(fields)
             }
+            ("stablehlo" | "mhlo", "channel_handle") => self.expect(b'<').and_then(|()| self.fields(b'>')),
+            ("sdy", "sharding") => self.sharding(),
             _ => self.skip_brackets().map(|()| Attribute::Opaque),
         }
     }

@@ -5,6 +5,7 @@ mod cursor;
 mod dense;
 mod locations;
 mod pretty;
+mod sdy;
 mod types;
 
 use std::ops::Range;
@@ -86,7 +87,7 @@ impl<'a> Parser<'a> {
             "module" | "builtin.module" => self.nested(|parser| parser.module(generic))?,
             "func.func" if generic => self.generic_function()?,
             "func.func" => self.function()?,
-            "sdy.mesh" => self.at += self.rest().find('\n').unwrap_or(self.rest().len()),
+            "sdy.mesh" if !generic => self.mesh_declaration()?,
             _ => {
                 self.at = start;
                 return Err(self.expected("`module` or `func.func`"));
@@ -114,6 +115,7 @@ impl<'a> Parser<'a> {
             self.expect(b')')?;
             self.generic_tail(&mut attributes, &[])?;
         }
+        self.module.set_grid(&attributes);
         Ok(())
     }
 
@@ -144,7 +146,11 @@ impl<'a> Parser<'a> {
         let (arguments, argument_attributes) = self.arguments()?;
         self.set(&mut attributes, "arg_attrs", Attribute::of_items(argument_attributes)?);
         let results = match self.eat_text("->") {
-            true if self.peek() == b'(' => self.arguments()?.0,
+            true if self.peek() == b'(' => {
+                let (results, result_attributes) = self.arguments()?;
+                self.set(&mut attributes, "res_attrs", Attribute::of_items(result_attributes)?);
+                results
+            }
             true => vec![("", self.value_type()?)],
             false => Vec::new(),
         };

@@ -46,9 +46,11 @@ impl<'a> Parser<'a> {
             "constant" | "chlo.constant" | "arith.constant" => self.constant(&mut operation.attributes),
             "sdy.sharding_constraint" | "sdy.reshard" => {
                 operation.operands.push(self.operand()?);
-                self.skip_brackets()?;
+                let sharding = self.sharding()?;
+                self.set(&mut operation.attributes, "sharding", sharding);
                 self.common(operation, count)
             }
+            "sdy.manual_computation" => self.manual_computation(operation),
             "return" | "sdy.return" if self.peek() != b'%' => Ok(Types::new()),
             "unrealized_conversion_cast" => {
                 self.common(operation, 0)?;
