@@ -67,6 +67,7 @@ pub struct Graph {
     pub(crate) depth: usize,
     pub(crate) weight_files: Vec<PathBuf>,
     pub(crate) signatures: Vec<Signature>,
+    pub(crate) metadata: Vec<(String, String)>,
     whole: OnceLock<Cluster>,
 }
 
@@ -76,6 +77,10 @@ impl Graph {
     /// The files beside the model's own that its weights lie in.
     pub fn weight_files(&self) -> &[PathBuf] {
         &self.weight_files
+    }
+
+    pub fn metadata(&self) -> &[(String, String)] {
+        &self.metadata
     }
 
     /// All that its file has. It is one of them.
@@ -179,6 +184,7 @@ impl Graph {
             depth: self.depth,
             weight_files: self.weight_files.clone(),
             signatures: self.signatures.clone(),
+            metadata: self.metadata.clone(),
             whole: OnceLock::new(),
         }
     }

@@ -36,10 +36,26 @@ impl Function {
 impl Form {
     pub fn open(path: &Path, opening: Opening) -> Result<Self> {
         let form = Self::load(path, opening)?;
-        let has_signatures = matches!(&form, Self::Graph(graph) if !graph.signatures().is_empty());
+        form.chosen(opening).map_err(|error| error.at(path.display()))
+    }
+
+    /// As [`open`](Self::open), for a file's contents.
+    pub fn from_bytes(bytes: Vec<u8>, extension: &str, opening: Opening) -> Result<Self> {
+        let graph = match extension.to_ascii_lowercase().as_str() {
+            "onnx" => onnx::read(bytes.into(), opening.registry),
+            "tflite" | "lite" => tflite::read(bytes.into(), opening),
+            "pb" => tensorflow::read(bytes.into(), opening.registry),
+            "pbtxt" => tensorflow::read_text(&String::from_utf8_lossy(&bytes), opening.registry),
+            extension => return Self::read(&bytes, extension)?.chosen(opening),
+        };
+        Self::Graph(Arc::new(graph?)).chosen(opening)
+    }
+
+    fn chosen(self, opening: Opening) -> Result<Self> {
+        let has_signatures = matches!(&self, Self::Graph(graph) if !graph.signatures().is_empty());
         let chooses = opening.signature.is_some() || !opening.tags.is_empty();
-        ensure!(has_signatures || !chooses, "{}: the model has no signatures to choose from", path.display());
-        Ok(form)
+        ensure!(has_signatures || !chooses, "the model has no signatures to choose from");
+        Ok(self)
     }
 
     fn load(path: &Path, opening: Opening) -> Result<Self> {

@@ -57,6 +57,18 @@ pub struct OpenOptions {
     pub takes_any: bool,
 }
 
+impl OpenOptions {
+    fn opening<'a>(&'a self, extensions: &'a Extensions) -> Opening<'a> {
+        Opening {
+            registry: extensions.ops(),
+            access: if self.copy { Access::Copied } else { Access::Mapped },
+            signature: self.signature.as_deref(),
+            tags: &self.tags,
+            takes_any: self.takes_any,
+        }
+    }
+}
+
 impl Model {
     /// Reads an ONNX or TFLite model, a SavedModel, a frozen TensorFlow graph, StableHLO or HLO text, of built-in ops.
     ///
@@ -66,18 +78,22 @@ impl Model {
     }
 
     pub(crate) fn open_with(path: &Path, options: &OpenOptions, extensions: &Extensions) -> Result<Self> {
-        let access = if options.copy { Access::Copied } else { Access::Mapped };
-        let OpenOptions { signature, tags, takes_any, .. } = options;
-        let opening = Opening {
-            registry: extensions.ops(),
-            access,
-            signature: signature.as_deref(),
-            tags,
-            takes_any: *takes_any,
-        };
         let _busy = Busy::begin()?;
         let name = options.name.as_deref().map_or(path.file_stem().unwrap_or_default().to_string_lossy(), Into::into);
-        enter(|| Self::new(&name, Form::open(path, opening)?).map_err(|error| error.at(path.display())))
+        enter(|| {
+            Self::new(&name, Form::open(path, options.opening(extensions))?).map_err(|error| error.at(path.display()))
+        })
+    }
+
+    pub(crate) fn open_bytes(
+        bytes: Vec<u8>,
+        format: &str,
+        options: &OpenOptions,
+        extensions: &Extensions,
+    ) -> Result<Self> {
+        let _busy = Busy::begin()?;
+        let name = options.name.as_deref().unwrap_or("model");
+        enter(|| Self::new(name, Form::from_bytes(bytes, format, options.opening(extensions))?))
     }
 
     /// Reads StableHLO text, or Luffer's own HLO text. `name` appears in statistics.
@@ -169,6 +185,16 @@ impl Model {
     /// What a session fetches by default.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
+    }
+
+    /// The keys and values that an ONNX model's author gave it, such as its labels.
+    pub fn metadata(&self) -> &[(String, String)] {
+        self.graph().map_or(&[], |graph| graph.metadata())
+    }
+
+    #[doc(hidden)]
+    pub fn has_variables(&self) -> bool {
+        !self.0.variables.is_empty()
     }
 
     /// The names of its variables.

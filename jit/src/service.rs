@@ -71,6 +71,11 @@ impl Service {
         Model::open_with(path.as_ref(), options, self.extensions())
     }
 
+    /// The same for the contents of a file with the extension `format`, such as `onnx`. It must hold all its weights.
+    pub fn open_bytes(&self, bytes: Vec<u8>, format: &str, options: &OpenOptions) -> Result<Model> {
+        Model::open_bytes(bytes, format, options, self.extensions())
+    }
+
     /// A session from the model's inputs to its outputs.
     pub fn session(&self, model: &Model) -> Result<Session> {
         self.session_with(model, &SessionOptions::default())

@@ -7,6 +7,7 @@ import signal
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from os import PathLike
 from typing import Any, Literal, overload
 
@@ -43,8 +44,9 @@ class _Runner:
         self._absent: dict[str, Any] = {inputs[position][0]: None for position, it in types.items() if it.is_optional}
         self._input_names = dict.fromkeys(port.name for port in self.inputs).keys()
 
-    def run(self, inputs: _Inputs) -> _Outputs:
-        outputs = [_arrays.take(output) for output in self._native.run(self.given(inputs), _ctrl_c_raises_here())]
+    def run(self, inputs: _Inputs, timeout: float | None) -> _Outputs:
+        limit = None if timeout is None else timedelta(seconds=timeout)
+        outputs = list(map(_arrays.take, self._native.run(self.given(inputs), _ctrl_c_raises_here(), limit)))
         if isinstance(inputs, Mapping):
             return {port.name: output for port, output in zip(self.outputs, outputs, strict=True)}
         return outputs
@@ -70,7 +72,7 @@ class Session:
     Any number of threads may run it at once. A setting that is left out comes from its `LUFFER_*` variable.
 
     Args:
-        path: The model's file, which must not change while the session lives.
+        path: The model's file, which must not change while the session lives; or its contents.
         mode: When to compile; `auto` by default.
         threads: How many threads one kernel may use.
         cpu: The instructions that generated code may use.
@@ -90,11 +92,13 @@ class Session:
         loss: Compares `gradient_of` with a new input `target`. The gradients are then those of a new output `loss`.
         optimizer: Makes each run a training step, which updates the weights in `wrt` in place.
         learning_rate: The optimizer's. It is the variable `train:rate`.
+        format: For a model that is given as bytes, the extension that its file would have.
+        plugins: C plugins with ops and kernels, or folders of them.
     """
 
     def __init__(
         self,
-        path: str | PathLike[str],
+        path: str | PathLike[str] | bytes,
         mode: Literal["auto", "strict", "lazy", "async", "off"] | None = None,
         *,
         threads: int | None = None,
@@ -114,13 +118,15 @@ class Session:
         loss: Literal["squared-error", "cross-entropy", "product"] | None = None,
         optimizer: Literal["sgd", "adam"] | None = None,
         learning_rate: float = 0.001,
+        format: str = "onnx",
+        plugins: Sequence[str | PathLike[str]] = (),
     ) -> None:
         if gradient_of is None and (wrt or loss or optimizer):
             raise TypeError("wrt, loss and optimizer need gradient_of")
         sizes = dynamic if isinstance(dynamic, Mapping) else dict.fromkeys(_names(dynamic))
         settings = {"mode": mode, "threads": threads, "cpu": cpu, "backend": backend, "cache_dir": cache_dir}
-        options = {"feed": feed, "fetch": fetch, "donate": donate, "dynamic": list(sizes.items())}
-        choice = {"signature": signature, "tags": _names(tags), "check_indices": check_indices}
+        options = {"feed": feed, "fetch": fetch, "donate": donate, "dynamic": list(sizes.items()), "plugins": plugins}
+        choice = {"signature": signature, "tags": _names(tags), "check_indices": check_indices, "format": format}
         gradient = {"variables": _names(variables), "gradient_of": gradient_of, "wrt": _names(wrt)}
         training = {"loss": loss, "optimizer": optimizer, "learning_rate": learning_rate}
         self._native = _native.Session(path, {**settings, **options, **choice, **gradient, **training})
@@ -138,31 +144,48 @@ class Session:
         return self._runner.outputs
 
     @overload
-    def run(self, inputs: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None) -> dict[str, NDArray[Any]]: ...
+    def run(
+        self, inputs: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None, *, timeout: float | None = None
+    ) -> dict[str, NDArray[Any]]: ...
 
     @overload
-    def run(self, inputs: Sequence[ArrayLike], outputs: Sequence[str] | None = None) -> list[NDArray[Any]]: ...
+    def run(
+        self, inputs: Sequence[ArrayLike], outputs: Sequence[str] | None = None, *, timeout: float | None = None
+    ) -> list[NDArray[Any]]: ...
 
     def run(
-        self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike], outputs: Sequence[str] | None = None
+        self,
+        inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike],
+        outputs: Sequence[str] | None = None,
+        *,
+        timeout: float | None = None,
     ) -> dict[str, NDArray[Any]] | list[NDArray[Any]]:
         """Runs the model without the GIL. Inputs by name give outputs by name, and a list gives a list.
 
         Dense row-major inputs are read where they are, and must not change before the call returns. On the
         main thread, Ctrl-C stops the run. With `outputs`, it computes only those tensors; each choice of them is
         compiled on its own. Strings are arrays of `str`, a sequence is a list, a map is a dict, and an empty optional
-        is `None`.
+        is `None`. A run that takes more than `timeout` seconds is an error.
         """
         if outputs is None:
-            return self._runner.run(inputs)
+            return self._runner.run(inputs, timeout)
         names = _names(outputs)
         if names not in self._chosen:
             self._chosen[names] = _Runner(self._native.fetching(names))
-        return self._chosen[names].run(inputs)
+        return self._chosen[names].run(inputs, timeout)
 
     def state(self, ties: Mapping[str, str]) -> State:
         """A new state, in which each output feeds an input of the next run: `{"present.*": "past_key_values.*"}`."""
         return State(self._native.state(list(ties.items())))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What an ONNX model's author says of it, such as its labels."""
+        return dict(self._native.metadata())
+
+    def wait_for_compiles(self) -> None:
+        """Blocks until no compile is left in the background."""
+        self._native.wait_for_compiles()
 
     def variables(self) -> dict[str, NDArray[Any]]:
         """Each variable's value as it is now."""
@@ -211,16 +234,16 @@ class State:
         return self._runner.outputs
 
     @overload
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]: ...
+    def run(self, inputs: Mapping[str, ArrayLike], *, timeout: float | None = None) -> dict[str, NDArray[Any]]: ...
 
     @overload
-    def run(self, inputs: Sequence[ArrayLike]) -> list[NDArray[Any]]: ...
+    def run(self, inputs: Sequence[ArrayLike], *, timeout: float | None = None) -> list[NDArray[Any]]: ...
 
     def run(
-        self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike]
+        self, inputs: Mapping[str, ArrayLike] | Sequence[ArrayLike], *, timeout: float | None = None
     ) -> dict[str, NDArray[Any]] | list[NDArray[Any]]:
         """Runs the session, and keeps the tied outputs. A run that fails leaves the state as it was."""
-        return self._runner.run(inputs)
+        return self._runner.run(inputs, timeout)
 
     def __getitem__(self, name: str) -> NDArray[Any] | None:
         """A copy of what the tied input of this name will be given; `None` if it is yet to start."""
@@ -244,6 +267,11 @@ class State:
 
     def __deepcopy__(self, _: object) -> State:
         return self.copy()
+
+
+def cache_entries(cache_dir: str | PathLike[str] | None = None) -> list[dict[str, Any]]:
+    """The disk cache's entries, as `luffer cache ls --json` has them. By default, those in the usual folder."""
+    return list(json.loads(_native.cache_entries(cache_dir)))
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:

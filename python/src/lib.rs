@@ -34,11 +34,21 @@ fn check_names(unknown: Vec<String>, missing: Vec<String>) -> PyResult<()> {
     luffer_jit::names::check_names(&unknown, &missing).map_err(raise)
 }
 
+/// The entries of the disk cache as JSON: those in `folder`, or else where the environment puts them.
+#[pyfunction]
+fn cache_entries(py: Python, folder: Option<std::path::PathBuf>) -> PyResult<String> {
+    session::without_gil(py, || {
+        let folder = folder
+            .map_or_else(|| luffer::Config::default().with_environment().map(|it| it.cache_dir), |it| Ok(Some(it)))?;
+        folder.map_or(Ok("[]".into()), |folder| luffer::command::cache_listing(&folder))
+    })
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
-        Error, array::Memory, callback::Callback, check_names, command, ffi::find_handlers_with,
+        Error, array::Memory, cache_entries, callback::Callback, check_names, command, ffi::find_handlers_with,
         pjrt::mpi::find_mpi_among, pjrt::mpi::leave_job, session::Session, state::State,
     };
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use luffer::stats::{ClusterStats, Counts, SignatureStats};
 use luffer::{
-    Dimension, ElementType, GradientOptions, OpenOptions, Port, Result, RunOptions, Service, SessionOptions, Tensor,
-    TensorType,
+    CancelToken, Dimension, ElementType, GradientOptions, OpenOptions, Port, Result, RunOptions, Service,
+    SessionOptions, Tensor, TensorType,
 };
 use luffer_runtime::catch_panic;
 use pyo3::prelude::*;
@@ -38,6 +38,8 @@ struct Settings {
     fetch: Vec<String>,
     donate: Vec<String>,
     dynamic: Vec<(String, Option<usize>)>,
+    format: String,
+    plugins: Vec<PathBuf>,
     variables: Vec<String>,
     gradient_of: Option<String>,
     wrt: Vec<String>,
@@ -46,10 +48,16 @@ struct Settings {
     learning_rate: f32,
 }
 
+#[derive(FromPyObject)]
+enum Source {
+    Bytes(pyo3::pybacked::PyBackedBytes),
+    Path(PathBuf),
+}
+
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python, path: PathBuf, settings: Settings) -> PyResult<Self> {
+    fn new(py: Python, source: Source, settings: Settings) -> PyResult<Self> {
         without_gil(py, || {
             let Settings {
                 mode, threads, cpu, backend, cache_dir, check_indices, feed, fetch, donate, dynamic, ..
@@ -65,10 +73,17 @@ impl Session {
             if cache_dir.is_some() {
                 (config.cache_dir, config.cache_min_compile_time) = (cache_dir, Duration::ZERO);
             }
+            for plugin in settings.plugins {
+                // SAFETY: whoever names a plugin vouches for it, as for any module that they import.
+                unsafe { config.extensions.load_plugins(plugin) }?;
+            }
             let (service, mut options) = (Service::new(config)?, SessionOptions::default());
             (options.feeds, options.fetches) = (feed, fetch);
             (options.donated, options.dynamic) = (donate.clone(), dynamic);
-            let mut model = service.open_with(path, &opening)?;
+            let mut model = match source {
+                Source::Bytes(bytes) => service.open_bytes(bytes.to_vec(), &settings.format, &opening)?,
+                Source::Path(path) => service.open_with(path, &opening)?,
+            };
             if !settings.variables.is_empty() {
                 model = model.with_variables(settings.variables)?;
             }
@@ -83,9 +98,15 @@ impl Session {
         })
     }
 
-    fn run(&self, py: Python, inputs: Vec<Given>, stops_at_ctrl_c: bool) -> PyResult<Vec<Returned>> {
+    fn run(
+        &self,
+        py: Python,
+        inputs: Vec<Given>,
+        stops_at_ctrl_c: bool,
+        timeout: Option<Duration>,
+    ) -> PyResult<Vec<Returned>> {
         let inputs = array::borrow_all(inputs, self.session.inputs(), &self.donated)?;
-        run(py, stops_at_ctrl_c, |options| self.session.run_with(inputs, options))
+        run(py, stops_at_ctrl_c, timeout, |options| self.session.run_with(inputs, options))
     }
 
     fn fetching(&self, py: Python, outputs: Vec<String>) -> PyResult<Self> {
@@ -95,6 +116,14 @@ impl Session {
     fn state(&self, ties: Vec<(String, String)>) -> PyResult<State> {
         let ties: Vec<_> = ties.iter().map(|(output, input)| (&**output, &**input)).collect();
         self.session.state(&ties).map(State::new).map_err(raise)
+    }
+
+    fn metadata(&self) -> Vec<(String, String)> {
+        self.session.model().metadata().to_vec()
+    }
+
+    fn wait_for_compiles(&self, py: Python) {
+        py.detach(|| self.session.service().wait_for_compiles());
     }
 
     fn variable_names(&self) -> Vec<&str> {
@@ -139,12 +168,17 @@ impl Session {
 pub fn run(
     py: Python,
     stops_at_ctrl_c: bool,
+    timeout: Option<Duration>,
     body: impl FnOnce(&RunOptions) -> Result<Vec<Tensor>> + Send,
 ) -> PyResult<Vec<Returned>> {
     let outputs = without_gil(py, || {
-        let outputs = match stops_at_ctrl_c {
-            true => interrupt::cancellable(|token| body(&RunOptions::default().with_cancel(token))),
-            false => body(&RunOptions::default()),
+        let deadline = timeout.map(CancelToken::with_timeout).transpose()?;
+        let outputs = match (stops_at_ctrl_c, deadline) {
+            (true, deadline) => {
+                interrupt::cancellable(deadline, |token| body(&RunOptions::default().with_cancel(token)))
+            }
+            (false, Some(deadline)) => body(&RunOptions::default().with_cancel(deadline)),
+            (false, None) => body(&RunOptions::default()),
         };
         Ok(outputs?.into_iter().map(array::give).collect())
     });

@@ -24,11 +24,17 @@ impl State {
 
 #[pymethods]
 impl State {
-    fn run(&self, py: Python, inputs: Vec<Given>, stops_at_ctrl_c: bool) -> PyResult<Vec<Returned>> {
+    fn run(
+        &self,
+        py: Python,
+        inputs: Vec<Given>,
+        stops_at_ctrl_c: bool,
+        timeout: Option<std::time::Duration>,
+    ) -> PyResult<Vec<Returned>> {
         let state = &mut *self.lock()?;
         let inputs = array::borrow_all(inputs, state.inputs(), &[])?;
         let lent: Vec<_> = inputs.iter().map(|input| input.bytes().as_ptr().addr()).collect();
-        run(py, stops_at_ctrl_c, |options| {
+        run(py, stops_at_ctrl_c, timeout, |options| {
             let outputs = state.run_with(inputs, options)?;
             state.disown(|address| lent.contains(&address)).map(|()| outputs)
         })

@@ -19,19 +19,21 @@ def describe(member: object) -> str:
 
 
 def test_names() -> None:
-    assert dir(luffer) == ["Error", "Port", "Session", "State", "__version__"]
+    assert dir(luffer) == ["Error", "InferenceSession", "Port", "Session", "State", "__version__", "cache_entries"]
     assert issubclass(luffer.Error, Exception)
     assert [field.name for field in dataclasses.fields(luffer.Port)] == ["name", "dtype", "shape", "type"]
     assert describe(luffer.Session) == (
         "(path, mode=None, *, threads=None, cpu=None, backend=None, cache_dir=None, feed=(), fetch=(), "
         "check_indices=None, dynamic=(), donate=(), signature=None, tags=(), variables=(), gradient_of=None, wrt=(), "
-        "loss=None, optimizer=None, learning_rate=0.001)"
+        "loss=None, optimizer=None, learning_rate=0.001, format='onnx', plugins=())"
     )
     assert {name: describe(member) for name, member in vars(luffer.Session).items() if name[0] != "_"} == {
         "inputs": "property",
         "outputs": "property",
-        "run": "(self, inputs, outputs=None)",
+        "run": "(self, inputs, outputs=None, *, timeout=None)",
         "state": "(self, ties)",
+        "metadata": "property",
+        "wait_for_compiles": "(self)",
         "variables": "(self)",
         "assign": "(self, variable, value)",
         "save": "(self, path)",
@@ -42,7 +44,7 @@ def test_names() -> None:
     assert {name: describe(member) for name, member in vars(luffer.State).items() if name[0] != "_"} == {
         "inputs": "property",
         "outputs": "property",
-        "run": "(self, inputs)",
+        "run": "(self, inputs, *, timeout=None)",
         "reset": "(self)",
         "copy": "(self)",
     }

@@ -33,6 +33,7 @@ mod test;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+pub use cache::listing as cache_listing;
 use clap::Parser;
 pub use explain::explanation;
 

@@ -134,6 +134,18 @@ fn two_models_with_state_and_odd_names_link_into_c_and_cpp() {
 }
 
 #[test]
+fn a_shared_object_describes_itself() {
+    let folder = Folder::new();
+    Build::new("layer").ranges("rows", [1..=9]).emit(Emit::Shared).write(&layer(), folder.path("")).unwrap();
+    folder.write("main.c", "#include \"layer.h\"\n#include <stdio.h>\nint main(void) { puts(layer_description); }");
+    run(&folder, "cc main.c ./liblayer.so -o main");
+    let description: serde_json::Value = serde_json::from_str(&run(&folder, "./main")).unwrap();
+    let y = serde_json::json!({ "name": "y", "type": "f32", "dims": [9, 256], "sizes": ["rows", 256], "bytes": 9216 });
+    assert_eq!(description["functions"][0]["outputs"][0], y);
+    assert_eq!(description["functions"][0]["sizes"][0]["most"], 9);
+}
+
+#[test]
 fn a_training_step_lowers_its_loss_from_c_as_in_the_jit() {
     let (folder, service) = (Folder::new(), Service::global().unwrap());
     let model = service.differentiate(&classifier(), &training(luffer::Optimizer::Sgd)).unwrap();

@@ -207,3 +207,26 @@ fn code_is_never_writable_and_executable() {
     check_polynomial(&session, 3);
     assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains(" rwx"));
 }
+
+#[test]
+fn a_cancelled_run_leaves_a_long_compile_to_the_next() {
+    use luffer::{CancelToken, Config, ErrorKind, Mode, Model, RunOptions, Service, Shape, Tensor};
+
+    let (b, x) = luffer::hlo::Builder::new([Shape::new(luffer::ElementType::I32, &[2])]).unwrap();
+    let y = (0..3000).try_fold(x[0], |y, _| b.xor(b.add(y, x[0])?, y)).unwrap();
+    let service = Service::new(Config::new(Mode::Strict)).unwrap();
+    let session = service.session(&Model::from_computation("chain", b.finish([y]).unwrap())).unwrap();
+    let (token, inputs) = (CancelToken::new(), vec![Tensor::vector(vec![3, 5])]);
+    let error = std::thread::scope(|scope| {
+        let run = scope.spawn(|| session.run_with(inputs.clone(), &RunOptions::default().with_cancel(token.clone())));
+        while service.stats().total.misses == 0 {
+            std::thread::yield_now();
+        }
+        token.cancel();
+        run.join().unwrap()
+    });
+    assert!(error.is_ok() || error.is_err_and(|error| error.kind == ErrorKind::Cancelled));
+    let expected = [3, 5].map(|x: i32| (0..3000).fold(x, |y, _| y.wrapping_add(x) ^ y));
+    assert_eq!(session.run(&inputs).unwrap(), [Tensor::vector(expected.to_vec())]);
+    assert_eq!(service.stats().total.compiles, 1);
+}

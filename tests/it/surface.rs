@@ -161,6 +161,11 @@ fn c_declarations(header: &str) -> String {
 }
 
 #[test]
+fn library_header() {
+    expect_file!["../surface/c.txt"].assert_eq(&c_declarations(include_str!("../../c/include/luffer.h")));
+}
+
+#[test]
 fn plugin_header() {
     let header = include_str!("../../device/include/luffer_plugin.h");
     expect_file!["../surface/plugin.txt"].assert_eq(&c_declarations(header));

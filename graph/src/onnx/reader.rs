@@ -43,6 +43,8 @@ pub fn read(model: &proto::Model, files: ExternalFiles, budget: Budget, registry
     let (level, outputs) = reader.graph(graph, Level::new(Vec::new()), &[])?;
     let mut graph = level.builder.finish(outputs)?;
     graph.weight_files = reader.files.paths();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    graph.metadata = model.metadata_props.iter().map(|entry| (text(&entry.key), text(&entry.value))).collect();
     Ok(graph)
 }
 

@@ -22,6 +22,10 @@ pub(crate) mod marker {
     /// Takes the tile of each lane.
     pub const FROM_TILES: &str = "luffer_from_tiles";
     pub const ALL: [&str; 3] = [CONSTRAIN, TO_TILES, FROM_TILES];
+
+    pub fn is_constraint(op: &crate::Op) -> bool {
+        matches!(op, crate::Op::CustomCall(call) if call.target == CONSTRAIN)
+    }
 }
 
 /// A sharding, in which the `open` dimensions that it does not cut may take whatever reaches them.
@@ -170,7 +174,11 @@ impl Partitioner<'_> {
             let values = placed(parameters, labels, tiles);
             let terms = |it: &Instruction| {
                 let (_, constraint) = self.marker(&it.op).filter(|&(target, _)| target == marker::CONSTRAIN)?;
-                Some((it.operands[0], constraint.sharding.unreduced.clone()?))
+                let (split, mut x) = (constraint.sharding.unreduced.clone()?, it.operands[0]);
+                while let Some(earlier) = whole.definition(x).filter(|earlier| marker::is_constraint(&earlier.op)) {
+                    x = earlier.operands[0];
+                }
+                Some((x, split))
             };
             let unreduced = whole.instructions().iter().filter_map(terms).collect();
             let mut scope = Scope { partitioner: self, b, whole, values, copies: FxHashMap::default(), unreduced };

@@ -153,7 +153,8 @@ impl Pairs {
 }
 
 fn is_zero(computation: &Computation, mut x: Value) -> bool {
-    while let Some(Instruction { op: Op::Broadcast { .. } | Op::Convert(_), operands, .. }) = computation.definition(x)
+    while let Some(Instruction { op, operands, .. }) = computation.definition(x)
+        && (matches!(op, Op::Broadcast { .. } | Op::Convert(_)) || super::partition::marker::is_constraint(op))
     {
         x = operands[0];
     }

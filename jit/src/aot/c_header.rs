@@ -39,6 +39,9 @@ extern \"C\" {{
 /* The alignment at which buffers are quickest. */
 #define {upper}_ALIGNMENT {ALIGNMENT}
 
+/* What this header says of names, types and sizes, as JSON. */
+extern const char {name}_description[];
+
 {declarations}#ifdef __cplusplus
 }}
 #endif

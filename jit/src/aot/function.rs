@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use luffer_codegen::object::Export;
-use luffer_hlo::{Shape, Sizes};
+use luffer_hlo::{Shape, Size, Sizes, Tensor};
+use serde_json::{Value, json};
 
 use super::shapes::Range;
 
@@ -67,4 +68,30 @@ pub(super) fn quoted(name: &str) -> String {
 /// The symbol of a variable's first value.
 pub(super) fn initial_state_symbol(name: &str, index: usize) -> String {
     format!("{name}_initial_state_{index}")
+}
+
+/// The symbol of a build's description, and that: JSON that ends in a zero, for callers that cannot read the header.
+pub(super) fn description(name: &str, functions: &[Function]) -> (String, Tensor) {
+    let describe = |function: &Function| {
+        let names: Vec<_> = function.ranges.iter().map(|range| &range.name).collect();
+        let parameter = |Parameter { name, shape, sizes }: &Parameter| {
+            let size =
+                |size: &Size| size.as_constant().map_or_else(|| json!(size.named(&names).to_string()), Value::from);
+            let sizes = sizes.as_ref().map(|sizes| Value::from_iter(sizes.iter().map(size)));
+            json!({ "name": name, "type": shape.element.name(), "dims": shape.dims[..], "sizes": sizes, "bytes": shape.bytes() })
+        };
+        let list = |parameters: &[Parameter]| Value::from_iter(parameters.iter().map(parameter));
+        let range =
+            |Range { name, sizes, .. }: &Range| json!({ "name": name, "least": sizes.start(), "most": sizes.end() });
+        json!({
+            "prefix": function.export.prefix,
+            "workspace_bytes": function.export.workspace_bytes(),
+            "sizes": Value::from_iter(function.ranges.iter().map(range)),
+            "inputs": list(&function.inputs),
+            "outputs": list(&function.outputs),
+            "state": list(&function.state),
+        })
+    };
+    let text = json!({ "functions": Value::from_iter(functions.iter().map(describe)) }).to_string() + "\0";
+    (format!("{name}_description"), Tensor::vector(text.into_bytes()))
 }

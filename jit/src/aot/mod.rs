@@ -124,7 +124,8 @@ impl Build {
             functions.push(function.map_err(|error| error.at(format_args!("signature '{signature}'")))?);
         }
         rust_wrapper::check_names(&functions)?;
-        let state = compiler.initial_state();
+        let mut state = compiler.initial_state();
+        state.push(function::description(name, &functions));
         let texts = [("h", c_header::text(name, &platform, &functions)), ("rs", rust_wrapper::text(name, &functions))];
         let exports: Vec<_> = functions.into_iter().map(|Function { export, .. }| export).collect();
         let object = object::write(&platform, name, &exports, &state)?;

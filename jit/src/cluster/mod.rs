@@ -14,6 +14,7 @@ mod variation;
 mod wording;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -40,6 +41,8 @@ use crate::state::append_in_place;
 use crate::stats::Counters;
 use crate::{ClusterStats, Counts, Mode, Service, SignatureStats};
 
+/// So many instructions take about a tenth of a second to compile.
+const LONG_COMPILE: usize = 5000;
 /// Past this many waiting compiles, a signature has to ask again at its next request.
 const MAX_BACKLOG: usize = 64;
 
@@ -196,7 +199,7 @@ impl ClusterKernel {
             _ => charged(options, || policy::decide(config, &history, estimate))?,
         };
         match decision {
-            Decision::Compile => match on_quota(options, || self.compile_once(entry, context.resources))? {
+            Decision::Compile => match on_quota(options, || self.compile_unless_cancelled(entry, context))?? {
                 Ok(executable) => return self.run(entry, executable, sizes, context, inputs, Counts::default()),
                 // A range that has failed is passed over, so this falls back to the exact shape.
                 Err(_) if entry.range.is_some() => return self.compute(context, inputs),
@@ -318,6 +321,34 @@ impl ClusterKernel {
             self.service.0.budget.charge(entry, executable.bytes);
         }
         outcome
+    }
+
+    /// A long compile gets a thread, so that its caller can leave. It then goes on, and the next run finds its code.
+    fn compile_unless_cancelled<'a>(
+        &self,
+        entry: &'a Arc<Entry>,
+        context: KernelContext,
+    ) -> Result<&'a Result<Executable>> {
+        let is_long = |computation: &Region| {
+            computation.nested().map(|it| it.instructions().len()).sum::<usize>() >= LONG_COMPILE
+        };
+        if let Some(cancel) = &context.options.cancel
+            && self.unless_compiled(entry).is_ok_and(|lowered| lowered.as_ref().is_some_and(is_long))
+            && let Some(kernel) = self.this.upgrade()
+        {
+            let ((ended, has_ended), busy) = (mpsc::channel::<()>(), Busy::begin()?);
+            let (own, resources) = (entry.clone(), context.resources.clone());
+            let compile = move || {
+                let _held = (ended, busy);
+                enter(|| Ok(kernel.compile_once(&own, &resources).is_ok()))
+            };
+            // Without a thread, the channel closes at once, and the compile happens below.
+            drop(std::thread::Builder::new().name("luffer-compiler".into()).spawn(compile));
+            while has_ended.recv_timeout(Duration::from_millis(10)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                cancel.check()?;
+            }
+        }
+        Ok(self.compile_once(entry, context.resources))
     }
 
     fn compile_later(&self, entry: &Arc<Entry>, resources: &Resources) {

@@ -81,6 +81,14 @@ impl Args {
     }
 }
 
+/// What `luffer cache ls --json` prints for a folder.
+pub fn listing(folder: &std::path::Path) -> Result<String> {
+    let level = Folder::new(folder);
+    let listed = level.list().map_err(|error| invalid!("the cache folder {}: {error}", level.name()))?;
+    let rows: Vec<_> = listed.iter().rev().filter_map(|listed| Row::read(&level, listed)).collect();
+    Ok(serde_json::to_string(&rows).expect("every map has strings for keys"))
+}
+
 /// What the subcommands share.
 struct Cache {
     level: Box<dyn Level>,

@@ -120,6 +120,7 @@ impl proto::Graph {
 
     fn model(self, version: i64) -> proto::Model {
         proto::Model {
+            metadata_props: Vec::new(),
             graph: Some(self),
             opset_import: vec![proto::Opset { domain: String::new(), version }],
             functions: Vec::new(),

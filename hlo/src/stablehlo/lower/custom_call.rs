@@ -2,6 +2,7 @@
 
 use super::Site;
 use super::reduction::window;
+use crate::sharding::partition::marker;
 use crate::stablehlo::attribute::{Attribute, Attributes};
 use crate::stablehlo::check::Comparison;
 use crate::{CustomCall, Dims, Op, Result, Shape, Values, ensure, invalid, unsupported};
@@ -18,6 +19,7 @@ impl<'s> Site<'s> {
             }
             // Its rule for sharding is a Python function. Without one, the op works on whole tensors.
             "CustomSPMDPartitioning" => self.call(),
+            target if marker::ALL.contains(&target) => Err(invalid!("the target `{target}` is Luffer's own")),
             "dce_sink" => Ok(Values::new()),
             "shape_assertion" => self.shape_assertion(),
             "mhlo.erf" => self.chlo("erf"),

@@ -1,0 +1,68 @@
+"""Models from bytes, timeouts, the cache's listing, and standing in for ONNX Runtime."""
+
+import luffer
+import luffer.onnxruntime
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper
+
+FOR_EVER = """hlo 1
+@always(%x: i64[]) { %t = compare(%x, %x) direction=eq return %t }
+@next(%x: i64[]) { %y = mul(%x, %x) return %y }
+@main(%x: i64[]) { %y = while(%x) condition=@always body=@next return %y }"""
+
+
+@pytest.fixture
+def model():
+    nodes = [
+        helper.make_node("Neg", ["x"], ["negated"]),
+        helper.make_node("ArgMax", ["x"], ["best"], axis=1, keepdims=0),
+        helper.make_node("SplitToSequence", ["x"], ["rows"]),
+    ]
+    x, negated = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", 2]) for name in ("x", "negated"))
+    best = helper.make_tensor_value_info("best", TensorProto.INT64, ["batch"])
+    rows = helper.make_tensor_sequence_value_info("rows", TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, "model", [x], [negated, best, rows])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, {"labels": "cat\ndög"})
+    return model.SerializeToString()
+
+
+def test_it_answers_as_onnx_runtime_does(model):
+    def use(runtime):
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        ports = [(port.name, port.type, port.shape) for port in session.get_inputs() + session.get_outputs()[:2]]
+        runs = [session.run(names, {"x": [[1, 2], [4, 3]]})[:2] for names in (None, ["best", "negated"])]
+        values = [(output.dtype, output.tolist()) for outputs in runs for output in outputs]
+        return ports, session.get_outputs()[2].type, values, session.get_modelmeta().custom_metadata_map
+
+    assert use(luffer.onnxruntime) == use(onnxruntime)
+    assert luffer.InferenceSession is luffer.onnxruntime.InferenceSession
+
+
+def test_bytes_of_another_format_are_refused_by_name(model):
+    with pytest.raises(luffer.Error, match="not an ONNX model"):
+        luffer.Session(FOR_EVER.encode())
+    with pytest.raises(luffer.Error, match="expected a model"):
+        luffer.Session(model, format="docx")
+
+
+def test_a_run_ends_at_its_timeout():
+    session = luffer.Session(FOR_EVER.encode(), "strict", format="hlo")
+    with pytest.raises(luffer.Error, match="deadline"):
+        session.run([np.int64(1)], timeout=0.05)
+
+
+def test_a_background_compile_can_be_awaited_and_is_listed(model, tmp_path, monkeypatch):
+    monkeypatch.delenv("LUFFER_NO_CACHE", raising=False)
+    assert luffer.cache_entries(tmp_path) == []
+    session = luffer.Session(model, "async", cache_dir=tmp_path, fetch=["negated"])
+    session.run([np.ones((3, 2), np.float32)])
+    session.wait_for_compiles()
+    assert session.stats()["compiles"] == 1
+    [entry] = luffer.cache_entries(tmp_path)
+    assert "f32[3,2]" in entry["signature"]
