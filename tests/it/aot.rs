@@ -138,10 +138,10 @@ fn a_shared_object_describes_itself() {
     let folder = Folder::new();
     Build::new("layer").ranges("rows", [1..=9]).emit(Emit::Shared).write(&layer(), folder.path("")).unwrap();
     folder.write("main.c", "#include \"layer.h\"\n#include <stdio.h>\nint main(void) { puts(layer_description); }");
-    run(&folder, "cc main.c ./liblayer.so -o main");
+    run(&folder, "cc main.c ./liblayer.so -Wl,-rpath,$ORIGIN -o main");
     let description: serde_json::Value = serde_json::from_str(&run(&folder, "./main")).unwrap();
-    let y = serde_json::json!({ "name": "y", "type": "f32", "dims": [9, 256], "sizes": ["rows", 256], "bytes": 9216 });
-    assert_eq!(description["functions"][0]["outputs"][0], y);
+    let x = serde_json::json!({ "name": "x", "type": "f32", "dims": [9, 256], "sizes": ["rows", 256], "bytes": 9216 });
+    assert_eq!(description["functions"][0]["inputs"][0], x);
     assert_eq!(description["functions"][0]["sizes"][0]["most"], 9);
 }
 

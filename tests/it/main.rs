@@ -12,6 +12,7 @@ mod kernels;
 mod limits;
 mod onnx;
 mod policy;
+mod released;
 #[cfg(feature = "remote-cache")]
 mod remote;
 mod seeing;

@@ -127,7 +127,7 @@ impl Pipeline {
         Self { enabled: std::array::from_fn(|position| !PASSES[position].undoes_expansion), ..Self::all() }
     }
 
-    /// The named passes. They run together in one sweep, so their order does not matter.
+    /// The named passes. They run in one sweep and in their usual order, however they are listed.
     pub fn only(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let mut enabled = [false; PASSES.len()];
         for name in names {
