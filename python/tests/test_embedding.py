@@ -66,3 +66,8 @@ def test_a_background_compile_can_be_awaited_and_is_listed(model, tmp_path, monk
     assert session.stats()["compiles"] == 1
     [entry] = luffer.cache_entries(tmp_path)
     assert "f32[3,2]" in entry["signature"]
+
+
+def test_a_plugin_that_cannot_be_loaded_is_named(model, tmp_path):
+    with pytest.raises(luffer.Error, match=r"absent\.so"):
+        luffer.Session(model, plugins=[tmp_path / "absent.so"])

@@ -18,6 +18,7 @@ const MAPPED_BYTES: usize = 64 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 /// Memory gets huge pages once it has served this often. A fresh huge page can cost a virtual machine many
 /// milliseconds, which a first call should not wait for.
+#[cfg(target_os = "linux")]
 const USES_FOR_HUGE_PAGES: u32 = 3;
 /// How much idle memory survives a request that none of it could serve.
 const IDLE_BYTES: usize = 32 << 20;

@@ -126,6 +126,19 @@ fn a_graph_can_be_derived_twice_and_for_an_interior_tensor() {
 }
 
 #[test]
+fn a_float_that_a_node_needs_as_a_constant_is_refused() {
+    let mut graph = GraphBuilder::new();
+    let [start, limit, step] =
+        ["start", "limit", "step"].map(|name| graph.input(name, &Shape::scalar(ElementType::F32)).unwrap());
+    let range = graph.add(Node::new("Range", [start, limit, step]).named("range")).unwrap();
+    let gradients = graph.gradients(range, [limit]).unwrap();
+    let session =
+        service(Mode::Strict, &Extensions::default()).session(&graph.finish("m", gradients).unwrap()).unwrap();
+    let error = session.run(&[0.0_f32, 3.0, 1.0].map(Tensor::scalar)).unwrap_err();
+    assert_contains(&error.message, "node 'range' (Range) takes a float as a constant");
+}
+
+#[test]
 fn one_compile_serves_every_batch() {
     let [strict, off] = [Mode::Strict, Mode::Off].map(|mode| service(mode, &Extensions::default()));
     let options = GradientOptions::new("logits", ["*"]).with_loss(Loss::SquaredError);

@@ -79,13 +79,15 @@ impl Module {
     /// The number of devices, if `main` is the program of each rather than one on whole tensors.
     fn device_rows(&self) -> Option<usize> {
         let [replicas, partitions] = self.replicas_and_partitions();
-        let is_written_per_device = replicas > 1 || partitions > 1 && self.meshes.is_empty() && self.has_collectives();
-        is_written_per_device.then_some(replicas.saturating_mul(partitions))
+        let is_per_device = replicas > 1 || partitions > 1 && self.meshes.is_empty();
+        (is_per_device && self.tells_devices_apart()).then_some(replicas.saturating_mul(partitions))
     }
 
-    fn has_collectives(&self) -> bool {
+    fn tells_devices_apart(&self) -> bool {
         let mut found = false;
-        self.for_each_op(|name, _| found |= lower::is_collective(name) || name == "partition_id");
+        self.for_each_op(|name, _| {
+            found |= lower::is_collective(name) || matches!(name, "partition_id" | "replica_id")
+        });
         found
     }
 

@@ -70,3 +70,14 @@ fn a_matmul_is_divided_by_its_operands_shardings() {
     assert_eq!(partition(columns, rows), ("f32[4,3] f32[3,8] -> f32[4,8]".into(), true, 0));
     assert_eq!(partition(rows, columns), ("f32[4,6] f32[6,4] -> f32[4,4]".into(), true, 1));
 }
+
+#[test]
+fn a_program_that_needs_no_devices_runs_as_one_whatever_it_declares() {
+    let text = r#"module attributes {mhlo.num_replicas = 2 : i32} {
+      sdy.mesh @mesh = <"x"=2>
+      func.func @main(%x: tensor<2xi32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}], later=max{"y"}>}) -> tensor<2xi32> {
+        return %x : tensor<2xi32>
+      }
+    }"#;
+    assert_eq!(run(text, &[Tensor::vector(vec![1, 2])]).unwrap(), [Tensor::vector(vec![1, 2])]);
+}

@@ -164,7 +164,7 @@ impl<'a> Parser<'a> {
                 Attribute::of_entries(fields)
             }
             ("stablehlo" | "mhlo", "channel_handle") => self.expect(b'<').and_then(|()| self.fields(b'>')),
-            ("sdy", "sharding") => self.sharding(),
+            ("sdy", "sharding") => self.sharding_hint(),
             _ => self.skip_brackets().map(|()| Attribute::Opaque),
         }
     }

@@ -87,7 +87,13 @@ impl<'a> Parser<'a> {
             "module" | "builtin.module" => self.nested(|parser| parser.module(generic))?,
             "func.func" if generic => self.generic_function()?,
             "func.func" => self.function()?,
-            "sdy.mesh" if !generic => self.mesh_declaration()?,
+            // Shardy's syntax changes between its versions, and only a manual computation needs the mesh.
+            "sdy.mesh" => {
+                if self.mesh_declaration().is_err() {
+                    self.at = start;
+                    self.at += self.rest().find('\n').unwrap_or(self.rest().len());
+                }
+            }
             _ => {
                 self.at = start;
                 return Err(self.expected("`module` or `func.func`"));

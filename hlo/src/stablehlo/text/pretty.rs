@@ -46,7 +46,7 @@ impl<'a> Parser<'a> {
             "constant" | "chlo.constant" | "arith.constant" => self.constant(&mut operation.attributes),
             "sdy.sharding_constraint" | "sdy.reshard" => {
                 operation.operands.push(self.operand()?);
-                let sharding = self.sharding()?;
+                let sharding = self.sharding_hint()?;
                 self.set(&mut operation.attributes, "sharding", sharding);
                 self.common(operation, count)
             }

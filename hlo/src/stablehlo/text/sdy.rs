@@ -79,6 +79,15 @@ impl Parser<'_> {
         self.expect(b'>').map(|()| Attribute::Sharding(Arc::new(annotation)))
     }
 
+    /// The same where it changes no value, so that a form from another version of Shardy can be passed over.
+    pub fn sharding_hint(&mut self) -> Result<Attribute> {
+        let start = self.at;
+        self.sharding().or_else(|_| {
+            self.at = start;
+            self.skip_brackets().map(|()| Attribute::Opaque)
+        })
+    }
+
     /// `(operands) in_shardings=[…] out_shardings=[…] manual_axes={…} (arguments) {…} : (types) -> types`.
     pub fn manual_computation(&mut self, operation: &mut Operation) -> Result<Types> {
         operation.operands = self.generic_head(&mut operation.attributes)?;
