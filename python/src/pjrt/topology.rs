@@ -62,7 +62,7 @@ impl Topology {
 
     pub fn device(&self, id: i64) -> Result<&'static Device> {
         let found = usize::try_from(id).ok().and_then(|id| self.devices.get(id));
-        found.copied().ok_or_else(|| invalid!("Luffer has {} devices, and none with the id {id}", self.devices.len()))
+        found.copied().ok_or_else(|| invalid!("expected a device's id below {}, found {id}", self.devices.len()))
     }
 
     pub fn first_local(&self) -> &'static Device {
