@@ -51,7 +51,7 @@ extern crate self as luffer;
 #[allow(unsafe_code)]
 pub mod command;
 
-pub use luffer_library::*;
+pub use luffer_core::*;
 
 /// Keeps the manual's examples compiling.
 #[cfg(doctest)]

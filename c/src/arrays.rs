@@ -2,8 +2,8 @@
 
 use std::ffi::CString;
 
+use luffer_core::{self as luffer, Dimension, ElementType, Model, Result, Shape, Storage, Tensor};
 use luffer_hlo::{ensure, invalid, narrow};
-use luffer_library::{self as luffer, Dimension, ElementType, Model, Result, Shape, Storage, Tensor};
 
 use crate::abi::{Text, c_string, items, required};
 

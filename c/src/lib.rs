@@ -12,8 +12,8 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
+use luffer_core::{self as luffer, CancelToken, Result, RunOptions, files};
 use luffer_hlo::ensure;
-use luffer_library::{self as luffer, CancelToken, Result, RunOptions, files};
 
 use self::abi::{Error, Failure, Text, Texts, guard, items, required};
 use self::arrays::{Array, Port, Ports, Results};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use luffer_core::{Config, GradientOptions, Model, OpenOptions, Result, Service, Session, SessionOptions};
 use luffer_hlo::{ensure, unsupported};
-use luffer_library::{Config, GradientOptions, Model, OpenOptions, Result, Service, Session, SessionOptions};
 
 use crate::abi::{Text, Texts};
 
