@@ -13,6 +13,8 @@ fn main() -> io::Result<()> {
         println!("cargo::rerun-if-changed={}", source.display());
         hash(source, &mut hasher)?;
     }
+    // Code that calls the factorisations is of no use to a build without them.
+    std::env::var_os("CARGO_FEATURE_FACTORISATIONS").hash(&mut hasher);
     println!("cargo::rustc-env=LUFFER_BUILD={}+{:016x}", env!("CARGO_PKG_VERSION"), hasher.finish());
     println!("cargo::rustc-env=LUFFER_TRIPLE={}", std::env::var("TARGET").map_err(io::Error::other)?);
     Ok(())

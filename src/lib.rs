@@ -32,7 +32,8 @@
 //!
 //! # Compatibility
 //!
-//! What these pages show keeps working in later releases. What they hide, and the crates `luffer-*`, may change in any.
+//! What these pages show keeps working in later releases. So does `luffer-core`, which has the same items, and a
+//! feature for each reader. What the pages hide, and the other crates `luffer-*`, may change in any.
 //!
 //! - Enums may gain variants, and structs of options or results may gain fields. Those that can be written as literals
 //!   never will: [`Shape`], and the descriptions of dimensions in [`hlo`].

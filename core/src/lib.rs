@@ -1,5 +1,11 @@
-//! All that the `luffer` crate shows. It is a crate of its own so that the server can be built on it, and still be part
-//! of the command in that crate.
+//! All that the `luffer` crate shows, for programs that want less than all of it.
+//!
+//! Each reader is a feature (`onnx`, `stablehlo`, `tensorflow`, `tflite`), and so are the `factorisations` and the
+//! `remote-cache`. All but the last are on by default. What is left out gives an error that names its feature.
+//!
+//! ```toml
+//! luffer = { package = "luffer-core", version = "0.1", default-features = false, features = ["onnx"] }
+//! ```
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]

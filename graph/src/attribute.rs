@@ -5,22 +5,23 @@ use std::sync::Arc;
 
 use luffer_hlo::{ElementType, Result, Tensor, invalid, unsupported};
 
+#[cfg(feature = "tflite")]
 use crate::tflite::Operator;
 use crate::{Graph, TensorType};
 
 /// Defines [`Attribute`], with a conversion from each variant's payload.
 macro_rules! attributes {
-    ($($variant:ident($payload:ty) $description:literal,)*) => {
+    ($($(#[$only:meta])? $variant:ident($payload:ty) $description:literal,)*) => {
         #[derive(Clone, Debug)]
-        pub enum Attribute { $($variant($payload),)* }
+        pub enum Attribute { $($(#[$only])? $variant($payload),)* }
 
         impl Attribute {
             fn description(&self) -> &'static str {
-                match self { $(Self::$variant(_) => $description,)* }
+                match self { $($(#[$only])? Self::$variant(_) => $description,)* }
             }
         }
 
-        $(impl From<$payload> for Attribute {
+        $($(#[$only])? impl From<$payload> for Attribute {
             fn from(payload: $payload) -> Self {
                 Self::$variant(payload)
             }
@@ -42,6 +43,7 @@ attributes! {
     Elements(Vec<ElementType>) "a list of element types",
     Types(Vec<TensorType>) "a list of tensor types",
     Graphs(Vec<Arc<Graph>>) "a list of graphs",
+    #[cfg(feature = "tflite")]
     Operator(Arc<Operator>) "a TFLite operator",
 }
 
@@ -107,6 +109,10 @@ readable! {
     &'a [ElementType], "a list of element types": Elements(list) => &list[..], Ints(list) if list.is_empty() => &[];
     &'a [TensorType], "a list of tensor types": Types(list) => &list[..], Ints(list) if list.is_empty() => &[];
     &'a [Arc<Graph>], "a list of graphs": Graphs(list) => &list[..];
+}
+
+#[cfg(feature = "tflite")]
+readable! {
     &'a Operator, "a TFLite operator": Operator(operator) => &**operator;
 }
 

@@ -4,6 +4,9 @@
 //! a lowering to HLO or, where HLO cannot express the op, a host kernel. A [`Cluster`] lowers a set of nodes to one
 //! computation once its arguments' shapes are known.
 
+// Each reader uses a part of the helpers.
+#![cfg_attr(not(all(feature = "onnx", feature = "tflite")), allow(unused))]
+
 mod attribute;
 mod budget;
 mod builder;
@@ -16,12 +19,16 @@ mod host;
 mod kind;
 mod lower;
 mod node;
+#[cfg(feature = "onnx")]
 pub mod onnx;
 mod opening;
 mod registry;
 mod signature;
+#[cfg(feature = "tensorflow")]
 pub mod tensorflow;
+#[cfg(feature = "tensorflow")]
 mod textproto;
+#[cfg(feature = "tflite")]
 pub mod tflite;
 mod types;
 mod variables;
@@ -37,5 +44,6 @@ pub use node::Node;
 pub use opening::Opening;
 pub use registry::{OpDefinition, Registry, Use};
 pub use signature::Signature;
+#[cfg(feature = "tensorflow")]
 pub use textproto::Tree;
 pub use types::{Dimension, TensorType};

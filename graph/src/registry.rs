@@ -203,8 +203,11 @@ impl Registry {
         static STANDARD: LazyLock<Registry> = LazyLock::new(|| {
             let mut registry = Registry::default();
             registry.extend(crate::variables::ops());
+            #[cfg(feature = "onnx")]
             registry.extend(crate::onnx::ops());
+            #[cfg(feature = "tensorflow")]
             registry.extend(crate::tensorflow::ops());
+            #[cfg(feature = "tflite")]
             registry.extend(crate::tflite::ops());
             registry
         });

@@ -56,6 +56,14 @@ pub fn out_of_memory(bytes: usize) -> Error {
     Error::new(ErrorKind::Limit, format_args!("cannot allocate {bytes} bytes"))
 }
 
+/// The error for what a build has left out.
+pub fn left_out(what: &str, feature: &str) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        format_args!("{what} needs the Cargo feature `{feature}`, which this build lacks"),
+    )
+}
+
 /// An empty vector with room for `count` values, if the system gives it.
 pub fn reserved<T>(count: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();

@@ -13,6 +13,7 @@ mod element;
 mod error;
 pub mod eval;
 pub mod expand;
+#[cfg(feature = "stablehlo")]
 pub mod ffi;
 mod float_format;
 pub mod gradient;
@@ -24,8 +25,10 @@ mod op;
 pub mod passes;
 mod scan;
 mod shape;
+#[cfg(feature = "stablehlo")]
 pub mod sharding;
 pub mod size;
+#[cfg(feature = "stablehlo")]
 pub mod stablehlo;
 pub mod summation;
 mod tensor;
@@ -36,7 +39,7 @@ mod window;
 pub use builder::{Builder, Operand, Term};
 pub use computation::{Computation, Instruction, Source, Value, Values};
 pub use element::{Element, ElementKind, ElementType};
-pub use error::{Error, ErrorKind, Result, out_of_memory, reserved};
+pub use error::{Error, ErrorKind, Result, left_out, out_of_memory, reserved};
 pub use float_format::{FloatFormat, NonFinite};
 pub use op::*;
 pub use shape::{Dims, Shape, row_major_strides};

@@ -26,6 +26,7 @@ impl Model {
         match &self.0.form {
             Form::Graph(graph) => walk(graph, |graph| census.add_graph(graph)),
             Form::Hlo(computation) => walk(computation, |computation| census.add_computation(computation)),
+            #[cfg(feature = "stablehlo")]
             Form::StableHlo(module) => module.for_each_op(|name, bytes| census.add(name.into(), bytes)),
             // It has no ops before it has a signature.
             Form::Function(_) => {}

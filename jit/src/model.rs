@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use luffer_device::Variable;
 use luffer_graph::file::Access;
-use luffer_graph::{Dimension, Graph, Node, Opening, Origin, TensorId, TensorType};
-use luffer_hlo::{Builder, Computation, Result, Value, invalid, stablehlo};
+use luffer_graph::{Graph, Node, Opening, Origin, TensorId, TensorType};
+use luffer_hlo::{Builder, Computation, Result, Value, invalid};
 use luffer_runtime::{Busy, enter};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -103,7 +103,7 @@ impl Model {
 
     /// Reads StableHLO: a portable artifact, or text. `name` appears in statistics.
     pub fn from_stablehlo(name: &str, bytes: &[u8]) -> Result<Self> {
-        enter(|| Self::new(name, Form::StableHlo(stablehlo::Module::read(bytes)?)))
+        enter(|| Self::new(name, Form::read_stablehlo(bytes)?))
     }
 
     /// A model of one HLO computation. `name` appears in statistics.
@@ -156,6 +156,7 @@ impl Model {
                 }
                 [graph.inputs(), graph.outputs()].map(|ids| ids.iter().map(|&id| Port::of(graph, id)).collect())
             }
+            #[cfg(feature = "stablehlo")]
             Form::StableHlo(module) => {
                 [module.parameters()?, module.results()?].map(|types| Port::numbered(types.iter().map(declared_type)))
             }
@@ -239,7 +240,9 @@ pub(crate) fn nodes_within(node: &Node) -> impl Iterator<Item = &Node> {
     walk.skip(1)
 }
 
-fn declared_type(tensor: &stablehlo::TensorType) -> TensorType {
+#[cfg(feature = "stablehlo")]
+fn declared_type(tensor: &luffer_hlo::stablehlo::TensorType) -> TensorType {
+    use luffer_graph::Dimension;
     TensorType::new(tensor.element, tensor.dims.iter().map(|size| size.map_or(Dimension::Unknown, Dimension::Fixed)))
 }
 

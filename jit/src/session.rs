@@ -91,6 +91,7 @@ impl Session {
         let request = Request { dynamic, ..Request::new(service, model, device) };
         let (plan, inputs, outputs) = match &model.0.form {
             Form::Graph(graph) => plan_graph(request, graph, options)?,
+            #[cfg(feature = "stablehlo")]
             Form::StableHlo(module) => plan_program(request, module.donated()?, options)?,
             Form::Hlo(_) | Form::Function(_) => plan_program(request, Vec::new(), options)?,
         };

@@ -77,7 +77,7 @@ impl CustomCalls {
 
     /// Whether the runtime has this routine itself.
     pub fn is_built_in(call: &CustomCall) -> bool {
-        call.target.strip_prefix("lapack_").is_some_and(|name| lapack::routine(name, &call.config).is_ok())
+        call.target.strip_prefix("lapack_").is_some_and(|name| lapack::is_known(name, &call.config))
     }
 }
 

@@ -13,7 +13,7 @@ use luffer_hlo::{Error, ErrorKind, Op, Result, Shape, Tensor, ensure, unsupporte
 use parking_lot::Mutex;
 
 use crate::abi::{ALIGNMENT, Entry, Host, LibraryCall, Status, Task};
-use crate::{CancelToken, Context, Timeline, catch_panic, dense};
+use crate::{CancelToken, Context, Timeline, catch_panic, lapack};
 
 /// What an entry point takes and gives.
 #[derive(Clone, Debug, Default)]
@@ -269,10 +269,9 @@ impl Call<'_> {
                 runtime.planners.transform(runtime.pool(), *kind, lengths, element, operands[0], results[0])?;
             }
             Op::CustomCall(custom)
-                if let Some(direct) = dense::routine(custom, &call.operands)
-                    && results.iter().all(|result| result.as_ptr().cast::<f64>().is_aligned()) =>
+                if let Some(done) = lapack::call_directly(&self.context, custom, &call.operands, operands, results) =>
             {
-                dense::run(&self.context, direct, &call.results[0], operands, results)?
+                done?
             }
             Op::CustomCall(custom) => {
                 // Copied, since the target may keep them.

@@ -18,6 +18,7 @@ mod weights;
 mod winograd;
 
 pub use encoded::MAX_HALF_ROWS;
+use luffer_hlo::expand::Routines;
 use luffer_hlo::passes::Pipeline;
 use luffer_hlo::{Computation, Result};
 pub use narrow::{Narrow, narrow, narrowable};
@@ -33,7 +34,12 @@ pub fn fold_scales(computation: Computation, weights: &[usize]) -> Result<Comput
 
 /// Decides which factorisations and transforms the runtime's library does, and which are made of primitives.
 pub fn choose_routines(computation: Computation, has_library: bool) -> Result<Computation> {
-    match luffer_hlo::expand::choose_routines(&computation, has_library)? {
+    let routines = match (has_library, luffer_runtime::HAS_FACTORISATIONS) {
+        (false, _) => Routines::None,
+        (true, false) => Routines::Transforms,
+        (true, true) => Routines::All,
+    };
+    match luffer_hlo::expand::choose_routines(&computation, routines)? {
         Some(changed) => luffer_hlo::passes::optimize(&changed),
         None => Ok(computation),
     }

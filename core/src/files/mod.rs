@@ -23,9 +23,10 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+#[cfg(feature = "tensorflow")]
 #[doc(hidden)]
 pub use luffer_graph::Tree as TextProto;
-use luffer_graph::{file, onnx};
+use luffer_graph::file;
 use luffer_hlo::{ensure, invalid, narrow};
 use luffer_runtime::Allocator;
 #[doc(hidden)]
@@ -71,7 +72,10 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<Array>> {
         _ if bytes.starts_with(npy::MAGIC) => npy::read(&mut &bytes[..], bytes.len() as u64).map(|array| vec![array]),
         _ if safetensors::has_header(&bytes) => safetensors::read(&bytes),
         _ if npz::MAGIC.iter().any(|magic| bytes.starts_with(magic)) => npz::read(&bytes),
-        "pb" => onnx::read_tensor(bytes).and_then(|(name, tensor)| {
+        #[cfg(not(feature = "onnx"))]
+        "pb" => Err(luffer_hlo::left_out("a TensorProto", "onnx")),
+        #[cfg(feature = "onnx")]
+        "pb" => luffer_graph::onnx::read_tensor(bytes).and_then(|(name, tensor)| {
             let is_text = tensor.element() == ElementType::String;
             let tensor = if is_text { tensor } else { fill(tensor.shape().clone(), &mut tensor.bytes())? };
             Ok(vec![Array { name: (!name.is_empty()).then_some(name), tensor, is_raw: false }])

@@ -34,13 +34,6 @@ use crate::{Graph, Opening, Registry, file, textproto};
 /// The domain in which the reader looks ops up.
 pub const DOMAIN: &str = "tensorflow";
 
-/// Whether the path is for [`load`].
-pub fn is_model(path: &Path) -> bool {
-    matches!(extension(path).as_str(), "pb" | "pbtxt" | "graphdef")
-        || saved_model::file_of(path).is_some()
-        || is_keras(path)
-}
-
 /// Reads a SavedModel, or a frozen graph, binary or text. Weights that are not text stay in the mapped files.
 pub fn load(path: &Path, opening @ Opening { registry, access, .. }: Opening) -> Result<Graph> {
     if let Some(file) = saved_model::file_of(path) {

@@ -40,7 +40,7 @@ pub(crate) use self::select_and_scatter::select_then_scatter;
 use std::borrow::Cow;
 
 use self::retype::Encoding;
-pub use self::routines::choose as choose_routines;
+pub use self::routines::{Routines, choose as choose_routines};
 use self::rules::Rule;
 use crate::{Computation, Instruction, Result};
 

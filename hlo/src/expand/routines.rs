@@ -9,12 +9,22 @@ use crate::{
 /// From this order on, the library's blocked routines beat a loop over rows.
 const LEAST_ORDER: usize = 24;
 
+/// What compiled code can call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Routines {
+    None,
+    Transforms,
+    All,
+}
+
 /// `None` if nothing changes, in regions too.
-pub fn choose(old: &Computation, has_library: bool) -> Result<Option<Computation>> {
+pub fn choose(old: &Computation, routines: Routines) -> Result<Option<Computation>> {
     let changes = |region: &Computation, Instruction { op, operands, .. }: &Instruction| match op {
-        Op::Cholesky { .. } | Op::TriangularSolve(_) => has_library && suits_library(region.shape(operands[0])),
-        Op::Fft { .. } => !has_library,
-        Op::CustomCall(call) => !has_library && composition(call, operands.len()).is_some(),
+        Op::Cholesky { .. } | Op::TriangularSolve(_) => {
+            routines == Routines::All && suits_library(region.shape(operands[0]))
+        }
+        Op::Fft { .. } => routines == Routines::None,
+        Op::CustomCall(call) => routines == Routines::None && composition(call, operands.len()).is_some(),
         _ => false,
     };
     if !old.nested().any(|region| region.instructions().iter().any(|instruction| changes(region, instruction))) {
@@ -26,7 +36,7 @@ pub fn choose(old: &Computation, has_library: bool) -> Result<Option<Computation
         let operands: Values = instruction.operands.iter().map(|operand| values[operand.index()]).collect();
         let mut op = instruction.op.clone();
         for region in op.regions_mut() {
-            *region = choose(region, has_library)?.map_or_else(|| region.clone(), Region::new);
+            *region = choose(region, routines)?.map_or_else(|| region.clone(), Region::new);
         }
         let results = if changes(old, instruction) { replace(&b, &op, &operands)? } else { b.push(op, &operands)? };
         let shapes = instruction.results.iter().map(|&result| old.shape(result).clone());

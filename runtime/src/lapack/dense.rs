@@ -4,12 +4,12 @@ use luffer_hlo::{CustomCall, ElementType, Result, Shape};
 use luffer_linalg::{Dense, Direct, Solve};
 use num_complex::Complex;
 
+use super::{for_each_matrix, option};
 use crate::Context;
-use crate::lapack::{for_each_matrix, option};
 use crate::memory::{check_room, elements};
 
 /// `None` unless the call is one of these, with the shapes that it needs and no empty one.
-pub(crate) fn routine(call: &CustomCall, operands: &[Shape]) -> Option<Direct> {
+pub(super) fn routine(call: &CustomCall, operands: &[Shape]) -> Option<Direct> {
     let x = call.results.first()?;
     let (batch, &[rows, columns]) = x.dims.split_last_chunk()?;
     let number = |name| option(&call.config, name).ok();
@@ -47,7 +47,7 @@ pub(crate) fn routine(call: &CustomCall, operands: &[Shape]) -> Option<Direct> {
 }
 
 /// `shape` is that of the first result. Each result must be aligned for its elements.
-pub(crate) fn run(
+pub(super) fn run(
     context: &Context,
     routine: Direct,
     shape: &Shape,

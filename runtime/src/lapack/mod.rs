@@ -2,6 +2,8 @@
 //!
 //! A call's configuration lists its options as `name=number`, with spaces between.
 
+mod dense;
+
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
@@ -9,20 +11,39 @@ use luffer_hlo::eval::Library;
 use luffer_hlo::{CustomCall, ElementType, Result, Shape, Tensor, ensure, invalid, reserved, unsupported};
 use luffer_linalg::{Kind, Matrix, Results, Routine, SingularVectors, Threads};
 
+use crate::Context;
 use crate::memory::{check_room, elements};
-use crate::{Context, dense};
+
+pub const HAS_FACTORISATIONS: bool = true;
 
 /// About how many elements of an operand one task takes.
 const PARALLEL_ELEMENTS: usize = 1024;
 
-pub(crate) fn option(config: &[u8], name: &str) -> Result<u8> {
+pub(crate) fn is_known(name: &str, config: &[u8]) -> bool {
+    routine(name, config).is_ok()
+}
+
+/// Works in the caller's buffers. `None` if the call needs conversions, or the results are not aligned.
+pub(crate) fn call_directly(
+    context: &Context,
+    call: &CustomCall,
+    shapes: &[Shape],
+    operands: &[&[u8]],
+    results: &mut [&mut [u8]],
+) -> Option<Result<()>> {
+    let routine = dense::routine(call, shapes)?;
+    let is_aligned = results.iter().all(|result| result.as_ptr().cast::<f64>().is_aligned());
+    is_aligned.then(|| dense::run(context, routine, &call.results[0], operands, results))
+}
+
+fn option(config: &[u8], name: &str) -> Result<u8> {
     let config = String::from_utf8_lossy(config);
     let value = config.split(' ').find_map(|option| option.strip_prefix(name)?.strip_prefix('='));
     value.and_then(|value| value.parse().ok()).ok_or_else(|| invalid!("expected the option `{name}`"))
 }
 
 /// `name` is LAPACK's, with its letter for the element type.
-pub(crate) fn routine(name: &str, config: &[u8]) -> Result<Routine> {
+fn routine(name: &str, config: &[u8]) -> Result<Routine> {
     let option = |name| option(config, name);
     Ok(match name.get(1..).unwrap_or_default() {
         "getrf_ffi" => Routine::Lu,
@@ -97,7 +118,7 @@ pub(crate) fn call(context: &Context, name: &str, call: &CustomCall, operands: &
 
 /// Shares a batch of `count` matrices, of so many `elements` in all, among the threads. `solve` takes a matrix's
 /// number, its part of each result, and threads for work of its own.
-pub(crate) fn for_each_matrix(
+fn for_each_matrix(
     context: &Context,
     count: usize,
     elements: usize,
