@@ -27,6 +27,8 @@ pub struct Machine {
     pub has_fast_gather: bool,
     /// Whether a store takes a mask. AVX2's does too, but is slower on AMD's processors than its lanes one by one.
     pub has_masked_store: bool,
+    /// Whether an address takes an index and a displacement together. If not, each pointer costs a loop an addition.
+    pub has_full_addresses: bool,
     /// Independent multiply-adds that keep the units busy: two units, times a latency of four cycles.
     pub sums_in_flight: usize,
     /// The length of a chain of dependent instructions past which the scheduler no longer sees the next chain. Measured
@@ -76,6 +78,7 @@ impl Machine {
             loads_f16: target.lanes() > Target::NARROW_LANES,
             has_fast_gather: target.lanes() == 16,
             has_masked_store: target.lanes() == 16,
+            has_full_addresses: target.level().is_x86(),
             sums_in_flight: 8,
             long_chain: 20,
             line_bytes: 64,

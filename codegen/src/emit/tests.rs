@@ -17,6 +17,7 @@ test_or_compile_each_target!(
     packed_dot_products,
     moves_between_lanes,
     loads_and_stores,
+    prefetches,
     loops_branches_and_calls,
 );
 
@@ -196,6 +197,24 @@ fn rotations(target: Target) {
             check(form, ([lane], lane), body, |[x]| Some(wrap(lane, (x >> right | x << 13) as i64)));
         }
     }
+}
+
+/// Nothing is mapped at these addresses, so one that became a load would fault. Enough are alive to use every register.
+fn prefetches(target: Target) {
+    let b = Builder::new("test".into(), 1, target, target.lanes());
+    let offsets = [0, 8, 13, -8, -300, 4096, 70_001, 1 << 29];
+    let zeros = Vec::from_iter((0..16).map(|at| b.load_in_order(I64.scalar(), Access::at(b.parameter(0), 8 * at))));
+    for &base in &zeros {
+        for (offset, scale) in offsets.into_iter().zip([1, 2, 4, 8].into_iter().cycle()) {
+            b.push(Statement::Prefetch(Access::at(base, offset)));
+            b.push(Statement::Prefetch(Access { index: Some((zeros[3], scale)), ..Access::at(base, offset) }));
+        }
+    }
+    let functions = [finish(b)];
+    let listing = emit::disassemble(&emit::link(&functions, &Options::new(target)).unwrap(), target);
+    let is_prefetch = |line: &&str| ["prefetcht0 ", "m pldl1keep, "].iter().any(|name| line.contains(name));
+    assert_eq!(listing.lines().filter(is_prefetch).count(), 2 * zeros.len() * offsets.len(), "{listing}");
+    assert!(matches!(run(&functions, target, &mut [0; 128]), None | Some(0)));
 }
 
 fn comparisons_and_selections(target: Target) {
@@ -413,11 +432,9 @@ fn cranelift_uses_the_features_of_the_level() {
     let x86 = listing(Level::Avx512Vnni);
     assert!(["vpdpbusd xmm", "vpmaddwd xmm", "vfmadd"].iter().all(|mnemonic| x86.contains(mnemonic)), "{x86}");
     assert!(listing(Level::Avx2Vnni).contains("vpdpbusd xmm"));
-    for (level, mnemonic, bits) in [(Level::NeonI8mm, "usdot", 0x4e80_9c00), (Level::NeonDotProd, "sdot", 0x4e80_9400)]
-    {
+    for (level, mnemonic) in [(Level::NeonI8mm, " usdot v"), (Level::NeonDotProd, " sdot v")] {
         let arm = listing(level);
-        let mut encodings = arm.lines().filter_map(|line| u32::from_str_radix(line.split_once("0x")?.1, 16).ok());
-        assert!(encodings.any(|encoding| encoding & 0xffe0_fc00 == bits), "no {mnemonic} in {arm}");
+        assert!(arm.contains(mnemonic) && !arm.contains(".inst"), "{arm}");
     }
 }
 

@@ -23,6 +23,8 @@ pub(super) fn translate(function: &Function, target: Target, into: &mut ir::Func
         frame: None,
         zeros: None,
         addresses: FxHashMap::default(),
+        preheader: None,
+        constants: FxHashMap::default(),
         imports: FxHashMap::default(),
     };
     let parameters = (0..function.parameter_count as u32).map(Value);
@@ -42,6 +44,15 @@ pub(super) fn translate(function: &Function, target: Target, into: &mut ir::Func
 fn signature(parameter_count: usize) -> ir::Signature {
     let (params, returns) = (vec![AbiParam::new(types::I64); parameter_count], vec![AbiParam::new(types::I32)]);
     ir::Signature { params, returns, call_conv: isa::CallConv::SystemV }
+}
+
+/// Whether a loop's body has no loop, and no call, which would take the registers.
+fn is_innermost(body: &Block) -> bool {
+    body.iter().all(|statement| match statement {
+        Statement::For { .. } | Statement::While { .. } | Statement::Call { .. } => false,
+        Statement::If { then, otherwise, .. } => is_innermost(then) && is_innermost(otherwise),
+        Statement::Let(_) | Statement::Store(..) | Statement::Prefetch(_) | Statement::Return(_) => true,
+    })
 }
 
 impl Translator<'_> {
@@ -92,8 +103,7 @@ impl Translator<'_> {
             match statement {
                 Statement::Let(value) => self.parts[value.index()] = self.compute(*value),
                 Statement::Store(access, value) => self.store(access, *value),
-                // Cranelift has no instruction for this hint.
-                Statement::Prefetch(_) => {}
+                Statement::Prefetch(access) => self.prefetch(access),
                 Statement::For { index, start, end, step, carried, body } => {
                     self.counted_loop(*index, (*start, *end, *step), carried, body);
                 }
@@ -140,11 +150,15 @@ impl Translator<'_> {
                 test(self, initial, start);
             }
         }
+        if is_innermost(body) {
+            self.preheader = self.cursor.current_block().and_then(|block| self.cursor.layout().last_inst(block));
+        }
         self.enter(top, values.clone().chain([index]));
         self.statements(body);
         let (next, index) = (self.arguments(carried.iter().map(|carried| carried.next)), self.single(index));
         let index = self.ins().iadd_imm_u(index, i64::from(step));
         test(self, next, index);
+        self.preheader = None;
         self.enter(after, values);
     }
 

@@ -50,7 +50,7 @@ impl Translator<'_> {
     }
 
     /// The address of one lane, where each takes `bytes`, as a register and a displacement.
-    fn address(&mut self, access: &Access, lane: usize, bytes: usize) -> (ir::Value, i32) {
+    pub(super) fn address(&mut self, access: &Access, lane: usize, bytes: usize) -> (ir::Value, i32) {
         let register = match access.index {
             None => self.single(access.base),
             Some((index, scale)) if self.is_scattered(access) => {

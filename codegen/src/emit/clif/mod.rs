@@ -9,16 +9,17 @@
 //! | Vector of 64-bit lanes | Two *parts*, each an `i64x2` or `f64x2` |
 
 mod arithmetic;
+mod constants;
 mod control;
 mod convert;
 mod lanes;
 mod memory;
+mod prefetch;
 
 use std::sync::OnceLock;
 
 use cranelift::prelude::{Configurable, InstBuilder, MemFlagsData, isa, settings, types};
 use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::{Context, FinalizedRelocTarget, ir};
 use luffer_hlo::Result;
 use rustc_hash::FxHashMap;
@@ -58,12 +59,11 @@ pub(super) fn compile(context: &mut Context, function: &Function, target: Target
     let instructions = buffer.get_srclocs_sorted().last().map_or(buffer.total_size(), |location| location.end) as usize;
     // Above the frame are the frame pointer and the return address.
     let stack_bytes = buffer.frame_layout().expect("a function has a frame").frame_to_fp_offset as usize + 16;
-    Ok(Emitted {
-        bytes: buffer.data().to_vec(),
-        instructions,
-        references: references.collect::<Result<_>>()?,
-        stack_bytes,
-    })
+    let mut bytes = buffer.data().to_vec();
+    for trap in buffer.traps().iter().filter(|trap| trap.code == prefetch::MARK) {
+        prefetch::patch(&mut bytes[trap.offset as usize..], target)?;
+    }
+    Ok(Emitted { bytes, instructions, references: references.collect::<Result<_>>()?, stack_bytes })
 }
 
 /// Cranelift knows both kinds as functions: `u0:N` is function `N`, and `u1:0` the data.
@@ -132,6 +132,10 @@ struct Translator<'a> {
     zeros: Option<ir::StackSlot>,
     /// `base + index * scale`, for each block that has computed it.
     addresses: FxHashMap<(ir::Block, Value, Value, u8), ir::Value>,
+    /// The branch into the loop at hand, if no other is inside that.
+    preheader: Option<ir::Inst>,
+    /// Those that are shared, by the block that makes them.
+    constants: FxHashMap<(ir::Block, ir::Type, u128), ir::Value>,
     imports: FxHashMap<Referent, ir::FuncRef>,
 }
 
@@ -159,7 +163,6 @@ impl<'a> Translator<'a> {
         self.cursor.func.dfg.value_type(part)
     }
 
-    /// Constants are made afresh at each use, so they never hold a register across a loop.
     fn get(&mut self, value: Value) -> Parts {
         match self.function.constant(value) {
             Some(bits) => self.constant(self.function.ty(value), bits),
@@ -170,31 +173,6 @@ impl<'a> Translator<'a> {
     /// A value that has one part.
     fn single(&mut self, value: Value) -> ir::Value {
         self.get(value)[0]
-    }
-
-    fn constant(&mut self, ty: Type, bits: u64) -> Parts {
-        let (part, count) = part_type(ty);
-        let bits = if ty == Lane::Bool.vector() { bits.wrapping_neg() } else { bits };
-        smallvec![self.filled(part, bits); count]
-    }
-
-    /// The low bits of `bits` in every lane of `ty`.
-    fn filled(&mut self, ty: ir::Type, bits: u64) -> ir::Value {
-        let bits = bits & (u64::MAX >> (64 - ty.lane_bits()));
-        match ty {
-            types::F32 => self.ins().f32const(Ieee32::with_bits(bits as u32)),
-            types::F64 => self.ins().f64const(Ieee64::with_bits(bits)),
-            _ if ty.is_vector() => {
-                let lanes = (0..ty.lane_count()).map(|lane| u128::from(bits) << (lane * ty.lane_bits()));
-                self.vector_constant(ty, lanes.sum())
-            }
-            _ => self.ins().iconst(ty, bits as i64),
-        }
-    }
-
-    fn vector_constant(&mut self, ty: ir::Type, bits: u128) -> ir::Value {
-        let constant = self.cursor.func.dfg.constants.insert(bits.to_le_bytes().as_slice().into());
-        self.ins().vconst(ty, constant)
     }
 
     fn bitcast(&mut self, part: ir::Value, ty: ir::Type) -> ir::Value {
@@ -218,7 +196,7 @@ impl<'a> Translator<'a> {
         let ty = self.function.ty(value);
         match *self.function.op(value) {
             Op::Bound | Op::Constant(_) => self.get(value),
-            Op::LaneNumbers => smallvec![self.vector_constant(types::I32X4, 1 << 32 | 2 << 64 | 3 << 96)],
+            Op::LaneNumbers => smallvec![self.literal(types::I32X4, 1 << 32 | 2 << 64 | 3 << 96)],
             Op::FrameAddress(offset) => {
                 let frame = self.frame();
                 smallvec![self.ins().iadd_imm_u(frame, i64::from(offset))]

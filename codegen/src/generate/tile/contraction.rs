@@ -63,7 +63,7 @@ impl<'a> Chooser<'a> {
             && self.nest.products().len() <= 1
             && tile.partial.is_none()
             && self.extent(axis) >= SHORT * SHORT
-            && tile.instances() <= 2 * self.machine.sums_in_flight
+            && (tile.instances() <= 2 * self.machine.sums_in_flight || !self.machine.has_full_addresses)
             // A shorter contraction is not worth the code.
             && self.nest.cycles(self.machine) >= self.machine.parallel_cycles / 2
         {

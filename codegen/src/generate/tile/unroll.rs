@@ -118,8 +118,10 @@ impl Chooser<'_> {
     }
 
     pub(super) fn unroll_short_reductions(&self, tile: &mut Tile) {
+        // Where addresses cost instructions, sharing them between steps is worth more code.
+        let room = if self.machine.has_full_addresses { BODY_COST / 2 } else { BODY_COST };
         for axis in self.nest.axes_with(Role::Reduction).rev().filter(|&axis| Some(axis) != self.vector) {
-            self.unroll_whole(tile, axis, 2 * SHORT, BODY_COST / 2 / self.step_cost());
+            self.unroll_whole(tile, axis, 2 * SHORT, room / self.step_cost());
         }
     }
 }
