@@ -204,8 +204,9 @@ unsafe extern "C" fn luffer_state_run(
     results: Out<Results>,
 ) -> Failure {
     give(results, || {
+        let state = &mut required("a state", state)?.state;
         // SAFETY: the header's contract.
-        let (state, inputs) = (&mut required("a state", state)?.state, unsafe { items("the inputs", inputs, count) }?);
+        let inputs = unsafe { items("the inputs", inputs, count) }?;
         Results::new(arrays::lending(inputs, &state.session().model().clone(), |inputs, is_lent| {
             let outputs = state.run_with(inputs, &run_options(timeout)?)?;
             state.disown(is_lent).inspect_err(|_| state.reset()).map(|()| outputs)

@@ -54,7 +54,8 @@ impl Options {
         if let Some(folder) = self.cache_dir.read()? {
             (config.cache_dir, config.cache_min_compile_time) = (Some(folder.into()), Duration::ZERO);
         }
-        let (service, mut opening) = (Service::new(config)?, OpenOptions::default());
+        let service = Service::new(config)?;
+        let mut opening = OpenOptions::default();
         opening.signature = self.signature.read()?.map(Into::into);
         let mut model = read(&service, &opening)?;
         if let Some(of) = self.gradient_of.read()? {

@@ -96,7 +96,8 @@ impl Service {
             let name = gradient_name(&port.name, |name| model.outputs().iter().any(|output| output.name == name));
             outputs.push(Port { name, ..port.clone() });
         }
-        let (forward, calls) = (model.clone(), self.extensions().gradient_rules().calls.clone());
+        let forward = model.clone();
+        let calls = self.extensions().gradient_rules().calls.clone();
         let build = move |b: &Builder, parameters: &[Value]| {
             let mut results = Vec::new();
             b.set_call_rules(&calls);

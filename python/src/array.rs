@@ -75,7 +75,8 @@ fn lend((content, element, dims): Given, is_donated: bool) -> Result<Tensor> {
     let element = ElementType::from_name(&element).ok_or_else(|| invalid!("arrays of {element} are not supported"))?;
     ensure!(buffer.is_c_contiguous(), "expected a contiguous buffer");
     let is_writable = is_donated && !buffer.readonly() && buffer.len_bytes() > 0;
-    let (shape, borrowed) = (Shape::new(element, &dims), Borrowed { buffer, is_writable });
+    let shape = Shape::new(element, &dims);
+    let borrowed = Borrowed { buffer, is_writable };
     if is_canonical(element, borrowed.bytes()) {
         return Tensor::new(shape, borrowed);
     }

@@ -136,7 +136,8 @@ impl<T: FftNum + Float + Pod> Planner<T> {
             FftKind::Forward | FftKind::Inverse => {
                 let direction = if kind == FftKind::Forward { FftDirection::Forward } else { FftDirection::Inverse };
                 let (input, output) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
-                let (plan, chunk) = (self.plan(direction, last), rows_per_task(last) * last);
+                let plan = self.plan(direction, last);
+                let chunk = rows_per_task(last) * last;
                 pool.for_each_item(input.chunks(chunk).zip(output.chunks_mut(chunk)), |(input, output)| {
                     output.copy_from_slice(input);
                     plan.process(output);

@@ -56,7 +56,8 @@ impl Server {
 
     /// Makes one change at a time, and finishes it even if its client leaves.
     pub async fn change(&self, change: impl FnOnce(&Repository) -> Result<()> + Send + 'static) -> Result<()> {
-        let (turn, repository) = (self.changing.clone().lock_owned().await, self.repository.clone());
+        let turn = self.changing.clone().lock_owned().await;
+        let repository = self.repository.clone();
         let changed = tokio::task::spawn_blocking(move || (change(&repository), turn).0);
         changed.await.map_err(|error| refusal!(Internal, "{error}"))?
     }
@@ -128,7 +129,8 @@ impl Server {
         let mut call = Call::begin(&version);
         let answer = async {
             let (request, extra) = call.decoding(decode)?;
-            let (limit, running) = (request.timeout, self.respond(&version, request, client));
+            let limit = request.timeout;
+            let running = self.respond(&version, request, client);
             let (response, answer) = match limit {
                 Some(limit) => tokio::time::timeout(limit, running).await.map_err(|_| timed_out(limit))??,
                 None => running.await?,
@@ -165,7 +167,8 @@ impl Server {
         client: &Arc<Allowance>,
     ) -> Result<(Response, Answer)> {
         let [inputs, outputs] = version.ports(sequence.is_some());
-        let (inputs, wanted) = (in_order(inputs, request.inputs)?, positions(outputs, &request.outputs)?);
+        let inputs = in_order(inputs, request.inputs)?;
+        let wanted = positions(outputs, &request.outputs)?;
         let state = match sequence {
             Some(sequence) => Some(sequence.state.clone().lock_owned().await),
             None => None,

@@ -48,8 +48,10 @@ pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
 }
 
 async fn call(State(server): State<Arc<Server>>, request: Request) -> Response {
-    let (uri, caller) = (request.uri().clone(), Caller::of(request.extensions()).clone());
-    let (server, limit) = (&server, server.options.limits.request_bytes);
+    let uri = request.uri().clone();
+    let caller = Caller::of(request.extensions()).clone();
+    let server = &server;
+    let limit = server.options.limits.request_bytes;
     match &uri.path()[SERVICE.len()..] {
         "ModelInfer" => {
             let answer = |bytes| async { infer(server, &caller, open(bytes)?).await };
@@ -135,7 +137,8 @@ fn stream(
     requests.then(move |bytes| {
         let (server, caller) = (server.clone(), caller.clone());
         async move {
-            let (_busy, limit) = (caller.begin(), server.options.limits.timeout);
+            let _busy = caller.begin();
+            let limit = server.options.limits.timeout;
             let request = open(bytes?)?;
             let address = request.0.address();
             let outcome = tokio::time::timeout(limit, infer(&server, &caller, request)).await;

@@ -163,7 +163,8 @@ async fn infer(server: Shared, address: Address, request: Request) -> Result<Res
     };
     let json_bytes = parts.headers.get(JSON_LENGTH).map(length).transpose()?;
     let body = read(&parts.headers, body).await?;
-    let (text_bytes, limit) = (json_bytes.unwrap_or(body.len()), server.options.limits.elements);
+    let text_bytes = json_bytes.unwrap_or(body.len());
+    let limit = server.options.limits.elements;
     let decode = || aside(text_bytes, || json::decode(body, json_bytes, limit));
     let encode =
         |response, binary: json::Binary| aside(binary.text_bytes(&response), || json::encode(&response, &binary));

@@ -43,7 +43,8 @@ impl Sequences {
 
     /// A start replaces any sequence of the same id.
     pub fn find(&self, version: &Arc<Version>, step: &Step) -> Result<Arc<Sequence>> {
-        let (mut live, key) = (self.live.lock(), (version.name.clone(), step.id.clone()));
+        let mut live = self.live.lock();
+        let key = (version.name.clone(), step.id.clone());
         if step.is_start {
             if live.len() >= self.limit && !live.contains_key(&key) {
                 return Err(refusal!(Overloaded, "the limit of {} sequences has been reached", self.limit));
@@ -58,7 +59,8 @@ impl Sequences {
     /// A step that fails leaves its sequence as it was: not begun, or not ended.
     pub fn finish(&self, sequence: &Arc<Sequence>, step: &Step, has_run: bool) {
         *sequence.last_used.lock() = Instant::now();
-        let (mut live, key) = (self.live.lock(), (sequence.version.name.clone(), step.id.clone()));
+        let mut live = self.live.lock();
+        let key = (sequence.version.name.clone(), step.id.clone());
         let is_over = if has_run { step.is_end } else { step.is_start };
         if is_over && live.get(&key).is_some_and(|current| Arc::ptr_eq(current, sequence)) {
             live.remove(&key);

@@ -27,8 +27,8 @@ pub(super) fn text(name: &str, functions: &[Function]) -> String {
     };
     let externs: String =
         functions.iter().map(entry).chain(functions[0].state.iter().enumerate().map(initial)).collect();
-    let (common, methods) =
-        (include_str!("common.rs.in"), functions.iter().map(methods).collect::<Vec<_>>().join("\n"));
+    let common = include_str!("common.rs.in");
+    let methods = functions.iter().map(methods).collect::<Vec<_>>().join("\n");
     format!(
         "\
 // Written by Luffer. Link the object file or the library that came with it.
@@ -105,7 +105,9 @@ fn run_sized(function: &Function) -> String {
 fn output_dims(function: &Function) -> String {
     let mut constants = String::new();
     for (index, (range, name)) in function.ranges.iter().zip(function.size_names()).enumerate() {
-        let (least, most, stem) = (range.sizes.start(), range.sizes.end(), named(function, "size").to_uppercase());
+        let least = range.sizes.start();
+        let most = range.sizes.end();
+        let stem = named(function, "size").to_uppercase();
         constants += &format!("\n    /// The position of {}, which is from {least} to {most}.\n", quoted(&range.name));
         constants += &format!("    pub const {stem}_{name}: usize = {index};\n");
     }

@@ -27,7 +27,8 @@ pub(super) fn on_quota<T>(options: &RunOptions, work: impl FnOnce() -> T) -> Res
 }
 
 pub(super) fn charged<T>(options: &RunOptions, work: impl FnOnce() -> T) -> T {
-    let (start, result) = (Instant::now(), work());
+    let start = Instant::now();
+    let result = work();
     options.compile_quota.iter().for_each(|quota| quota.charge(start.elapsed()));
     result
 }

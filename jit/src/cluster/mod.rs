@@ -336,7 +336,8 @@ impl ClusterKernel {
             && self.unless_compiled(entry).is_ok_and(|lowered| lowered.as_ref().is_some_and(is_long))
             && let Some(kernel) = self.this.upgrade()
         {
-            let ((ended, has_ended), busy) = (mpsc::channel::<()>(), Busy::begin()?);
+            let (ended, has_ended) = mpsc::channel::<()>();
+            let busy = Busy::begin()?;
             let (own, resources) = (entry.clone(), context.resources.clone());
             let compile = move || {
                 let _held = (ended, busy);

@@ -37,7 +37,8 @@ impl ClusterKernel {
 
     /// The same for a call that nothing serves yet.
     pub(super) fn new_range_for(&self, inputs: &[Tensor], options: &RunOptions) -> Option<(Arc<Entry>, Values)> {
-        let (choice, profiled) = (self.choice(has_state(inputs))?, options.profile.is_some());
+        let choice = self.choice(has_state(inputs))?;
+        let profiled = options.profile.is_some();
         let mut variation = self.variation.lock();
         // Another thread may have made it meanwhile.
         let made = self.range_for(inputs, profiled);

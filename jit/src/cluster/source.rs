@@ -74,7 +74,9 @@ impl Source {
     }
 
     pub fn of_nodes(request: &Request, cluster: Cluster, donors: Vec<(usize, Option<usize>)>) -> Self {
-        let (model, graph, dynamic) = (&request.model, request.graph(), request.dynamic.clone());
+        let model = &request.model;
+        let graph = request.graph();
+        let dynamic = request.dynamic.clone();
         let nodes: Vec<_> = cluster.nodes().collect();
         let (inputs, outputs) = (cluster.inputs().to_vec(), cluster.outputs().to_vec());
         let unrounded = cluster.unrounded().to_vec();

@@ -62,7 +62,8 @@ impl DiskCache {
         options: &Options,
         label: impl FnOnce() -> Label,
     ) -> Result<(Artifact, Counts)> {
-        let (key, local) = (Key::new(computation, options), self.local.as_ref().filter(|local| local.is_usable()));
+        let key = Key::new(computation, options);
+        let local = self.local.as_ref().filter(|local| local.is_usable());
         let decode = |entry: &Entry| {
             let Header { id, build, triple, target, .. } = &entry.header;
             if (id, &**build, &**triple, target) != (&key.id, BUILD, TRIPLE, &options.target.to_string()) {
@@ -86,7 +87,8 @@ impl DiskCache {
         let local = local.filter(|local| compile_time >= local.min_compile_time || matches!(loaded, Some(Err(_))));
         let mut counts = Counts { compiles: 1, ..Counts::default() };
         if local.is_some() || self.remote.is_some() {
-            let (header, details) = (header(key, label(), options, compile_time), Details::of(&artifact, computation));
+            let header = header(key, label(), options, compile_time);
+            let details = Details::of(&artifact, computation);
             let (interface, constants) = artifact::encode(&artifact, computation);
             let bytes = entry::compose(&header, [&interface, &artifact.code.bytes, &constants], &details);
             counts.disk_writes = local.is_some_and(|local| local.store(&header.id, &bytes)).into();

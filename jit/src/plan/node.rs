@@ -101,7 +101,9 @@ impl NodeKernel {
     }
 
     fn run_built_in(&self, context: KernelContext, inputs: &[Tensor]) -> Outcome {
-        let (node, service, inputs) = (self.site.node(), &self.request.service, self.with_gaps(inputs));
+        let node = self.site.node();
+        let service = &self.request.service;
+        let inputs = self.with_gaps(inputs);
         // The interpreter knows no registered kernel, so subgraphs must not go to it.
         if node.op.has_kernel() && (node.obstacle().is_some() || !self.bodies.is_empty()) {
             return node.run_kernel(&inputs, &Bodies { kernel: self, context, first_inputs: None });
@@ -127,8 +129,8 @@ impl NodeKernel {
     pub fn bodies(&self, inputs: Option<&[Tensor]>) -> Vec<(Result<&Plan>, Option<Vec<Tensor>>)> {
         let first_inputs = Mutex::new(vec![None; self.bodies.len()]);
         if let Some(inputs) = inputs.filter(|_| !self.bodies.is_empty() && self.node().op.has_kernel()) {
-            let (resources, options) =
-                (self.request.service.devices()[self.request.device].resources(), RunOptions::default());
+            let resources = self.request.service.devices()[self.request.device].resources();
+            let options = RunOptions::default();
             let context = KernelContext::new(resources, &options);
             // A subgraph that fails says why when it is explained.
             let _ = self.node().run_kernel(

@@ -113,7 +113,8 @@ pub unsafe fn invoke(
     arguments: &[(&Shape, *mut u8)],
     results: &[(&Shape, *mut u8)],
 ) -> Result<()> {
-    let (mut arena, context) = (Arena::default(), Context { states, scratch: Default::default() });
+    let mut arena = Arena::default();
+    let context = Context { states, scratch: Default::default() };
     let frame = Versioned::new(Frame {
         api: &API,
         context: &context,

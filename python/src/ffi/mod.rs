@@ -57,7 +57,8 @@ impl Instance {
 }
 
 pub fn call(call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (instance, resources) = (Instance::of(&call.config)?, Client::get()?.resources());
+    let instance = Instance::of(&call.config)?;
+    let resources = Client::get()?.resources();
     let mut results = call.results.iter().map(|shape| resources.allocate(shape)).collect::<Result<Vec<_>>>()?;
     let mut outputs: Vec<_> =
         results.iter_mut().map(|it| it.bytes_mut().expect("a new tensor is not shared")).collect();

@@ -82,8 +82,8 @@ impl Texts {
 impl Executable {
     fn new(topology: &Topology, module: &[u8], options: &[u8]) -> Result<Box<Self>> {
         let devices = assigned(topology, options)?;
-        let (program, mut outputs) =
-            (Arc::new(enter(|| Program::new(topology, module, &devices))?), Outputs::default());
+        let program = Arc::new(enter(|| Program::new(topology, module, &devices))?);
+        let mut outputs = Outputs::default();
         let own = devices.iter().zip(0..).filter(|(device, _)| device.process == topology.process);
         let local = own.map(|(&device, partition)| (device, [0, partition])).unzip();
         let shardings = [(&program.parameters, &program.token_arguments), (&program.results, &program.token_results)]

@@ -149,7 +149,8 @@ impl Job {
         let mut requests = Vec::new();
         let mut start = |call: Start, peer: usize, bytes: *mut u8, length: usize| {
             for offset in (0..length).step_by(MAX_MESSAGE_BYTES) {
-                let (count, mut request) = ((length - offset).min(MAX_MESSAGE_BYTES) as c_int, 0);
+                let count = (length - offset).min(MAX_MESSAGE_BYTES) as c_int;
+                let mut request = 0;
                 // SAFETY: the bytes are borrowed until every request has ended, and a send only reads them.
                 unsafe { call(bytes.add(offset), count, self.byte, peer as c_int, 0, self.world, &mut request) };
                 requests.push(request);

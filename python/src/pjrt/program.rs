@@ -83,7 +83,8 @@ pub fn read(code: &[u8]) -> Result<stablehlo::Module> {
 
 impl Program {
     pub fn new(topology: &Topology, code: &[u8], devices: &[&Device]) -> Result<Self> {
-        let (client, module) = (Client::get()?, read(code)?);
+        let client = Client::get()?;
+        let module = read(code)?;
         let mut processes: Vec<_> = devices.iter().map(|device| device.process).collect();
         // A process without a device compiles the program too, and never runs it.
         let process = if processes.contains(&topology.process) { topology.process } else { processes[0] };
@@ -125,7 +126,8 @@ impl Program {
                 continue;
             }
             functions.extend(callbacks(&computation)?);
-            let (model, mut options) = (Model::from_computation("jax", computation), SessionOptions::default());
+            let model = Model::from_computation("jax", computation);
+            let mut options = SessionOptions::default();
             let inputs = model.inputs().iter().zip(&sources).filter(|(_, (position, _))| is_donated(position));
             options.donated = inputs.map(|(input, _)| input.name.clone()).collect();
             let session = client.service.session_with(&model, &options)?;
@@ -220,7 +222,8 @@ impl Program {
 
     fn run_here(&self, inputs: Vec<Contents>, cancel: Option<CancelToken>) -> Outcome {
         let inputs = inputs.into_iter().map(Contents::into_tensor).collect::<Result<_>>()?;
-        let (mut options, start) = (RunOptions::default(), Instant::now());
+        let mut options = RunOptions::default();
+        let start = Instant::now();
         (options.cancel, options.profile) = (cancel, profiler::current());
         let outcome = match &self.sessions[..] {
             [only] => only.run_with(inputs, &options),
@@ -235,7 +238,8 @@ fn side_by_side(sessions: &[Session], inputs: Vec<Tensor>, options: &RunOptions)
     let mut inputs = inputs.into_iter();
     std::thread::scope(|scope| {
         let start = |session: &Session| {
-            let (session, own) = (session.clone(), inputs.by_ref().take(session.inputs().len()).collect());
+            let session = session.clone();
+            let own = inputs.by_ref().take(session.inputs().len()).collect();
             scope.spawn(move || session.run_with(own, options))
         };
         let threads: Vec<_> = sessions.iter().map(start).collect();

@@ -35,7 +35,8 @@ pub struct Device {
 
 impl Topology {
     fn new(process: usize, process_count: usize, per_process: usize) -> Result<Self> {
-        let (count, most) = (process_count.saturating_mul(per_process), Devices::MAX_COUNT);
+        let count = process_count.saturating_mul(per_process);
+        let most = Devices::MAX_COUNT;
         ensure!(
             (1..=most).contains(&count) && process < process_count,
             "expected from 1 to {most} devices, found {count}"

@@ -29,7 +29,8 @@ pub struct Traffic {
 }
 
 pub fn render(server: Arc<Server>) -> String {
-    let (mut registry, mut page) = (Registry::with_prefix("luffer"), String::new());
+    let mut registry = Registry::with_prefix("luffer");
+    let mut page = String::new();
     registry.register_collector(Box::new(Scrape(server)));
     text::encode(&mut page, &registry).expect("a string can be written to");
     page

@@ -85,7 +85,8 @@ impl<'a> Call<'a> {
     }
 
     pub fn encoding<T>(&mut self, answer: &Answer, encode: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (start, encoded) = (Instant::now(), encode());
+        let start = Instant::now();
+        let encoded = encode();
         self.times = [self.times[0], answer.queue_time, answer.run_time, start.elapsed()];
         self.rows = answer.rows;
         encoded
@@ -107,7 +108,8 @@ impl<'a> Call<'a> {
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let (Version { name, number, tally, .. }, time) = (self.version, self.start.elapsed());
+        let Version { name, number, tally, .. } = self.version;
+        let time = self.start.elapsed();
         tracing::debug!(
             model = name,
             version = number,

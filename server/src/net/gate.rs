@@ -29,7 +29,8 @@ pub struct Gate {
 impl Gate {
     pub fn http(server: &Arc<Server>) -> Self {
         let token = server.options.token.as_ref().map(|token| blake3::hash(token.as_bytes()));
-        let (router, server) = (rest::router(server.clone()), server.clone());
+        let router = rest::router(server.clone());
+        let server = server.clone();
         Self { server, router, is_public: rest::is_public, refuse: Refusal::into_response, token }
     }
 
@@ -44,7 +45,9 @@ impl Gate {
 
     pub async fn pass(&self, peer: Arc<Peer>, request: Request<Incoming>) -> Response<Leaving> {
         let Server { traffic, options, .. } = &*self.server;
-        let (_busy, charge, limits) = (peer.begin(), Arc::new(Charge::new(traffic)), options.limits);
+        let _busy = peer.begin();
+        let charge = Arc::new(Charge::new(traffic));
+        let limits = options.limits;
         let admitted = self.admit(&request);
         let limit = grpc::timeout(request.headers()).map_or(limits.timeout, |own| own.min(limits.timeout));
         let is_http1 = request.version() < Version::HTTP_2;

@@ -46,7 +46,8 @@ pub struct Network {
 
 impl Network {
     pub async fn listen(server: &Arc<Server>) -> Result<Arc<Self>> {
-        let (options, tls) = (&server.options, server.options.tls.as_ref().map(tls::acceptor).transpose()?);
+        let options = &server.options;
+        let tls = server.options.tls.as_ref().map(tls::acceptor).transpose()?;
         let network = Arc::new(Self {
             server: server.clone(),
             tls,
@@ -92,7 +93,8 @@ impl Network {
 
     /// At the limit, an idle connection gives way: the oldest that has never made a request, or else the oldest.
     fn admit(&self) -> Option<Arc<Peer>> {
-        let (mut peers, limits) = (self.peers.lock(), &self.server.options.limits);
+        let mut peers = self.peers.lock();
+        let limits = &self.server.options.limits;
         if peers.len() >= limits.connections {
             let (_, idlest) = peers.iter().enumerate().filter_map(|(at, peer)| Some((peer.idleness()?, at))).min()?;
             peers.swap_remove(idlest).evicted.notify_one();

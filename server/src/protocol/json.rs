@@ -91,7 +91,8 @@ pub fn decode(mut bytes: Bytes, json_bytes: Option<usize>, max_elements: usize) 
     let json = bytes.split_to(length);
     let body: Body = serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json))
         .map_err(|error| refusal!(Invalid, "the request is malformed: {error}"))?;
-    let (outputs, parameters) = (body.outputs.unwrap_or_default(), Parameters::checked(body.parameters)?);
+    let outputs = body.outputs.unwrap_or_default();
+    let parameters = Parameters::checked(body.parameters)?;
     check_count("inputs", body.inputs.len())?;
     check_count("outputs", outputs.len())?;
 

@@ -143,7 +143,8 @@ impl Envelope {
             sequence: Step::new(sequence_id, parameters.flag("sequence_start")?, parameters.flag("sequence_end")?)?,
             timeout: timeout(parameters.number("timeout")?),
         };
-        let (mut shapes, mut raw) = (Shapes::new(max_elements), raw.into_iter());
+        let mut shapes = Shapes::new(max_elements);
+        let mut raw = raw.into_iter();
         for InferTensor { name, datatype, shape, contents, .. } in inputs {
             let tensor = shapes.admit(&datatype, &shape).and_then(|shape| read_input(shape, contents, raw.next()));
             let tensor = tensor.map_err(|refusal| refusal.at(format_args!("input '{name}'")))?;

@@ -78,8 +78,8 @@ impl Repository {
 
         let mut outcome = Ok(());
         for &number in &numbers {
-            let (start, earlier) =
-                (Instant::now(), self.models.read().get(name).and_then(|it| it.get(&number)?.clone().ok()));
+            let start = Instant::now();
+            let earlier = self.models.read().get(name).and_then(|it| it.get(&number)?.clone().ok());
             let load = || {
                 let settings = settings.as_ref().map_err(Clone::clone)?;
                 let path =

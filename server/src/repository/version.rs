@@ -63,7 +63,8 @@ impl Loader<'_> {
             let shapes: Vec<_> = shapes.iter().map(String::as_str).collect();
             session.warm(&shapes).map_err(|error| error.at("warming"))?;
         }
-        let (name, hides_state) = (name.into(), !ties.is_empty());
+        let name = name.into();
+        let hides_state = !ties.is_empty();
         Ok(Version { name, number, session, first_state, hides_state, sequence_idle, batching, tally })
     }
 

@@ -37,7 +37,8 @@ pub fn join(requests: &[&[Tensor]]) -> luffer::Result<Vec<Tensor>> {
 
 /// Each request's outputs; `None` if some output does not have a row for each of the inputs'.
 pub fn split(outputs: &[Tensor], counts: &[usize]) -> Option<Vec<Vec<Tensor>>> {
-    let (total, mut next) = (counts.iter().sum::<usize>(), 0);
+    let total = counts.iter().sum::<usize>();
+    let mut next = 0;
     let cut = |&count: &usize| {
         let start = next;
         next += count;

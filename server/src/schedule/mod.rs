@@ -82,7 +82,8 @@ impl Scheduler {
             memory_limit: limits.memory,
         });
         for _ in 0..cores + SPARE_WORKERS {
-            let (thread, scheduler) = (std::thread::Builder::new().name("luffer-worker".into()), scheduler.clone());
+            let thread = std::thread::Builder::new().name("luffer-worker".into());
+            let scheduler = scheduler.clone();
             thread.stack_size(STACK_BYTES).spawn(move || scheduler.work())?;
         }
         Ok(scheduler)
@@ -100,7 +101,8 @@ impl Scheduler {
         state: Option<OwnedMutexGuard<State>>,
         client: Arc<Allowance>,
     ) -> Result<Answer> {
-        let (ticket, (reply, answer)) = (Arc::default(), oneshot::channel());
+        let ticket = Arc::default();
+        let (reply, answer) = oneshot::channel();
         let rows = batch::rows(&inputs).filter(|_| version.batching.is_some() && state.is_none());
         let job = Job { inputs, rows, state, client, arrival: Instant::now(), ticket: Arc::downgrade(&ticket), reply };
         self.queue.lock().push(version, job)?;
@@ -137,7 +139,9 @@ impl Scheduler {
             return jobs.into_iter().zip(outputs).for_each(|(job, outputs)| job.answer(Ok(outputs), start));
         }
         for mut job in jobs {
-            let (start, inputs, mut state) = (Instant::now(), std::mem::take(&mut job.inputs), job.state.take());
+            let start = Instant::now();
+            let inputs = std::mem::take(&mut job.inputs);
+            let mut state = job.state.take();
             let outcome = self.execute(version, std::slice::from_ref(&job), |options| match &mut state {
                 Some(state) => state.run_with(inputs, options),
                 None => version.session.run_with(inputs, options),
@@ -168,7 +172,8 @@ impl Scheduler {
         let quota = CompileQuota::new(if may_compile { Duration::MAX } else { Duration::ZERO });
         (options.compile_quota, options.memory_limit) = (Some(quota.clone()), Some(self.memory_limit));
 
-        let (start, outcome) = (Instant::now(), run(&options));
+        let start = Instant::now();
+        let outcome = run(&options);
         self.compiling.charge(quota.spent());
         jobs.iter().for_each(|job| job.client.charge(quota.spent() / jobs.len() as u32));
         if outcome.is_ok() {

@@ -145,7 +145,8 @@ impl Cache {
 
     /// What `find` gives for these entries, in their order. It may have to read each of them whole.
     fn examine<T: Send>(&self, listed: &[Listed], find: impl Fn(&dyn Level, &Listed) -> Option<T> + Sync) -> Vec<T> {
-        let (level, progress) = (&*self.level, Progress::bar("Reading", listed.len()));
+        let level = &*self.level;
+        let progress = Progress::bar("Reading", listed.len());
         let read = |share: &[Listed]| -> Vec<T> {
             share.iter().map(|listed| find(level, listed)).inspect(|_| progress.advance()).flatten().collect()
         };

@@ -51,7 +51,8 @@ impl Args {
         let job = JobArgs { model: self.model, inputs, fetch: self.fetch, uncompiled: Vec::new(), sizes: self.sizes };
         let Opened { session, mut given, .. } = job.open(&service)?;
 
-        let (given, mut progress) = (fit_all(session.inputs(), &mut given)?, None);
+        let given = fit_all(session.inputs(), &mut given)?;
+        let mut progress = None;
         let advance = |total| progress.get_or_insert_with(|| Progress::bar("Compiling", total)).advance();
         let Warmed { shapes, rejected } = session.warm_with(&self.shape, &given, advance)?;
         service.wait_for_compiles();

@@ -22,10 +22,8 @@ pub fn run(folder: &Path, harness: &Harness) -> Result<Pass> {
     let sets = numbered(folder, "test_data_set", "");
     ensure!(!sets.is_empty(), "expected a folder test_data_set_0 beside the model");
     for set in sets {
-        let (found, expected) = (
-            session.run_with(tensors(&set, "input", session.inputs())?, &harness.options)?,
-            tensors(&set, "output", session.outputs())?,
-        );
+        let found = session.run_with(tensors(&set, "input", session.inputs())?, &harness.options)?;
+        let expected = tensors(&set, "output", session.outputs())?;
         let (files, outputs) = (expected.len(), found.len());
         ensure!(files == outputs, "{}: expected {outputs} output files, found {files}", set.display());
         for ((expected, found), port) in expected.iter().zip(&found).zip(session.outputs()) {

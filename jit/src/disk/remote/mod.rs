@@ -110,7 +110,9 @@ impl Remote {
     pub(super) fn load<T>(&self, id: &str, decode: impl Fn(&Entry) -> Result<T, Fault>) -> Option<(Entry, T)> {
         let Connection { store, uploads } = self.connection().ok()?;
         let patience = Duration::from_micros(self.credit_micros.load(Relaxed).try_into().ok()?);
-        let (start, (sender, receiver), watch) = (Instant::now(), mpsc::channel(), uploads.clone());
+        let start = Instant::now();
+        let (sender, receiver) = mpsc::channel();
+        let watch = uploads.clone();
         uploads.begin(0);
         let reply = move |outcome: io::Result<Vec<u8>>| {
             watch.end(0, outcome.as_ref().err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound));
@@ -150,7 +152,9 @@ impl Remote {
     pub(super) fn store(&self, id: &str, entry: &[u8], compile_time: Duration) {
         self.earn(compile_time);
         let Some(Connection { store, uploads }) = self.connection().ok().filter(|_| !self.is_read_only) else { return };
-        let (object, log, uploads) = (self.key.seal(id, entry), self.log.clone(), uploads.clone());
+        let object = self.key.seal(id, entry);
+        let log = self.log.clone();
+        let uploads = uploads.clone();
         let bytes = object.len();
         if entry::check_size(entry).is_err() || !uploads.begin(bytes) {
             return log.fail("cannot take so much code at once");

@@ -35,7 +35,8 @@ pub(super) fn connect(url: &str) -> Result<Box<dyn Store>> {
     let prefix = Path::from_url_path(prefix).map_err(|error| invalid!("{error}"))?;
     let start = || {
         let runtime = runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
-        let (handle, (alive, dropped)) = (runtime.handle().clone(), oneshot::channel());
+        let handle = runtime.handle().clone();
+        let (alive, dropped) = oneshot::channel();
         thread_builder("luffer-remote").spawn(move || _ = runtime.block_on(dropped))?;
         io::Result::Ok(Client { objects, prefix, runtime: handle, _alive: alive })
     };

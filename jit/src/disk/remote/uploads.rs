@@ -39,7 +39,8 @@ impl Uploads {
         static WATCH: Once = Once::new();
         // SAFETY: the handler uses no thread-local state, and does not unwind.
         WATCH.call_once(|| _ = unsafe { libc::atexit(wait_for_all) });
-        let (uploads, mut all) = (Arc::<Self>::default(), lock(&ALL));
+        let uploads = Arc::<Self>::default();
+        let mut all = lock(&ALL);
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&uploads));
         uploads
