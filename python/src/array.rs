@@ -43,6 +43,15 @@ pub fn borrow_all(arrays: Vec<Given>, ports: &[Port], donated: &[String]) -> PyR
     arrays.into_iter().enumerate().map(lend).collect()
 }
 
+/// Copies the inputs of a model with variables. One may keep what it is given, and must not change with the array.
+pub fn copy_for_variables(inputs: Vec<Tensor>, model: &luffer::Model) -> PyResult<Vec<Tensor>> {
+    if !model.has_variables() {
+        return Ok(inputs);
+    }
+    let own = |input: Tensor| if input.element().is_host() { Ok(input) } else { duplicate(&input) };
+    inputs.into_iter().map(own).collect::<Result<_>>().map_err(raise)
+}
+
 fn extents((content, ..): &Given) -> Vec<Range<usize>> {
     match content {
         Content::Bytes(buffer) => {
@@ -170,5 +179,9 @@ impl Memory {
 
 /// A tensor that outlives the call, so that the array may change.
 pub fn copy(given: Given) -> Result<Tensor> {
-    borrow(given).and_then(|lent| Tensor::new(lent.shape().clone(), lent.bytes().to_vec()))
+    duplicate(&borrow(given)?)
+}
+
+fn duplicate(tensor: &Tensor) -> Result<Tensor> {
+    Tensor::new(tensor.shape().clone(), tensor.bytes().to_vec())
 }

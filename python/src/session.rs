@@ -106,6 +106,7 @@ impl Session {
         timeout: Option<Duration>,
     ) -> PyResult<Vec<Returned>> {
         let inputs = array::borrow_all(inputs, self.session.inputs(), &self.donated)?;
+        let inputs = array::copy_for_variables(inputs, self.session.model())?;
         run(py, stops_at_ctrl_c, timeout, |options| self.session.run_with(inputs, options))
     }
 

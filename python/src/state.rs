@@ -33,6 +33,7 @@ impl State {
     ) -> PyResult<Vec<Returned>> {
         let state = &mut *self.lock()?;
         let inputs = array::borrow_all(inputs, state.inputs(), &[])?;
+        let inputs = array::copy_for_variables(inputs, state.session().model())?;
         let lent: Vec<_> = inputs.iter().map(|input| input.bytes().as_ptr().addr()).collect();
         run(py, stops_at_ctrl_c, timeout, |options| {
             let outputs = state.run_with(inputs, options)?;

@@ -91,3 +91,22 @@ def test_only_a_writable_array_of_its_own_is_overwritten(tmp_path):
     for inputs, is_shared in (([frozen, b], False), ([b, b], False), ([a, b], True)):
         (c,) = session.run(inputs)
         assert (c.tolist(), np.shares_memory(c, inputs[0])) == ([2] * 4, is_shared)
+
+
+ASSIGNING = """
+node { name: "x" op: "Placeholder" FLOAT PAIR }
+node { name: "v" op: "VarHandleOp" FLOAT PAIR }
+node { name: "assign" op: "AssignVariableOp" input: "v" input: "x" FLOAT }
+node { name: "read" op: "ReadVariableOp" input: "v" input: "^assign" FLOAT }"""
+
+
+@pytest.mark.parametrize("mode", ["off", "strict"])
+def test_a_variable_does_not_change_with_the_array_that_it_was_given(mode):
+    text = ASSIGNING.replace("FLOAT", 'attr { key: "dtype" value { type: DT_FLOAT } }')
+    text = text.replace("PAIR", 'attr { key: "shape" value { shape { dim { size: 2 } } } }')
+    session = luffer.Session(text.encode(), mode, format="pbtxt")
+    for runner in (session, session.state({})):
+        x = np.ones(2, np.float32)
+        runner.run([x])
+        x[:] = 5
+        assert session.variables()["v"].tolist() == [1, 1]
