@@ -153,9 +153,9 @@ impl Server {
             let sequence = version.hides_state.then(|| Sequence::new(version.clone()));
             return self.run(version, sequence.as_deref(), request, client).await;
         };
-        let sequence = self.sequences.find(version, &step)?;
-        let outcome = self.run(&sequence.version, Some(&sequence), request, client).await;
-        self.sequences.finish(&sequence, &step, outcome.is_ok());
+        let mut turn = self.sequences.begin(version, step)?;
+        let outcome = self.run(&turn.sequence.version, Some(&turn.sequence), request, client).await;
+        turn.has_run = outcome.is_ok();
         outcome
     }
 

@@ -42,7 +42,7 @@ impl Sequences {
     }
 
     /// A start replaces any sequence of the same id.
-    pub fn find(&self, version: &Arc<Version>, step: &Step) -> Result<Arc<Sequence>> {
+    pub fn begin(&self, version: &Arc<Version>, step: Step) -> Result<Turn<'_>> {
         let mut live = self.live.lock();
         let key = (version.name.clone(), step.id.clone());
         if step.is_start {
@@ -51,20 +51,10 @@ impl Sequences {
             }
             live.insert(key.clone(), Sequence::new(version.clone()));
         }
-        live.get(&key).cloned().ok_or_else(|| {
+        let sequence = live.get(&key).cloned().ok_or_else(|| {
             refusal!(Invalid, "this sequence has not started, has ended or has timed out; begin with sequence_start")
-        })
-    }
-
-    /// A step that fails leaves its sequence as it was: not begun, or not ended.
-    pub fn finish(&self, sequence: &Arc<Sequence>, step: &Step, has_run: bool) {
-        *sequence.last_used.lock() = Instant::now();
-        let mut live = self.live.lock();
-        let key = (sequence.version.name.clone(), step.id.clone());
-        let is_over = if has_run { step.is_end } else { step.is_start };
-        if is_over && live.get(&key).is_some_and(|current| Arc::ptr_eq(current, sequence)) {
-            live.remove(&key);
-        }
+        })?;
+        Ok(Turn { sequences: self, sequence, step, has_run: false })
     }
 
     pub fn end_all(&self, model: &str) {
@@ -76,5 +66,27 @@ impl Sequences {
         self.live.lock().retain(|_, sequence| {
             Arc::strong_count(sequence) > 1 || sequence.last_used.lock().elapsed() < sequence.version.sequence_idle
         });
+    }
+}
+
+/// One request's use of a sequence. It ends when this is dropped, as it also is at a deadline or if the client leaves.
+pub struct Turn<'a> {
+    sequences: &'a Sequences,
+    pub sequence: Arc<Sequence>,
+    step: Step,
+    pub has_run: bool,
+}
+
+impl Drop for Turn<'_> {
+    /// A step that has not run leaves its sequence as it was: not begun, or not ended.
+    fn drop(&mut self) {
+        let Self { sequences, sequence, step, has_run } = &*self;
+        *sequence.last_used.lock() = Instant::now();
+        let key = (sequence.version.name.clone(), step.id.clone());
+        let is_over = if *has_run { step.is_end } else { step.is_start };
+        let mut live = sequences.live.lock();
+        if is_over && live.get(&key).is_some_and(|current| Arc::ptr_eq(current, sequence)) {
+            live.remove(&key);
+        }
     }
 }

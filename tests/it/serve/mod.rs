@@ -219,6 +219,15 @@ fn sequences_keep_their_own_state() {
 }
 
 #[test]
+fn a_start_that_times_out_begins_no_sequence() {
+    let folder = Folder::new();
+    let server = Server::start(folder.write("count.mlir", COUNTING), ". --mode strict");
+    let start = json!({ "sequence_id": 1, "sequence_start": true, "timeout": 50_000 });
+    server.infer("count", with(count_to(1e300), start)).assert_refused(504, "deadline");
+    server.infer("count", with(count_to(1.0), json!({ "sequence_id": 1 }))).assert_refused(400, "has not started");
+}
+
+#[test]
 fn overload_is_refused_and_abandoned_work_is_cancelled() {
     let folder = Folder::new();
     let server = Server::start(
