@@ -39,8 +39,13 @@ pub fn type_number(element: ElementType) -> i32 {
     standard(element).map_or(0, |(_, number)| number)
 }
 
+/// As the model configuration spells it.
 pub fn type_name(number: i32) -> String {
-    format!("TYPE_{}", DATATYPES.iter().find(|row| row.2 == number).map_or("INVALID", |row| row.1))
+    match DATATYPES.iter().find(|row| row.2 == number) {
+        Some((ElementType::String, ..)) => "TYPE_STRING".into(),
+        Some((_, name, _)) => format!("TYPE_{name}"),
+        None => "TYPE_INVALID".into(),
+    }
 }
 
 /// Counts the elements of a request's inputs, before any memory is taken for them.
@@ -253,4 +258,15 @@ pub fn scalars(tensor: &Tensor) -> Result<impl Iterator<Item = Scalar>> {
             _ => Scalar::Integer(bits.into()),
         }
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_configuration_has_tritons_names() {
+        let names = [F32, ElementType::String, ElementType::C64].map(type_number).map(type_name);
+        assert_eq!(names, ["TYPE_FP32", "TYPE_STRING", "TYPE_INVALID"]);
+    }
 }
