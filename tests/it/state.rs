@@ -136,3 +136,12 @@ fn a_donated_state_of_fixed_size_is_updated_where_it_is() {
     let (first, second) = (step(), step());
     assert_eq!((first.0, second), (1.0, (2.0, first.1)));
 }
+
+#[test]
+fn strings_cannot_be_tied() {
+    let mut graph = GraphBuilder::new();
+    let past = graph.input("past", &Shape::new(ElementType::String, &[1])).unwrap();
+    let present = graph.add(Node::new("Identity", [past]).named("present")).unwrap();
+    let session = Service::global().unwrap().session(&graph.finish("echo", [present]).unwrap()).unwrap();
+    assert_contains(&session.state(&[("present", "past")]).unwrap_err().message, "a state holds only numbers");
+}

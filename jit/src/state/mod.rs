@@ -131,6 +131,7 @@ impl State {
         let tie = self.tie_of(input)?;
         let declared = &self.layout.session.inputs()[self.layout.ties[tie].input].declared;
         ensure!(declared.accepts(value.shape()), "input '{input}': expected {declared}, found {}", value.shape());
+        ensure!(!value.element().is_host(), "input '{input}': a state holds only numbers, found {}", value.shape());
         self.values[tie] = Some(Growing::mark(value));
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Which output feeds which input.
 
-use luffer_hlo::{Result, ensure, invalid};
+use luffer_hlo::{ElementType, Result, ensure, invalid, unsupported};
 
 use crate::Port;
 use crate::session::position;
@@ -33,6 +33,11 @@ pub(super) fn resolve(pairs: &[(&str, &str)], outputs: &[Port], inputs: &[Port])
     for &Tie { output, input } in &ties {
         let [from, to] = [&outputs[output], &inputs[input]];
         ensure!(!std::mem::replace(&mut is_tied[input], true), "input '{}' is tied twice", to.name);
+        if let Some(Port { name, declared }) =
+            [from, to].into_iter().find(|port| port.declared.element.is_some_and(ElementType::is_host))
+        {
+            return Err(unsupported!("a state holds only numbers, and '{name}' is {declared}"));
+        }
         if from.declared.element.zip(to.declared.element).is_some_and(|(from, to)| from != to) {
             let (expected, found) = (&to.declared, &from.declared);
             return Err(invalid!("input '{}' is {expected}, and output '{}' is {found}", to.name, from.name));
