@@ -48,6 +48,8 @@ impl Options {
     }
 
     pub fn open(&self, read: impl FnOnce(&Service, &OpenOptions) -> Result<Model>) -> Result<Session> {
+        let trains = !self.wrt.read()?.is_empty() || self.loss.read()?.is_some() || self.optimizer.read()?.is_some();
+        ensure!(!trains || self.gradient_of.read()?.is_some(), "`wrt`, `loss` and `optimizer` need `gradient_of`");
         let mut config = Config::default().with_environment()?;
         config.mode = self.mode.read()?.map_or(Ok(config.mode), str::parse)?;
         config.threads = (self.threads > 0).then_some(self.threads).or(config.threads);
