@@ -1,11 +1,13 @@
-//! A cluster as a kernel: it finds the signature of its arguments, and runs compiled code or the evaluator.
+//! A cluster as a kernel: it finds the signature of its arguments, and decides what to do about a miss.
 
 mod budget;
+mod compiling;
 mod cost;
 mod heat;
 mod limits;
 mod policy;
 mod range;
+mod running;
 mod signature;
 mod sized;
 mod source;
@@ -14,17 +16,15 @@ mod variation;
 mod wording;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub(crate) use budget::Budget;
 use cost::{Correction, Estimate, Weights};
-use limits::{charged, check_memory, check_quota, on_quota};
-use luffer_codegen::Options;
-use luffer_device::{Kernel, KernelContext, Outcome, Profile, Resources, RunOptions};
-use luffer_hlo::{Computation, Region, Result, Shape, Tensor, eval};
-use luffer_runtime::{Busy, Context, Timeline, catch_panic, enter, forks};
+use limits::{charged, check_quota, on_quota};
+use luffer_device::{Kernel, KernelContext, Outcome, Resources};
+use luffer_hlo::{Region, Result, Shape, Tensor};
+use luffer_runtime::{Busy, enter};
 use parking_lot::Mutex;
 use policy::{Decision, History};
 use range::Range;
@@ -35,16 +35,8 @@ pub(crate) use source::{ClusterKey, Source};
 use table::{Entry, Table};
 use variation::Variation;
 
-use crate::compile::Executable;
-use crate::disk::Label;
-use crate::state::append_in_place;
 use crate::stats::Counters;
 use crate::{ClusterStats, Counts, Mode, Service, SignatureStats};
-
-/// So many instructions take about a tenth of a second to compile.
-const LONG_COMPILE: usize = 5000;
-/// Past this many waiting compiles, a signature has to ask again at its next request.
-const MAX_BACKLOG: usize = 64;
 
 pub(crate) struct ClusterKernel {
     /// Orders clusters by age.
@@ -216,187 +208,6 @@ impl ClusterKernel {
             self.correction.learn(estimated, start.elapsed(), entry.range.is_some());
         }
         outcome
-    }
-
-    #[inline(always)]
-    fn run(
-        &self,
-        entry: &Entry,
-        executable: &Executable,
-        sizes: &[usize],
-        context: KernelContext,
-        inputs: &mut [Tensor],
-        counts: Counts,
-    ) -> Outcome {
-        let (library, start) = (self.service.library(context), Instant::now());
-        check_memory(context.options, || executable.program.bytes_needed(sizes))?;
-        library.runtime.release_unused_memory(start);
-        let call = |inputs: &mut [Tensor]| match &context.options.profile {
-            None => executable.program.run(library, sizes, inputs, None),
-            Some(profile) => self.run_profiled(entry, executable, sizes, library, inputs, profile),
-        };
-        let outcome = match entry.range.as_ref().filter(|range| !range.appends.is_empty()) {
-            None => call(inputs),
-            Some(Range { appends, boundary, .. }) => {
-                let capacities = &executable.program.interface().parameters;
-                let dims = |result: usize| boundary.results[result].dims(sizes);
-                append_in_place(appends, inputs, capacities, library.runtime.allocator(), dims, call)
-            }
-        };
-        self.count(entry, Counts { run_time: start.elapsed(), ..counts });
-        outcome
-    }
-
-    #[cold]
-    fn run_profiled(
-        &self,
-        entry: &Entry,
-        executable: &Executable,
-        sizes: &[usize],
-        library: Context,
-        inputs: &mut [Tensor],
-        profile: &Profile,
-    ) -> Outcome {
-        let mut timeline = Timeline::default();
-        let outcome = executable.program.run(library, sizes, inputs, Some(&mut timeline));
-        profile.add_timeline(&format!("{}.{}", self.number, entry.number), &timeline, |step, row| {
-            let step = executable.steps[step].clone();
-            row.tasks = step.tasks.on(library.runtime.pool().threads());
-            (row.nodes, row.ops, row.kernel) = (step.sources, step.ops, step.kernel);
-        });
-        outcome
-    }
-
-    fn evaluate(&self, entry: &Entry, context: KernelContext, inputs: &[Tensor]) -> Outcome {
-        let exact = entry.range.is_none().then(|| charged(context.options, || self.lowered(entry))).transpose()?;
-        let start = Instant::now();
-        // The evaluator knows only exact shapes, so for a range their lowering is part of each run.
-        let computation = exact.map_or_else(|| self.lower_exact(inputs), Ok)?;
-        check_memory(context.options, || eval::peak_bytes(&computation))?;
-        context.resources.runtime().release_unused_memory(start);
-        let arguments = [inputs, &self.source.weights].concat();
-        let outcome = eval::evaluate(&computation, &arguments, &self.service.library(context));
-        self.count(entry, Counts { uncompiled_runs: 1, uncompiled_time: start.elapsed(), ..Counts::default() });
-        if let Some(profile) = &context.options.profile {
-            profile.add_call(&self.number.to_string(), start, |row| {
-                (row.nodes, row.kernel) = (vec![self.source.name.clone()], "evaluator".into());
-            });
-        }
-        outcome
-    }
-
-    /// The signature's computation, which it keeps until it is compiled.
-    fn lowered(&self, entry: &Entry) -> Result<Region> {
-        let mut lowered = entry.lowered.lock();
-        if let Some(outcome) = &*lowered {
-            return outcome.clone();
-        }
-        let start = Instant::now();
-        let outcome = self.source.lower(&entry.signature, self.service.checks());
-        self.count(entry, Counts { compile_time: start.elapsed(), ..Counts::default() });
-        // A request that chose the evaluator may get here after another has compiled.
-        if entry.compiled().is_none() {
-            *lowered = Some(outcome.clone());
-            self.service.0.budget.charge(entry, outcome.as_ref().map_or(0, |hlo| self.source.bytes_of(hlo)));
-        }
-        outcome
-    }
-
-    /// A range is lowered once, as it is made, so its computation cannot be had after its compile.
-    fn unless_compiled(&self, entry: &Entry) -> Result<Option<Region>> {
-        if entry.range.is_some() { entry.lowered.lock().clone().transpose() } else { self.lowered(entry).map(Some) }
-    }
-
-    /// Requests that come meanwhile wait here, which holds up no other signature.
-    fn compile_once<'a>(&self, entry: &'a Entry, resources: &Resources) -> &'a Result<Executable> {
-        let mut is_mine = false;
-        let outcome = entry.executable.get_or_init(|| {
-            is_mine = true;
-            let outcome = catch_panic(|| self.compile(entry, resources));
-            self.count(entry, Counts { failed_compiles: outcome.is_err().into(), ..Counts::default() });
-            outcome
-        });
-        if is_mine && let Ok(executable) = outcome {
-            entry.lowered.lock().take();
-            self.service.0.budget.charge(entry, executable.bytes);
-        }
-        outcome
-    }
-
-    /// A long compile gets a thread, so that its caller can leave. It then goes on, and the next run finds its code.
-    fn compile_unless_cancelled<'a>(
-        &self,
-        entry: &'a Arc<Entry>,
-        context: KernelContext,
-    ) -> Result<&'a Result<Executable>> {
-        let is_long = |computation: &Region| {
-            computation.nested().map(|it| it.instructions().len()).sum::<usize>() >= LONG_COMPILE
-        };
-        if let Some(cancel) = &context.options.cancel
-            && self.unless_compiled(entry).is_ok_and(|lowered| lowered.as_ref().is_some_and(is_long))
-            && let Some(kernel) = self.this.upgrade()
-        {
-            let (ended, has_ended) = mpsc::channel::<()>();
-            let busy = Busy::begin()?;
-            let (own, resources) = (entry.clone(), context.resources.clone());
-            let compile = move || {
-                let _held = (ended, busy);
-                enter(|| Ok(kernel.compile_once(&own, &resources).is_ok()))
-            };
-            // Without a thread, the channel closes at once, and the compile happens below.
-            drop(std::thread::Builder::new().name("luffer-compiler".into()).spawn(compile));
-            while has_ended.recv_timeout(Duration::from_millis(10)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                cancel.check()?;
-            }
-        }
-        Ok(self.compile_once(entry, context.resources))
-    }
-
-    fn compile_later(&self, entry: &Arc<Entry>, resources: &Resources) {
-        let compilers = &self.service.0.compilers;
-        let process = forks();
-        if compilers.backlog() < MAX_BACKLOG && entry.queued_in.swap(process, Relaxed) != process {
-            let (kernel, entry, resources) = (self.this.clone(), Arc::downgrade(entry), resources.clone());
-            compilers.submit(move || {
-                if let (Ok(_busy), Some(kernel), Some(entry)) = (Busy::begin(), kernel.upgrade(), entry.upgrade()) {
-                    kernel.compile_once(&entry, &resources);
-                }
-            });
-        }
-    }
-
-    fn options(&self, entry: &Entry, computation: &Computation) -> Options {
-        self.source.options(&self.service, computation, entry.range.as_ref(), entry.signature.profiled)
-    }
-
-    fn compile(&self, entry: &Entry, resources: &Resources) -> Result<Executable> {
-        let Self { service, source, .. } = self;
-        let (computation, profiled) = (self.lowered(entry)?, entry.signature.profiled);
-        let start = Instant::now();
-        let options = self.options(entry, &computation);
-        let (artifact, counts) = service.compile(&computation, &options, || Label {
-            model: source.model.name().into(),
-            cluster: source.name.clone(),
-            signature: entry.signature.describe(&source.inputs),
-            summary: entry.signature.summarize(&source.inputs),
-            sizes: entry.signature.sizes(&source.inputs),
-        })?;
-
-        // Other requests wait for this work, so no one caller may cancel it.
-        let (preparing, uncancelled) = (Instant::now(), RunOptions::default());
-        let context = service.library(KernelContext::new(resources, &uncancelled));
-        let (prepared, new_bytes) = source.model.0.prepared.resolve(service, context, &artifact, source.weights())?;
-        let prepare_time = if prepared.is_empty() { Duration::ZERO } else { preparing.elapsed() };
-
-        let mut executable = Executable::link(artifact, &source.weights, prepared, context.runtime.allocator())?;
-        if self.prepared.set(executable.prepared.clone()).is_err() {
-            executable.bytes += new_bytes;
-        }
-        if !profiled {
-            executable.steps = Vec::new();
-        }
-        self.count(entry, Counts { compile_time: start.elapsed() - prepare_time, prepare_time, ..counts });
-        Ok(executable)
     }
 }
 
