@@ -7,6 +7,7 @@ mod division;
 mod error;
 mod event;
 mod executable;
+mod interrupt;
 mod layouts;
 mod memory;
 pub mod mpi;

@@ -17,12 +17,13 @@ use super::buffer::{Buffer, Contents};
 use super::client::Client;
 use super::division::{Division, has_loops};
 use super::event::Event;
+use super::interrupt;
 use super::memory::Memory;
 use super::mpi::Job;
 use super::profiler;
 use super::topology::{Device, Topology};
 use crate::callback::{self, Function};
-use crate::{ffi, interrupt};
+use crate::ffi;
 
 /// A run this short stays on its caller's thread: handing it over and back would take a tenth as long again.
 const INLINE_TIME: Duration = Duration::from_micros(500);
