@@ -44,13 +44,21 @@ impl Instance {
         // SAFETY: JAX holds these as handlers, and null is `None`.
         let handlers = addresses.map(|address| unsafe { std::mem::transmute::<usize, Option<Handler>>(address) });
         let instance = Self { call, handlers, states: States::default() };
-        instance.invoke(Stage::Instantiate, &[], &[])?;
+        // SAFETY: there are no arrays.
+        unsafe { instance.invoke(Stage::Instantiate, &[], &[]) }?;
         Ok(INSTANCES.lock().entry(config.into()).or_insert(instance.into()).clone())
     }
 
-    fn invoke(&self, stage: Stage, arguments: &[(&Shape, *mut u8)], results: &[(&Shape, *mut u8)]) -> Result<()> {
+    /// # Safety
+    /// As for [`frame::invoke`].
+    unsafe fn invoke(
+        &self,
+        stage: Stage,
+        arguments: &[(&Shape, *mut u8)],
+        results: &[(&Shape, *mut u8)],
+    ) -> Result<()> {
         let Some(handler) = self.handlers[stage as usize] else { return Ok(()) };
-        // SAFETY: the callers pass arrays that hold their shapes, and results that nothing else can reach.
+        // SAFETY: the caller's promise.
         let outcome = unsafe { frame::invoke(handler, stage, &self.states, &self.call.attributes, arguments, results) };
         outcome.map_err(|error| error.at(&self.call.name))
     }
@@ -70,6 +78,7 @@ pub fn call(call: &CustomCall, operands: &[Tensor]) -> Result<Vec<Tensor>> {
     }
     let outputs: Vec<_> = call.results.iter().zip(outputs.iter_mut().map(|bytes| bytes.as_mut_ptr())).collect();
     instance.call.aliases.iter().for_each(|&(operand, result)| arguments[operand].1 = outputs[result].1);
-    Stage::ALL[1..].iter().try_for_each(|&stage| instance.invoke(stage, &arguments, &outputs))?;
+    // SAFETY: each address is that of a live tensor of its shape, and no other thread has the new results.
+    Stage::ALL[1..].iter().try_for_each(|&stage| unsafe { instance.invoke(stage, &arguments, &outputs) })?;
     Ok(results)
 }
