@@ -99,10 +99,10 @@ impl Scrape {
         family(encoder, "request_seconds", "The time of requests that succeeded.", times)?;
         let waits = all().map(|(labels, version)| (labels, version.tally.queue_seconds.clone()));
         family(encoder, "queue_seconds", "How long they waited.", waits)?;
-        let load =
-            |part: usize| all().map(move |(labels, it)| (labels, ConstGauge::new(scheduler.load(it)[part] as i64)));
-        family(encoder, "queued_requests", "Requests that wait.", load(0))?;
-        family(encoder, "active_runs", "Runs that are under way.", load(1))
+        let waiting = all().map(|(labels, it)| (labels, ConstGauge::new(scheduler.load(it).waiting as i64)));
+        family(encoder, "queued_requests", "Requests that wait.", waiting)?;
+        let running = all().map(|(labels, it)| (labels, ConstGauge::new(scheduler.load(it).running as i64)));
+        family(encoder, "active_runs", "Runs that are under way.", running)
     }
 
     fn network(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {

@@ -12,6 +12,17 @@ use crate::refusal::{Kind, Result};
 use crate::repository::Version;
 use crate::schedule::Answer;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Success,
+    Invalid,
+    Refused,
+    TimedOut,
+    Abandoned,
+    Failed,
+}
+
+/// The label of each [`Outcome`], in order.
 pub(super) const OUTCOMES: [&str; 6] = ["success", "invalid", "refused", "timed_out", "abandoned", "failed"];
 
 pub struct Tally {
@@ -69,7 +80,7 @@ impl Tally {
 pub struct Call<'a> {
     version: &'a Version,
     start: Instant,
-    outcome: &'static str,
+    outcome: Outcome,
     rows: usize,
     /// Decoding, waiting, running and encoding.
     times: [Duration; 4],
@@ -77,7 +88,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn begin(version: &'a Version) -> Self {
-        Self { version, start: Instant::now(), outcome: "abandoned", rows: 0, times: Default::default() }
+        Self { version, start: Instant::now(), outcome: Outcome::Abandoned, rows: 0, times: Default::default() }
     }
 
     pub fn decoding<T>(&mut self, decode: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -94,11 +105,11 @@ impl<'a> Call<'a> {
 
     pub fn end(mut self, refusal: Option<&Refusal>) {
         self.outcome = match refusal.map(|refusal| refusal.kind) {
-            None => "success",
-            Some(Kind::TooLarge | Kind::Overloaded) => "refused",
-            Some(Kind::TimedOut) => "timed_out",
-            Some(Kind::Internal) => "failed",
-            Some(_) => "invalid",
+            None => Outcome::Success,
+            Some(Kind::TooLarge | Kind::Overloaded) => Outcome::Refused,
+            Some(Kind::TimedOut) => Outcome::TimedOut,
+            Some(Kind::Internal) => Outcome::Failed,
+            Some(_) => Outcome::Invalid,
         };
         if let Some(error) = refusal.filter(|refusal| refusal.kind == Kind::Internal) {
             tracing::error!(model = self.version.name, version = self.version.number, %error, "a request failed");
@@ -113,15 +124,15 @@ impl Drop for Call<'_> {
         tracing::debug!(
             model = name,
             version = number,
-            outcome = self.outcome,
+            outcome = OUTCOMES[self.outcome as usize],
             seconds = time.as_secs_f64(),
             "request"
         );
         let Totals { statistics, outcomes, .. } = &mut *tally.totals.lock();
-        outcomes[OUTCOMES.iter().position(|&outcome| outcome == self.outcome).expect("it is one of them")] += 1;
+        outcomes[self.outcome as usize] += 1;
         statistics.last_inference = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let stats = &mut statistics.inference_stats;
-        if self.outcome != "success" {
+        if self.outcome != Outcome::Success {
             return stats.fail.add(time);
         }
         stats.success.add(time);

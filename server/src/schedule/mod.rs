@@ -15,7 +15,7 @@ use luffer::{CancelToken, CompileQuota, RunOptions, State, Tensor};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
-use self::queue::{Next, Queue};
+use self::queue::{Load, Next, Queue};
 use crate::Limits;
 use crate::refusal::{Kind, Result, refusal};
 use crate::repository::Version;
@@ -89,7 +89,7 @@ impl Scheduler {
         Ok(scheduler)
     }
 
-    pub fn load(&self, version: &Arc<Version>) -> [usize; 2] {
+    pub fn load(&self, version: &Arc<Version>) -> Load {
         self.queue.lock().load(version)
     }
 

@@ -21,6 +21,13 @@ struct Lane {
     running: usize,
 }
 
+/// How many jobs wait, and how many runs are under way.
+#[derive(Default)]
+pub struct Load {
+    pub waiting: usize,
+    pub running: usize,
+}
+
 pub enum Next {
     Run(Arc<Version>, Vec<Job>),
     /// Until a batch is due, if one is.
@@ -37,9 +44,10 @@ impl Queue {
         self.lanes.iter().position(|lane| Arc::ptr_eq(&lane.version, version))
     }
 
-    /// How many jobs wait, and how many runs are under way.
-    pub fn load(&self, version: &Arc<Version>) -> [usize; 2] {
-        self.position(version).map_or([0; 2], |at| [self.lanes[at].waiting.len(), self.lanes[at].running])
+    pub fn load(&self, version: &Arc<Version>) -> Load {
+        let Some(position) = self.position(version) else { return Load::default() };
+        let lane = &self.lanes[position];
+        Load { waiting: lane.waiting.len(), running: lane.running }
     }
 
     /// Whether some job waits for something other than the end of a run.
