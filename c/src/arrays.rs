@@ -83,7 +83,7 @@ pub fn lending(
         let shape = array.shape().map_err(|error| error.at(format_args!("input {position}")))?;
         let (address, length) = (array.data.expose_provenance(), shape.bytes());
         // A variable may keep what it is given, and C's booleans and narrow elements need putting in order.
-        if length == 0 || model.has_variables() || shape.element.bits() < 8 || shape.element == ElementType::Bool {
+        if length == 0 || model.has_variables() || shape.element.bits() < 8 {
             let mut bytes = if length == 0 { Vec::new() } else { Lent { address, length }.bytes().to_vec() };
             narrow::from_host(shape.element, &mut bytes);
             inputs.push(Tensor::new(shape, bytes)?);
