@@ -13,7 +13,9 @@
 pub mod files;
 pub mod graph;
 
-pub use luffer_device::{CompileQuota, RunOptions, Variable};
+#[doc(hidden)]
+pub use luffer_device::CompileQuota;
+pub use luffer_device::{RunOptions, Variable};
 pub use luffer_graph::gradient::{Loss, Optimizer};
 pub use luffer_graph::{Dimension, TensorType};
 pub use luffer_hlo::{Dims, Element, ElementType, Error, ErrorKind, Result, Shape, Storage, Tensor};

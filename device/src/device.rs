@@ -57,8 +57,10 @@ pub struct RunOptions {
     /// Receives the time of each kernel. Clusters are compiled once more, with timers between their steps.
     pub profile: Option<Profile>,
     /// The most bytes that one cluster's results and workspace may take. Past it, the run fails before it allocates.
+    #[doc(hidden)]
     pub memory_limit: Option<usize>,
     /// Bounds and measures the compiling that the run causes.
+    #[doc(hidden)]
     pub compile_quota: Option<CompileQuota>,
     /// Compile at the first request, whatever the mode, unless that is `off`.
     #[doc(hidden)]

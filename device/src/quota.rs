@@ -9,6 +9,7 @@ use luffer_hlo::{Error, ErrorKind, Result};
 /// The time that the runs which are given it may spend on lowering and compiling. Clones share their account.
 ///
 /// Once it is used up, a run that needs new code fails with [`ErrorKind::Limit`]. Work that has begun is finished.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct CompileQuota {
     limit: Duration,
@@ -37,12 +38,10 @@ impl CompileQuota {
         self.account.has_refused.load(Relaxed)
     }
 
-    #[doc(hidden)]
     pub fn charge(&self, time: Duration) {
         self.account.spent_nanos.fetch_add(time.as_nanos() as u64, Relaxed);
     }
 
-    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         if self.spent() < self.limit {
             return Ok(());

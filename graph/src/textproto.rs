@@ -257,6 +257,7 @@ impl<M: TextMessage> Field for M {
 }
 
 /// A message or a scalar that is read without a schema.
+#[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct Tree {
     /// A scalar as it is written, without its quotes.

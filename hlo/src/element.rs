@@ -134,6 +134,7 @@ impl ElementType {
     }
 
     /// Whether it is no number. Such values have no bytes, and only host kernels work on them.
+    #[doc(hidden)]
     pub const fn is_host(self) -> bool {
         matches!(self.kind(), ElementKind::Host)
     }

@@ -112,6 +112,7 @@ impl Builder {
     }
 
     /// As [`broadcast`](Self::broadcast), to the sizes of `like`.
+    #[doc(hidden)]
     pub fn broadcast_like(&self, x: Value, like: Value, mapping: &[usize]) -> Result<Value> {
         if self.has_run_time_size(like) {
             return self.broadcast_sized(x, &self.sizes(like), mapping);

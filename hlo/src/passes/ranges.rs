@@ -11,6 +11,7 @@ type Bounds = (i128, i128);
 
 impl Computation {
     /// Bounds on the elements of an integer or boolean value.
+    #[doc(hidden)]
     pub fn bounds(&self, value: Value) -> Option<Bounds> {
         bounds(self, value, MAX_LEVELS)
     }

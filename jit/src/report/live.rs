@@ -12,6 +12,7 @@ const ROWS: usize = 50;
 impl Stats {
     /// A page of HTML that charts the clusters, and lists their signatures with the reasons for their misses. It asks a
     /// browser to reload it every few seconds.
+    #[doc(hidden)]
     pub fn to_html(&self) -> String {
         let total = &self.total;
         let figures = [
