@@ -12,7 +12,20 @@ import numpy as np
 
 from luffer._session import Port, Session
 
-PROVIDER = "CPUExecutionProvider"
+__all__ = [
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+]
+
+_PROVIDER = "CPUExecutionProvider"
 
 _ELEMENTS = {"f32": "float", "f64": "double", "f16": "float16", "bf16": "bfloat16"}
 _ELEMENTS |= {f"{sign[:1] or 'i'}{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)}
@@ -91,11 +104,11 @@ class InferenceSession:
         return ModelMetadata(self.session.metadata)
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return [_PROVIDER]
 
 
 def get_available_providers() -> list[str]:
-    return [PROVIDER]
+    return [_PROVIDER]
 
 
 def get_device() -> str:

@@ -1,10 +1,12 @@
 """A snapshot of what Python programs may rely on. Add to it, and take nothing away."""
 
 import dataclasses
+import enum
 import inspect
 from pathlib import Path
 
 import luffer
+import luffer.onnxruntime as ort
 import numpy as np
 
 COUNTS = {"hits", "misses", "uncompiled_runs", "compiles", "failed_compiles", "signatures", "evictions"}
@@ -18,6 +20,10 @@ def describe(member: object) -> str:
     return str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters]))
 
 
+def members(owner: type) -> dict[str, str]:
+    return {name: describe(member) for name, member in vars(owner).items() if name[0] != "_"}
+
+
 def test_names() -> None:
     assert dir(luffer) == ["Error", "InferenceSession", "Port", "Session", "State", "__version__", "cache_entries"]
     assert issubclass(luffer.Error, Exception)
@@ -27,7 +33,7 @@ def test_names() -> None:
         "check_indices=None, dynamic=(), donate=(), signature=None, tags=(), variables=(), gradient_of=None, wrt=(), "
         "loss=None, optimizer=None, learning_rate=0.001, format='onnx', plugins=())"
     )
-    assert {name: describe(member) for name, member in vars(luffer.Session).items() if name[0] != "_"} == {
+    assert members(luffer.Session) == {
         "inputs": "property",
         "outputs": "property",
         "run": "(self, inputs, outputs=None, *, timeout=None)",
@@ -41,13 +47,45 @@ def test_names() -> None:
         "stats": "(self)",
         "explain": "(self, inputs=None)",
     }
-    assert {name: describe(member) for name, member in vars(luffer.State).items() if name[0] != "_"} == {
+    assert members(luffer.State) == {
         "inputs": "property",
         "outputs": "property",
         "run": "(self, inputs, *, timeout=None)",
         "reset": "(self)",
         "copy": "(self)",
     }
+    assert vars(luffer.State).keys() >= {"__getitem__", "__setitem__", "__copy__", "__deepcopy__"}
+    assert describe(luffer.cache_entries) == "(cache_dir=None)"
+
+
+def test_names_in_place_of_onnx_runtime() -> None:
+    exported = {name: getattr(ort, name) for name in ort.__all__}
+    assert {name: "enum" if isinstance(it, enum.EnumMeta) else describe(it) for name, it in exported.items()} == {
+        "ExecutionMode": "enum",
+        "GraphOptimizationLevel": "enum",
+        "InferenceSession": "(path_or_bytes, sess_options=None, providers=None, provider_options=None, **_)",
+        "ModelMetadata": "(custom_metadata_map)",
+        "NodeArg": "(name, type, shape)",
+        "SessionOptions": "()",
+        "disable_telemetry_events": "()",
+        "get_available_providers": "()",
+        "get_device": "()",
+        "set_default_logger_severity": "(severity)",
+    }
+    assert members(ort.InferenceSession) == {
+        "run": "(self, output_names, input_feed, run_options=None)",
+        "get_inputs": "(self)",
+        "get_outputs": "(self)",
+        "get_modelmeta": "(self)",
+        "get_providers": "(self)",
+    }
+    assert members(ort.SessionOptions) == {
+        "intra_op_num_threads": "int",
+        "add_session_config_entry": "(self, key, value)",
+    }
+    assert [mode.name for mode in ort.ExecutionMode] == ["ORT_SEQUENTIAL", "ORT_PARALLEL"]
+    levels = ["ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"]
+    assert [level.name for level in ort.GraphOptimizationLevel] == levels
 
 
 def test_keys_of_statistics(tmp_path: Path) -> None:

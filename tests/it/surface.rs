@@ -86,6 +86,7 @@ fn json_fields() {
     folder.write("m.mlir", include_str!("../../examples/feed_forward.mlir"));
     folder.write("sized.pbtxt", SIZED_BY_AN_INPUT).save("size.npy", &[("", &Tensor::vector(vec![2]))]);
     folder.save("wrong.npy", &[("", &Tensor::vector(vec![-2]))]);
+    folder.write("pool.pbtxt", POOL_AND_FFT).write("branch.pbtxt", BRANCH).write("open.mlir", OPEN_VECTOR);
     folder.build_plugin("examples/plugin/ops.c", "ops.so");
     let mut ask = |command: &str, arguments: &str| -> Value {
         let output = folder.command(&format!("{command} {arguments} --json")).output().unwrap();
@@ -99,6 +100,10 @@ fn json_fields() {
     for arguments in ["m.onnx --shape t0=9", "sized.pbtxt -i size.npy", "sized.pbtxt -i wrong.npy"] {
         ask("explain", arguments);
     }
+    for arguments in ["", "--fetch pool"] {
+        ask("explain", &format!("pool.pbtxt --shape x=2x20x3x4 {arguments}"));
+    }
+    ask("explain", "branch.pbtxt --uncompiled If");
     ask("ops", "--plugin ./ops.so");
 
     ask("cache warm", "m.onnx --shape t0=9");
@@ -112,10 +117,16 @@ fn json_fields() {
     for command in ["cache ls", "cache stats", "cache verify", "cache prune", "cache clear"] {
         ask(command, "");
     }
+
+    ask("cache warm", "open.mlir --shape arr_0=2,3,4 --mode strict");
+    let entries = ask("cache ls", "");
+    let [a, b] = [0, 1].map(|at| entries[at]["id"].as_str().unwrap());
+    ask("cache diff", &format!("{a} {b}"));
+    ask("cache stats", "");
     expect_file!["../surface/json.txt"].assert_eq(&lines(fields));
 }
 
-/// Each route with its status and the fields of its answer, and the names and labels of the metrics.
+/// Each route with its status and the fields of its answer, the metrics' names and labels, and a model's settings.
 #[cfg(feature = "server")]
 #[test]
 fn server_routes() {
@@ -129,7 +140,7 @@ fn server_routes() {
         .into_iter()
         .flat_map(|call| ["", "/versions/1"].map(|version| call.replace(' ', &format!(" /v2/models/m{version}"))));
     let others = "GET /v2, GET /v2/health/live, GET /v2/health/ready, GET /v2/models, GET /v2/models/stats, GET /cache, \
-        POST /v2/repository/index, POST /v2/repository/models/m/load, GET /v2/models/absent";
+        POST /v2/repository/index, POST /v2/repository/models/m/load, GET /v2/models/absent, GET /";
     for route in of_a_model.chain(others.split(", ").map(String::from)) {
         let answer = server.ask(&route, if route.ends_with("infer") { infer.to_string() } else { String::new() });
         surface.insert(format!("{route}: {}", answer.status));
@@ -140,6 +151,10 @@ fn server_routes() {
     surface.extend(samples.map(|line| format!("GET /metrics {}", line.rsplit_once(' ').unwrap().0)));
     let unload = "POST /v2/repository/models/m/unload";
     surface.insert(format!("{unload}: {}", server.ask(unload, "").status));
+
+    let refusal = folder.write("m.toml", "unknown = 1").fail("serve m.mlir --http 0 --grpc 0 --no-cache");
+    let settings = between(&refusal, "expected one of ", "\\n").next().unwrap();
+    surface.extend(settings.split(", ").map(|name| format!("setting {}", name.trim_matches('`'))));
     expect_file!["../surface/server.txt"].assert_eq(&lines(surface));
 }
 
@@ -147,6 +162,27 @@ const SIZED_BY_AN_INPUT: &str = r#"
     node { name: "size" op: "Placeholder" attr { key: "dtype" value { type: DT_INT32 } } }
     node { name: "one" op: "Const" attr { key: "value" value { tensor { dtype: DT_FLOAT float_val: 1 } } } }
     node { name: "ones" op: "Fill" input: "size" input: "one" }"#;
+
+/// The pool puts a condition on a size, and the transform needs them all exact.
+const POOL_AND_FFT: &str = r#"
+    node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+    node { name: "pool" op: "MaxPool" input: "x" attr { key: "padding" value { s: "SAME" } }
+           attr { key: "ksize" value { list { i: [1, 3, 1, 1] } } }
+           attr { key: "strides" value { list { i: [1, 2, 1, 1] } } } }
+    node { name: "length" op: "Const"
+           attr { key: "value" value { tensor { dtype: DT_INT32 tensor_shape { dim { size: 1 } } int_val: 4 } } } }
+    node { name: "spectrum" op: "RFFT" input: "pool" input: "length" }"#;
+
+const BRANCH: &str = r#"
+    node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+    node { name: "if" op: "If" input: "x" input: "x"
+           attr { key: "then_branch" value { func { name: "f" } } }
+           attr { key: "else_branch" value { func { name: "f" } } } }
+    library { function {
+        signature { name: "f" input_arg { name: "x" type: DT_FLOAT } output_arg { name: "y" type: DT_FLOAT } }
+        node_def { name: "y" op: "Neg" input: "x" } ret { key: "y" value: "y:y:0" } } }"#;
+
+const OPEN_VECTOR: &str = "func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> { return %x : tensor<?xf32> }";
 
 /// C without its comments, its blank lines and the bodies of its functions.
 fn c_declarations(header: &str) -> String {
@@ -206,6 +242,47 @@ fn ahead_of_time_header_and_wrapper() {
 
     folder.write("surface.rs", wrapper);
     expect_file!["../surface/aot-rust.txt"].assert_eq(&documented_items(&folder, "f", []));
+}
+
+/// What a range of sizes adds to the header and the wrapper, and the fields of `NAME_description`.
+#[test]
+fn ahead_of_time_sizes_and_description() {
+    let folder = Folder::new();
+    folder.write("m.mlir", OPEN_VECTOR);
+    folder.succeed("compile m.mlir --name f --shape arr_0=2..8 --cpu baseline --target x86_64-unknown-linux-gnu");
+    let read = |name| String::from_utf8_lossy(&std::fs::read(folder.path(name)).unwrap()).into_owned();
+
+    let header = c_declarations(&read("f.h"));
+    let mut surface = between(&header, "int f_run(", "#ifdef").next().unwrap().split_once('\n').unwrap().1.to_owned();
+    folder.write("surface.rs", read("f.rs"));
+    let items = documented_items(&folder, "f", []);
+    surface += &lines(items.lines().filter(|line| line.starts_with("f::Model: pub ")).map(String::from));
+
+    let object = read("f.o");
+    let description = object[object.find(r#"{"functions""#).unwrap()..].split('\0').next().unwrap();
+    let mut fields = BTreeSet::new();
+    collect("f_description ", &serde_json::from_str(description).unwrap(), &mut fields);
+    expect_file!["../surface/aot-sized.txt"].assert_eq(&(surface + &lines(fields)));
+}
+
+/// Those that the command and the Python package read as they run, with or without a flag.
+#[test]
+fn environment_variables() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut pending = Vec::from(
+        ["src", "jit/src", "codegen/src/emit", "python/src", "python/luffer"].map(|folder| root.join(folder)),
+    );
+    let mut names = BTreeSet::new();
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(entries(&path));
+        } else if name(&path).ends_with(".rs") || name(&path).ends_with(".py") {
+            let source = std::fs::read_to_string(&path).unwrap().replace("env!(\"", "");
+            let found = between(&source, "\"LUFFER_", "\"").filter(|name| !name.contains(' '));
+            names.extend(found.map(|name| format!("LUFFER_{name}")));
+        }
+    }
+    expect_file!["../surface/variables.txt"].assert_eq(&lines(names));
 }
 
 #[test]
