@@ -1,5 +1,8 @@
 """Models from bytes, timeouts, the cache's listing, and standing in for ONNX Runtime."""
 
+import subprocess
+from pathlib import Path
+
 import luffer
 import luffer.onnxruntime
 import numpy as np
@@ -66,6 +69,22 @@ def test_a_background_compile_can_be_awaited_and_is_listed(model, tmp_path, monk
     assert session.stats()["compiles"] == 1
     [entry] = luffer.cache_entries(tmp_path)
     assert "f32[3,2]" in entry["signature"]
+
+
+def test_a_plugin_gives_an_op_its_kernel(tmp_path):
+    # `.ci/python` copies both files here. In a checkout, they are where they belong.
+    here, library = Path(__file__).resolve().parent, tmp_path / "ops.so"
+    root = here.parent.parent
+    source = here / "ops.c" if (here / "ops.c").exists() else root / "examples/plugin/ops.c"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-pthread", "-I", root / "device/include", source, "-o", library], check=True
+    )
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [3]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Threshold", ["x"], ["y"], domain="example", limit=2.0)], "m", [x], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid("example", 1)])
+    session = luffer.Session(model.SerializeToString(), plugins=[library])
+    assert session.run([np.array([1, 2, 3], np.float32)])[0].tolist() == [0, 2, 3]
 
 
 def test_a_plugin_that_cannot_be_loaded_is_named(model, tmp_path):
