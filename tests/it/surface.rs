@@ -87,6 +87,7 @@ fn json_fields() {
     folder.write("sized.pbtxt", SIZED_BY_AN_INPUT).save("size.npy", &[("", &Tensor::vector(vec![2]))]);
     folder.save("wrong.npy", &[("", &Tensor::vector(vec![-2]))]);
     folder.write("pool.pbtxt", POOL_AND_FFT).write("branch.pbtxt", BRANCH).write("open.mlir", OPEN_VECTOR);
+    folder.write("saved_model.pbtxt", SAVED_MODEL);
     folder.build_plugin("examples/plugin/ops.c", "ops.so");
     let mut ask = |command: &str, arguments: &str| -> Value {
         let output = folder.command(&format!("{command} {arguments} --json")).output().unwrap();
@@ -96,6 +97,7 @@ fn json_fields() {
         report
     };
     ask("info", "m.onnx");
+    ask("info", "saved_model.pbtxt");
     ask("bench", "m.onnx --random-inputs --shape t0=9 --duration 0 --profile");
     for arguments in ["m.onnx --shape t0=9", "sized.pbtxt -i size.npy", "sized.pbtxt -i wrong.npy"] {
         ask("explain", arguments);
@@ -181,6 +183,14 @@ const BRANCH: &str = r#"
     library { function {
         signature { name: "f" input_arg { name: "x" type: DT_FLOAT } output_arg { name: "y" type: DT_FLOAT } }
         node_def { name: "y" op: "Neg" input: "x" } ret { key: "y" value: "y:y:0" } } }"#;
+
+const SAVED_MODEL: &str = r#"
+    meta_graphs {
+        meta_info_def { tags: "serve" }
+        graph_def { node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } } }
+        signature_def { key: "serving_default" value {
+            inputs { key: "x" value { name: "x:0" dtype: DT_FLOAT } }
+            outputs { key: "y" value { name: "x:0" dtype: DT_FLOAT } } } } }"#;
 
 const OPEN_VECTOR: &str = "func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> { return %x : tensor<?xf32> }";
 
