@@ -10,18 +10,20 @@ mod assumptions;
 mod boundary;
 mod bounded;
 mod bounds;
+mod interpret;
 mod specialize;
 #[cfg(test)]
 mod tests;
 mod text;
 
-pub use algebra::{Arithmetic, Size, Sizes, Symbol};
+pub use algebra::{Size, Sizes, Symbol};
 pub use append::Append;
 pub use assumptions::Bindings;
 pub(crate) use assumptions::{Assumptions, RegionSizes};
 pub use boundary::{Boundary, Extent};
 pub(crate) use bounded::padding;
 pub use bounded::{Bounded, Guard, Pin, Relation, Request};
+pub use interpret::Arithmetic;
 pub use specialize::specialize;
 
 /// Dimensions as sizes.

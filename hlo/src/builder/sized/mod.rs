@@ -35,7 +35,7 @@ fn capacities(sizes: &[Size]) -> Dims {
 impl Builder {
     /// The sizes of a value of this builder, of which some may be known only at run time.
     pub fn sizes(&self, value: Value) -> Sizes {
-        let own = || self.inspect(value, |shape| shape.dims.iter().map(|&size| size.into()).collect());
+        let own = || self.inspect(value, |shape| size::fixed(&shape.dims));
         self.run_time_sizes(value).unwrap_or_else(|| own().expect(super::OWN))
     }
 
@@ -212,7 +212,7 @@ impl Builder {
     }
 
     fn region_sizes(&self, region: &Region) -> RegionSizes {
-        let fixed = |shape: &Shape| shape.dims.iter().map(|&size| size.into()).collect();
+        let fixed = |shape: &Shape| size::fixed(&shape.dims);
         self.sized.as_ref().and_then(|table| table.assumptions.region(region)).unwrap_or_else(|| RegionSizes {
             parameters: region.parameter_shapes().iter().map(fixed).collect(),
             results: region.result_shapes().map(fixed).collect(),
