@@ -1,30 +1,24 @@
-//! Turns a model into a graph. Calls of the model's own functions are inlined, and what a subgraph reads from the
-//! graphs around it becomes its last inputs.
+//! Turns a model into a graph, node by node. Calls of the model's own functions are inlined.
 
-use std::collections::BTreeSet;
+mod functions;
+mod names;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
-use luffer_hlo::{ElementType, Error, ErrorKind, Result, Tensor, ensure, invalid, unsupported};
+use luffer_hlo::{ElementType, Error, Result, Tensor, invalid, unsupported};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::external::ExternalFiles;
-use super::ops::{advice, constant_value, draws_random_numbers, seed};
+use super::ops::{constant_value, draws_random_numbers, seed};
 use super::{NEWEST_OPSET, order, proto, tensor};
 use crate::budget::Budget;
-use crate::helpers::{check_limit, product, random_key_op, sizes};
-use crate::lower::is_small;
-use crate::{Attribute, Attributes, Graph, GraphBuilder, Kind, Node, Origin, Registry, TensorId, TensorType};
-
-/// Calls within calls multiply, so a small file could otherwise stand for any number of nodes.
-const MAX_INLINED_NODES: usize = 1_000_000;
+use crate::helpers::{product, random_key_op, sizes};
+use crate::{Attribute, Graph, GraphBuilder, Kind, Node, Origin, Registry, TensorId, TensorType};
 
 /// What each input, output and attribute takes from the budget when it is inlined.
 const ENTRY_BYTES: usize = 128;
-
-/// How deep subgraphs and calls may nest together.
-const MAX_NESTING: usize = 64;
 
 pub fn read(model: &proto::Model, files: ExternalFiles, budget: Budget, registry: &Registry) -> Result<Graph> {
     let graph = model.graph.as_ref().ok_or_else(|| invalid!("truncated, or not an ONNX model: it holds no graph"))?;
@@ -148,46 +142,6 @@ struct Reader<'a> {
     calls: Vec<Call<'a>>,
 }
 
-/// What is checked before anything is built.
-impl<'a> Reader<'a> {
-    fn callee(&self, node: &'a proto::Node) -> Option<&'a proto::Function> {
-        self.functions.get(&(domain(&node.domain), &*node.op_type, &*node.overload)).copied()
-    }
-
-    /// Visits every node as inlining will, and refuses the model with all the ops that it lacks.
-    fn check_supported(&self, graph: &'a proto::Graph) -> Result<()> {
-        let (mut missing, mut inlined, mut pending) = (Vec::new(), 0, vec![(&graph.node, 0, false)]);
-        while let Some((nodes, depth, in_function)) = pending.pop() {
-            inlined += if in_function { nodes.len() } else { 0 };
-            if depth > MAX_NESTING || inlined > MAX_INLINED_NODES {
-                let limits = format_args!("nest deeper than {MAX_NESTING} or expand to over {MAX_INLINED_NODES} nodes");
-                return Err(Error::new(ErrorKind::Limit, format_args!("the model's functions and subgraphs {limits}")));
-            }
-            for node in nodes {
-                check_limit("a number of attributes", node.attribute.len(), Attributes::MAX_COUNT)
-                    .map_err(|error| blame(node, own_name(node), error))?;
-                pending.extend(node.subgraphs().map(|graph| (&graph.node, depth + 1, in_function)));
-                match self.callee(node) {
-                    Some(function) => pending.push((&function.node, depth + 1, true)),
-                    None if self.registry.get(domain(&node.domain), &node.op_type).is_none() => missing.push(node),
-                    None => {}
-                }
-            }
-        }
-        if missing.is_empty() {
-            return Ok(());
-        }
-        let mut refusal = Registry::refusal(missing.iter().map(|node| match domain(&node.domain) {
-            "" => node.op_type.clone(),
-            domain => format!("{domain}.{}", node.op_type),
-        }));
-        let remedies: BTreeSet<_> = missing.iter().filter_map(|node| advice(&node.domain, &node.op_type)).collect();
-        remedies.into_iter().for_each(|remedy| refusal.message += &format!(". {remedy}"));
-        Err(refusal)
-    }
-}
-
-/// Names.
 impl<'a> Reader<'a> {
     fn level(&mut self) -> &mut Level {
         self.levels.last_mut().expect("a graph is being read")
@@ -197,84 +151,6 @@ impl<'a> Reader<'a> {
         &mut self.level().builder
     }
 
-    /// The name that a tensor gets in the graph.
-    fn public(&self, name: &'a str) -> &'a str {
-        if self.scopes.last().is_some_and(|scope| scope.is_function) { "" } else { name }
-    }
-
-    fn bind(&mut self, name: &'a str, id: TensorId) -> Result<()> {
-        let binding = Some((self.levels.len() - 1, id));
-        let names = &mut self.scopes.last_mut().expect("a graph is being read").names;
-        ensure!(name.is_empty() || names.insert(name, binding).is_none(), "two tensors are named '{name}'");
-        Ok(())
-    }
-
-    fn find(&self, name: &str) -> Result<Option<Binding>> {
-        if name.is_empty() {
-            return Ok(None);
-        }
-        let visible = &self.scopes[self.scopes.iter().rposition(|scope| scope.is_function).unwrap_or(0)..];
-        let found = visible.iter().rev().find_map(|scope| scope.names.get(name).copied());
-        found.ok_or_else(|| invalid!("nothing defines '{name}', or it depends on itself"))
-    }
-
-    /// The innermost graph's tensor for a name; `None` for an input that is left out.
-    fn resolve(&mut self, name: &str) -> Result<Option<TensorId>> {
-        self.find(name)?.map(|binding| self.capture(binding)).transpose()
-    }
-
-    fn require(&mut self, name: &str) -> Result<TensorId> {
-        self.resolve(name)?.ok_or_else(|| invalid!("output '{name}' has no value"))
-    }
-
-    /// Passes a tensor down to the innermost graph. Small weights are copied instead, which keeps them known.
-    fn capture(&mut self, (home, mut id): Binding) -> Result<TensorId> {
-        let weight = self.levels[home].fixed_weight(id).filter(|weight| is_small(weight.shape())).cloned();
-        let marks = self.levels[home].marks(id);
-        for level in &mut self.levels[home + 1..] {
-            let inner = match (level.local.get(&id), &weight) {
-                (Some(&inner), _) => inner,
-                (None, Some(weight)) => level.builder.weight("", weight.clone())?,
-                (None, None) => {
-                    level.captures.push(id);
-                    level.captured_input(marks)?
-                }
-            };
-            level.local.insert(id, inner);
-            id = inner;
-        }
-        Ok(id)
-    }
-
-    /// A subgraph's large weights go to the outermost graph, where they are parameters rather than constants.
-    fn add_weight(&mut self, name: &'a str, value: Tensor) -> Result<TensorId> {
-        if self.levels.len() == 1 || is_small(value.shape()) {
-            let public = self.public(name);
-            return self.builder().weight(public, value);
-        }
-        let id = self.levels[0].builder.weight("", value)?;
-        self.capture((0, id))
-    }
-
-    fn weight(&mut self, name: &'a str, value: Tensor) -> Result<()> {
-        let id = self.add_weight(name, value)?;
-        self.bind(name, id)
-    }
-
-    /// A large weight with several integers in a byte stays as it is in the file, behind a node that unpacks it.
-    fn initializer(&mut self, weight: &'a proto::Tensor, is_default: bool) -> Result<()> {
-        let packed = if is_default { None } else { tensor::packed(weight, &mut self.files)? };
-        let Some((bytes, shape)) = packed else {
-            let value = tensor::dense(weight, &mut self.files)?;
-            return self.weight(&weight.name, value);
-        };
-        let node = Node::new(tensor::unpacking(shape), weight.name.as_str(), [self.add_weight("", bytes)?]);
-        self.add(node, std::slice::from_ref(&weight.name))
-    }
-}
-
-/// Graphs, nodes and attributes.
-impl<'a> Reader<'a> {
     /// Reads a graph into a level that already has its list of `captures`, and gives its outputs.
     ///
     /// A subgraph need not declare its inputs' types. Its last ones have those of its node's, which `given` describes.
@@ -416,52 +292,6 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn inline(&mut self, node: &'a proto::Node, name: Arc<str>, function: &'a proto::Function) -> Result<()> {
-        for (what, given, most) in
-            [("inputs", &node.input, &function.input), ("outputs", &node.output, &function.output)]
-        {
-            ensure!(given.len() <= most.len(), "expected at most {} {what}, found {}", most.len(), given.len());
-        }
-        self.budget.spend(signature_bytes(function))?;
-        let attributes = self.call_attributes(node, function)?;
-        let mut scope = Scope { is_function: true, ..Scope::default() };
-        for (position, parameter) in function.input.iter().enumerate() {
-            scope.names.insert(parameter, self.find(node.input.get(position).map_or("", String::as_str))?);
-        }
-        self.scopes.push(scope);
-        self.calls.push(Call { name: name.clone(), opsets: opsets(&function.opset_import), attributes });
-        self.nodes(&function.node)?;
-        let wanted = function.output.iter().zip(&node.output).filter(|(_, outer)| !outer.is_empty());
-        let results = wanted.map(|(inner, outer)| Ok((self.require(inner)?, outer))).collect::<Result<Vec<_>>>()?;
-        self.calls.pop();
-        self.scopes.pop();
-        for (id, outer) in results {
-            self.add(Node::new(self.registry.find("", "Identity")?, name.clone(), [id]), std::slice::from_ref(outer))?;
-        }
-        Ok(())
-    }
-
-    /// The attributes that a call gives, and then the function's defaults.
-    fn call_attributes(&self, node: &'a proto::Node, function: &'a proto::Function) -> Result<Named<'a>> {
-        check_limit(
-            "a number of attributes",
-            function.attribute.len() + function.defaults.len(),
-            Attributes::MAX_COUNT,
-        )?;
-        let defaults = function.defaults.iter().map(|default| (default.name.as_str(), default));
-        let declared = function.attribute.iter().map(String::as_str).chain(defaults.clone().map(|(name, _)| name));
-        let mut attributes = self.attributes(node);
-        for (name, _) in &attributes {
-            ensure!(declared.clone().any(|other| other == *name), "the function has no attribute '{name}'");
-        }
-        attributes.extend(defaults);
-        // Such a graph could name itself, and `check_supported` does not see it.
-        if let Some((name, _)) = attributes.iter().find(|(_, attribute)| attribute.graph.is_some()) {
-            return Err(unsupported!("attribute '{name}' passes a graph to a function, which is not supported"));
-        }
-        Ok(attributes)
-    }
-
     fn version(&self, domain: &str) -> Result<u32> {
         let own = self.calls.last().and_then(|call| call.opsets.get(domain));
         match own.or_else(|| self.opsets.get(domain)) {
@@ -474,16 +304,6 @@ impl<'a> Reader<'a> {
             }
             None => Ok(Node::LATEST_VERSION),
         }
-    }
-
-    /// A node's attributes, with references to those of the call resolved. One that the call lacks is left out.
-    fn attributes(&self, node: &'a proto::Node) -> Named<'a> {
-        let given = self.calls.last().map_or(&[][..], |call| &call.attributes);
-        let resolved = |attribute: &'a proto::Attribute| match attribute.reference.as_str() {
-            "" => Some(attribute),
-            reference => given.iter().find(|(name, _)| *name == reference).map(|(_, value)| *value),
-        };
-        node.attribute.iter().filter_map(|attribute| Some((attribute.name.as_str(), resolved(attribute)?))).collect()
     }
 
     fn attribute(&mut self, attribute: &proto::Attribute) -> Result<Attribute> {
@@ -513,11 +333,6 @@ impl<'a> Reader<'a> {
         self.budget.spend(product(&sizes(&sparse.dims)?).saturating_mul(element.bytes()))?;
         tensor::sparse(sparse, &mut self.files)
     }
-
-    /// What lies outside all functions is read once, so the file's size bounds it.
-    fn spend_if_inlined(&mut self, bytes: impl FnOnce() -> usize) -> Result<()> {
-        if self.calls.is_empty() { Ok(()) } else { self.budget.spend(bytes()) }
-    }
 }
 
 /// A node without a name goes by its first output's.
@@ -527,14 +342,6 @@ fn own_name(node: &proto::Node) -> &str {
 
 fn blame(node: &proto::Node, name: &str, error: Error) -> Error {
     error.at(format_args!("node '{name}' ({})", node.op_type))
-}
-
-/// What a call takes from the budget, apart from the function's nodes.
-fn signature_bytes(function: &proto::Function) -> usize {
-    let names = function.input.iter().chain(&function.output).chain(&function.attribute);
-    let defaults = function.defaults.iter().map(|default| &default.name);
-    let domains = function.opset_import.iter().map(|opset| &opset.domain);
-    names.chain(defaults).chain(domains).map(|name| ENTRY_BYTES + name.len()).sum()
 }
 
 fn declared_type(role: &str, info: &proto::ValueInfo) -> Result<TensorType> {
