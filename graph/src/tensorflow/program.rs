@@ -131,6 +131,12 @@ impl<'a> Program<'a> {
         Edge::first(self.push(node))
     }
 
+    /// Adds the parameters that the bodies of `owner` take.
+    pub fn push_parameters(&mut self, owner: Id, count: usize) -> Vec<Id> {
+        let parameter = Node { owner: Some(owner), ..self[owner].sibling(PARAMETER, 1) };
+        (0..count).map(|_| self.push(parameter.clone())).collect()
+    }
+
     /// Follows a value back through nodes that pass it on unchanged. It gives up on a very long chain, or a cycle.
     pub fn origin(&self, mut edge: Edge) -> Edge {
         for _ in 0..1000 {

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::schema::{Entry, Model, Ports, Spec, Subgraph, TABLE_BYTES};
 use crate::budget::Budget;
 use crate::helpers::check_count;
-use crate::tensorflow::program::{Body, Edge, FORWARD, Id, Node, PARAMETER, Program};
+use crate::tensorflow::program::{Body, Edge, FORWARD, Id, Node, Program};
 use crate::{Attribute, Graph, Opening, Registry, Signature, TensorType, tensorflow};
 
 /// How deep subgraphs may nest. It also stops those that call themselves.
@@ -240,8 +240,7 @@ impl Reader<'_> {
 
     /// Gives a node bodies that share `count` parameters.
     pub fn attach(&mut self, scope: &Scope, id: Id, subgraphs: &[i64], count: usize) -> Result<()> {
-        let parameter = Node { owner: Some(id), ..self.program[id].sibling(PARAMETER, 1) };
-        let parameters: Vec<_> = (0..count).map(|_| self.program.push(parameter.clone())).collect();
+        let parameters = self.program.push_parameters(id, count);
         let arguments: Vec<_> = parameters.iter().copied().map(Edge::first).collect();
         for &index in subgraphs {
             let body = self.instantiate(scope, index, Some(id), &arguments)?;
