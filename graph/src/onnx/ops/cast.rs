@@ -41,22 +41,38 @@ enum Rounding {
     Nearest,
 }
 
+/// What the attributes say of a number that a float of 8 bits does not hold.
+#[derive(Clone, Copy)]
+pub struct Narrowing {
+    saturate: bool,
+    rounding: Rounding,
+}
+
+impl Narrowing {
+    pub fn of(attrs: &Attributes) -> Result<Self> {
+        let modes = [("up", Rounding::Up), ("down", Rounding::Down), ("nearest", Rounding::Nearest)];
+        Ok(Self { saturate: attrs.or("saturate", true)?, rounding: attrs.choice("round_mode", &modes)? })
+    }
+
+    pub fn convert(self, b: &Builder, x: Value, to: ElementType) -> Result<Value> {
+        match to {
+            ElementType::F8E8M0Fnu => to_power_of_two(b, x, self.rounding, self.saturate),
+            _ if to.is_float() && to.bits() == 8 && self.saturate => saturated(b, x, to),
+            // The specification leaves floats that are out of range open, and ONNX's reference wraps them.
+            _ if to.is_integer() && to.bits() < 8 && b.element(x).is_float() => {
+                b.convert(b.convert(x, ElementType::I32)?, to)
+            }
+            _ => b.convert(x, to),
+        }
+    }
+}
+
 fn cast(cx: &Context, to: ElementType) -> Result<Operand> {
-    let saturate = cx.attrs.or("saturate", true)?;
-    let modes = [("up", Rounding::Up), ("down", Rounding::Down), ("nearest", Rounding::Nearest)];
-    let (rounding, from) = (cx.attrs.choice("round_mode", &modes)?, cx.input_element(0)?);
-    if from == to {
+    let narrowing = Narrowing::of(&cx.attrs)?;
+    if cx.input_element(0)? == to {
         return cx.operand(0).cloned();
     }
-    let x = cx.input(0)?;
-    let result = match to {
-        ElementType::F8E8M0Fnu => to_power_of_two(cx, x, rounding, saturate)?,
-        _ if to.is_float() && to.bits() == 8 && saturate => saturated(cx, x, to)?,
-        // The specification leaves floats that are out of range open, and ONNX's reference wraps them.
-        _ if to.is_integer() && to.bits() < 8 && from.is_float() => cx.convert(cx.convert(x, ElementType::I32)?, to)?,
-        _ => cx.convert(x, to)?,
-    };
-    Ok(Operand::computed(cx, result))
+    Ok(Operand::computed(cx, narrowing.convert(cx, cx.input(0)?, to)?))
 }
 
 /// Converts to a float type, whose greatest finite value stands for all that is greater.

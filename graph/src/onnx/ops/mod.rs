@@ -32,7 +32,7 @@ mod strings;
 mod window;
 
 pub use generate::constant_value;
-use luffer_hlo::{Dims, ElementType, Result, Size, Tensor, Value, ensure, invalid};
+use luffer_hlo::{Builder, Dims, ElementType, Result, Size, Tensor, Value, ensure, eval, invalid};
 pub use microsoft::advice;
 pub use random::{draws_random_numbers, seed};
 
@@ -172,4 +172,10 @@ fn scalar_input(cx: &Context, index: usize) -> Result<Value> {
     let shape = cx.input_shape(index)?;
     ensure!(shape.count() == 1, "expected one element in input {index}, found {shape}");
     cx.reshape(cx.input(index)?, &[])
+}
+
+/// What `function` of some tensors gives, for a kernel that shares its work with a lowering.
+fn evaluated(inputs: &[Tensor], function: impl FnOnce(&Builder, &[Value]) -> Result<Value>) -> Result<Tensor> {
+    let computation = Builder::region(inputs.iter().map(|input| input.shape().clone()), |b, x| Ok([function(b, x)?]))?;
+    Ok(eval::evaluate(&computation, inputs, &eval::Plain)?.remove(0))
 }

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use luffer_hlo::{Builder, ElementType, Result, Tensor, Value, ensure, eval, invalid, unsupported};
+use luffer_hlo::{Builder, ElementType, Result, Tensor, Value, ensure, invalid, unsupported};
 
 use super::control::{body_gives, only_number};
-use super::{element_attribute, host_op};
+use super::{element_attribute, evaluated, host_op};
 use crate::helpers::*;
 use crate::kind::KindRule;
 use crate::lower::{self, IntoOperands, captured_use};
@@ -218,9 +218,7 @@ fn lower_join(cx: &Context) -> Result<Value> {
 
 fn join_on_host(call: &Call) -> Result<Tensor> {
     let items: Vec<_> = call.input(0)?.items()?.cloned().collect();
-    let joining =
-        Builder::region(items.iter().map(|item| item.shape().clone()), |b, parts| Ok([join(b, &call.attrs, parts)?]))?;
-    Ok(eval::evaluate(&joining, &items, &eval::Plain)?.remove(0))
+    evaluated(&items, |b, parts| join(b, &call.attrs, parts))
 }
 
 /// Calls the body with each item of the inputs that are sequences, and with the others whole.

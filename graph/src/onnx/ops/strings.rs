@@ -5,7 +5,7 @@ use std::sync::Arc;
 use luffer_hlo::{Dims, ElementType, Result, Shape, Tensor, ensure, invalid, row_major_strides, unsupported};
 use regex_lite::Regex;
 
-use super::{MICROSOFT, cast, host_op};
+use super::{MICROSOFT, cast, evaluated, host_op};
 use crate::helpers::*;
 use crate::kind::KindRule;
 use crate::{Call, GraphBuilder, Kind, Node, OpDefinition, TensorId};
@@ -56,9 +56,13 @@ pub fn cast(builder: &mut GraphBuilder, mut node: Node, outputs: &[&str]) -> Res
     let gives_text = kinds.get(1).map_or(cast::target(&node.attrs()) == Ok(ElementType::String), |like| like.is_text);
     if gives_text || kinds.first().is_some_and(|kind| kind.is_text) {
         let mut op = host_op("Cast", if gives_text { TEXT } else { NUMBERS }, |call| {
-            call.attrs.ignore(&["saturate", "round_mode"]);
+            let narrowing = cast::Narrowing::of(&call.attrs)?;
             let to = call.optional(1).map_or_else(|| cast::target(&call.attrs), |like| Ok(like.element()))?;
-            Ok(vec![convert(call.input(0)?, to)?])
+            if to.is_integer() || to.bits() != 8 {
+                return Ok(vec![convert(call.input(0)?, to)?]);
+            }
+            let numbers = convert(call.input(0)?, ElementType::F64)?;
+            Ok(vec![evaluated(&[numbers], |b, x| narrowing.convert(b, x[0], to))?])
         });
         op.name = node.op.name.clone();
         node.op = Arc::new(op);

@@ -54,6 +54,12 @@ fn every_op_has_a_case() {
 }
 
 #[test]
+fn a_cast_from_strings_saturates_as_one_from_numbers_does() {
+    let model = graph("x", &["text = Cast(x) to=8", "y = Cast(text) to=17"], "y").model(19);
+    assert_gives(model.run(&["f32[3] {1000, -inf, 1.1}"]), &["f8e4m3fn[3] {0x7e, 0xfe, 0x39}"]);
+}
+
+#[test]
 fn random_ops_have_their_distributions() {
     let draws = [
         ("RandomUniform() shape=[4000] low=2.0 high=4.0", "f32[]", 3.0, 1.0 / 3.0),
