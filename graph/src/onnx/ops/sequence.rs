@@ -8,7 +8,7 @@ use luffer_hlo::{Builder, ElementType, Result, Tensor, Value, ensure, invalid, u
 use super::control::{body_gives, only_number};
 use super::{element_attribute, evaluated, host_op};
 use crate::helpers::*;
-use crate::kind::KindRule;
+use crate::kind::{Interned, KindRule};
 use crate::lower::{self, IntoOperands, captured_use};
 use crate::{Attributes, Call, Context, Graph, GraphBuilder, Kind, Node, OpDefinition, Operand, TensorId};
 
@@ -196,10 +196,13 @@ fn split_on_host(call: &Call) -> Result<Tensor> {
     let x = call.input(0)?;
     let Cuts { axis, lengths, keeps_axis } =
         Cuts::new(&call.attrs, call.optional(1), x.dims().len(), |axis| x.dims()[axis])?;
+    let table = Interned::new([x]);
+    let numbers = table.encode(x)?;
     let mut end = 0;
     let part = |length: usize| {
         end += length;
-        let part = slices(x, axis, &Vec::from_iter(end - length..end))?;
+        let part = slices(&numbers, axis, &Vec::from_iter(end - length..end))?;
+        let part = if x.element() == ElementType::String { table.decode(&part)? } else { part };
         if keeps_axis { Ok(part) } else { part.reshape(&spliced(x.dims(), axis, &[])) }
     };
     lengths.into_iter().map(part).collect::<Result<Vec<_>>>().map(Tensor::sequence)
@@ -218,7 +221,12 @@ fn lower_join(cx: &Context) -> Result<Value> {
 
 fn join_on_host(call: &Call) -> Result<Tensor> {
     let items: Vec<_> = call.input(0)?.items()?.cloned().collect();
-    evaluated(&items, |b, parts| join(b, &call.attrs, parts))
+    let joined = |items: &[Tensor]| evaluated(items, |b, parts| join(b, &call.attrs, parts));
+    if items.iter().any(|item| item.element() != ElementType::String) {
+        return joined(&items);
+    }
+    let table = Interned::new(&items);
+    table.decode(&joined(&items.iter().map(|item| table.encode(item)).collect::<Result<Vec<_>>>()?)?)
 }
 
 /// Calls the body with each item of the inputs that are sequences, and with the others whole.
