@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use luffer_hlo::{ElementType, Result, Tensor};
 use rustc_hash::FxHashMap;
 
+use crate::helpers::check_limit;
 use crate::{Node, TensorType};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,6 +72,31 @@ impl<'a> Interned<'a> {
 
     pub fn decode(&self, numbers: &Tensor) -> Result<Tensor> {
         let text = |&number: &u64| self.strings.get(number as usize).copied();
-        Tensor::from_strings(numbers.dims(), numbers.values::<u64>()?.iter().filter_map(text))
+        let values = numbers.values::<u64>()?;
+        check_text_size(values.iter().filter_map(text).map(str::len))?;
+        Tensor::from_strings(numbers.dims(), values.iter().filter_map(text))
+    }
+}
+
+/// Takes the lengths of the strings that an op is about to make. Each copy of a string has memory of its own, so a small
+/// input can stand for any amount.
+pub fn check_text_size(lengths: impl Iterator<Item = usize>) -> Result<()> {
+    const MAX_BYTES: usize = 1 << 32;
+    let bytes = lengths.map(|length| length + size_of::<String>()).fold(0, usize::saturating_add);
+    check_limit("a number of bytes of strings", bytes, MAX_BYTES).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use luffer_hlo::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn many_copies_of_a_long_string_are_refused() {
+        let long = Tensor::from_strings(&[], ["a".repeat(1 << 20)]).unwrap();
+        let copies = |count| Interned::new([&long]).decode(&Tensor::vector(vec![1_u64; count]));
+        assert_eq!(copies(2).unwrap().strings().unwrap()[1].len(), 1 << 20);
+        assert_eq!(copies(1 << 20).unwrap_err().kind, ErrorKind::Limit);
     }
 }

@@ -7,7 +7,7 @@ use regex_lite::Regex;
 
 use super::{MICROSOFT, cast, evaluated, host_op};
 use crate::helpers::*;
-use crate::kind::KindRule;
+use crate::kind::{KindRule, check_text_size};
 use crate::{Call, GraphBuilder, Kind, Node, OpDefinition, TensorId};
 
 /// The most strings that an op may make out of fewer.
@@ -122,9 +122,9 @@ fn concatenate(call: &Call) -> Result<Vec<Tensor>> {
     };
     let (first, second, count) =
         (first.strings()?, second.strings()?, check_limit("a number of strings", product(&dims), MAX_STRINGS)?);
-    let joined =
-        (0..count).map(|position| format!("{}{}", first[source(&left, position)], second[source(&right, position)]));
-    Ok(vec![Tensor::from_strings(&dims, joined)?])
+    let pairs = (0..count).map(|position| (&first[source(&left, position)], &second[source(&right, position)]));
+    check_text_size(pairs.clone().map(|(start, end)| start.len() + end.len()))?;
+    Ok(vec![Tensor::from_strings(&dims, pairs.map(|(start, end)| format!("{start}{end}")))?])
 }
 
 /// A row for each element of `like`, filled up to the longest.
@@ -132,6 +132,7 @@ fn padded(like: &Shape, rows: &[Vec<&str>], filler: &str) -> Result<Tensor> {
     let width = rows.iter().map(Vec::len).max().unwrap_or(0);
     check_limit("a number of strings", width.saturating_mul(rows.len()), MAX_STRINGS)?;
     let strings = rows.iter().flat_map(|row| row.iter().copied().chain(std::iter::repeat(filler)).take(width));
+    check_text_size(strings.clone().map(str::len))?;
     Tensor::from_strings(&[&like.dims[..], &[width]].concat(), strings)
 }
 

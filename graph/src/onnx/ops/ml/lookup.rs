@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Parts, expanded, required_table, table};
 use crate::helpers::*;
+use crate::kind::check_text_size;
 use crate::onnx::ops::strings::{self, NUMBERS, TEXT};
 use crate::{Attributes, Context, OpDefinition, TensorId};
 
@@ -86,6 +87,7 @@ impl Parts<'_> {
         let op = self.op().kinds(TEXT).kernel(move |call| {
             let (positions, strings) = (call.input(0)?, values.strings()?);
             let picked = positions.to_i64s().into_iter().filter_map(|position| strings.get(position as usize));
+            check_text_size(picked.clone().map(String::len))?;
             Ok(vec![Tensor::from_strings(positions.dims(), picked)?])
         });
         self.add(op, positions, Vec::new()).map(|[picked]| picked)
