@@ -23,7 +23,9 @@ pub fn ops() -> Vec<OpDefinition> {
 
 /// A list of reals, which may also be a tensor.
 fn reals(attrs: &Attributes, name: &str) -> Result<Vec<f64>> {
-    Ok(table(attrs, &[name, &format!("{name}_as_tensor")])?.map_or_else(Vec::new, |values| values.to_f64s()))
+    let Some(values) = table(attrs, &[name, &format!("{name}_as_tensor")])? else { return Ok(Vec::new()) };
+    ensure!(!values.element().is_host(), "expected numbers as attribute '{name}', found {}", values.shape());
+    Ok(values.to_f64s())
 }
 
 /// Lists of integers, which must each have `count` entries.
