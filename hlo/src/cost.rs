@@ -43,6 +43,7 @@ fn of_instruction(computation: &Computation, Instruction { op, operands, results
     let flops = |flops| Cost { flops, ..Cost::default() };
     let repeated = |region, times: f64| Cost::default().plus(Cost { bytes: 0.0, ..Cost::of(region) }, times.max(0.0));
     let order = || computation.shape(operands[0]).dims.last().map_or(0.0, |&n| n as f64);
+    let sorting = |length: f64| flops(count(operands[0]) * length.max(1.0).log2().ceil());
     let cost = match op {
         Op::Unary(Exp | Expm1 | Log | Log1p | Logistic | Tanh | Sin | Cos | Tan | Erf | Sqrt | Rsqrt | Cbrt) => {
             return (Cost { transcendentals: written, ..Cost::default() }, true);
@@ -63,7 +64,8 @@ fn of_instruction(computation: &Computation, Instruction { op, operands, results
             repeated(reducer, places * (window.iter().map(|along| along.size as f64).product::<f64>() - 1.0))
         }
         Op::Scatter { combiner, .. } => repeated(combiner, count(operands[operands.len() - 1])),
-        Op::Sort { .. } | Op::TopK(_) => flops(count(operands[0]) * order().max(1.0).log2().ceil()),
+        Op::Sort { dimension, .. } => sorting(computation.shape(operands[0]).dims[*dimension] as f64),
+        Op::TopK(_) => sorting(order()),
         Op::Fft { lengths, .. } => {
             flops(5.0 * written * lengths.iter().map(|&n| (n.max(1) as f64).log2()).sum::<f64>())
         }
@@ -96,5 +98,19 @@ mod tests {
         }";
         let expected = Cost { flops: 48.0 + 8.0, transcendentals: 8.0, bytes: 4.0 * (6.0 + 12.0 + 8.0 + 8.0) };
         assert_eq!(Cost::of(&crate::text::parse(layer).unwrap()), expected);
+    }
+
+    #[test]
+    fn a_sort_counts_along_its_own_dimension() {
+        let columns = "hlo 1
+            @less(%a: f32[], %b: f32[]) {
+              %c = compare(%a, %b) direction=lt total_order=true
+              return %c
+            }
+            @main(%x: f32[8,1]) {
+              %y = sort(%x) dimension=0 comparator=@less
+              return %y
+            }";
+        assert_eq!(Cost::of(&crate::text::parse(columns).unwrap()).flops, 8.0 * 3.0);
     }
 }
