@@ -26,7 +26,7 @@ impl Scan {
         let is_repeatable = || match reducer.as_binary() {
             Some(BinaryOp::Max | BinaryOp::Min | BinaryOp::And | BinaryOp::Or) => is_real,
             Some(BinaryOp::Add | BinaryOp::Xor) => {
-                init.bytes().iter().all(|&byte| byte == 0) && init.element() != ElementType::F8E8M0Fnu
+                init.has_only_zero_bits() && init.element() != ElementType::F8E8M0Fnu
             }
             Some(BinaryOp::Mul) if is_real => init.to_f64s() == [1.0],
             Some(BinaryOp::Mul) | None => !dims.contains(&0) && seems_identity(reducer, init),

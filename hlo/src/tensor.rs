@@ -146,6 +146,11 @@ impl Tensor {
         self.reinterpret(self.shape.with_dims(dims))
     }
 
+    /// Whether no bit is set. That rules out -0.0, and in f8e8m0fnu it is not the number zero.
+    pub(crate) fn has_only_zero_bits(&self) -> bool {
+        self.bytes().iter().all(|&byte| byte == 0)
+    }
+
     /// Whether there are elements, and all have the same bits.
     #[doc(hidden)]
     pub fn is_splat(&self) -> bool {

@@ -21,6 +21,12 @@ pub fn axes(list: &[i64], rank: usize) -> Result<Dims> {
     Ok(resolved)
 }
 
+/// The position of one among `count` of `what`.
+pub fn checked_index(what: &str, given: i64, count: usize) -> Result<usize> {
+    ensure!((0..count as i64).contains(&given), "{what} {given} is not among the {count}");
+    Ok(given as usize)
+}
+
 pub fn size(size: i64) -> Result<usize> {
     let size = usize::try_from(size).map_err(|_| invalid!("expected a size, found {size}"))?;
     check_limit("a size", size, Shape::MAX_ELEMENTS)
@@ -68,8 +74,7 @@ pub fn dims_of<const N: usize>(b: &Builder, x: Value) -> Result<[usize; N]> {
 
 /// The dimensions of a value that must have at least the given rank.
 pub fn dims_from_rank(b: &Builder, x: Value, rank: usize) -> Result<Dims> {
-    ensure!(b.rank(x) >= rank, "expected rank {rank} or more, found {}", b.shape(x));
-    Ok(b.dims(x))
+    rank_from(b, x, rank).map(|_| b.dims(x))
 }
 
 pub fn check_count(what: &str, expected: usize, found: usize) -> Result<()> {

@@ -5,6 +5,8 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use luffer_hlo::{Error, Result, invalid};
 
+use crate::helpers::checked_index;
+
 /// The default has no fields, like a table that is left out.
 #[derive(Clone, Debug, Default)]
 pub struct Table {
@@ -100,12 +102,7 @@ impl Table {
     /// One table of a vector of `what`.
     pub fn entry(&self, field: usize, what: &str, index: i64) -> Result<Self> {
         let (start, offsets) = self.vector(field, 4)?;
-        let count = offsets.len() / 4;
-        let index = usize::try_from(index)
-            .ok()
-            .filter(|&index| index < count)
-            .ok_or_else(|| invalid!("{what} {index} is not among the {count}"))?;
-        Self::at(&self.file, start + 4 * index)
+        Self::at(&self.file, start + 4 * checked_index(what, index, offsets.len() / 4)?)
     }
 
     pub fn tables(&self, field: usize) -> Result<Vec<Self>> {

@@ -53,8 +53,7 @@ fn input_pad(r: &Rewriter, input: Value, convolution: &mut Convolution) -> Optio
         untouched(dimension) || window.lhs_dilation == 1 && padding[dimension].low.min(padding[dimension].high) >= 0
     });
     let filler = r.splat(filler)?;
-    let is_zero =
-        filler.bytes().iter().all(|&byte| byte == 0) && ![filler.element(), *element].contains(&ElementType::F8E8M0Fnu);
+    let is_zero = filler.has_only_zero_bits() && ![filler.element(), *element].contains(&ElementType::F8E8M0Fnu);
     (merges && is_zero && untouched(layout.batch) && untouched(layout.feature)).then_some(())?;
     for (window, &dimension) in window.iter_mut().zip(&layout.spatial) {
         window.low += padding[dimension].low;

@@ -119,7 +119,7 @@ enum Term {
 
 /// `value` as a sum of such terms, the last first.
 fn terms(r: &Rewriter, mut value: Value) -> Option<Vec<Term>> {
-    let is_zero = |value| r.splat(value).is_some_and(|scalar| scalar.bytes().iter().all(|&byte| byte == 0));
+    let is_zero = |value| r.splat(value).is_some_and(crate::Tensor::has_only_zero_bits);
     let whole = r.shape(value);
     let is_part = |part| r.shape(part).count() <= whole.count() / 4;
     // Narrow floats round at each step, so the order of their terms shows.

@@ -158,7 +158,7 @@ fn is_zero(computation: &Computation, mut x: Value) -> bool {
     {
         x = operands[0];
     }
-    computation.constant(x).is_some_and(|tensor| tensor.bytes().iter().all(|&byte| byte == 0))
+    computation.constant(x).is_some_and(Tensor::has_only_zero_bits)
 }
 
 /// The op on tiles, for those that state sizes. `roles` and `first` are those of its first operand's tile.

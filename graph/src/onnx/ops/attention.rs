@@ -42,6 +42,12 @@ pub fn scores(b: &Builder, query: Value, key: Value, scale: Option<f32>) -> Resu
     times(b, by_key_head(b, "bhgqd,bhkd->bhgqk", query, key)?, scale)
 }
 
+/// Squeezes the scores into the range that the attribute `softcap` gives, if there is one.
+pub fn soft_capped(cx: &Context, scores: Value) -> Result<Value> {
+    let cap = cx.attrs.or("softcap", 0_f32)?;
+    if cap > 0.0 { times(cx, cx.tanh(over(cx, scores, cap)?)?, cap) } else { Ok(scores) }
+}
+
 pub fn weighted_values(b: &Builder, weights: Value, value: Value) -> Result<Value> {
     by_key_head(b, "bhgqk,bhkd->bhgqd", weights, value)
 }
@@ -81,8 +87,7 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
     let (key, value) = (with_past(1, 4)?, with_past(2, 5)?);
     let scores = scores(cx, query, key, cx.attrs.get("scale")?)?;
     let [batch, _, queries, keys] = &sizes_of(cx, scores)?;
-    let cap = cx.attrs.or("softcap", 0_f32)?;
-    let capped = if cap > 0.0 { times(cx, cx.tanh(over(cx, scores, cap)?)?, cap)? } else { scores };
+    let capped = soft_capped(cx, scores)?;
     let bias = bias(cx, cx.element(scores), [batch, queries, keys])?;
     let biased = bias.map_or(Ok(capped), |bias| cx.add(capped, broadcast_to(cx, bias, &cx.sizes(capped))?))?;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use luffer_hlo::{Builder, ElementType, Result, Tensor, Value, ensure, invalid, unsupported};
 
 use super::control::{body_gives, only_number};
+use super::strings::NUMBERS;
 use super::{element_attribute, evaluated, host_op};
 use crate::helpers::*;
 use crate::kind::{Interned, KindRule};
@@ -18,7 +19,6 @@ const MAX_PARTS: usize = 1024;
 pub fn ops() -> Vec<OpDefinition> {
     let container: KindRule = |_, inputs, _| inputs.iter().copied().fold(Kind::CONTAINER, Kind::or);
     let item: KindRule = |node, inputs, _| Kind { is_container: false, ..same(node, inputs, 0) };
-    let numbers: KindRule = |_, _, _| Kind::NUMBERS;
     let is_present =
         |element: Option<ElementType>| Tensor::from_bools(&[], [element.is_some_and(|it| it != ElementType::Absent)]);
     vec![
@@ -36,7 +36,7 @@ pub fn ops() -> Vec<OpDefinition> {
         ),
         both(
             "SequenceLength",
-            numbers,
+            NUMBERS,
             |cx| Ok(Tensor::scalar(cx.operand(0)?.items()?.len() as i64)),
             |call| Ok(Tensor::scalar(call.input(0)?.items()?.len() as i64)),
         )
@@ -64,7 +64,7 @@ pub fn ops() -> Vec<OpDefinition> {
         ),
         both(
             "OptionalHasElement",
-            numbers,
+            NUMBERS,
             move |cx| is_present(cx.optional_operand(0).map(Operand::element)),
             move |call| is_present(call.optional(0).map(Tensor::element)),
         )

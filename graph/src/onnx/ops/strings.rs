@@ -15,6 +15,9 @@ const MAX_STRINGS: usize = 1 << 26;
 
 pub const TEXT: KindRule = |_, _, output| if output == 0 { Kind::TEXT } else { Kind::NUMBERS };
 pub const NUMBERS: KindRule = |_, _, _| Kind::NUMBERS;
+/// The rule for a tensor whose elements come from the inputs.
+pub const MOVED: KindRule =
+    |_, inputs, _| Kind { is_text: inputs.iter().any(|kind| kind.is_text), is_container: false };
 
 pub fn ops() -> Vec<OpDefinition> {
     let mut tokenizer = host_op("Tokenizer", TEXT, tokenize);
@@ -30,16 +33,13 @@ pub fn ops() -> Vec<OpDefinition> {
 
 /// Lets an op take strings, if it only moves or compares elements.
 pub fn extended(op: OpDefinition) -> OpDefinition {
-    fn moved(_: &Node, inputs: &[Kind], _: usize) -> Kind {
-        Kind { is_text: inputs.iter().any(|kind| kind.is_text), is_container: false }
-    }
     match &*op.name {
         "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Transpose" | "Concat" | "Split" | "Slice" | "Expand"
         | "Tile" | "Pad" | "ReverseSequence" | "Gather" | "GatherElements" | "GatherND" | "Where" | "Compress" => {
-            op.interning(moved)
+            op.interning(MOVED)
         }
         "Unique" => {
-            op.interning(|node, inputs, output| if output == 0 { moved(node, inputs, 0) } else { Kind::NUMBERS })
+            op.interning(|node, inputs, output| if output == 0 { MOVED(node, inputs, 0) } else { Kind::NUMBERS })
         }
         "Equal" | "Shape" | "Size" => op.interning(NUMBERS),
         _ => op,

@@ -10,7 +10,7 @@ use luffer_hlo::{BinaryOp, Result, Size, Value, ensure, unsupported};
 use super::attention::scale;
 use super::{without_inputs, without_switches};
 use crate::helpers::*;
-use crate::onnx::ops::attention::{join_heads, rotate, scores, split_heads, weighted_values};
+use crate::onnx::ops::attention::{join_heads, rotate, scores, soft_capped, split_heads, weighted_values};
 use crate::onnx::ops::op;
 use crate::{Context, OpDefinition};
 
@@ -51,13 +51,8 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
     let [keys, values] = present(cx, [key, value], &span, &total)?;
     let used = |cache| cx.slice_sized(cache, 2, Size::ZERO, total.clone(), 1);
 
-    let mut scores = scores(cx, query, used(keys)?, scale(cx)?)?;
-    let cap = cx.attrs.or("softcap", 0_f32)?;
-    if cap > 0.0 {
-        scores = times(cx, cx.tanh(over(cx, scores, cap)?)?, cap)?;
-    }
+    let mut scores = soft_capped(cx, scores(cx, query, used(keys)?, scale(cx)?)?)?;
     let sizes = cx.sizes(scores);
-    let unbiased = scores;
     if let Some(bias) = cx.optional(10)? {
         let bias = cx.slice_sized(cx.convert(bias, cx.element(scores))?, 3, Size::ZERO, total.clone(), 1)?;
         scores = cx.add(scores, broadcast_to(cx, bias, &sizes)?)?;
@@ -65,7 +60,7 @@ fn attention(cx: &Context) -> Result<[Value; 4]> {
     let is_visible = cx.broadcast_sized(visible(cx, places, &span, &total)?, &sizes, &[0, 2, 3])?;
     let weights = weights(cx, cx.select(is_visible, scores, lowest(cx, cx.element(scores))?)?)?;
     let shown = match cx.attrs.or("qk_output", 0_i64)? {
-        0 | 1 => keep_where(cx, is_visible, if cx.has_input(10) { scores } else { unbiased })?,
+        0 | 1 => keep_where(cx, is_visible, scores)?,
         2 => weights,
         other => return Err(unsupported!("expected qk_output 0 to 2, found {other}")),
     };

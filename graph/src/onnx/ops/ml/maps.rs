@@ -9,14 +9,12 @@ use crate::onnx::ops::{host_op, strings};
 use crate::{Call, Kind, Node, OpDefinition};
 
 pub fn ops() -> Vec<OpDefinition> {
-    let values =
-        |_: &Node, inputs: &[Kind], _| Kind { is_text: inputs.iter().any(|kind| kind.is_text), is_container: false };
     let cast = |node: &Node, _: &[Kind], _| {
         if node.attrs().get("cast_to") == Ok(Some("TO_STRING")) { Kind::TEXT } else { Kind::NUMBERS }
     };
     vec![
         host_op("ZipMap", |_, _, _| Kind::CONTAINER, zip),
-        host_op("DictVectorizer", values, vectorize),
+        host_op("DictVectorizer", strings::MOVED, vectorize),
         host_op("CastMap", cast, cast_map),
     ]
 }

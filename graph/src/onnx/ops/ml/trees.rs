@@ -38,13 +38,6 @@ fn lists<'a, const N: usize>(attrs: &Attributes<'a>, names: [&str; N], count: us
     Ok(lists)
 }
 
-fn index(what: &str, given: i64, count: usize) -> Result<usize> {
-    usize::try_from(given)
-        .ok()
-        .filter(|&index| index < count)
-        .ok_or_else(|| invalid!("{what} {given} is not among the {count}"))
-}
-
 /// The tests of all nodes, without their children.
 struct Branches<'a> {
     features: &'a [i64],
@@ -109,7 +102,7 @@ fn numbered_forest(attrs: &Attributes, prefix: &str, targets: usize, aggregate: 
     for (at, &weight) in weights.iter().enumerate() {
         // Old converters gave votes to branches too.
         if let TreeNode::Leaf(votes) = &mut nodes[find(voting_trees[at], voters[at])?] {
-            votes.push((index("target", votes_for[at], targets)?, weight));
+            votes.push((checked_index("target", votes_for[at], targets)?, weight));
         }
     }
     let mut seen = FxHashSet::default();
@@ -166,24 +159,23 @@ fn ensemble(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
     let names = ["nodes_falsenodeids", "nodes_falseleafs", "nodes_truenodeids", "nodes_trueleafs"];
     let [on_false, false_is_leaf, on_true, true_is_leaf] = lists(attrs, names, modes.len())?;
     let child = |id: i64, is_leaf: i64| match is_leaf {
-        0 => index("node", id, modes.len()),
-        _ => Ok(modes.len() + index("leaf", id, weights.len())?),
+        0 => checked_index("node", id, modes.len()),
+        _ => Ok(modes.len() + checked_index("leaf", id, weights.len())?),
     };
     let members = reals(attrs, "membership_values")?;
     let (mut sets, mut nodes) = (members.split(|member| member.is_nan()), Vec::new());
     for (at, &mode) in modes.iter().enumerate() {
         let children = [child(on_false[at], false_is_leaf[at])?, child(on_true[at], true_is_leaf[at])?];
-        nodes.push(
-            branches
-                .node(at, index("mode", mode, MODES.len())?, children, || sets.next().unwrap_or_default().to_vec())?,
-        );
+        nodes.push(branches.node(at, checked_index("mode", mode, MODES.len())?, children, || {
+            sets.next().unwrap_or_default().to_vec()
+        })?);
     }
     for (&target, &weight) in votes_for.iter().zip(&weights) {
-        nodes.push(TreeNode::Leaf(vec![(index("target", target, targets)?, weight)]));
+        nodes.push(TreeNode::Leaf(vec![(checked_index("target", target, targets)?, weight)]));
     }
-    let roots = attrs.require::<&[i64]>("tree_roots")?.iter().map(|&root| index("node", root, modes.len()));
-    let aggregate = Aggregate::NAMED[index("aggregate_function", attrs.or("aggregate_function", 1)?, 4)?].1;
-    let transform = Transform::NAMED[index("post_transform", attrs.or("post_transform", 0)?, 5)?].1;
+    let roots = attrs.require::<&[i64]>("tree_roots")?.iter().map(|&root| checked_index("node", root, modes.len()));
+    let aggregate = Aggregate::NAMED[checked_index("aggregate_function", attrs.or("aggregate_function", 1)?, 4)?].1;
+    let transform = Transform::NAMED[checked_index("post_transform", attrs.or("post_transform", 0)?, 5)?].1;
     let (walk, weights) = Forest { nodes, roots: roots.collect::<Result<_>>()?, targets, aggregate }.tables()?;
     let lower = move |cx: &Context| cx.convert(transform.apply(cx, walk.scores(cx)?)?, cx.input_element(0)?);
     parts.lowered::<1, _>(parts.input()?, weights, lower).map(Vec::from)
