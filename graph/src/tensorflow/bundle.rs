@@ -143,7 +143,8 @@ fn part(extents: &[Extent], shape: &Shape) -> Result<Part> {
     extents.iter().zip(&shape.dims).map(range).collect()
 }
 
-/// A slice's key in the index: 0, the name, the rank and the extents, in a code whose bytes order as the values do.
+/// A slice's key in the index: 0, the name, the rank and the extents, in TensorFlow's `OrderedCode`, whose bytes order
+/// as the values do. A signed number starts with its length in unary: 5 is `85`, -1 is `7f` and 64 is `c0 40`.
 fn slice_key(name: &str, extents: &[Extent]) -> Vec<u8> {
     let mut key = [&[0], name.as_bytes(), &[0, 1]].concat();
     key.extend(if extents.is_empty() { vec![0] } else { vec![1, extents.len() as u8] });

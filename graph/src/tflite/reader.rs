@@ -26,9 +26,17 @@ pub fn read(model: &Model, opening: Opening) -> Result<Graph> {
     };
     let signature = describe(model, &entry, &mut budget)?;
 
-    let (program, names, missing, handles, stored, initializers) = Default::default();
-    let mut reader =
-        Reader { model, registry: opening.registry, budget, program, names, missing, handles, stored, initializers };
+    let mut reader = Reader {
+        model,
+        registry: opening.registry,
+        budget,
+        program: Program::default(),
+        names: FxHashSet::default(),
+        missing: Vec::new(),
+        handles: FxHashMap::default(),
+        stored: FxHashMap::default(),
+        initializers: Vec::new(),
+    };
     let inputs = reader.main(&entry)?;
     if !reader.missing.is_empty() {
         return Err(Registry::refusal(reader.missing));

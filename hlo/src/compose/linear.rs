@@ -76,7 +76,7 @@ fn line<'b>(x: Term<'b>, dimension: usize, index: Term<'b>) -> Term<'b> {
 }
 
 /// Reduces a dimension to size 1.
-fn fold(op: BinaryOp, x: Term<'_>, init: f64, dimension: usize) -> Term<'_> {
+fn reduce(op: BinaryOp, x: Term<'_>, init: f64, dimension: usize) -> Term<'_> {
     x.then(|b, value| {
         let mut dims = b.dims(value);
         dims[dimension] = 1;
@@ -109,8 +109,8 @@ pub fn lu(b: &Builder, a: Value) -> Result<(Value, Value)> {
         let column = line(a, m.column, k);
         let places = indices(column, m.row);
         let sizes = places.lt(k).select(-1.0, column.real().abs() + column.imag().abs());
-        let is_largest = sizes.eq(spread_like(fold(BinaryOp::Max, sizes, 0.0, m.row), sizes)) | sizes.is_nan();
-        let chosen = fold(BinaryOp::Min, (!is_largest).select(f64::MAX, places), f64::MAX, m.row);
+        let is_largest = sizes.eq(spread_like(reduce(BinaryOp::Max, sizes, 0.0, m.row), sizes)) | sizes.is_nan();
+        let chosen = reduce(BinaryOp::Min, (!is_largest).select(f64::MAX, places), f64::MAX, m.row);
 
         let (old_row, new_row) = (line(a, m.row, k), m.row_at(a, chosen));
         let [old, pivot] = [old_row, new_row].map(|row| spread_like(line(row, m.column, k), column));
@@ -133,7 +133,7 @@ fn reflector<'b>(m: &Matrices, column: Term<'b>, k: Term<'b>) -> Term<'b> {
 
 /// `(I - tau v vᴴ) a`.
 fn reflect<'b>(m: &Matrices, a: Term<'b>, v: Term<'b>, tau: Term<'b>) -> Term<'b> {
-    let projection = fold(BinaryOp::Add, m.spread(v.then(conjugate)) * a, 0.0, m.row);
+    let projection = reduce(BinaryOp::Add, m.spread(v.then(conjugate)) * a, 0.0, m.row);
     a - m.spread(v) * m.spread(spread_like(tau, projection) * projection)
 }
 
@@ -176,12 +176,12 @@ pub fn qr(b: &Builder, a: Value) -> Result<(Value, Value)> {
         let places = indices(column, m.row);
         let first = line(column, m.row, k);
         let below = places.le(k).select(0.0, column);
-        let largest_below = fold(BinaryOp::Max, larger_part(below), 0.0, m.row);
+        let largest_below = reduce(BinaryOp::Max, larger_part(below), 0.0, m.row);
         let is_settled = largest_below.eq(0.0) & first.imag().eq(0.0);
 
         let unit = unit_of(largest_below.max(larger_part(first)));
         let [alpha, scaled] = [first, below].map(|x| each_part(x, |part| part * spread_like(1.0 / unit, part)));
-        let norm = (squared(alpha) + fold(BinaryOp::Add, squared(scaled), 0.0, m.row)).sqrt();
+        let norm = (squared(alpha) + reduce(BinaryOp::Add, squared(scaled), 0.0, m.row)).sqrt();
         let beta = alpha.real().lt(0.0).select(norm, -norm);
         let head = alpha - beta.convert(element);
         let tau = is_settled.select(0.0, each_part(head, |part| part / -beta));

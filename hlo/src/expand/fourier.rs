@@ -92,8 +92,8 @@ fn by_chirp(b: &Builder, x: Value, sign: f64) -> Result<Value> {
 fn root(sign: f64, k: usize, n: usize) -> Complex64 {
     let (quarters, rest) = (4 * (k % n) / n, 4 * (k % n) % n);
     let (sine, cosine) = libm::sincos(TAU * rest as f64 / (4 * n) as f64);
-    let turned = Complex64::new(cosine, sine) * Complex64::I.powu(quarters as u32);
-    Complex64::new(turned.re, sign * turned.im)
+    let rotated = Complex64::new(cosine, sine) * Complex64::I.powu(quarters as u32);
+    Complex64::new(rotated.re, sign * rotated.im)
 }
 
 /// A constant of the type of `like`, from each element's position.

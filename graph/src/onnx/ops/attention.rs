@@ -227,7 +227,7 @@ fn rotary(cx: &Context) -> Result<Value> {
     like_first_input(cx, rotate(cx, x, [angles(1)?, angles(2)?], cx.attrs.or("interleaved", false)?)?)
 }
 
-/// Turns the first features of each head, in pairs, by angles whose cosines and sines are `[batch or 1, steps, pairs]`.
+/// Rotates the first features of each head, in pairs, by angles whose cosines and sines are `[batch or 1, steps, pairs]`.
 pub fn rotate(b: &Builder, x: Value, angles: [Value; 2], is_interleaved: bool) -> Result<Value> {
     let [batch, heads, steps, size] = sizes_of(b, x)?;
     let pairs = pinned(b, &sizes_of::<3>(b, angles[0])?[2]);
@@ -237,7 +237,8 @@ pub fn rotate(b: &Builder, x: Value, angles: [Value; 2], is_interleaved: bool) -
     let (real, imaginary) = (pick(b, paired, axis, 0)?, pick(b, paired, axis, 1)?);
     let [cos, sin] = angles.map(|rows| b.broadcast_like(b.convert(rows, b.element(x))?, real, &[0, 2, 3]));
     let (cos, sin) = (cos?, sin?);
-    let turned = [b.sub(b.mul(cos, real)?, b.mul(sin, imaginary)?)?, b.add(b.mul(sin, real)?, b.mul(cos, imaginary)?)?];
-    let head = b.reshape_sized(stack(b, &turned, axis)?, &b.sizes(head))?;
+    let rotated =
+        [b.sub(b.mul(cos, real)?, b.mul(sin, imaginary)?)?, b.add(b.mul(sin, real)?, b.mul(cos, imaginary)?)?];
+    let head = b.reshape_sized(stack(b, &rotated, axis)?, &b.sizes(head))?;
     b.concatenate(&[head, b.slice_along(x, 3, 2 * pairs..pinned(b, &size))?], 3)
 }

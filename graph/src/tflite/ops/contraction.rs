@@ -25,7 +25,7 @@ pub fn ops() -> Vec<OpDefinition> {
         .constants(&[0]),
         op("CONV_3D_TRANSPOSE", move |s| transposed_convolution(s, volume, filter(3, 4, &[0, 1, 2]))).constants(&[0]),
         op("FULLY_CONNECTED", fully_connected),
-        op("BATCH_MATMUL", batch_product),
+        op("BATCH_MATMUL", batch_matmul),
     ]
 }
 
@@ -160,24 +160,30 @@ fn transposed_convolution(s: &Site, fields: Fields, filter: ConvolutionLayout) -
 }
 
 fn fully_connected(s: &Site) -> Result<Value> {
-    if s.options.flag(1)? {
+    let [activation, weights_format, keep_num_dims, asymmetric_inputs] = [0, 1, 2, 3];
+    if s.options.flag(weights_format)? {
         return Err(unsupported!("shuffled weights are not supported"));
     }
     let (sizes, [units, depth]) = (sizes_from_rank(s, s.input(0)?, 1)?, sizes_of(s, s.input(1)?)?);
     let rows = reshaped_sizes(s, &sizes, &[Size::from(-1), depth])?;
-    let hybrid = (Dims::from_slice(&[1]), s.options.flag(3)?);
-    let layer = Layer { slots: [0, 1, 2], activation: s.activation(0)?, hybrid, scales_in_floats: true };
+    let hybrid = (Dims::from_slice(&[1]), s.options.flag(asymmetric_inputs)?);
+    let layer = Layer { slots: [0, 1, 2], activation: s.activation(activation)?, hybrid, scales_in_floats: true };
     let result = layer.apply(
         s,
         |x| s.reshape_sized(x, &rows),
         |x, weights| matmul(s, x, transpose_matrices(s, weights, true)?),
     )?;
-    if s.options.flag(2)? { s.reshape_sized(result, &spliced(&sizes, sizes.len() - 1, &[units])) } else { Ok(result) }
+    if s.options.flag(keep_num_dims)? {
+        s.reshape_sized(result, &spliced(&sizes, sizes.len() - 1, &[units]))
+    } else {
+        Ok(result)
+    }
 }
 
-fn batch_product(s: &Site) -> Result<Value> {
-    let hybrid = (Dims::from_slice(&[rank_from(s, s.input(0)?, 2)? - 1]), s.options.flag(2)?);
+fn batch_matmul(s: &Site) -> Result<Value> {
+    let [adjoint_x, adjoint_y, asymmetric_inputs] = [0, 1, 2];
+    let hybrid = (Dims::from_slice(&[rank_from(s, s.input(0)?, 2)? - 1]), s.options.flag(asymmetric_inputs)?);
     let layer = Layer { slots: [0, 1, 2], activation: Activation::None, hybrid, scales_in_floats: false };
-    let view = |x| transpose_matrices(s, x, s.options.flag(0)?);
-    layer.apply(s, view, |x, y| matmul(s, x, transpose_matrices(s, y, s.options.flag(1)?)?))
+    let view = |x| transpose_matrices(s, x, s.options.flag(adjoint_x)?);
+    layer.apply(s, view, |x, y| matmul(s, x, transpose_matrices(s, y, s.options.flag(adjoint_y)?)?))
 }

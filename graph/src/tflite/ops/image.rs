@@ -18,6 +18,10 @@ pub fn ops() -> Vec<OpDefinition> {
     ]
 }
 
+/// The field of a pool's options that has its activation. Before it are the padding, the strides and the window's sizes,
+/// each with the width first.
+const ACTIVATION: usize = 5;
+
 fn window(s: &Site) -> Result<Window> {
     let (sizes, mut window) = (sizes_of::<4>(s, s.input(0)?)?, Window::from_elem(WindowDimension::of_size(1), 4));
     for axis in [1, 2] {
@@ -31,7 +35,7 @@ fn window(s: &Site) -> Result<Window> {
 }
 
 fn greatest(s: &Site) -> Result<Value> {
-    let (pooled, activation) = (max_pool(s, s.input(0)?, window(s)?)?, s.activation(5)?);
+    let (pooled, activation) = (max_pool(s, s.input(0)?, window(s)?)?, s.activation(ACTIVATION)?);
     if s.is_quantized(0) { s.store_codes(pooled, activation) } else { activation.apply(s, pooled) }
 }
 
@@ -43,16 +47,16 @@ fn rounded_quotient(s: &Site, x: Value, divisor: Value) -> Result<Value> {
 
 fn average(s: &Site) -> Result<Value> {
     if !s.is_quantized(0) {
-        return s.activation(5)?.apply(s, average_pool(s, s.input(0)?, window(s)?, None)?);
+        return s.activation(ACTIVATION)?.apply(s, average_pool(s, s.input(0)?, window(s)?, None)?);
     }
     let (codes, window) = (s.convert(s.input(0)?, I32)?, window(s)?);
     let counts = pool_counts(s, codes, &window, None)?;
-    s.store_codes(rounded_quotient(s, sum_pool(s, codes, window)?, counts)?, s.activation(5)?)
+    s.store_codes(rounded_quotient(s, sum_pool(s, codes, window)?, counts)?, s.activation(ACTIVATION)?)
 }
 
 fn root_mean_square(s: &Site) -> Result<Value> {
     let x = s.real(0)?;
-    s.store(s.sqrt(average_pool(s, s.mul(x, x)?, window(s)?, None)?)?, s.activation(5)?)
+    s.store(s.sqrt(average_pool(s, s.mul(x, x)?, window(s)?, None)?)?, s.activation(ACTIVATION)?)
 }
 
 /// Positions and weights have ten bits after the point. Floats are resized as TensorFlow does it.

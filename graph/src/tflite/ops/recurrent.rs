@@ -14,13 +14,13 @@ pub fn ops() -> Vec<OpDefinition> {
         op("BIDIRECTIONAL_SEQUENCE_RNN", |s| {
             both_ways(s, [Cell::simple(s, 1, 1, 3)?, Cell::simple(s, 5, 1, 3)?], s.options.flag(0)?, 2, 9)
         }),
-        op("LSTM", single_step),
-        op("UNIDIRECTIONAL_SEQUENCE_LSTM", sequence),
+        op("LSTM", lstm_step),
+        op("UNIDIRECTIONAL_SEQUENCE_LSTM", lstm_sequence),
         op("BIDIRECTIONAL_SEQUENCE_LSTM", |s| {
             let cells = [Cell::gated(s, 1, 35, None, 5)?, Cell::gated(s, 18, 37, None, 5)?];
             both_ways(s, cells, s.options.or(4, 1_u8)? != 0, 3, 39)
         }),
-        op("SVDF", factored_filter),
+        op("SVDF", svdf),
     ]
 }
 
@@ -28,18 +28,20 @@ pub fn is_recurrent(name: &str) -> bool {
     name.ends_with("RNN") || name.ends_with("LSTM") || name == "SVDF"
 }
 
-fn single_step(s: &Site) -> Result<Vec<Value>> {
-    if s.options.flag(3)? {
+fn lstm_step(s: &Site) -> Result<Vec<Value>> {
+    let [kernel_type, asymmetric_inputs] = [3, 4];
+    if s.options.flag(kernel_type)? {
         return Err(unsupported!("the basic kernel is not supported"));
     }
-    one_way(s, &Cell::gated(s, 1, 18, Some(20), 4)?, None)
+    one_way(s, &Cell::gated(s, 1, 18, Some(20), asymmetric_inputs)?, None)
 }
 
-fn sequence(s: &Site) -> Result<Vec<Value>> {
-    if s.options.flag(5)? {
+fn lstm_sequence(s: &Site) -> Result<Vec<Value>> {
+    let [time_major, asymmetric_inputs, diagonal_recurrence] = [3, 4, 5];
+    if s.options.flag(diagonal_recurrence)? {
         return Err(unsupported!("diagonal recurrent weights are not supported"));
     }
-    one_way(s, &Cell::gated(s, 1, 18, Some(20), 4)?, Some(s.options.flag(3)?))
+    one_way(s, &Cell::gated(s, 1, 18, Some(20), asymmetric_inputs)?, Some(s.options.flag(time_major)?))
 }
 
 /// A gate, or the one layer of a simple cell, as the slots of its tensors.
@@ -96,6 +98,7 @@ impl Cell {
         Ok(Self { gates: vec![gate], states: vec![first + 3], projection: None, activation, clips: [0.0; 2], hybrid })
     }
 
+    /// An LSTM. `first`, `state` and `norms` are the first slots of its weights, its states and its layer norms.
     fn gated(s: &Site, first: usize, state: usize, norms: Option<usize>, asymmetric: usize) -> Result<Self> {
         let gate = |(gate, peephole): (usize, Option<usize>)| Gate {
             weights: first + gate,
@@ -211,7 +214,7 @@ fn both_ways(
 }
 
 /// A filter over features and then one over time, whose state is what the first gave for the last few inputs.
-fn factored_filter(s: &Site) -> Result<[Value; 2]> {
+fn svdf(s: &Site) -> Result<[Value; 2]> {
     let (x, over_time, state) = (s.input(0)?, s.real(2)?, s.input(4)?);
     let ([batch, _], [filters, memory]) = (dims_of(s, x)?, dims_of(s, over_time)?);
     let rank = factor("a rank", s.options.int(0)?)?;

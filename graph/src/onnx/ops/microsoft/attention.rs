@@ -173,6 +173,6 @@ fn rotary(cx: &Context) -> Result<Value> {
     };
     let [cos, sin] = [cos, sin].map(|table| cx.slice_along(take(cx, table, places, 0, 0)?, 2, 0..pairs));
     let wide = widen(cx, by_head)?;
-    let turned = cx.convert(rotate(cx, wide, [cos?, sin?], cx.attrs.or("interleaved", false)?)?, cx.element(x))?;
-    if cx.rank(x) == 4 { Ok(turned) } else { join_heads(cx, turned) }
+    let result = cx.convert(rotate(cx, wide, [cos?, sin?], cx.attrs.or("interleaved", false)?)?, cx.element(x))?;
+    if cx.rank(x) == 4 { Ok(result) } else { join_heads(cx, result) }
 }

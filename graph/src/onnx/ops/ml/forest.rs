@@ -102,7 +102,7 @@ struct Flat {
 }
 
 impl Flat {
-    /// Lays a tree out level by level, and gives its root.
+    /// Lays a tree out breadth first, and gives its root.
     fn add(&mut self, forest: &Forest, root: usize, places: &mut FxHashMap<[usize; 2], usize>) -> usize {
         let first = self.origins.len();
         self.origins.push(Some(root));
@@ -145,7 +145,8 @@ fn normalized(feature: usize, test: &Test, nan_holds: bool) -> (Column, f64) {
 }
 
 impl Forest {
-    /// The longest way down from each node, and the one target of all leaves below it if there is just one.
+    /// Each node's height, and the targets of the leaves below it. A depth-first search in post-order finds them, so
+    /// a branch that is met again before its children are done lies on a cycle.
     fn survey(&self) -> Result<Vec<(usize, Reach)>> {
         let (mut found, mut is_open) = (vec![None; self.nodes.len()], vec![false; self.nodes.len()]);
         let mut pending = self.roots.clone();

@@ -97,14 +97,14 @@ fn classifier(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
     } else {
         check_count("numbers of vectors", labels.dims()[0], counts.len())?;
         let kernel = Kernel::of(attrs)?;
-        parts.lowered(parts.input()?, contests(attrs, &counts)?, move |cx| vote(cx, kernel, transform))?
+        parts.lowered(parts.input()?, one_vs_one(attrs, &counts)?, move |cx| vote(cx, kernel, transform))?
     };
     Ok(vec![parts.pick(classes, labels)?, scores])
 }
 
-/// Each pair of classes has a contest. The weights are the support vectors; each contest's coefficients of them, and its
-/// intercept; whether each class is its first, and its second; and any slopes and offsets of its probability.
-fn contests(attrs: &Attributes, counts: &[usize]) -> Result<Vec<Tensor>> {
+/// Each pair of classes has a classifier. The weights are the support vectors; each pair's coefficients of them, and its
+/// intercept; whether each class is its first, and its second; and any slopes and offsets for Platt scaling.
+fn one_vs_one(attrs: &Attributes, counts: &[usize]) -> Result<Vec<Tensor>> {
     let (classes, total) = (counts.len(), counts.iter().sum::<usize>());
     let (vectors, given) = (matrix(attrs, "support_vectors", total)?, floats(attrs, "coefficients")?);
     ensure!(classes > 1, "expected at least two classes");
@@ -148,15 +148,15 @@ fn vote(cx: &Context, kernel: Kernel, transform: Transform) -> Result<[Value; 2]
 }
 
 /// Pairwise coupling (Wu, Lin and Weng's second method): the classes' probabilities `p` that minimise `pᵀQp`, from the
-/// `chances` that each contest's first class wins. libsvm stops coordinate descent early, and its models' users expect
+/// `chances` that each pair's first class wins. libsvm stops coordinate descent early, and its models' users expect
 /// those very numbers, so each sample stops where it would there.
 fn couple(cx: &Context, chances: Value) -> Result<Value> {
     const MAX_SWEEPS: i64 = 100;
     let ([rows, _], [_, classes]) = (sizes_of(cx, chances)?, dims_of(cx, cx.input(4)?)?);
-    let contest = |first: usize, second: usize| (first * (2 * classes - first - 3) / 2 + second - 1) as i32;
+    let pair = |first: usize, second: usize| (first * (2 * classes - first - 3) / 2 + second - 1) as i32;
     let table = (0..classes * classes)
         .map(|at| (at / classes, at % classes))
-        .map(|(i, j)| if i == j { 0 } else { contest(i.min(j), i.max(j)) });
+        .map(|(i, j)| if i == j { 0 } else { pair(i.min(j), i.max(j)) });
     let picked =
         cx.term(take(cx, chances, cx.constant(Tensor::from_vec(&[classes, classes], table.collect())?)?, 1, 0)?);
     let offsets = cx.term(diagonal_offsets(cx, &[rows.clone(), classes.into(), classes.into()])?);

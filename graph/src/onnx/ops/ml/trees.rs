@@ -9,9 +9,28 @@ use super::{Parts, class_labels, expanded, table};
 use crate::helpers::*;
 use crate::{Attributes, Context, OpDefinition, TensorId};
 
-/// In the order of their numbers.
-const MODES: [&str; 7] =
-    ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER"];
+/// How a branch compares its feature.
+#[derive(Clone, Copy)]
+enum Mode {
+    AtMost,
+    Less,
+    AtLeast,
+    Greater,
+    Equal,
+    NotEqual,
+    Member,
+}
+
+/// In the order of their numbers. The first two ops lack the last.
+const MODES: [(&str, Mode); 7] = [
+    ("BRANCH_LEQ", Mode::AtMost),
+    ("BRANCH_LT", Mode::Less),
+    ("BRANCH_GTE", Mode::AtLeast),
+    ("BRANCH_GT", Mode::Greater),
+    ("BRANCH_EQ", Mode::Equal),
+    ("BRANCH_NEQ", Mode::NotEqual),
+    ("BRANCH_MEMBER", Mode::Member),
+];
 
 pub fn ops() -> Vec<OpDefinition> {
     vec![
@@ -53,25 +72,26 @@ impl<'a> Branches<'a> {
         Ok(Self { features, thresholds, nan_holds: attrs.or("nodes_missing_value_tracks_true", &[][..])? })
     }
 
-    /// `mode` is a position in [`MODES`].
     fn node(
         &self,
         at: usize,
-        mode: usize,
+        mode: Mode,
         mut children: [usize; 2],
         set: impl FnOnce() -> Vec<f64>,
     ) -> Result<TreeNode> {
-        let (threshold, or_equal) = (self.thresholds[at], mode.is_multiple_of(2));
+        let threshold = self.thresholds[at];
         let mut nan_holds = self.nan_holds.get(at).is_some_and(|&flag| flag != 0);
         let test = match mode {
-            0 | 1 => Test::Less { or_equal, threshold },
-            2 | 3 => Test::Greater { or_equal, threshold },
-            4 => Test::Member(vec![threshold]),
-            5 => {
+            Mode::AtMost => Test::Less { or_equal: true, threshold },
+            Mode::Less => Test::Less { or_equal: false, threshold },
+            Mode::AtLeast => Test::Greater { or_equal: true, threshold },
+            Mode::Greater => Test::Greater { or_equal: false, threshold },
+            Mode::Equal => Test::Member(vec![threshold]),
+            Mode::NotEqual => {
                 (children, nan_holds) = ([children[1], children[0]], false);
                 Test::Member(vec![threshold])
             }
-            _ => Test::Member(set()),
+            Mode::Member => Test::Member(set()),
         };
         Ok(TreeNode::Branch { feature: size(self.features[at])?, test, nan_holds, children })
     }
@@ -87,12 +107,15 @@ fn numbered_forest(attrs: &Attributes, prefix: &str, targets: usize, aggregate: 
     ensure!(positions.len() == modes.len(), "two nodes of a tree have the same id");
     let find =
         |tree, node| positions.get(&(tree, node)).copied().ok_or_else(|| invalid!("tree {tree} has no node {node}"));
-    let node = |(at, mode): (usize, &String)| match MODES[..6].iter().position(|known| known == mode) {
-        Some(mode) => {
+    let node = |(at, mode): (usize, &String)| match MODES[..6].iter().find(|(known, _)| known == mode) {
+        Some(&(_, mode)) => {
             branches.node(at, mode, [find(trees[at], on_false[at])?, find(trees[at], on_true[at])?], Vec::new)
         }
         None if mode == "LEAF" => Ok(TreeNode::Leaf(Vec::new())),
-        None => Err(invalid!("expected LEAF or one of {} as a mode, found '{mode}'", MODES[..6].join(", "))),
+        None => Err(invalid!(
+            "expected LEAF or one of {} as a mode, found '{mode}'",
+            MODES.map(|(name, _)| name)[..6].join(", ")
+        )),
     };
     let mut nodes = modes.iter().enumerate().map(node).collect::<Result<Vec<_>>>()?;
 
@@ -166,9 +189,8 @@ fn ensemble(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
     let (mut sets, mut nodes) = (members.split(|member| member.is_nan()), Vec::new());
     for (at, &mode) in modes.iter().enumerate() {
         let children = [child(on_false[at], false_is_leaf[at])?, child(on_true[at], true_is_leaf[at])?];
-        nodes.push(branches.node(at, checked_index("mode", mode, MODES.len())?, children, || {
-            sets.next().unwrap_or_default().to_vec()
-        })?);
+        let (_, mode) = MODES[checked_index("mode", mode, MODES.len())?];
+        nodes.push(branches.node(at, mode, children, || sets.next().unwrap_or_default().to_vec())?);
     }
     for (&target, &weight) in votes_for.iter().zip(&weights) {
         nodes.push(TreeNode::Leaf(vec![(checked_index("target", target, targets)?, weight)]));
