@@ -25,7 +25,9 @@ pub(super) fn absorb(r: &mut Rewriter, node: &Node) -> Option<Value> {
 fn dot_transpose(r: &Rewriter, x: Value, batch: &mut Dims, contracting: &mut Dims) -> Option<Value> {
     let (Op::Transpose(permutation), &[source]) = r.producer(x)? else { return None };
     // The free dimensions reach the result in the operand's order.
-    r.shape(x).dimensions_except(&[batch, contracting]).is_sorted_by_key(|&free| permutation[free]).then_some(())?;
+    if !r.shape(x).dimensions_except(&[batch, contracting]).is_sorted_by_key(|&free| permutation[free]) {
+        return None;
+    }
     batch.iter_mut().chain(contracting).for_each(|dimension| *dimension = permutation[*dimension]);
     Some(source)
 }
@@ -40,7 +42,9 @@ fn layout_transpose(r: &Rewriter, x: Value, layout: &mut ConvolutionLayout) -> O
 fn filter_reverse(r: &Rewriter, filter: Value, convolution: &mut Convolution) -> Option<Value> {
     let (Op::Reverse(dimensions), &[source]) = r.producer(filter)? else { return None };
     let spatial = &convolution.filter.spatial;
-    dimensions.iter().all(|dimension| spatial.contains(dimension)).then_some(())?;
+    if !dimensions.iter().all(|dimension| spatial.contains(dimension)) {
+        return None;
+    }
     convolution.window.iter_mut().zip(spatial).for_each(|(window, d)| window.reversed ^= dimensions.contains(d));
     Some(source)
 }
@@ -54,7 +58,9 @@ fn input_pad(r: &Rewriter, input: Value, convolution: &mut Convolution) -> Optio
     });
     let filler = r.splat(filler)?;
     let is_zero = filler.has_only_zero_bits() && ![filler.element(), *element].contains(&ElementType::F8E8M0Fnu);
-    (merges && is_zero && untouched(layout.batch) && untouched(layout.feature)).then_some(())?;
+    if !(merges && is_zero && untouched(layout.batch) && untouched(layout.feature)) {
+        return None;
+    }
     for (window, &dimension) in window.iter_mut().zip(&layout.spatial) {
         window.low += padding[dimension].low;
         window.high += padding[dimension].high;

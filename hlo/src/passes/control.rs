@@ -38,14 +38,18 @@ pub(super) fn forward(r: &mut Rewriter, node: &Node) -> Option<Values> {
 
 pub(super) fn unroll(r: &mut Rewriter, node: &Node) -> Option<Values> {
     let Op::While { condition, body } = node.op else { return None };
-    (!condition.has_effects()).then_some(())?;
+    if condition.has_effects() {
+        return None;
+    }
     let weight = body.instructions().iter().map(|instruction| weight(&instruction.op)).sum::<usize>();
     let most = (MAX_UNROLLED_WEIGHT / weight.max(1)).clamp(1, MAX_TRIPS);
 
     let mut known: Vec<_> = node.operands.iter().map(|&operand| r.splat(operand).and(r.known(operand))).collect();
     let mut trips = 0;
     while evaluate_known(condition, &known).pop()??.integer(0) != 0 {
-        (trips < most).then_some(())?;
+        if trips >= most {
+            return None;
+        }
         (known, trips) = (evaluate_known(body, &known), trips + 1);
     }
     let unrolled = r.context.unrolled + trips.saturating_sub(1) * body.instructions().len();
@@ -69,7 +73,9 @@ fn evaluate_known(region: &Computation, arguments: &[Option<Tensor>]) -> Vec<Opt
     for instruction @ Instruction { op, operands, results, .. } in region.instructions() {
         let evaluate = || {
             let shapes = region.shapes_made_by(instruction);
-            shapes.iter().all(|shape| shape.count() == 1).then_some(())?;
+            if !shapes.iter().all(|shape| shape.count() == 1) {
+                return None;
+            }
             let operands = operands.iter().map(|operand| values[operand.index()].clone()).collect::<Option<_>>()?;
             evaluate_small(op, operands, shapes)
         };

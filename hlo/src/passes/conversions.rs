@@ -33,7 +33,9 @@ pub(super) fn simplify(r: &mut Rewriter, node: &Node) -> Option<Value> {
         }
         (Op::Convert(_), (&Op::Iota { ref shape, dimension }, _)) => {
             let fits = middle.is_integer() && shape.dims[dimension] as i128 <= middle.integer_range()?.1 + 1;
-            fits.then_some(())?;
+            if !fits {
+                return None;
+            }
             r.apply(Op::Iota { shape: node.shape().clone(), dimension }, &[])
         }
         (Op::Convert(_), (op @ Op::Binary(_), operands)) if truncates && is_index_arithmetic(r, x, MAX_LEVELS) => {

@@ -132,7 +132,9 @@ pub(super) fn hoist(r: &mut Rewriter, node: &Node) -> Option<Values> {
     let test = Part::new(r, condition, &invariant, condition.results().into())?;
     let step = Part::new(r, body, &invariant, changing(body.results()))?;
     let takes_free = invariant.iter().flatten().any(|&x| r.producer(x).is_some_and(|(op, _)| is_free(op)));
-    (takes_free || test.loses_work() || step.loses_work()).then_some(())?;
+    if !(takes_free || test.loses_work() || step.loses_work()) {
+        return None;
+    }
 
     let mut state = State { operands: changing(node.operands).into_vec(), captured: FxHashMap::default() };
     test.needs().chain(step.needs()).for_each(|value| state.capture(&r.built, value));

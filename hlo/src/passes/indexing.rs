@@ -80,7 +80,9 @@ pub(super) fn overwrites(combiner: &Computation) -> bool {
 }
 
 fn gather_one(r: &mut Rewriter, x: Value, indices: Value, index_map: &[usize], sizes: &[usize]) -> Option<Value> {
-    (!sizes.contains(&0)).then_some(())?;
+    if sizes.contains(&0) {
+        return None;
+    }
     let zero = r.full(&Shape::scalar(r.shape(indices).element), 0)?;
     let vector = r.reshape(indices, &[index_map.len()])?;
     let mut operands = Values::from_elem(zero, 1 + sizes.len());
@@ -100,7 +102,9 @@ fn scatter_one(
     combiner: &Computation,
 ) -> Option<Value> {
     let combine = combiner.as_binary();
-    (overwrites(combiner) || combine.is_some()).then_some(())?;
+    if !overwrites(combiner) && combine.is_none() {
+        return None;
+    }
     let (shape, vector) = (r.shape(x), r.known(indices)?);
     let (mut starts, mut sizes) = (Dims::from_elem(0, shape.rank()), Dims::from_elem(1, shape.rank()));
     for (component, &dimension) in dimensions.index_map.iter().enumerate() {
@@ -108,7 +112,9 @@ fn scatter_one(
     }
     let kept = shape.dimensions_except(&[&dimensions.collapsed, &dimensions.operand_batch]);
     kept.iter().zip(&dimensions.window).for_each(|(&kept, &within)| sizes[kept] = r.shape(update).dims[within]);
-    (0..shape.rank()).all(|d| starts[d].saturating_add(sizes[d]) <= shape.dims[d]).then_some(())?;
+    if !(0..shape.rank()).all(|d| starts[d].saturating_add(sizes[d]) <= shape.dims[d]) {
+        return None;
+    }
 
     let mut update = r.reshape(update, &sizes)?;
     if let Some(op) = combine {
