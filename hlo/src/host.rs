@@ -30,8 +30,8 @@ impl Storage for Host {
 impl Tensor {
     /// Takes `strings` in row-major order.
     pub fn from_strings(dims: &[usize], strings: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        let (shape, strings) =
-            (Shape::new(ElementType::String, dims), Vec::from_iter(strings.into_iter().map(Into::into)));
+        let shape = Shape::new(ElementType::String, dims);
+        let strings = Vec::from_iter(strings.into_iter().map(Into::into));
         shape.check_size()?;
         ensure!(
             strings.len() == shape.count(),

@@ -76,7 +76,8 @@ fn in_runs(b: &Builder, reducer: &Region, dimension: usize, x: Value, init: Valu
     if length <= RUN {
         return b.slice_along(scan(padded(x, dimension, 1, 0)?, dimension)?, dimension, 1..length + 1);
     }
-    let (runs, within) = (length.div_ceil(RUN), dimension + 1);
+    let runs = length.div_ceil(RUN);
+    let within = dimension + 1;
     let with = |sizes: &[usize]| [&dims[..dimension], sizes, &dims[within..]].concat();
     let rows = b.reshape(padded(x, dimension, 0, (runs * RUN - length) as i64)?, &with(&[runs, RUN]))?;
     let totals = b.reshape(b.slice_along(scan(rows, within)?, within, RUN - 1..RUN)?, &with(&[runs]))?;

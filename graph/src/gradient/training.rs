@@ -142,7 +142,8 @@ fn descend(cx: &Context) -> Result<Value> {
 }
 
 fn lower_loss(cx: &Context, loss: Loss) -> Result<Value> {
-    let (output, target) = (widen(cx, cx.input(0)?)?, cx.input(1)?);
+    let output = widen(cx, cx.input(0)?)?;
+    let target = cx.input(1)?;
     let mut sizes = cx.sizes(output);
     if loss == Loss::CrossEntropy {
         sizes.pop().ok_or_else(|| invalid!("expected scores for classes, found a scalar"))?;

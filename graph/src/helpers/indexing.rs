@@ -42,7 +42,8 @@ fn one_of(b: &Builder, size: &Size) -> Size {
 
 /// NumPy's `take`. The first `batch` dimensions of `x` and `indices` correspond.
 pub fn take(b: &Builder, x: Value, indices: Value, axis: usize, batch: usize) -> Result<Value> {
-    let (mut slice_sizes, index_rank) = (sizes_from_rank(b, x, axis + 1)?, b.rank(indices));
+    let mut slice_sizes = sizes_from_rank(b, x, axis + 1)?;
+    let index_rank = b.rank(indices);
     ensure!(batch <= axis.min(index_rank), "{batch} batch dimensions reach beyond the axis or the indices");
     slice_sizes[axis] = one_of(b, &slice_sizes[axis]);
     slice_sizes[..batch].iter_mut().for_each(|size| *size = one_of(b, size));
@@ -81,7 +82,8 @@ pub fn addressed_sizes(b: &Builder, x: Value, indices: Value, batch: usize) -> R
 
 /// The slices of `x` at the coordinates along the last axis of `indices`.
 pub fn gather_nd(b: &Builder, x: Value, indices: Value, batch: usize) -> Result<Value> {
-    let (dimensions, mut slice_sizes) = (coordinate_dimensions(b, x, indices, batch)?, b.sizes(x));
+    let dimensions = coordinate_dimensions(b, x, indices, batch)?;
+    let mut slice_sizes = b.sizes(x);
     slice_sizes[..batch + dimensions.collapsed.len()].iter_mut().for_each(|size| *size = one_of(b, size));
     b.gather_sized(x, indices, dimensions, &slice_sizes)
 }
@@ -116,7 +118,8 @@ pub fn element_coordinates(b: &Builder, indices: Value, axis: usize) -> Result<V
 
 /// NumPy's `take_along_axis`. `indices` may be smaller than `x` along the other axes.
 pub fn take_along(b: &Builder, x: Value, indices: Value, axis: usize) -> Result<Value> {
-    let (mut x, dims) = (x, sizes_from_rank(b, indices, axis + 1)?);
+    let mut x = x;
+    let dims = sizes_from_rank(b, indices, axis + 1)?;
     super::check_count("dimensions of the indices", b.rank(x), dims.len())?;
     let others = b.capacity(x).dimensions_except(&[&[axis]]);
     for &other in &others {

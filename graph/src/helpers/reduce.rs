@@ -117,7 +117,8 @@ pub(super) fn extreme_reducer(element: ElementType, wins: Direction) -> Result<R
 
 /// The i64 position of the first greatest element along an axis, or of the first least.
 pub fn arg_extreme(b: &Builder, x: Value, axis: usize, greatest: bool) -> Result<Value> {
-    let (element, sizes) = (b.element(x), b.sizes(x));
+    let element = b.element(x);
+    let sizes = b.sizes(x);
     let is_filled = sizes.get(axis).is_some_and(|size| b.require_at_least(size, 1));
     ensure!(is_filled, "{} has no elements along axis {axis}", b.shape(x));
     let (op, wins) = if greatest { (BinaryOp::Max, Direction::Gt) } else { (BinaryOp::Min, Direction::Lt) };

@@ -78,7 +78,9 @@ pub enum Nans {
 /// In ascending order if `sorted`, with NaN last, or else in order of first occurrence.
 pub fn unique(x: &Tensor, axis: usize, sorted: bool, nans: Nans) -> Result<Unique> {
     ensure!(axis < x.dims().len() && !x.element().is_complex(), "cannot order {} along axis {axis}", x.shape());
-    let (size, run, keys) = (x.dims()[axis], product(&x.dims()[axis + 1..]), order_keys(x, nans));
+    let size = x.dims()[axis];
+    let run = product(&x.dims()[axis + 1..]);
+    let keys = order_keys(x, nans);
     check_limit("a number of empty slices", if keys.is_empty() { size } else { 0 }, 1 << 20)?;
     let mut groups = BTreeMap::<Vec<i64>, Vec<usize>>::new();
     for position in 0..size {

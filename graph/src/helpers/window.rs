@@ -35,7 +35,8 @@ pub fn split_padding(total: i64, odd_high: bool) -> (i64, i64) {
 
 /// Pads so that the output's size is the input's over the stride, rounded up.
 pub fn pad_same(b: &Builder, dimension: &mut WindowDimension, input: impl Into<Size>, odd_high: bool) {
-    let (input, stride) = (input.into(), dimension.stride as i64);
+    let input = input.into();
+    let stride = dimension.stride as i64;
     if b.are_equal(&input, 0) {
         return (dimension.low, dimension.high) = (0, 0);
     }

@@ -75,7 +75,8 @@ impl<'a, 'f> Bundle<'a, 'f> {
             self.budget.allow_for(shard.len());
             self.shards.insert(entry.shard, shard);
         }
-        let (shard, start) = (&self.shards[&entry.shard], entry.offset as usize);
+        let shard = &self.shards[&entry.shard];
+        let start = entry.offset as usize;
         let end = start.saturating_add(entry.size as usize);
         ensure!(end <= shard.len(), "expected {name} to hold at least {end} bytes, found {}", shard.len());
         check_count("bytes", expected.bytes(), end - start)?;

@@ -30,7 +30,8 @@ pub fn load(path: &Path, opening: Opening) -> Result<Graph> {
 
 pub fn read(bytes: Bytes, is_text: bool, files: &mut Files, opening: Opening) -> Result<Graph> {
     file::check_not_pointer(&bytes)?;
-    let (size, registry) = (bytes.len(), opening.registry);
+    let size = bytes.len();
+    let registry = opening.registry;
     let model: proto::SavedModel = match is_text {
         true => textproto::parse(str::from_utf8(&bytes).map_err(|error| invalid!("expected text: {error}"))?)?,
         false => Message::decode(bytes).map_err(|error| invalid!("truncated, or not a SavedModel: {error}"))?,
@@ -42,7 +43,8 @@ pub fn read(bytes: Bytes, is_text: bool, files: &mut Files, opening: Opening) ->
         .map_err(|error| error.at(format_args!("signature '{}'", chosen.key)))?;
 
     let sources = restored(meta, size, registry)?;
-    let (mut files, mut bundle) = (Some(files), None);
+    let mut files = Some(files);
+    let mut bundle = None;
     let mut stored = |variable: &str| {
         let Some([key, slice]) = sources.get(variable) else { return Ok(None) };
         if let Some(files) = files.take() {

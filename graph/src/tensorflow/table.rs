@@ -23,7 +23,8 @@ pub fn read(file: &Bytes) -> Result<FxHashMap<Vec<u8>, Bytes>> {
         file.len() >= FOOTER_BYTES && file.ends_with(&MAGIC.to_le_bytes()),
         "truncated, or not an index of variables"
     );
-    let (mut footer, mut budget) = (file.slice(file.len() - FOOTER_BYTES..), Budget::for_file(file.len()));
+    let mut footer = file.slice(file.len() - FOOTER_BYTES..);
+    let mut budget = Budget::for_file(file.len());
     // The first two numbers lead to a block that is unused.
     let _ = [number(&mut footer)?, number(&mut footer)?];
     let mut all = FxHashMap::default();
@@ -39,7 +40,9 @@ fn number(bytes: &mut Bytes) -> Result<usize> {
 
 /// Those of the block that `handle` gives the start and the size of. A key begins with a part of the one before it.
 fn entries(file: &Bytes, mut handle: Bytes, budget: &mut Budget) -> Result<Vec<(Vec<u8>, Bytes)>> {
-    let (start, size, damaged) = (number(&mut handle)?, number(&mut handle)?, || invalid!("a block is damaged"));
+    let start = number(&mut handle)?;
+    let size = number(&mut handle)?;
+    let damaged = || invalid!("a block is damaged");
     let (block, trailer) = file.get(start..).and_then(|rest| rest.split_at_checked(size)).ok_or_else(damaged)?;
     let &[compression, sum @ ..] = &trailer.first_chunk::<5>().copied().ok_or_else(damaged)?;
     budget.spend(size)?;
@@ -52,7 +55,8 @@ fn entries(file: &Bytes, mut handle: Bytes, budget: &mut Budget) -> Result<Vec<(
     }
     let restarts = u32::from_le_bytes(*block.last_chunk().ok_or_else(damaged)?) as usize;
     let mut rest = file.slice(start..start + size.checked_sub(4 * restarts + 4).ok_or_else(damaged)?);
-    let (mut entries, mut key) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut key = Vec::new();
     while !rest.is_empty() {
         let [shared, added, length] = [number(&mut rest)?, number(&mut rest)?, number(&mut rest)?];
         ensure!(shared <= key.len() && added.saturating_add(length) <= rest.len(), "a block is damaged");

@@ -77,7 +77,8 @@ fn output_type(operator: &Operator, output: usize) -> Result<ElementType> {
 }
 
 fn attributes(name: &str, operator: &Operator) -> Result<Vec<(String, Attribute)>> {
-    let (options, output) = (&operator.options, |output| output_type(operator, output));
+    let options = &operator.options;
+    let output = |output| output_type(operator, output);
     let (int, float, flag) =
         (|field| options.int(field), |field| options.get::<f32>(field), |field| options.flag(field));
     let count = operator.outputs.len() as i64;

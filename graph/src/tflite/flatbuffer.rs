@@ -117,8 +117,10 @@ pub fn second_string(buffer: &Bytes) -> Result<Bytes> {
     };
     let width_of = |kind: usize| Some(1 << (buffer.get(kind)? & 3));
     let find = || {
-        let (kind, root_width) = (buffer.len().checked_sub(2)?, usize::from(*buffer.last()?));
-        let (root, width) = (kind.checked_sub(root_width)?, width_of(kind)?);
+        let kind = buffer.len().checked_sub(2)?;
+        let root_width = usize::from(*buffer.last()?);
+        let root = kind.checked_sub(root_width)?;
+        let width = width_of(kind)?;
         let vector = root.checked_sub(unsigned(root, root_width)?)?;
         let string = (vector + width).checked_sub(unsigned(vector + width, width)?)?;
         let length_width = width_of(vector + 2 * width + 1)?;

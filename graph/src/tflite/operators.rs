@@ -58,7 +58,8 @@ impl<'a> Reader<'a> {
     }
 
     fn builtin(&mut self, scope: &mut Scope, name: &'static str, operator: &Operator, inputs: Vec<Edge>) -> Result<Id> {
-        let (options, outputs) = (&operator.options, operator.outputs.len());
+        let options = &operator.options;
+        let outputs = operator.outputs.len();
         match name {
             "IF" => self.branch(scope, "If", &[options.int(1)?, options.int(0)?], &inputs, outputs),
             "STABLEHLO_CASE" => self.branch(scope, "Case", &options.ints(0)?, &inputs, outputs),

@@ -200,13 +200,15 @@ impl Reader<'_> {
             let message = format_args!("subgraph {index} is recursive, or subgraphs nest deeper than {MAX_NESTING}");
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        let (subgraph, values) = (self.model.subgraph(index)?, FxHashMap::default());
+        let subgraph = self.model.subgraph(index)?;
+        let values = FxHashMap::default();
         Ok(Scope { index, subgraph, owner, nesting, values, last_effect: None, name: "".into() })
     }
 
     /// Reads a signature's subgraph, and gives the names of its placeholders.
     fn main(&mut self, entry: &Entry) -> Result<Vec<String>> {
-        let (mut scope, mut inputs) = (self.scope(entry.subgraph, None, 0)?, Vec::new());
+        let mut scope = self.scope(entry.subgraph, None, 0)?;
+        let mut inputs = Vec::new();
         for &(_, index) in &entry.inputs {
             let spec = scope.subgraph.spec(index, &mut self.budget)?;
             let input = self.apply(&scope, "Placeholder", Vec::new(), vec![("dtype".into(), spec.numbers()?.into())]);

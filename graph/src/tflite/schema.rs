@@ -108,7 +108,8 @@ impl Model {
                 }
                 ports.sort();
             }
-            let ([inputs, outputs], name) = (lists, table.text(2)?);
+            let [inputs, outputs] = lists;
+            let name = table.text(2)?;
             budget.spend(TABLE_BYTES + name.len())?;
             signatures.push(Entry { name, subgraph: table.int(4)?, inputs, outputs });
         }
@@ -155,7 +156,8 @@ impl Model {
         if spec.table.int(10)? != 0 {
             return Err(unsupported!("its data is in another file, which is not supported"));
         }
-        let (buffer, shape) = (self.root.entry(4, "buffer", spec.table.int(2)?)?, spec.shape()?);
+        let buffer = self.root.entry(4, "buffer", spec.table.int(2)?)?;
+        let shape = spec.shape()?;
         // A model of over 2 GiB has its data after the flatbuffer.
         let mut bytes = match (buffer.get::<u64>(1)? as usize, buffer.get::<u64>(2)? as usize) {
             (0 | 1, _) => buffer.bytes(0)?,
@@ -198,7 +200,8 @@ impl Subgraph {
 
     pub fn spec(&self, index: i64, budget: &mut Budget) -> Result<Spec> {
         let table = self.0.entry(0, "tensor", index)?;
-        let (name, element) = (table.text(3)?, element_type(table.get(1)?)?);
+        let name = table.text(3)?;
+        let element = element_type(table.get(1)?)?;
         check_limit("a rank", table.count(0)?.max(table.count(7)?), Shape::MAX_RANK)?;
         let quantization = quantization(&table.table(4)?).map_err(|error| error.at(format_args!("tensor '{name}'")))?;
         budget.spend(TABLE_BYTES + name.len() + 12 * table.table(4)?.count(2)?)?;

@@ -15,7 +15,8 @@ pub fn densify(shape: Shape, sparsity: &Table, values: &[u8], budget: &mut Budge
     check_count("levels", shape.rank() + blocked.len(), sparsity.count(2)?)?;
     let levels = sparsity.tables(2)?;
     check_count("dimensions in its order", levels.len(), order.len())?;
-    let (mut sizes, mut strides) = (shape.dims.clone(), row_major_strides(&shape.dims));
+    let mut sizes = shape.dims.clone();
+    let mut strides = row_major_strides(&shape.dims);
     for (block, &axis) in blocked.iter().enumerate() {
         let level = order.iter().position(|&dimension| dimension == shape.rank() + block).expect("the order has all");
         let length = size(levels[level].int(1)?)?;

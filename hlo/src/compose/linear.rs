@@ -221,7 +221,8 @@ pub fn getrf(b: &Builder, a: Value) -> Result<crate::Values> {
 
 /// LAPACK's `info`: for each matrix, the first set place on its diagonal, counted from 1, or 0.
 pub fn first_on_diagonal(b: &Builder, flags: Value) -> Result<Value> {
-    let (rank, (rows, columns)) = (b.rank(flags), matrix_indices(b, flags)?);
+    let rank = b.rank(flags);
+    let (rows, columns) = matrix_indices(b, flags)?;
     let none = b.scalar(I32, i32::MAX)?;
     let places = b.select(b.and(flags, b.eq(rows, columns)?)?, b.add(rows, b.scalar(I32, 1)?)?, none)?;
     let first = b.reduce(BinaryOp::Min, places, none, &[rank - 2, rank - 1])?;

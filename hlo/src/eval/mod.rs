@@ -36,7 +36,8 @@ pub fn peak_bytes(computation: &Computation) -> usize {
     let mut uses_left = computation.use_counts();
     computation.parameters().for_each(|parameter| uses_left[parameter.index()] += 1);
     let bytes = |value: &crate::Value| computation.shape(*value).bytes();
-    let (mut live, mut peak) = (0_usize, 0);
+    let mut live = 0_usize;
+    let mut peak = 0;
     for instruction in computation.instructions() {
         live = instruction.results.iter().map(bytes).fold(live, usize::saturating_add);
         let within = instruction.op.regions().into_iter().map(|region| peak_bytes(region)).max();

@@ -41,7 +41,8 @@ pub(super) fn running(x: &Tensor, dimension: usize, reverse: bool) -> Result<Ten
     let row = parts(x) * x.dims()[dimension + 1..].iter().product::<usize>();
     let length = x.dims()[dimension];
     let wide = x.convert(widest(x.element()))?;
-    let (terms, mut result) = (wide.view::<f64>(), zeros(wide.shape())?);
+    let terms = wide.view::<f64>();
+    let mut result = zeros(wide.shape())?;
     let totals: &mut [f64] = bytemuck::cast_slice_mut(writable(&mut result)?);
     let mut sums = filled(row, Compensated::EMPTY)?;
     for (terms, totals) in terms.chunks(length * row).zip(totals.chunks_mut(length * row)) {

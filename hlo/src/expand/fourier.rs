@@ -20,7 +20,8 @@ pub(super) fn transform(b: &Builder, kind: FftKind, lengths: &[usize], x: Value)
     if shape.count() == 0 || b.shape(x).count() == 0 {
         return b.full(&shape, 0);
     }
-    let (last, length) = (shape.rank() - 1, lengths[lengths.len() - 1]);
+    let last = shape.rank() - 1;
+    let length = lengths[lengths.len() - 1];
     let outer = |x, sign| (shape.rank() - lengths.len()..last).try_fold(x, |x, axis| along(b, x, axis, sign));
     let scaled = |x| b.div(x, b.scalar(shape.element.real(), lengths.iter().product::<usize>() as f64)?);
     match kind {

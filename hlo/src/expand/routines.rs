@@ -55,7 +55,8 @@ fn replace(b: &Builder, op: &Op, operands: &[Value]) -> Result<Values> {
     let last = operands[operands.len() - 1];
     let call = |name: &str, options: &[(&str, bool)]| {
         let options: Vec<_> = options.iter().map(|&(name, is_set)| format!("{name}={}", u8::from(is_set))).collect();
-        let (target, config) = (format!("lapack_x{name}"), options.join(" ").into_bytes());
+        let target = format!("lapack_x{name}");
+        let config = options.join(" ").into_bytes();
         b.push(
             Op::CustomCall(Box::new(CustomCall { target, config, results: vec![b.shape(last)], has_effects: false })),
             operands,

@@ -10,7 +10,9 @@ pub(super) fn dynamic_slice(cx: &Backward) -> Result<Cotangents> {
 }
 
 pub(super) fn dynamic_update_slice(cx: &Backward) -> Result<Cotangents> {
-    let (g, update, starts) = (cx.cotangent(0)?, cx.inputs[1], &cx.inputs[2..]);
+    let g = cx.cotangent(0)?;
+    let update = cx.inputs[1];
+    let starts = &cx.inputs[2..];
     cx.each(|position| match position {
         0 => cx.dynamic_update_slice(g, cx.full_like(update, 0)?, starts),
         _ => cx.dynamic_slice_sized(g, starts, &cx.sizes(update)),
@@ -131,7 +133,8 @@ pub(super) fn scatter(cx: &Backward, dimensions: &IndexDimensions, combiner: &Re
         // An update's slope is the product of the others, which dividing would lose if it is zero.
         (Some(BinaryOp::Mul), _) => {
             let is_zero = updates.eq(0.0);
-            let (factors, own_zeros) = (is_zero.select(1.0, updates), is_zero.convert(I32));
+            let factors = is_zero.select(1.0, updates);
+            let own_zeros = is_zero.convert(I32);
             let product = at.scatter_with(BinaryOp::Mul, cx.inputs[0], factors.value()?)?;
             let none = cx.broadcast_like(cx.scalar(I32, 0)?, product, &[])?;
             let zeros = cx.term(at.scatter_with(BinaryOp::Add, none, own_zeros.value()?)?);
@@ -145,7 +148,8 @@ pub(super) fn scatter(cx: &Backward, dimensions: &IndexDimensions, combiner: &Re
 
 /// For each update, a number above zero that only the updates of its window have.
 fn window_numbers(at: &Addressing, updates: Value) -> Result<Value> {
-    let (b, sizes) = (at.b, at.b.sizes(updates));
+    let b = at.b;
+    let sizes = at.b.sizes(updates);
     let mut numbers = b.term(b.broadcast_like(b.scalar(I64, 0)?, updates, &[])?);
     for dimension in at.batch_dimensions(updates) {
         numbers = numbers * sizes[dimension].capacity() as i64 + b.iota_sized(I64, &sizes, dimension)?;
@@ -169,7 +173,8 @@ pub(super) fn top_k(cx: &Backward) -> Result<Cotangents> {
 
 /// Moves each element of an output's cotangent along `dimension`, to its origin in the input.
 fn put_back(cx: &Backward, position: usize, origins: Value, dimension: usize) -> Result<Value> {
-    let (x, along) = (cx.inputs[position], Dims::from_slice(&[dimension]));
+    let x = cx.inputs[position];
+    let along = Dims::from_slice(&[dimension]);
     let others = cx.capacity(x).dimensions_except(&[&along]);
     let dimensions = IndexDimensions {
         window: Dims::new(),

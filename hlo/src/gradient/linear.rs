@@ -20,7 +20,9 @@ fn matmul(b: &Builder, lhs: Value, rhs: Value) -> Result<Value> {
 /// One triangle of each matrix, with its diagonal scaled.
 fn triangle(b: &Builder, x: Value, lower: bool, diagonal: f64) -> Result<Value> {
     let [row, column] = [2, 1].map(|from_end| b.iota_sized(ElementType::I32, &b.sizes(x), b.rank(x) - from_end));
-    let (row, column, x) = (b.term(row?), column?, b.term(x));
+    let row = b.term(row?);
+    let column = column?;
+    let x = b.term(x);
     let is_within = if lower { row.gt(column) } else { row.lt(column) };
     is_within.select(x, row.eq(column).select(x * diagonal, 0.0)).value()
 }
@@ -30,7 +32,8 @@ fn triangle(b: &Builder, x: Value, lower: bool, diagonal: f64) -> Result<Value> 
 pub(super) fn cholesky(cx: &Backward, lower: bool) -> Result<Cotangents> {
     let as_lower = |x: Value| if lower { Ok(x) } else { transpose(cx, x) };
     let adjoint = |x: Value| conjugate(cx, transpose(cx, x)?);
-    let (l, g) = (as_lower(cx.outputs[0])?, conjugate(cx, as_lower(cx.cotangent(0)?)?)?);
+    let l = as_lower(cx.outputs[0])?;
+    let g = conjugate(cx, as_lower(cx.cotangent(0)?)?)?;
     let solve = |left_side, form, x| {
         cx.apply(Op::TriangularSolve(TriangularSolve { left_side, lower: true, unit_diagonal: false, form }), &[l, x])
     };
@@ -67,7 +70,8 @@ pub(super) fn triangular_solve(cx: &Backward, solve: TriangularSolve) -> Result<
 pub(super) fn fft(cx: &Backward, kind: FftKind, lengths: &Dims) -> Result<Cotangents> {
     let transform = |kind, x| cx.apply(Op::Fft { kind, lengths: lengths.clone() }, &[x]);
     let g = cx.cotangent(0)?;
-    let (last, length) = (cx.rank(g) - 1, lengths[lengths.len() - 1] as i64);
+    let last = cx.rank(g) - 1;
+    let length = lengths[lengths.len() - 1] as i64;
     cx.each(|_| match kind {
         FftKind::Forward | FftKind::Inverse => transform(kind, g),
         FftKind::RealForward => {

@@ -64,7 +64,8 @@ fn spread(cx: &Backward, g: Value, dimension: usize, start: &Size, stride: usize
 }
 
 pub(super) fn pad_along(cx: &Backward, dimension: usize, low: &Size, high: &Size) -> Result<Cotangents> {
-    let (g, zero) = (cx.cotangent(0)?, cx.scalar(cx.element(cx.outputs[0]), 0)?);
+    let g = cx.cotangent(0)?;
+    let zero = cx.scalar(cx.element(cx.outputs[0]), 0)?;
     cx.each(|position| match position {
         0 => cx.pad_sized(g, zero, dimension, -low, -high),
         _ => filler(cx, |x, filler| cx.pad_sized(x, filler, dimension, low.clone(), high.clone())),

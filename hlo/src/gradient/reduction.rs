@@ -121,7 +121,8 @@ fn scan_in_tree(b: &Builder, inputs: &[Value], dimension: usize, reducer: &Regio
 }
 
 pub(super) fn reduce_window(cx: &Backward, window: &Window, reducer: &Region) -> Result<Cotangents> {
-    let (x, init) = (cx.inputs[0], cx.inputs[cx.inputs.len() / 2]);
+    let x = cx.inputs[0];
+    let init = cx.inputs[cx.inputs.len() / 2];
     let binary = reducer.as_binary().filter(|_| !cx.wanted[1] && !window.iter().any(|dimension| dimension.size == 0));
     let known = known_scalar(cx, init).filter(|_| cx.inputs.len() == 2 && !cx.wanted[1] && !cx.has_run_time_size(x));
     if let Some(scan) = known.as_ref().and_then(|init| Scan::recognize(window, &cx.dims(x), reducer, init)) {
@@ -158,7 +159,8 @@ fn known_scalar(b: &Builder, x: Value) -> Option<Tensor> {
 
 /// Hands each window's cotangent to the first of its extremes.
 fn to_first_extremes(cx: &Backward, window: &Window, op: BinaryOp, g: Value) -> Result<Value> {
-    let (x, element) = (cx.inputs[0], cx.element(g));
+    let x = cx.inputs[0];
+    let element = cx.element(g);
     let (direction, loser) =
         if op == BinaryOp::Max { (Direction::Ge, f64::NEG_INFINITY) } else { (Direction::Le, f64::INFINITY) };
     // Holes, and what lies beyond a run-time size, become elements that lose.

@@ -36,7 +36,8 @@ impl Groups {
 
     /// Groups with a device for each combination of the `varying` parts, all with the same `fixed` ones.
     pub(super) fn across(varying: &[&Split], fixed: &[&Split], count: usize) -> Result<Self> {
-        let (mut copies, mut groups) = (FxHashMap::<_, usize>::default(), BTreeMap::<_, Vec<_>>::new());
+        let mut copies = FxHashMap::<_, usize>::default();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
         for device in 0..count {
             let [varying, fixed] = [varying, fixed].map(|splits| parts(splits, device));
             let copy = copies.entry((varying, fixed.clone())).or_default();
@@ -75,12 +76,14 @@ impl Network<'_> {
     pub fn members_values(self, lanes: &[Value], groups: &Groups, scattered: Option<usize>) -> Result<Vec<Vec<Value>>> {
         let whole = self.whole(lanes);
         if let Some(dimension) = scattered {
-            let (count, shape) = (groups.size()?, self.b.shape(lanes[0]));
+            let count = groups.size()?;
+            let shape = self.b.shape(lanes[0]);
             let divides = shape.dims.get(dimension).is_some_and(|size| size % count == 0);
             ensure!(divides, "cannot cut dimension {dimension} of {shape} into {count} parts");
         }
         self.fetch(lanes, |device| {
-            let ((members, rank), mut ranges) = (groups.of(device), whole.clone());
+            let (members, rank) = groups.of(device);
+            let mut ranges = whole.clone();
             if let Some(dimension) = scattered {
                 let size = whole[dimension].end / members.len();
                 ranges[dimension] = rank * size..(rank + 1) * size;
@@ -122,7 +125,8 @@ impl Network<'_> {
 
     /// Among many processes it is a reduce-scatter and an all-gather, so that each sends under twice its tensor.
     pub fn all_reduce(self, lanes: &[Value], groups: &Groups, combine: Combine) -> Result<Vec<Value>> {
-        let (b, shape) = (self.b, self.b.shape(lanes[0]));
+        let b = self.b;
+        let shape = self.b.shape(lanes[0]);
         let is_direct =
             |&count: &usize| count <= 2 || self.devices.are_all_local() || shape.bytes() < SMALL_MESSAGE_BYTES;
         let Some(count) = groups.size().ok().filter(|count| !is_direct(count)) else {
@@ -150,7 +154,8 @@ impl Network<'_> {
         if from == to {
             return Ok(lanes.to_vec());
         }
-        let (b, mut lanes) = (self.b, lanes.to_vec());
+        let b = self.b;
+        let mut lanes = lanes.to_vec();
         let manual: Vec<_> = manual.iter().collect();
         if let Some(terms) = &from.unreduced {
             let fixed: Vec<_> = from.splits.iter().flatten().chain(manual.iter().copied()).collect();
@@ -174,7 +179,8 @@ impl Network<'_> {
 
     /// Each new tile is put together from its overlaps with the old ones.
     fn retile(self, lanes: &[Value], from: &Sharding, to: &Sharding, manual: &[&Split]) -> Result<Vec<Value>> {
-        let (b, processes) = (self.b, &self.devices.processes);
+        let b = self.b;
+        let processes = &self.devices.processes;
         let old = b.shape(lanes[0]);
         let new = to.tile_shape(&from.whole_shape(&old)?)?;
         if new.count() == 0 {

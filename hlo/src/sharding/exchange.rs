@@ -64,7 +64,9 @@ impl Network<'_> {
         };
         let wanted: Vec<_> = (0..devices.count()).map(wants).collect();
         let mut exchange = Exchange { targets: Vec::new(), sources: Vec::new() };
-        let (mut sent, mut awaited, mut planned) = (Vec::new(), Vec::new(), FxHashSet::default());
+        let mut sent = Vec::new();
+        let mut awaited = Vec::new();
+        let mut planned = FxHashSet::default();
         for (device, piece) in
             wanted.iter().enumerate().flat_map(|(device, pieces)| pieces.iter().map(move |it| (device, it)))
         {
@@ -85,7 +87,8 @@ impl Network<'_> {
         if !(sent.is_empty() && awaited.is_empty()) {
             let like = b.shape(lanes[0]);
             let shape = |piece: &&Piece| like.with_dims(&piece.ranges.iter().map(Range::len).collect::<Dims>());
-            let (config, results) = (exchange.config(), awaited.iter().map(shape).collect());
+            let config = exchange.config();
+            let results = awaited.iter().map(shape).collect();
             let call = CustomCall { target: Exchange::TARGET.into(), config, results, has_effects: true };
             received.extend(awaited.into_iter().zip(b.push(Op::CustomCall(Box::new(call)), &sent)?));
         }

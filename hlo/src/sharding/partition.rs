@@ -174,7 +174,8 @@ impl Partitioner<'_> {
             let values = placed(parameters, labels, tiles);
             let terms = |it: &Instruction| {
                 let (_, constraint) = self.marker(&it.op).filter(|&(target, _)| target == marker::CONSTRAIN)?;
-                let (split, mut x) = (constraint.sharding.unreduced.clone()?, it.operands[0]);
+                let split = constraint.sharding.unreduced.clone()?;
+                let mut x = it.operands[0];
                 while let Some(earlier) = whole.definition(x).filter(|earlier| marker::is_constraint(&earlier.op)) {
                     x = earlier.operands[0];
                 }

@@ -27,7 +27,8 @@ impl<'a> Scope<'a> {
     }
 
     pub fn lanes(&mut self, x: Value, sharding: &Sharding) -> Result<Vec<Value>> {
-        let (Placed { label, held, lanes, .. }, network) = (&self.values[x.index()], self.network());
+        let Placed { label, held, lanes, .. } = &self.values[x.index()];
+        let network = self.network();
         if held == sharding {
             return Ok(lanes.clone());
         }
@@ -109,10 +110,13 @@ impl<'a> Scope<'a> {
 
     /// A part of the state that comes in replicated takes the sharding that the body gives it.
     fn while_loop(&mut self, state: &[Value], condition: &Region, body: &Region) -> Result<Vec<Placed>> {
-        let (partitioner, mut labels) = (self.partitioner, self.labels(state));
+        let partitioner = self.partitioner;
+        let mut labels = self.labels(state);
         let (layouts, held, body) = loop {
-            let (held, mut given) = (partitioner.working(&labels), Vec::new());
-            let (layouts, gathers) = (self.layouts(state, &held)?, partitioner.gathers.borrow().len());
+            let held = partitioner.working(&labels);
+            let mut given = Vec::new();
+            let layouts = self.layouts(state, &held)?;
+            let gathers = partitioner.gathers.borrow().len();
             let body = partitioner.region(body, &layouts, &labels, |found| {
                 given = found.to_vec();
                 held.clone()
@@ -134,16 +138,18 @@ impl<'a> Scope<'a> {
 
     /// The results are sharded as those of the first branch are.
     fn case(&mut self, operands: &[Value], results: &[Value], branches: &[Region]) -> Result<Vec<Placed>> {
-        let (partitioner, labels) = (self.partitioner, self.labels(operands));
-        let (held, mut chosen) = (partitioner.working(&labels), None);
+        let partitioner = self.partitioner;
+        let labels = self.labels(operands);
+        let held = partitioner.working(&labels);
+        let mut chosen = None;
         let layouts = self.layouts(&operands[1..], &held[1..])?;
         let branch = |branch: &Region| {
             let choose = |found: &[Sharding]| partitioner.working(chosen.get_or_insert_with(|| found.to_vec()));
             partitioner.region(branch, &layouts, &labels[1..], choose)
         };
         let branches = branches.iter().map(branch).collect::<Result<_>>()?;
-        let (tiles, labels) =
-            (self.b.push(Op::Case(branches), &self.tiles(operands, &held)?)?, chosen.unwrap_or_default());
+        let tiles = self.b.push(Op::Case(branches), &self.tiles(operands, &held)?)?;
+        let labels = chosen.unwrap_or_default();
         Ok(placed(&self.layouts(results, &partitioner.working(&labels))?, &labels, &tiles))
     }
 
@@ -170,8 +176,11 @@ impl<'a> Scope<'a> {
     }
 
     fn by_rule(&mut self, instruction: &Instruction) -> Result<Vec<Placed>> {
-        let (Instruction { op, operands, results, source }, whole) = (instruction, self.whole);
-        let (b, devices, rule) = (self.b, self.partitioner.devices, rules::rule(whole, instruction));
+        let Instruction { op, operands, results, source } = instruction;
+        let whole = self.whole;
+        let b = self.b;
+        let devices = self.partitioner.devices;
+        let rule = rules::rule(whole, instruction);
         let chosen = results.first().map_or_else(Vec::new, |&result| self.choose(operands, &rule, whole.shape(result)));
         let split_for = |role: Role| chosen.iter().find(|(taken, _)| *taken == role).map(|(_, split)| split.clone());
         let terms: Vec<_> =
@@ -212,7 +221,8 @@ impl<'a> Scope<'a> {
         let made = map_distinct(&arguments, |arguments| b.push(local.clone(), &arguments))?;
 
         let place = |(position, &result): (usize, &Value)| {
-            let (held, mut lanes) = (held(result), made.iter().map(|made| made[position]).collect::<Vec<_>>());
+            let held = held(result);
+            let mut lanes = made.iter().map(|made| made[position]).collect::<Vec<_>>();
             if let Some(reducer) = rule.reducer.filter(|_| is_tiled && unreduced.is_none() && !terms.is_empty()) {
                 let groups = Groups::across(&terms, &Vec::from_iter(held.all_splits()), devices.count())?;
                 lanes = self.network().all_reduce(&lanes, &groups, &|x, y| b.binary(reducer, x, y))?;

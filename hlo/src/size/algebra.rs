@@ -196,7 +196,9 @@ impl Size {
             let highest = size.terms().iter().max_by_key(|term| (term.factors.len(), &term.factors));
             highest.cloned().unwrap_or(Monomial { factors: SmallVec::new(), coefficient: size.constant })
         };
-        let (mut quotient, mut rest, by) = (Self::ZERO, self.clone(), leading(divisor));
+        let mut quotient = Self::ZERO;
+        let mut rest = self.clone();
+        let by = leading(divisor);
         // Each step removes the leading term for good, unless a coefficient saturates.
         for _ in 0..64 {
             if rest == Self::ZERO {

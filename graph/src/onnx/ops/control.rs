@@ -121,8 +121,8 @@ fn loop_use(node: &Node, index: usize) -> Use {
 /// A loop that carries a sequence changes its type at each pass, so it compiles only as that many copies of its body.
 fn unroll(cx: &Context) -> Result<Operands> {
     const MAX_TRIPS: i64 = 256;
-    let (body, open) =
-        (LoopBody::of(cx.node, &cx.attrs)?, || unsupported!("it carries a sequence, so it cannot compile"));
+    let body = LoopBody::of(cx.node, &cx.attrs)?;
+    let open = || unsupported!("it carries a sequence, so it cannot compile");
     let is_known = cx.known(0).is_some() || cx.contents(0).is_some();
     let trips =
         Some(is_known.then(|| cx.int(0)).ok_or_else(open)??).filter(|&trips| trips <= MAX_TRIPS).ok_or_else(open)?;

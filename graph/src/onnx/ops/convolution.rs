@@ -37,7 +37,8 @@ pub fn groups(cx: &Context) -> Result<usize> {
 /// The convolution that a node's attributes describe, computed in `element`.
 pub fn convolve(cx: &Context, x: Value, filter: Value, element: ElementType) -> Result<Value> {
     ensure!(cx.element(x) == cx.element(filter), "cannot convolve {} with {}", cx.shape(x), cx.shape(filter));
-    let (input, kernel) = (sizes_from_rank(cx, x, 3)?, kernel_of(cx, &dims_from_rank(cx, filter, 3)?)?);
+    let input = sizes_from_rank(cx, x, 3)?;
+    let kernel = kernel_of(cx, &dims_from_rank(cx, filter, 3)?)?;
     cx.convolution(x, filter, channels_first(padded_window(cx, &input[2..], &kernel)?, groups(cx)?, element))
 }
 
@@ -48,7 +49,8 @@ pub fn conv(cx: &Context) -> Result<Value> {
 
 fn conv_transpose(cx: &Context) -> Result<Value> {
     let ([x, filter], groups) = (cx.inputs()?, groups(cx)?);
-    let (input, dims) = (sizes_from_rank(cx, x, 3)?, dims_from_rank(cx, filter, 3)?);
+    let input = sizes_from_rank(cx, x, 3)?;
+    let dims = dims_from_rank(cx, filter, 3)?;
     check_count("dimensions in the filter", input.len(), dims.len())?;
     let window = transposed_window(cx, &input[2..], &kernel_of(cx, &dims)?)?;
     // From [groups × inputs, outputs, …] to [groups × outputs, inputs, …].

@@ -25,7 +25,8 @@ pub fn ops() -> Vec<OpDefinition> {
 ///
 /// Large weights are not read: a computation must not depend on their values.
 fn indices(cx: &Context, sizes: &[Size]) -> Result<Value> {
-    let (wrapped, bounds) = (wrap_indices(cx, cx.input(1)?, sizes)?, Bounds::wrapping(sizes));
+    let wrapped = wrap_indices(cx, cx.input(1)?, sizes)?;
+    let bounds = Bounds::wrapping(sizes);
     match cx.known(1).filter(|known| is_small(known.shape())) {
         Some(known) => bounds.check(cx, known)?,
         None => cx.check_indices(1, &bounds)?,

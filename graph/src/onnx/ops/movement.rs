@@ -56,7 +56,8 @@ fn tile_axes(cx: &Context) -> Result<Value> {
 fn split_evenly_or_by_sizes(cx: &Context) -> Result<Vec<Value>> {
     let x = cx.input(0)?;
     let axis = axis(cx.attrs.or("axis", 0)?, cx.rank(x))?;
-    let (total, count) = (&cx.sizes(x)[axis], cx.attrs.get("num_outputs")?);
+    let total = &cx.sizes(x)[axis];
+    let count = cx.attrs.get("num_outputs")?;
     let given = match cx.version() < 2 && cx.has_input(1) {
         true => Some(to_sizes(&whole_numbers(cx, 1)?).into_vec()),
         false => size_list(cx, "split", 1, 13)?,
@@ -139,7 +140,8 @@ fn block(cx: &Context) -> Result<(usize, bool)> {
 fn depth_to_space(cx: &Context) -> Result<Value> {
     let (x, (size, block_major)) = (cx.input(0)?, block(cx)?);
     let [n, channels, h, w] = &sizes_of(cx, x)?;
-    let (c, size) = (&divide_size(cx, "channels", channels, size * size)?, &Size::from(size));
+    let c = &divide_size(cx, "channels", channels, size * size)?;
+    let size = &Size::from(size);
     let (parts, order) = match block_major {
         true => ([n, size, size, c, h, w], [0, 3, 4, 1, 5, 2]),
         false => ([n, c, size, size, h, w], [0, 1, 4, 2, 5, 3]),

@@ -90,7 +90,8 @@ fn group(cx: &Context) -> Result<Value> {
     let members = divide("channels", pinned(cx, &sizes[1]), groups)?;
     let grouped = cx.reshape_sized(x, &spliced(&sizes, 1, &to_sizes(&[groups, members])))?;
     let [y, ..] = standardize(cx, grouped, &(2..=sizes.len()).collect::<Dims>(), epsilon(cx)?)?;
-    let (y, copies) = (cx.reshape_sized(y, &sizes)?, if cx.version() < 21 { members } else { 1 });
+    let y = cx.reshape_sized(y, &sizes)?;
+    let copies = if cx.version() < 21 { members } else { 1 };
     scale_and_shift(cx, y, cx.input(1)?, Some(cx.input(2)?), |parameter| {
         along(cx, repeat(cx, parameter, 0, copies)?, y, 1)
     })

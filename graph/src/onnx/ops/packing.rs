@@ -79,7 +79,8 @@ fn pack(cx: &Context) -> Result<Value> {
 
 fn unpack(cx: &Context) -> Result<Value> {
     let (Grouping { radix, digits, bits }, count) = (grouping(cx)?, size(cx.int(1)?)?);
-    let (groups, word_bits) = (count.div_ceil(digits), cx.input_element(0)?.bits());
+    let groups = count.div_ceil(digits);
+    let word_bits = cx.input_element(0)?.bits();
     along_axis(cx, ElementType::U8, |words, found| {
         check_count("words", (groups * bits).div_ceil(word_bits), found)?;
         let numbers = from_digits(cx, to_digits(cx, words, 2, word_bits)?, 2, bits, groups)?;

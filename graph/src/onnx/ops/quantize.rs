@@ -24,7 +24,8 @@ pub fn ops() -> Vec<OpDefinition> {
 /// An input that has one value for all of `x`, for each position along an axis, or for each block along it.
 fn parameter(cx: &Context, index: usize, x: Value) -> Result<Value> {
     let (along_axis, block) = (cx.attrs.or("axis", 1)?, size(cx.attrs.or("block_size", 0)?)?);
-    let (given, rank) = (cx.convert(cx.input(index)?, cx.element(x))?, cx.rank(x));
+    let given = cx.convert(cx.input(index)?, cx.element(x))?;
+    let rank = cx.rank(x);
     if cx.shape(given).count() == 1 {
         return cx.reshape(given, &[]);
     }
@@ -75,7 +76,8 @@ fn dequantize(cx: &Context) -> Result<Value> {
 
 /// The codes, their scale and their zero point.
 pub fn dynamic_quantize(b: &Builder, x: Value) -> Result<[Value; 3]> {
-    let (zero, axes) = (number(b, x, 0)?, (0..b.rank(x)).collect::<Dims>());
+    let zero = number(b, x, 0)?;
+    let axes = (0..b.rank(x)).collect::<Dims>();
     let least = b.reduce(BinaryOp::Min, x, zero, &axes)?;
     let greatest = b.reduce(BinaryOp::Max, x, zero, &axes)?;
     let scale = b.select(b.eq(least, greatest)?, number(b, x, 1)?, over(b, b.sub(greatest, least)?, 255)?)?;

@@ -86,7 +86,8 @@ fn multinomial(cx: &Context) -> Result<Value> {
 }
 
 fn dropout(cx: &Context) -> Result<Operands> {
-    let (element, sizes) = (cx.input_element(0)?, cx.input_sizes(0)?);
+    let element = cx.input_element(0)?;
+    let sizes = cx.input_sizes(0)?;
     if cx.node.captures == 0 {
         cx.attrs.ignore(&["ratio", "seed", "is_test"]);
         let mask =

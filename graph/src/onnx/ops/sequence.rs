@@ -165,7 +165,8 @@ impl Cuts {
     /// `size` gives the tensor's size along an axis.
     fn new(attrs: &Attributes, split: Option<&Tensor>, rank: usize, size: impl FnOnce(usize) -> usize) -> Result<Self> {
         let axis = axis(attrs.or("axis", 0)?, rank)?;
-        let (total, keeps_axis) = (size(axis), attrs.or("keepdims", true)? || split.is_some());
+        let total = size(axis);
+        let keeps_axis = attrs.or("keepdims", true)? || split.is_some();
         let lengths = match split {
             Some(list) if !list.dims().is_empty() => sizes(&list.to_i64s())?.to_vec(),
             _ => {
@@ -182,7 +183,8 @@ impl Cuts {
 }
 
 fn lower_split(cx: &Context) -> Result<Operand> {
-    let (x, given) = (cx.input(0)?, cx.has_input(1).then(|| cx.constant_input(1)).transpose()?);
+    let x = cx.input(0)?;
+    let given = cx.has_input(1).then(|| cx.constant_input(1)).transpose()?;
     let Cuts { axis, lengths, keeps_axis } =
         Cuts::new(&cx.attrs, given, cx.rank(x), |axis| pinned(cx, &cx.sizes(x)[axis]))?;
     if lengths.len() > MAX_PARTS {

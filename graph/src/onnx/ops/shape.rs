@@ -28,7 +28,8 @@ fn shape(cx: &Context) -> Result<Operand> {
 }
 
 fn reshape(cx: &Context) -> Result<Operand> {
-    let (from, mut target) = (cx.input_sizes(0)?, required_sizes(cx, "shape", 1, 5)?);
+    let from = cx.input_sizes(0)?;
+    let mut target = required_sizes(cx, "shape", 1, 5)?;
     if !cx.attrs.or("allowzero", false)? {
         for (axis, size) in target.iter_mut().enumerate().filter(|(_, size)| cx.are_equal(&**size, 0)) {
             *size = from.get(axis).ok_or_else(|| invalid!("cannot copy dimension {axis} of {from:?}"))?.clone();

@@ -120,8 +120,9 @@ fn concatenate(call: &Call) -> Result<Vec<Tensor>> {
     let source = |own: &Dims, position: usize| {
         (0..rank).fold(0, |at, axis| at * own[axis] + position / strides[axis] % own[axis])
     };
-    let (first, second, count) =
-        (first.strings()?, second.strings()?, check_limit("a number of strings", product(&dims), MAX_STRINGS)?);
+    let first = first.strings()?;
+    let second = second.strings()?;
+    let count = check_limit("a number of strings", product(&dims), MAX_STRINGS)?;
     let pairs = (0..count).map(|position| (&first[source(&left, position)], &second[source(&right, position)]));
     check_text_size(pairs.clone().map(|(start, end)| start.len() + end.len()))?;
     Ok(vec![Tensor::from_strings(&dims, pairs.map(|(start, end)| format!("{start}{end}")))?])
@@ -137,7 +138,8 @@ fn padded(like: &Shape, rows: &[Vec<&str>], filler: &str) -> Result<Tensor> {
 }
 
 fn split_each(call: &Call) -> Result<Vec<Tensor>> {
-    let (x, delimiter) = (call.input(0)?, call.attrs.or("delimiter", "")?);
+    let x = call.input(0)?;
+    let delimiter = call.attrs.or("delimiter", "")?;
     let most = call.attrs.get::<usize>("maxsplit")?.map_or(usize::MAX, |splits| splits + 1);
     let rows = x.strings()?.iter().map(|text| match delimiter {
         "" => words(text, most),
@@ -152,7 +154,8 @@ fn split_each(call: &Call) -> Result<Vec<Tensor>> {
 
 /// The last of `most` words is all the rest.
 fn words(text: &str, most: usize) -> Vec<&str> {
-    let (mut words, mut rest) = (Vec::new(), text.trim_start());
+    let mut words = Vec::new();
+    let mut rest = text.trim_start();
     while !rest.is_empty() {
         let (word, after) =
             rest.split_once(char::is_whitespace).filter(|_| words.len() + 1 < most).unwrap_or((rest, ""));
@@ -183,7 +186,8 @@ fn pattern(text: &str) -> Result<Regex> {
 }
 
 fn full_match(call: &Call) -> Result<Vec<Tensor>> {
-    let (x, text) = (call.input(0)?, call.attrs.or("pattern", "")?);
+    let x = call.input(0)?;
+    let text = call.attrs.or("pattern", "")?;
     // On its own first, since `a)(b` would be valid between the anchors.
     let whole = pattern(text).and_then(|_| pattern(&format!(r"\A(?:{text})\z")))?;
     Ok(vec![Tensor::from_bools(x.dims(), x.strings()?.iter().map(|text| whole.is_match(text)))?])
@@ -192,8 +196,10 @@ fn full_match(call: &Call) -> Result<Vec<Tensor>> {
 /// Tokens are the matches of `tokenexp`, or what lies between those of the separators. An empty separator, or the
 /// expression `.`, gives characters.
 fn tokenize(call: &Call) -> Result<Vec<Tensor>> {
-    let (x, attrs) = (call.input(0)?, &call.attrs);
-    let (least, is_marked) = (attrs.require::<usize>("mincharnum")?, attrs.require("mark")?);
+    let x = call.input(0)?;
+    let attrs = &call.attrs;
+    let least = attrs.require::<usize>("mincharnum")?;
+    let is_marked = attrs.require("mark")?;
     let (separators, expression) = match attrs.or::<&[String]>("separators", &[])? {
         [] => (&[][..], Some(attrs.require("tokenexp")?).map(|text| if text == "." { "(?s)." } else { text })),
         [only] if only.is_empty() => (&[][..], Some("(?s).")),

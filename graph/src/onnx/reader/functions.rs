@@ -24,7 +24,9 @@ impl<'a> Reader<'a> {
 
     /// Visits every node as inlining will, and refuses the model with all the ops that it lacks.
     pub(super) fn check_supported(&self, graph: &'a proto::Graph) -> Result<()> {
-        let (mut missing, mut inlined, mut pending) = (Vec::new(), 0, vec![(&graph.node, 0, false)]);
+        let mut missing = Vec::new();
+        let mut inlined = 0;
+        let mut pending = vec![(&graph.node, 0, false)];
         while let Some((nodes, depth, in_function)) = pending.pop() {
             inlined += if in_function { nodes.len() } else { 0 };
             if depth > MAX_NESTING || inlined > MAX_INLINED_NODES {

@@ -197,7 +197,8 @@ impl<'a> Reader<'a> {
         self.nodes(&graph.node)?;
         let mut outputs = Vec::new();
         for output in &graph.output {
-            let (id, declared) = (self.require(&output.name)?, declared_type("output", output)?);
+            let id = self.require(&output.name)?;
+            let declared = declared_type("output", output)?;
             if !matches!(self.builder().so_far().tensor(id).origin, Origin::Input) {
                 self.builder().declare(id, declared)?;
             }

@@ -79,7 +79,8 @@ impl<'a> Importer<'a> {
     }
 
     fn inline(&mut self, id: Id, name: &str, attributes: &'a [proto::Attribute], scope: &Scope<'a>) -> Result<()> {
-        let (gate, arguments) = (self.gate(id), self.program[id].inputs.clone());
+        let gate = self.gate(id);
+        let arguments = self.program[id].inputs.clone();
         let body = self.instantiate(id, (name, attributes), &arguments, scope.owner, scope)?;
         for inner in &mut self.program.nodes[gate + 1..] {
             inner.controls.extend((inner.owner == scope.owner && inner.op != "Const").then_some(gate));

@@ -206,7 +206,8 @@ impl<'a> Importer<'a> {
         if node.op == "PartitionedCall" || self.called(node.op).is_some() {
             return Ok(());
         }
-        let (op, mut fault) = (node.op, Ok(()));
+        let op = node.op;
+        let mut fault = Ok(());
         for proto::Attribute { key, value } in proto.attr.iter().filter(|attribute| is_read(op, &attribute.key)) {
             let mut value = match scope.resolve(value).and_then(|value| read_value(op, key, value, &mut self.budget)) {
                 Ok(value) => value,

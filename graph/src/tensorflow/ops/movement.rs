@@ -62,7 +62,8 @@ fn split_evenly(cx: &Context) -> Result<Vec<Value>> {
 
 /// One size may be -1, for what the others leave.
 fn split_by_sizes(cx: &Context) -> Result<Vec<Value>> {
-    let (x, mut given) = (cx.input(0)?, cx.size_list(1)?);
+    let x = cx.input(0)?;
+    let mut given = cx.size_list(1)?;
     let along = axis(cx.int(2)?, cx.rank(x))?;
     check_count("sizes", cx.attrs.require("num_split")?, given.len())?;
     if let Some(free) = given.iter().position(|size| cx.are_equal(size, -1)) {
@@ -150,7 +151,8 @@ fn space_to_depth(cx: &Context) -> Result<Value> {
 
 fn depth_to_space(cx: &Context) -> Result<Value> {
     on_blocks(cx, |x, [batch, rows, columns, depth], block| {
-        let (depth, block) = (&divide_size(cx, "channels", depth, block * block)?, &Size::from(block));
+        let depth = &divide_size(cx, "channels", depth, block * block)?;
+        let block = &Size::from(block);
         let sizes = [batch, &(rows * block), &(columns * block), depth];
         regroup(cx, x, &[batch, rows, columns, block, block, depth], &[0, 1, 3, 2, 4, 5], &sizes)
     })

@@ -31,7 +31,8 @@ fn slice_use(node: &Node, index: usize) -> Use {
 
 fn slice(cx: &Context) -> Result<Value> {
     cx.attrs.ignore(&[SIZE_IS_GIVEN]);
-    let (x, given) = (cx.input(0)?, cx.size_list(2)?);
+    let x = cx.input(0)?;
+    let given = cx.size_list(2)?;
     let rank = cx.rank(x);
     check_count("sizes", rank, given.len())?;
     check_count("starts", rank, cx.input_shape(1)?.count())?;
@@ -173,12 +174,14 @@ fn strided_slice(cx: &Context) -> Result<Value> {
 }
 
 fn strided_slice_gradient(cx: &Context) -> Result<Value> {
-    let (input, gradient) = (checked_sizes(cx, &cx.size_list(0)?)?, cx.input(4)?);
+    let input = checked_sizes(cx, &cx.size_list(0)?)?;
+    let gradient = cx.input(4)?;
     Selection::of(cx, &input)?.spread(cx, gradient, number(cx, gradient, 0)?, &input)
 }
 
 pub fn update_strided_slice(cx: &Context) -> Result<Value> {
-    let (x, input) = (cx.input(0)?, &cx.input_sizes(0)?);
+    let x = cx.input(0)?;
+    let input = &cx.input_sizes(0)?;
     let selection = Selection::of(cx, input)?;
     let flag = |flag: u8| cx.scalar(luffer_hlo::ElementType::Bool, flag);
     let is_updated = selection.spread(cx, flag(1)?, flag(0)?, input)?;

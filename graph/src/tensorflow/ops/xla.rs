@@ -43,8 +43,8 @@ fn call_module(cx: &Context) -> Result<Values> {
         "has_token_input_output",
         "use_shardy_partitioner",
     ]);
-    let (module, mut arguments) =
-        (stablehlo::Module::read(cx.attrs.require::<&Tensor>("module")?.bytes())?, cx.all_inputs()?);
+    let module = stablehlo::Module::read(cx.attrs.require::<&Tensor>("module")?.bytes())?;
+    let mut arguments = cx.all_inputs()?;
     if let platforms @ [_, _, ..] = cx.attrs.or::<&[String]>("platforms", &[])? {
         let position = platforms.iter().position(|platform| platform == "CPU").unwrap_or(0);
         let element = module.parameters()?.first().map_or(ElementType::I32, |first| first.element);
@@ -116,7 +116,8 @@ fn pad(cx: &Context) -> Result<Value> {
 }
 
 fn starts(cx: &Context, input: usize) -> Result<Vec<Value>> {
-    let (starts, rank) = (cx.input(input)?, cx.input_rank(0)?);
+    let starts = cx.input(input)?;
+    let rank = cx.input_rank(0)?;
     check_count("starts", rank, dims_of::<1>(cx, starts)?[0])?;
     (0..rank).map(|axis| pick(cx, starts, 0, axis)).collect()
 }

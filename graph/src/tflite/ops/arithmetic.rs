@@ -120,7 +120,9 @@ fn hard_swish(s: &Site) -> Result<Value> {
     let (scale, zero) = uniform(s.spec(0)?)?;
     let [to_output, to_gate] =
         [s.output_scale()?, 3.0 / 32768.0].map(|step| Multiplier::new((scale / 128.0 / step).into()));
-    let (to_output, to_gate, least) = (to_output?, to_gate?, if element.is_signed() { -128 } else { 0 });
+    let to_output = to_output?;
+    let to_gate = to_gate?;
+    let least = if element.is_signed() { -128 } else { 0 };
     ensure!(to_output.exponent <= 0, "its output's scale is below 1/128 of its input's");
     let product = |x: i64, by: Multiplier| (x * by.short_mantissa() + (1 << 14)) >> 15;
     let shifted = |x: i64, by: i32| match by {
@@ -128,7 +130,8 @@ fn hard_swish(s: &Site) -> Result<Value> {
         _ => x.signum() * ((x.abs() + (1 << (-by - 1))) >> -by),
     };
     let steps = (least..least + 256).map(|code| {
-        let (x, last) = ((code - zero).clamp(-255, 255) * 128, to_gate.exponent.min(1));
+        let x = (code - zero).clamp(-255, 255) * 128;
+        let last = to_gate.exponent.min(1);
         let gate = (shifted(product(shifted(x, to_gate.exponent - last), to_gate), last) + 32768) >> 1;
         shifted(gate * product(x, to_output) / 32768, to_output.exponent) as i32
     });
@@ -156,8 +159,8 @@ fn add_up(s: &Site, averages: bool) -> Result<Value> {
 }
 
 fn add_up_codes(s: &Site, axes: &[usize], averages: bool) -> Result<Value> {
-    let (x, mut multiplier) =
-        (s.centred(0, I32)?, Multiplier::new(f64::from(s.scale(0)?) / f64::from(s.output_scale()?))?);
+    let x = s.centred(0, I32)?;
+    let mut multiplier = Multiplier::new(f64::from(s.scale(0)?) / f64::from(s.output_scale()?))?;
     if averages {
         // The division joins the multiplier.
         let count = pinned(s, &axes.iter().map(|&axis| s.sizes(x)[axis].clone()).product::<Size>()).max(1);
@@ -174,7 +177,8 @@ fn concatenate(s: &Site) -> Result<Value> {
     let output = s.output()?;
     let part = |slot: usize| match (&s.spec(slot)?.quantization, &output.quantization) {
         (Some(own), Some(other)) if own != other => {
-            let ((scale, zero), codes) = (uniform(s.spec(slot)?)?, s.term(s.input(slot)?).convert(F32));
+            let (scale, zero) = uniform(s.spec(slot)?)?;
+            let codes = s.term(s.input(slot)?).convert(F32);
             let ratio = scale * s.output_scale()?.recip();
             let steps = (codes * f64::from(ratio) + f64::from(-zero as f32 * ratio)).unary(UnaryOp::RoundAway);
             s.store_steps(steps.value()?, Activation::None)

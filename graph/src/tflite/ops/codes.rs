@@ -117,7 +117,8 @@ impl Site<'_> {
     /// The output that stands for some numbers.
     pub fn store(&self, x: Value, activation: Activation) -> Result<Value> {
         let Some(quantization) = &self.output()?.quantization else { return activation.apply(self, x) };
-        let (x, element) = (activation.apply(self, x)?, self.output()?.numbers()?);
+        let x = activation.apply(self, x)?;
+        let element = self.output()?.numbers()?;
         let steps = self.unary(
             UnaryOp::RoundAway,
             self.div(x, quantization.spread(self, Tensor::vector(quantization.scales.clone()), x)?)?,
@@ -132,7 +133,8 @@ impl Site<'_> {
     }
 
     pub fn store_codes(&self, codes: Value, activation: Activation) -> Result<Value> {
-        let ((scale, zero), element) = (uniform(self.output()?)?, self.output()?.numbers()?);
+        let (scale, zero) = uniform(self.output()?)?;
+        let element = self.output()?.numbers()?;
         let (least, greatest) =
             element.integer_range().map_or((0.0, 0.0), |(least, greatest)| (least as f64, greatest as f64));
         let code = |real: f32| (f64::from((real / scale).round()) + zero as f64).clamp(least, greatest);

@@ -57,7 +57,8 @@ impl Layer {
         }
         // An f64 holds any sum of 16-bit codes, and multiplies faster than an i64.
         let is_wide = s.spec(input)?.element == Some(I16);
-        let (terms, bias) = (if is_wide { F64 } else { I32 }, s.has(bias).then(|| s.input(bias)).transpose()?);
+        let terms = if is_wide { F64 } else { I32 };
+        let bias = s.has(bias).then(|| s.input(bias)).transpose()?;
         let total = bias.map_or(if is_wide { I64 } else { I32 }, |bias| s.element(bias));
         let sums =
             with_bias(s.convert(product(view(s.centred(input, terms)?)?, s.centred(weights, terms)?)?, total)?, bias)?;
@@ -118,7 +119,9 @@ fn convolution(
     [x, weights]: [Value; 2],
 ) -> Result<Value> {
     let layout = ConvolutionLayout::channels_last(window.len());
-    let (input, output, element) = (layout.clone(), layout, s.element(x));
+    let input = layout.clone();
+    let output = layout;
+    let element = s.element(x);
     s.convolution(
         x,
         weights,
@@ -135,7 +138,8 @@ fn convolution(
 }
 
 fn convolve(s: &Site, fields: Fields, filter: ConvolutionLayout) -> Result<Value> {
-    let (sizes, (depth, taps)) = (s.sizes(s.input(0)?), filter_dims(s, &filter)?);
+    let sizes = s.sizes(s.input(0)?);
+    let (depth, taps) = filter_dims(s, &filter)?;
     let window = fields.window(s, &sizes, &taps)?;
     let groups = divide("channels", pinned(s, &sizes[sizes.len() - 1]), depth)?;
     let scales = s.scales(1).unwrap_or_default();
@@ -148,8 +152,10 @@ fn convolve(s: &Site, fields: Fields, filter: ConvolutionLayout) -> Result<Value
 
 /// It is padded as the convolution that it undoes, whose input has the sizes that the first input gives.
 fn transposed_convolution(s: &Site, fields: Fields, filter: ConvolutionLayout) -> Result<Value> {
-    let (outputs, (_, taps)) = (checked_sizes(s, &s.cx.size_list(0)?)?, filter_dims(s, &filter)?);
-    let (forward, inputs) = (fields.window(s, &outputs, &taps)?, s.sizes(s.input(2)?));
+    let outputs = checked_sizes(s, &s.cx.size_list(0)?)?;
+    let (_, taps) = filter_dims(s, &filter)?;
+    let forward = fields.window(s, &outputs, &taps)?;
+    let inputs = s.sizes(s.input(2)?);
     check_count("dimensions", outputs.len(), inputs.len())?;
     let backward = |axis: usize| transposed(s, &forward[axis], outputs[1 + axis].clone(), inputs[1 + axis].clone());
     let window: Window = (0..forward.len()).map(backward).collect();
@@ -164,7 +170,8 @@ fn fully_connected(s: &Site) -> Result<Value> {
     if s.options.flag(weights_format)? {
         return Err(unsupported!("shuffled weights are not supported"));
     }
-    let (sizes, [units, depth]) = (sizes_from_rank(s, s.input(0)?, 1)?, sizes_of(s, s.input(1)?)?);
+    let sizes = sizes_from_rank(s, s.input(0)?, 1)?;
+    let [units, depth] = sizes_of(s, s.input(1)?)?;
     let rows = reshaped_sizes(s, &sizes, &[Size::from(-1), depth])?;
     let hybrid = (Dims::from_slice(&[1]), s.options.flag(asymmetric_inputs)?);
     let layer = Layer { slots: [0, 1, 2], activation: s.activation(activation)?, hybrid, scales_in_floats: true };

@@ -78,7 +78,8 @@ mod tests {
     use super::*;
 
     fn in_integers(x: i32, Multiplier { mantissa, exponent }: Multiplier) -> i64 {
-        let (high, shift) = ((i64::from(x << exponent.max(0)) * mantissa + (1 << 30)) >> 31, (-exponent).max(0));
+        let high = (i64::from(x << exponent.max(0)) * mantissa + (1 << 30)) >> 31;
+        let shift = (-exponent).max(0);
         high.signum() * ((high.abs() + (1 << shift >> 1)) >> shift)
     }
 

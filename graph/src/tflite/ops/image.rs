@@ -23,7 +23,8 @@ pub fn ops() -> Vec<OpDefinition> {
 const ACTIVATION: usize = 5;
 
 fn window(s: &Site) -> Result<Window> {
-    let (sizes, mut window) = (sizes_of::<4>(s, s.input(0)?)?, Window::from_elem(WindowDimension::of_size(1), 4));
+    let sizes = sizes_of::<4>(s, s.input(0)?)?;
+    let mut window = Window::from_elem(WindowDimension::of_size(1), 4);
     for axis in [1, 2] {
         window[axis] = WindowDimension::of_size(factor("a window size", s.options.int(5 - axis)?)?);
         window[axis].stride = factor("a stride", s.options.int(3 - axis)?)?;
@@ -35,7 +36,8 @@ fn window(s: &Site) -> Result<Window> {
 }
 
 fn greatest(s: &Site) -> Result<Value> {
-    let (pooled, activation) = (max_pool(s, s.input(0)?, window(s)?)?, s.activation(ACTIVATION)?);
+    let pooled = max_pool(s, s.input(0)?, window(s)?)?;
+    let activation = s.activation(ACTIVATION)?;
     if s.is_quantized(0) { s.store_codes(pooled, activation) } else { activation.apply(s, pooled) }
 }
 
@@ -49,7 +51,8 @@ fn average(s: &Site) -> Result<Value> {
     if !s.is_quantized(0) {
         return s.activation(ACTIVATION)?.apply(s, average_pool(s, s.input(0)?, window(s)?, None)?);
     }
-    let (codes, window) = (s.convert(s.input(0)?, I32)?, window(s)?);
+    let codes = s.convert(s.input(0)?, I32)?;
+    let window = window(s)?;
     let counts = pool_counts(s, codes, &window, None)?;
     s.store_codes(rounded_quotient(s, sum_pool(s, codes, window)?, counts)?, s.activation(ACTIVATION)?)
 }
@@ -62,9 +65,10 @@ fn root_mean_square(s: &Site) -> Result<Value> {
 /// Positions and weights have ten bits after the point. Floats are resized as TensorFlow does it.
 fn resize_codes(s: &Site) -> Result<Value> {
     const ONE: i64 = 1 << 10;
-    let (aligns_corners, has_half_pixels) = (i64::from(s.options.flag(2)?), s.options.flag(3)?);
-    let (targets, mut x) =
-        (sizes(&s.cx.ints(1)?)?, s.convert(s.input(0)?, if s.spec(0)?.numbers()?.bits() > 8 { I64 } else { I32 })?);
+    let aligns_corners = i64::from(s.options.flag(2)?);
+    let has_half_pixels = s.options.flag(3)?;
+    let targets = sizes(&s.cx.ints(1)?)?;
+    let mut x = s.convert(s.input(0)?, if s.spec(0)?.numbers()?.bits() > 8 { I64 } else { I32 })?;
     check_count("sizes", 2, targets.len())?;
     for (axis, &outputs) in (1..).zip(&targets) {
         let (inputs, outputs) =

@@ -44,17 +44,16 @@ fn find_rows(s: &Site) -> Result<[Value; 2]> {
     let (wanted, keys) = (s.input(0)?, s.input(1)?);
     let all = [sizes_of::<1>(s, wanted)?, sizes_of(s, keys)?].concat();
     let matches = s.eq(s.broadcast_sized(wanted, &all, &[0])?, s.broadcast_sized(keys, &all, &[1])?)?;
-    let (found, rows) = (
-        reduce(s, BinaryOp::Or, matches, &[1])?,
-        take(s, s.input(2)?, arg_extreme(s, s.convert(matches, U8)?, 1, true)?, 0, 0)?,
-    );
+    let found = reduce(s, BinaryOp::Or, matches, &[1])?;
+    let rows = take(s, s.input(2)?, arg_extreme(s, s.convert(matches, U8)?, 1, true)?, 0, 0)?;
     Ok([s.select(along(s, found, rows, 0)?, rows, number(s, rows, 0)?)?, s.convert(found, U8)?])
 }
 
 /// The positions of the boxes that are kept, filled up with zeros; perhaps their scores; and their number.
 fn suppress(call: &Call, has_scores: bool) -> Result<Vec<Tensor>> {
     call.attrs.ignore(&[OPERATOR]);
-    let (boxes, scores) = (call.input(0)?, call.input(1)?.values::<f32>()?);
+    let boxes = call.input(0)?;
+    let scores = call.input(1)?.values::<f32>()?;
     ensure!(boxes.dims() == [scores.len(), 4], "expected {} boxes, found {}", scores.len(), boxes.shape());
     let setting = |index| Ok::<_, Error>(call.input(index)?.reshape(&[])?.to_f64s()[0]);
     if has_scores && setting(5)? > 0.0 {
@@ -62,7 +61,8 @@ fn suppress(call: &Call, has_scores: bool) -> Result<Vec<Tensor>> {
     }
     let limit = check_limit("a number of boxes", size(setting(2)? as i64)?, 1 << 24)?;
     // Here an overlap that equals the threshold is too much.
-    let (max_overlap, min_score) = ((setting(3)? as f32).next_down(), Some(setting(4)? as f32));
+    let max_overlap = (setting(3)? as f32).next_down();
+    let min_score = Some(setting(4)? as f32);
     let kept = non_max_suppression(boxes.values::<f32>()?.as_chunks().0, &scores, limit, max_overlap, min_score);
     let positions = Tensor::vector((0..limit).map(|at| kept.get(at).map_or(0, |&index| index as i32)).collect());
     let scores = has_scores

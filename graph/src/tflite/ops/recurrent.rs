@@ -94,7 +94,8 @@ impl Cell {
     /// `first` is the slot of its weights. The others are fields of the options.
     fn simple(s: &Site, first: usize, activation: usize, asymmetric: usize) -> Result<Self> {
         let gate = Gate { weights: first, recurrence: first + 1, bias: first + 2, peephole: None, norm: None };
-        let (activation, hybrid) = (s.activation(activation)?, hybrid(s, first, asymmetric)?);
+        let activation = s.activation(activation)?;
+        let hybrid = hybrid(s, first, asymmetric)?;
         Ok(Self { gates: vec![gate], states: vec![first + 3], projection: None, activation, clips: [0.0; 2], hybrid })
     }
 
@@ -155,8 +156,8 @@ impl Cell {
     /// The outputs for `x` as `[time, batch, features]`, and the last states.
     fn run(&self, s: &Site, x: Value) -> Result<(Value, Vec<Value>)> {
         let slots = (0..s.operator.inputs.len()).map(|slot| s.optional_real(slot)).collect::<Result<Vec<_>>>()?;
-        let ([steps, batch, _], weights) =
-            (sizes_of(s, x)?, self.gates.iter().filter_map(|gate| *slots.get(gate.weights)?));
+        let [steps, batch, _] = sizes_of(s, x)?;
+        let weights = self.gates.iter().filter_map(|gate| *slots.get(gate.weights)?);
         let inputs = weights.map(|weights| times_weights(s, x, weights, self.hybrid)).collect::<Result<Vec<_>>>()?;
         let stored = self.states.iter().map(|&slot| required(&slots, slot)).collect::<Result<Vec<_>>>()?;
         let rows = |&state: &Value| {
@@ -215,7 +216,9 @@ fn both_ways(
 
 /// A filter over features and then one over time, whose state is what the first gave for the last few inputs.
 fn svdf(s: &Site) -> Result<[Value; 2]> {
-    let (x, over_time, state) = (s.input(0)?, s.real(2)?, s.input(4)?);
+    let x = s.input(0)?;
+    let over_time = s.real(2)?;
+    let state = s.input(4)?;
     let ([batch, _], [filters, memory]) = (dims_of(s, x)?, dims_of(s, over_time)?);
     let rank = factor("a rank", s.options.int(0)?)?;
     let newest = s.reshape(times_weights(s, x, s.real(1)?, hybrid(s, 1, 2)?)?, &[batch, filters, 1])?;

@@ -228,7 +228,8 @@ impl<'a> Reader<'a> {
             (Role::Manual, 1) => {
                 let body =
                     self.within(stream, &head, |reader, stream| reader.region(stream, Some(&head.operation.operands)))?;
-                let (body, first) = (body.ok_or_else(|| invalid!("expected a block"))?, self.next_id());
+                let body = body.ok_or_else(|| invalid!("expected a block"))?;
+                let first = self.next_id();
                 body.results.iter().try_for_each(|&tile| self.define_resized(tile))?;
                 return Ok(Some(Operation { results: first..self.next_id(), regions: vec![body], ..head.operation }));
             }

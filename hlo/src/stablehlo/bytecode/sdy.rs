@@ -63,7 +63,8 @@ impl<'a> Reader<'a> {
         crate::error::check_limit("axes", { *fields }.count()?, crate::Shape::MAX_RANK)?;
         fields.list(|fields| {
             let mut axis = self.part(fields.index()?)?;
-            let (name, (index, has_factor)) = (self.word(&mut axis)?, axis.flagged()?);
+            let name = self.word(&mut axis)?;
+            let (index, has_factor) = axis.flagged()?;
             let factor = has_factor.then(|| self.part(index).and_then(|mut it| Ok((size(&mut it)?, size(&mut it)?))));
             Ok(Axis { name, factor: factor.transpose()? })
         })

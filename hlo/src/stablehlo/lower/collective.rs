@@ -43,9 +43,11 @@ impl Site<'_> {
 
     /// The rows of an attribute, as lists of devices. An id stands for a replica, a partition or a device.
     fn device_lists(&self, attribute: &str, grid: &Grid) -> Result<Vec<Vec<usize>>> {
-        let (name, listed) = (&*self.operation.name, self.attributes.dense(attribute)?);
+        let name = &*self.operation.name;
+        let listed = self.attributes.dense(attribute)?;
         let (replicas, partitions) = (grid.replicas(), grid.partitions);
-        let (has_channel, is_global) = (self.channel()? > 0, self.attributes.flag("use_global_device_ids")?);
+        let has_channel = self.channel()? > 0;
+        let is_global = self.attributes.flag("use_global_device_ids")?;
         let joins_partitions = matches!(name, "all_gather" | "all_reduce" | "reduce_scatter" | "collective_reduce");
         let count = match (is_global, has_channel && !joins_partitions) {
             (true, _) => grid.devices.count(),
@@ -105,7 +107,8 @@ impl Site<'_> {
         lanes: &[Value],
         roots: Option<Vec<Value>>,
     ) -> Result<Vec<Value>> {
-        let (b, name) = (self.b, &*self.operation.name);
+        let b = self.b;
+        let name = &*self.operation.name;
         if name == "collective_permute" {
             let mut sources = vec![None; grid.devices.count()];
             for pair in self.device_lists("source_target_pairs", grid)? {

@@ -9,7 +9,8 @@ use crate::{CustomCall, Dims, Op, Result, Shape, Values, ensure, invalid, unsupp
 
 impl<'s> Site<'s> {
     pub(super) fn custom_call(&self) -> Result<Values> {
-        let (b, context) = (self.b, self.scope.context);
+        let b = self.b;
+        let context = self.scope.context;
         if self.attributes.flag("has_side_effect")? && context.lane.borrow().is_none() {
             context.has_whole_effects.set(true);
         }

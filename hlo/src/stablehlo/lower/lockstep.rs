@@ -113,7 +113,8 @@ impl<'s> Lockstep<'s> {
     }
 
     pub fn block(&self, frames: &[Frame], region: &ir::Region, arguments: &[Values]) -> Result<Vec<Values>> {
-        let (Scope { context, builder: b, .. }, first) = (self.scope, &frames[0]);
+        let Scope { context, builder: b, .. } = self.scope;
+        let first = &frames[0];
         context.depth.update(|depth| depth + 1);
         check_depth(context.depth.get())?;
         let bind = |ids: std::ops::Range<Id>, lists: &[Values]| {
@@ -134,7 +135,8 @@ impl<'s> Lockstep<'s> {
     }
 
     fn operation(&self, frames: &[Frame], operation: &Operation) -> Result<Vec<Values>> {
-        let (scope, reach) = (self.scope, self.scope.reach(operation)?);
+        let scope = self.scope;
+        let reach = self.scope.reach(operation)?;
         let operands: Vec<Values> = frames.iter().map(|frame| frame.gather(&operation.operands)).collect();
         let site = |lane: usize| Site::new(scope, &frames[lane], operation, &operands[lane]);
         if reach == Reach::OtherDevices {
@@ -200,16 +202,20 @@ impl<'s> Lockstep<'s> {
     /// Lanes share a part of the state until a pass is seen to give them different values. Where their conditions can
     /// differ, the loop runs while any holds, and the others keep their state.
     fn while_loop(&self, frames: &[Frame], site: Site, state: &[Values]) -> Result<Vec<Values>> {
-        let (b, regions @ [condition, body]) = (self.scope.builder, site.regions()?);
+        let b = self.scope.builder;
+        let regions @ [condition, body] = site.regions()?;
         let ids = captured(regions);
         let outer: Vec<Values> = frames.iter().map(|frame| frame.gather(&ids)).collect();
-        let (captures, mut packing) = (Packing::of(&outer), Packing::of(state));
+        let captures = Packing::of(&outer);
+        let mut packing = Packing::of(state);
         let holds = |lockstep: &Lockstep, state: &[Values]| -> Result<Vec<Value>> {
             let only = |results: Values| results.first().copied().ok_or_else(|| invalid!("expected a condition"));
             lockstep.block(frames, condition, state)?.into_iter().map(only).collect()
         };
         loop {
-            let (operands, mut diverges, mut refined) = (packing.pack(state), false, None);
+            let operands = packing.pack(state);
+            let mut diverges = false;
+            let mut refined = None;
             let condition = self.close(frames, (&ids, &captures), &operands, |lockstep, state, _| {
                 let flags = holds(lockstep, &packing.unpack(state).0)?;
                 diverges = flags.iter().any(|&flag| flag != flags[0]);
@@ -219,7 +225,8 @@ impl<'s> Lockstep<'s> {
                 })?])
             })?;
             let body = self.close(frames, (&ids, &captures), &operands, |lockstep, state, lifted| {
-                let (b, state) = (lockstep.scope.builder, packing.unpack(state).0);
+                let b = lockstep.scope.builder;
+                let state = packing.unpack(state).0;
                 let mut next = lockstep.block(frames, body, &state)?;
                 ensure!(next[0].len() == state[0].len(), "expected {} values from the body", state[0].len());
                 if diverges {
@@ -243,7 +250,8 @@ impl<'s> Lockstep<'s> {
 
     /// Where lanes can take different branches, all run, and each lane picks its results.
     fn branch(&self, frames: &[Frame], site: Site, operands: &[Values]) -> Result<Vec<Values>> {
-        let (b, regions) = (self.scope.builder, &site.operation.regions);
+        let b = self.scope.builder;
+        let regions = &site.operation.regions;
         let [_] = site.operands()?;
         let index =
             |x: Value| if &*site.operation.name == "if" { b.convert(b.not(x)?, ElementType::I32) } else { Ok(x) };
@@ -252,7 +260,8 @@ impl<'s> Lockstep<'s> {
         let outer: Vec<Values> = frames.iter().map(|frame| frame.gather(&ids)).collect();
         let captures = Packing::of(&outer);
         let count = frames[0].function.tensor_types(site.operation.results.clone()).len();
-        let (packing, arguments) = (Packing::apart(count, frames.len()), captures.pack(&outer));
+        let packing = Packing::apart(count, frames.len());
+        let arguments = captures.pack(&outer);
         let branch = |region| {
             self.close(frames, (&ids, &captures), &[], |lockstep, _, _| {
                 let results = lockstep.block(frames, region, &vec![Values::new(); frames.len()])?;

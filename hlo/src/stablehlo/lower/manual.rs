@@ -20,7 +20,8 @@ impl<'s> Scope<'s> {
 
     /// Runs `function` on each device, whose arguments and results are the rows of the given ones.
     pub(super) fn on_each_device(&'s self, function: &Function, arguments: &[Value]) -> Result<Values> {
-        let (b, lockstep) = (self.builder, self.lockstep(self.context.grid.clone()));
+        let b = self.builder;
+        let lockstep = self.lockstep(self.context.grid.clone());
         let row = |x: Value, device: usize| b.reshape(b.slice_along(x, 0, device..device + 1)?, &b.dims(x)[1..]);
         let rows = |device: usize| arguments.iter().map(|&x| row(x, device)).collect::<Result<Values>>();
         let arguments = (0..lockstep.grid.devices.count()).map(rows).collect::<Result<Vec<_>>>()?;
@@ -73,7 +74,8 @@ impl<'s> Site<'s> {
 
     /// Lowers the body of a manual computation.
     fn manual_body(&self, outer: &Lockstep, arguments: &[Values]) -> Result<Vec<Values>> {
-        let ([body], mut lockstep) = (self.regions()?, outer.clone());
+        let [body] = self.regions()?;
+        let mut lockstep = outer.clone();
         if let Some(annotation) = self.boundary()?.concat().first() {
             let axes: Vec<_> = self.manual_axes().map(|name| Axis { name: name.into(), factor: None }).collect();
             lockstep
@@ -93,10 +95,8 @@ impl<'s> Site<'s> {
             let mut recut = vec![Values::new(); lists.len()];
             for (position, annotation) in annotations.iter().enumerate() {
                 let lanes: Vec<Value> = lists.iter().map(|list| list[position]).collect();
-                let (whole, tiled) = (
-                    Sharding::replicated(self.b.rank(lanes[0])),
-                    self.manual_sharding(annotation, lanes[0], &outer.grid)?,
-                );
+                let whole = Sharding::replicated(self.b.rank(lanes[0]));
+                let tiled = self.manual_sharding(annotation, lanes[0], &outer.grid)?;
                 let [from, to] = if is_entry { [&whole, &tiled] } else { [&tiled, &whole] };
                 recut
                     .iter_mut()
@@ -115,7 +115,8 @@ impl<'s> Site<'s> {
 
     /// A manual computation in the program on whole tensors.
     pub(super) fn manual_computation(&self) -> Result<Values> {
-        let (b, context) = (self.b, self.scope.context);
+        let b = self.b;
+        let context = self.scope.context;
         let lockstep = self.scope.lockstep(context.grid.clone());
         let devices = &lockstep.grid.devices;
         if context.constraints.borrow().is_none() {
@@ -167,8 +168,8 @@ impl<'s> Site<'s> {
 
     /// `interpreter.run_parallel`, which has a row of programs for each replica.
     pub(super) fn run_parallel(&self) -> Result<Values> {
-        let (context, rows) =
-            (self.scope.context, self.attributes.get("programs").and_then(Attribute::list).unwrap_or_default());
+        let context = self.scope.context;
+        let rows = self.attributes.get("programs").and_then(Attribute::list).unwrap_or_default();
         let names = rows.iter().flat_map(|row| row.list().unwrap_or_default());
         let programs =
             names.map(|name| context.module.function(name.word().unwrap_or_default())).collect::<Result<Vec<_>>>()?;

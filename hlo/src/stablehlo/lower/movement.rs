@@ -39,12 +39,14 @@ impl Site<'_> {
             "dynamic_update_slice" => b.apply(Op::DynamicUpdateSlice, self.operands),
             "gather" => self.gather(self.operands()?, &fixed(&attributes.sizes("slice_sizes")?)),
             "broadcast" => {
-                let (leading, dims) = (attributes.sizes("broadcast_sizes")?, b.sizes(only()?));
+                let leading = attributes.sizes("broadcast_sizes")?;
+                let dims = b.sizes(only()?);
                 let mapping: Dims = (leading.len()..leading.len() + dims.len()).collect();
                 b.broadcast_sized(only()?, &[&fixed(&leading)[..], &dims].concat(), &mapping)
             }
             "get_dimension_size" => {
-                let (dimension, x) = (attributes.size("dimension", None)?, only()?);
+                let dimension = attributes.size("dimension", None)?;
+                let x = only()?;
                 let size = b.sizes(x).get(dimension).filter(|size| i32::try_from(size.capacity()).is_ok()).cloned();
                 let size =
                     size.ok_or_else(|| invalid!("{} has no dimension {dimension} whose size fits i32", b.shape(x)))?;
@@ -130,7 +132,10 @@ impl Site<'_> {
             "expected starts, limits and strides of one length, found {starts:?}, {limits:?} and {strides:?}"
         );
         (0..starts.len()).try_fold(x, |x, d| {
-            let (start, limit, stride, size) = (&starts[d], &limits[d], strides[d], &b.sizes(x)[d]);
+            let start = &starts[d];
+            let limit = &limits[d];
+            let stride = strides[d];
+            let size = &b.sizes(x)[d];
             let fits = stride > 0 && b.require_at_least(limit, start) && b.require_at_least(size, limit);
             ensure!(fits, "range {start}:{limit}:{stride} does not fit size {size}");
             b.slice_sized(x, d, start.clone(), (limit - start).div_ceil(stride.min(i64::MAX as usize) as i64), stride)

@@ -38,7 +38,8 @@ impl Parser<'_> {
 
     /// `{"x", "y":(1)2, ?}`, and whether it ends open.
     fn axes(&mut self) -> Result<(Vec<Axis>, bool)> {
-        let (mut axes, mut is_open) = (Vec::new(), false);
+        let mut axes = Vec::new();
+        let mut is_open = false;
         self.expect(b'{')?;
         self.list(b'}', |parser| {
             if parser.eat(b'?') {

@@ -66,7 +66,8 @@ fn self_attention(
 
 fn multi_head(cx: &Context) -> Result<[Value; 4]> {
     without_inputs(cx, &[(8, "past_sequence_length"), (9, "cache_indirection")])?;
-    let (query, heads) = (cx.input(0)?, heads(cx)?);
+    let query = cx.input(0)?;
+    let heads = heads(cx)?;
     // A packed input is `[batch, steps, heads, parts, size]`.
     let part = |packed, position| {
         let [batch, steps, heads, _, size] = sizes_of(cx, packed)?;

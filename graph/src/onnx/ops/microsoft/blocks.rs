@@ -25,7 +25,8 @@ fn bits(cx: &Context) -> Result<usize> {
 /// The codes in the bytes along the last dimension, low bits first.
 fn unpacked(b: &Builder, bytes: Value, bits: usize) -> Result<Value> {
     ensure!(b.element(bytes) == U8, "expected packed codes in u8, found {}", b.element(bytes));
-    let (sizes, last) = (sizes_from_rank(b, bytes, 1)?, b.rank(bytes) - 1);
+    let sizes = sizes_from_rank(b, bytes, 1)?;
+    let last = b.rank(bytes) - 1;
     let codes = b.bitcast(bytes, ElementType::integer(false, bits).expect("each width has an unsigned type"))?;
     b.reshape_sized(codes, &spliced(&sizes, last, &[&sizes[last] * (8 / bits)]))
 }
@@ -38,13 +39,18 @@ fn first(b: &Builder, x: Value, axis: usize, count: usize) -> Result<Value> {
 fn matmul_n_bits(cx: &Context) -> Result<Value> {
     without_switches(cx, &["weight_prepacked"])?;
     let [depth, columns, block] = ["K", "N", "block_size"].map(|name| factor(name, cx.attrs.require(name)?));
-    let (depth, columns, block, bits) = (depth?, columns?, block?, bits(cx)?);
+    let depth = depth?;
+    let columns = columns?;
+    let block = block?;
+    let bits = bits(cx)?;
     ensure!(
         block >= 16 && block.is_power_of_two(),
         "expected a block size that is a power of two from 16, found {block}"
     );
-    let (x, blocks) = (cx.convert(cx.input(0)?, F32)?, depth.div_ceil(block));
-    let (sizes, last) = (sizes_from_rank(cx, x, 1)?, cx.rank(x) - 1);
+    let x = cx.convert(cx.input(0)?, F32)?;
+    let blocks = depth.div_ceil(block);
+    let sizes = sizes_from_rank(cx, x, 1)?;
+    let last = cx.rank(x) - 1;
     ensure!(cx.require_equal(&sizes[last], depth), "expected rows of K = {depth} elements, found {}", sizes[last]);
     let level = cx.attrs.or("accuracy_level", 0_usize)?;
     ensure!(level <= 4, "expected an accuracy level from 0 to 4, found {level}");
@@ -87,7 +93,8 @@ fn matmul_n_bits(cx: &Context) -> Result<Value> {
 
 /// Quantizes each block of the last dimension to signed bytes, and dequantizes it again.
 fn rounded_to_bytes(b: &Builder, x: Value, block: usize) -> Result<Value> {
-    let (sizes, last) = (b.sizes(x), b.rank(x) - 1);
+    let sizes = b.sizes(x);
+    let last = b.rank(x) - 1;
     let count = divide_size(b, "elements", &sizes[last], block)?;
     let blocks = b.reshape_sized(x, &spliced(&sizes, last, &[count, block.into()]))?;
     let largest = reduce(b, BinaryOp::Max, b.abs(blocks)?, &[last + 1])?;
@@ -100,7 +107,8 @@ fn rounded_to_bytes(b: &Builder, x: Value, block: usize) -> Result<Value> {
 /// Only what is looked up is decoded. An index out of range gives zeros.
 fn gather(cx: &Context) -> Result<Value> {
     let [data, indices, scales] = cx.inputs()?;
-    let (element, rank) = (cx.element(data), rank_from(cx, data, 1)?);
+    let element = cx.element(data);
+    let rank = rank_from(cx, data, 1)?;
     let (gathered, quantized) =
         (axis(cx.attrs.or("gather_axis", 0)?, rank)?, axis(cx.attrs.or("quantize_axis", 1)?, rank)?);
     let bits = if element == U8 { bits(cx)? } else { bits(cx).map(|_| 8)? };

@@ -36,7 +36,8 @@ fn epsilon(cx: &Context) -> Result<f32> {
 fn skip(cx: &Context, is_simplified: bool) -> Result<[Value; 4]> {
     let [x, skip, scale] = cx.inputs()?;
     let total = with_bias(cx, binary(cx, BinaryOp::Add, x, skip)?, if is_simplified { 3 } else { 4 })?;
-    let (wide, last) = (widen(cx, total)?, [axis(-1, cx.rank(total))?]);
+    let wide = widen(cx, total)?;
+    let last = [axis(-1, cx.rank(total))?];
     let [y, average, inverse] = if is_simplified {
         let [y, inverse] = unit_root_mean_square(cx, wide, &last, epsilon(cx)?)?;
         [y, cx.full_like(inverse, 0)?, inverse]

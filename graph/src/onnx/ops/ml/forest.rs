@@ -227,7 +227,9 @@ impl Forest {
             };
             return Ok(vec![Tensor::vector(votes.map(total).collect())]);
         }
-        let (mut rows, mut known, mut chosen) = (Vec::new(), FxHashMap::default(), Vec::new());
+        let mut rows = Vec::new();
+        let mut known = FxHashMap::default();
+        let mut chosen = Vec::new();
         for votes in votes {
             let count = known.len();
             let row =
@@ -283,7 +285,9 @@ impl Walk {
     pub fn scores(self, cx: &Context) -> Result<Value> {
         let [x, roots, links, singles, doubles, _, _, _, _, leaves] = cx.inputs()?;
         let x = samples(cx, x)?;
-        let ([rows, features], [groups, length], element) = (sizes_of(cx, x)?, sizes_of(cx, roots)?, cx.element(x));
+        let [rows, features] = sizes_of(cx, x)?;
+        let [groups, length] = sizes_of(cx, roots)?;
+        let element = cx.element(x);
         let least = self.least_features;
         ensure!(cx.require_at_least(&features, least), "expected at least {least} features, found {features}");
         let tables = [columns(cx, x)?, links, if element == ElementType::F64 { doubles } else { singles }];
@@ -331,7 +335,8 @@ impl Walk {
 /// For each sample, the value of each column.
 fn columns(cx: &Context, x: Value) -> Result<Value> {
     let [_, _, _, _, _, features, signs, has_set, members] = cx.inputs()?;
-    let (mut values, element) = (take(cx, x, features, 1, 0)?, cx.element(x));
+    let mut values = take(cx, x, features, 1, 0)?;
+    let element = cx.element(x);
     let [count, width] = dims_of(cx, members)?;
     if width > 0 {
         let all = [cx.sizes(x)[0].clone(), count.into(), width.into()];

@@ -29,13 +29,15 @@ fn scores(cx: &Context) -> Result<Value> {
 }
 
 fn regressor(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
-    let (weights, transform) = (weights(attrs, attrs.or("targets", 1)?)?, Transform::of(attrs)?);
+    let weights = weights(attrs, attrs.or("targets", 1)?)?;
+    let transform = Transform::of(attrs)?;
     parts.lowered::<1, _>(parts.input()?, weights, move |cx| transform.apply(cx, scores(cx)?)).map(Vec::from)
 }
 
 fn classifier(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
     attrs.ignore(&["multi_class"]);
-    let (labels, transform) = (class_labels(attrs)?, Transform::of(attrs)?);
+    let labels = class_labels(attrs)?;
+    let transform = Transform::of(attrs)?;
     let is_binary = labels.dims() == [2] && floats(attrs, "intercepts")?.len() == 1;
     let weights = weights(attrs, if is_binary { 1 } else { labels.dims()[0] })?;
     let [classes, scores] = parts.lowered(parts.input()?, weights, move |cx| {

@@ -85,7 +85,8 @@ impl Parts<'_> {
                 .map(|[picked]| picked);
         }
         let op = self.op().kinds(TEXT).kernel(move |call| {
-            let (positions, strings) = (call.input(0)?, values.strings()?);
+            let positions = call.input(0)?;
+            let strings = values.strings()?;
             let picked = positions.to_i64s().into_iter().filter_map(|position| strings.get(position as usize));
             check_text_size(picked.clone().map(String::len))?;
             Ok(vec![Tensor::from_strings(positions.dims(), picked)?])
@@ -124,7 +125,8 @@ impl Parts<'_> {
 
 /// Binary search in distinct, sorted keys, whose positions `order` holds. A NaN is the last, and equals a NaN.
 fn search(b: &Builder, x: Value, sorted: Value, order: Value, missing: usize) -> Result<Value> {
-    let ([count], x) = (dims_of(b, sorted)?, b.term(x));
+    let [count] = dims_of(b, sorted)?;
+    let x = b.term(x);
     let key = |at: Value| take(b, sorted, at, 0, 0).map(|key| b.term(key));
     let mut first = b.term(broadcast_to(b, b.scalar(ElementType::I32, 0)?, &b.sizes(x.value()?))?);
     let mut length = count;

@@ -20,7 +20,8 @@ pub fn ops() -> Vec<OpDefinition> {
 }
 
 fn zip(call: &Call) -> Result<Vec<Tensor>> {
-    let (x, labels) = (call.input(0)?, class_labels(&call.attrs)?);
+    let x = call.input(0)?;
+    let labels = class_labels(&call.attrs)?;
     let is_row = matches!(*x.dims(), [count] | [_, count] if labels.dims() == [count]);
     ensure!(is_row, "expected rows of {} scores, found {}", labels.dims()[0], x.shape());
     let map = |row: &[f32]| Tensor::map(labels.clone(), Tensor::vector(row.to_vec()));
@@ -29,7 +30,8 @@ fn zip(call: &Call) -> Result<Vec<Tensor>> {
 
 /// A row with the value at each position, or `filler` where there is none.
 fn row(values: &Tensor, positions: impl ExactSizeIterator<Item = Option<usize>>, filler: &str) -> Result<Vec<Tensor>> {
-    let (dims, width) = ([1, positions.len()], values.element().bytes());
+    let dims = [1, positions.len()];
+    let width = values.element().bytes();
     if let Ok(strings) = values.strings() {
         return Ok(vec![Tensor::from_strings(&dims, positions.map(|at| at.map_or(filler, |at| &strings[at])))?]);
     }

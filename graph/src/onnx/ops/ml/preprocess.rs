@@ -70,7 +70,8 @@ fn binarize(cx: &Context) -> Result<Value> {
 }
 
 fn extract(cx: &Context) -> Result<Value> {
-    let (x, sizes) = (cx.input(0)?, cx.input_sizes(0)?);
+    let x = cx.input(0)?;
+    let sizes = cx.input_sizes(0)?;
     let last = rank_from(cx, x, 1)? - 1;
     ensure!(cx.input_element(1)?.is_integer(), "expected integer indices, found {}", cx.input_element(1)?);
     cx.check_indices(1, &luffer_hlo::bounds::Bounds::new(&sizes[last..]))?;

@@ -39,7 +39,8 @@ impl Kernel {
 
     /// Its value for each sample of input 0 and each vector of input 1.
     fn values(self, cx: &Context) -> Result<Value> {
-        let (x, vectors) = (cx.convert(samples(cx, cx.input(0)?)?, ElementType::F32)?, cx.input(1)?);
+        let x = cx.convert(samples(cx, cx.input(0)?)?, ElementType::F32)?;
+        let vectors = cx.input(1)?;
         let affine = || Ok::<_, luffer_hlo::Error>(cx.term(products(cx, x, vectors)?) * self.gamma + self.offset);
         match self.form {
             Form::Linear => products(cx, x, vectors),
@@ -72,7 +73,9 @@ fn intercept(attrs: &Attributes) -> Result<f32> {
 }
 
 fn regressor(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
-    let (transform, rho, is_detector) = (Transform::of(attrs)?, intercept(attrs)?, attrs.or("one_class", false)?);
+    let transform = Transform::of(attrs)?;
+    let rho = intercept(attrs)?;
+    let is_detector = attrs.or("one_class", false)?;
     let (kernel, weights) = match attrs.or("n_supports", 0)? {
         0 => linear(attrs, 1)?,
         count => {
@@ -88,11 +91,13 @@ fn regressor(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
 }
 
 fn classifier(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
-    let (labels, transform) = (class_labels(attrs)?, Transform::of(attrs)?);
+    let labels = class_labels(attrs)?;
+    let transform = Transform::of(attrs)?;
     let counts = sizes(attrs.or("vectors_per_class", &[][..])?)?;
     let [classes, scores] = if counts.iter().all(|&count| count == 0) {
         attrs.ignore(&["prob_a", "prob_b"]);
-        let ((kernel, weights), rho) = (linear(attrs, labels.dims()[0])?, intercept(attrs)?);
+        let (kernel, weights) = linear(attrs, labels.dims()[0])?;
+        let rho = intercept(attrs)?;
         parts.lowered(parts.input()?, weights, move |cx| classify(cx, plus(cx, kernel.values(cx)?, rho)?, transform))?
     } else {
         check_count("numbers of vectors", labels.dims()[0], counts.len())?;
@@ -105,8 +110,10 @@ fn classifier(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
 /// Each pair of classes has a classifier. The weights are the support vectors; each pair's coefficients of them, and its
 /// intercept; whether each class is its first, and its second; and any slopes and offsets for Platt scaling.
 fn one_vs_one(attrs: &Attributes, counts: &[usize]) -> Result<Vec<Tensor>> {
-    let (classes, total) = (counts.len(), counts.iter().sum::<usize>());
-    let (vectors, given) = (matrix(attrs, "support_vectors", total)?, floats(attrs, "coefficients")?);
+    let classes = counts.len();
+    let total = counts.iter().sum::<usize>();
+    let vectors = matrix(attrs, "support_vectors", total)?;
+    let given = floats(attrs, "coefficients")?;
     ensure!(classes > 1, "expected at least two classes");
     check_count("coefficients", (classes - 1) * total, given.len())?;
     check_limit("a table of coefficients", product(&[classes, classes, total.max(classes)]) / 2, 1 << 28)?;
@@ -152,7 +159,8 @@ fn vote(cx: &Context, kernel: Kernel, transform: Transform) -> Result<[Value; 2]
 /// those very numbers, so each sample stops where it would there.
 fn couple(cx: &Context, chances: Value) -> Result<Value> {
     const MAX_SWEEPS: i64 = 100;
-    let ([rows, _], [_, classes]) = (sizes_of(cx, chances)?, dims_of(cx, cx.input(4)?)?);
+    let [rows, _] = sizes_of(cx, chances)?;
+    let [_, classes] = dims_of(cx, cx.input(4)?)?;
     let pair = |first: usize, second: usize| (first * (2 * classes - first - 3) / 2 + second - 1) as i32;
     let table = (0..classes * classes)
         .map(|at| (at / classes, at % classes))

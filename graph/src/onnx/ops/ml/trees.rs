@@ -99,7 +99,8 @@ impl<'a> Branches<'a> {
 
 /// The first two ops number their nodes within each tree, and list votes as `{prefix}_ids` and so on.
 fn numbered_forest(attrs: &Attributes, prefix: &str, targets: usize, aggregate: Aggregate) -> Result<Forest> {
-    let (branches, modes) = (Branches::of(attrs, "nodes_values")?, attrs.or::<&[String]>("nodes_modes", &[])?);
+    let branches = Branches::of(attrs, "nodes_values")?;
+    let modes = attrs.or::<&[String]>("nodes_modes", &[])?;
     check_count("nodes_modes", branches.features.len(), modes.len())?;
     let names = ["nodes_treeids", "nodes_nodeids", "nodes_falsenodeids", "nodes_truenodeids"];
     let [trees, numbers, on_false, on_true] = lists(attrs, names, modes.len())?;
@@ -144,14 +145,17 @@ fn regressor(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
     let aggregate = attrs.choice("aggregate_function", &[sum, average, least, greatest])?;
     let (walk, weights) =
         numbered_forest(attrs, "target", factor("n_targets", attrs.or("n_targets", 1)?)?, aggregate)?.tables()?;
-    let (bases, transform) = (reals(attrs, "base_values")?, Transform::of(attrs)?);
+    let bases = reals(attrs, "base_values")?;
+    let transform = Transform::of(attrs)?;
     let lower = move |cx: &Context| transform.to_f32(cx, with_bases(cx, walk.scores(cx)?, &bases)?);
     parts.lowered::<1, _>(parts.input()?, weights, lower).map(Vec::from)
 }
 
 /// With two classes and votes for only one, those are the second's score, whichever class they name.
 fn classifier(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
-    let (labels, transform, mut bases) = (class_labels(attrs)?, Transform::of(attrs)?, reals(attrs, "base_values")?);
+    let labels = class_labels(attrs)?;
+    let transform = Transform::of(attrs)?;
+    let mut bases = reals(attrs, "base_values")?;
     let mut forest = numbered_forest(attrs, "class", labels.dims()[0], Aggregate::Sum)?;
     let voted: &[i64] = attrs.or("class_ids", &[][..])?;
     let is_binary = forest.targets == 2 && voted.iter().all(|class| *class == voted[0]);
@@ -175,9 +179,11 @@ fn classifier(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
 
 /// The op of version 5 lists branches and leaves apart.
 fn ensemble(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
-    let (branches, modes) = (Branches::of(attrs, "nodes_splits")?, attrs.require::<&Tensor>("nodes_modes")?.to_i64s());
+    let branches = Branches::of(attrs, "nodes_splits")?;
+    let modes = attrs.require::<&Tensor>("nodes_modes")?.to_i64s();
     check_count("nodes_modes", branches.features.len(), modes.len())?;
-    let (weights, targets) = (reals(attrs, "leaf_weights")?, factor("n_targets", attrs.or("n_targets", 1)?)?);
+    let weights = reals(attrs, "leaf_weights")?;
+    let targets = factor("n_targets", attrs.or("n_targets", 1)?)?;
     let [votes_for] = lists(attrs, ["leaf_targetids"], weights.len())?;
     let names = ["nodes_falsenodeids", "nodes_falseleafs", "nodes_truenodeids", "nodes_trueleafs"];
     let [on_false, false_is_leaf, on_true, true_is_leaf] = lists(attrs, names, modes.len())?;
@@ -186,7 +192,8 @@ fn ensemble(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
         _ => Ok(modes.len() + checked_index("leaf", id, weights.len())?),
     };
     let members = reals(attrs, "membership_values")?;
-    let (mut sets, mut nodes) = (members.split(|member| member.is_nan()), Vec::new());
+    let mut sets = members.split(|member| member.is_nan());
+    let mut nodes = Vec::new();
     for (at, &mode) in modes.iter().enumerate() {
         let children = [child(on_false[at], false_is_leaf[at])?, child(on_true[at], true_is_leaf[at])?];
         let (_, mode) = MODES[checked_index("mode", mode, MODES.len())?];
