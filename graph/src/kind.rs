@@ -78,7 +78,7 @@ impl<'a> Interned<'a> {
     }
 }
 
-/// Takes the lengths of the strings that an op is about to make. Each copy of a string has memory of its own, so a small
+/// Takes the lengths of the strings that an op is about to make. Each copy has memory of its own, so a small
 /// input can stand for any amount.
 pub fn check_text_size(lengths: impl Iterator<Item = usize>) -> Result<()> {
     const MAX_BYTES: usize = 1 << 32;

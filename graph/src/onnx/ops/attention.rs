@@ -227,7 +227,7 @@ fn rotary(cx: &Context) -> Result<Value> {
     like_first_input(cx, rotate(cx, x, [angles(1)?, angles(2)?], cx.attrs.or("interleaved", false)?)?)
 }
 
-/// Rotates the first features of each head, in pairs, by angles whose cosines and sines are `[batch or 1, steps, pairs]`.
+/// Rotates pairs of the first features of each head. The cosines and sines are `[batch or 1, steps, pairs]`.
 pub fn rotate(b: &Builder, x: Value, angles: [Value; 2], is_interleaved: bool) -> Result<Value> {
     let [batch, heads, steps, size] = sizes_of(b, x)?;
     let pairs = pinned(b, &sizes_of::<3>(b, angles[0])?[2]);

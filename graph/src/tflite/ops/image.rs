@@ -18,7 +18,7 @@ pub fn ops() -> Vec<OpDefinition> {
     ]
 }
 
-/// The field of a pool's options that has its activation. Before it are the padding, the strides and the window's sizes,
+/// A pool's activation, as a field of its options. Before it are the padding, the strides and the window's sizes,
 /// each with the width first.
 const ACTIVATION: usize = 5;
 

@@ -107,7 +107,7 @@ fn classifier(parts: &mut Parts, attrs: &Attributes) -> Result<Vec<TensorId>> {
     Ok(vec![parts.pick(classes, labels)?, scores])
 }
 
-/// Each pair of classes has a classifier. The weights are the support vectors; each pair's coefficients of them, and its
+/// Each pair of classes has a classifier. The weights are the support vectors; each pair's coefficients, and its
 /// intercept; whether each class is its first, and its second; and any slopes and offsets for Platt scaling.
 fn one_vs_one(attrs: &Attributes, counts: &[usize]) -> Result<Vec<Tensor>> {
     let classes = counts.len();
