@@ -41,6 +41,8 @@ typedef struct luffer_options {
     size_t threads;
     const char *cache_dir;
     const char *signature;      /* of a SavedModel or a TFLite model */
+    const char *const *tags;    /* of a SavedModel's graph */
+    const char *const *variables; /* weights to turn into variables; * stands for any text */
     const char *const *fetch;   /* tensors to compute in place of the model's outputs */
     const char *const *dynamic; /* sizes that are run-time sizes from the first call */
     const char *gradient_of;    /* this and the rest are those of docs/gradients.md */

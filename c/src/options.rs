@@ -14,6 +14,8 @@ pub struct Options {
     threads: usize,
     cache_dir: Text,
     signature: Text,
+    tags: Texts,
+    variables: Texts,
     fetch: Texts,
     dynamic: Texts,
     gradient_of: Text,
@@ -59,7 +61,12 @@ impl Options {
         let service = Service::new(config)?;
         let mut opening = OpenOptions::default();
         opening.signature = self.signature.read()?.map(Into::into);
+        opening.tags = self.tags.read()?.into_iter().map(Into::into).collect();
         let mut model = read(&service, &opening)?;
+        let variables = self.variables.read()?;
+        if !variables.is_empty() {
+            model = model.with_variables(variables)?;
+        }
         if let Some(of) = self.gradient_of.read()? {
             let mut gradient = GradientOptions::new(of, self.wrt.read()?);
             let rate = if self.learning_rate == 0.0 { 0.001 } else { self.learning_rate as f32 };

@@ -87,6 +87,8 @@ choice! {
         Avx2Vnni "avx2vnni",
         /// AArch64 with `sdot`.
         DotProd "dotprod",
+        /// AArch64 with `sdot` and `usdot`.
+        I8mm "i8mm",
     }
 }
 
@@ -100,6 +102,7 @@ impl CpuLevel {
             Self::Avx512Vnni => Level::Avx512Vnni,
             Self::Avx2Vnni => Level::Avx2Vnni,
             Self::DotProd => Level::NeonDotProd,
+            Self::I8mm => Level::NeonI8mm,
             Self::Baseline if cfg!(target_arch = "aarch64") => Level::Neon,
             Self::Baseline => Level::Baseline,
         };

@@ -102,7 +102,7 @@ class Session:
         mode: Literal["auto", "strict", "lazy", "async", "off"] | None = None,
         *,
         threads: int | None = None,
-        cpu: Literal["native", "avx512", "avx2", "baseline", "avx512vnni", "avx2vnni", "dotprod"] | None = None,
+        cpu: Literal["native", "avx512", "avx2", "baseline", "avx512vnni", "avx2vnni", "dotprod", "i8mm"] | None = None,
         backend: Literal["auto", "cranelift"] | None = None,
         cache_dir: str | PathLike[str] | None = None,
         feed: Sequence[str] = (),

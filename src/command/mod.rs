@@ -37,7 +37,7 @@ pub use cache::listing as cache_listing;
 use clap::Parser;
 pub use explain::explanation;
 
-/// Compiles and runs ONNX, TensorFlow and StableHLO models on CPUs.
+/// Compiles and runs ONNX, TensorFlow, TFLite and StableHLO models on CPUs.
 #[derive(Parser)]
 #[command(name = "luffer", version, after_help = EXAMPLES)]
 enum Command {

@@ -114,7 +114,7 @@ pub fn strict_for(target: Target) -> Config {
         Level::Avx2Vnni => CpuLevel::Avx2Vnni,
         Level::Avx512Vnni => CpuLevel::Avx512Vnni,
         Level::NeonDotProd => CpuLevel::DotProd,
-        Level::NeonI8mm => CpuLevel::Native,
+        Level::NeonI8mm => CpuLevel::I8mm,
     };
     config.backend = if target.is_wide() { Backend::Auto } else { Backend::Cranelift };
     config

@@ -297,8 +297,11 @@ fn levels(cpus: &[CpuLevel], backend: Backend, platform: &Platform) -> Result<Ve
             (CpuLevel::Avx512, Level::Baseline) => Level::Avx512,
             (CpuLevel::Avx2Vnni, Level::Baseline) => Level::Avx2Vnni,
             (CpuLevel::Avx512Vnni, Level::Baseline) => Level::Avx512Vnni,
-            (CpuLevel::DotProd, Level::Neon) if cpus.len() == 1 => Level::NeonDotProd,
-            (CpuLevel::DotProd, Level::Neon) => return Err(invalid!("an object for {platform} has one CPU level")),
+            (CpuLevel::DotProd | CpuLevel::I8mm, Level::Neon) if cpus.len() > 1 => {
+                return Err(invalid!("an object for {platform} has one CPU level"));
+            }
+            (CpuLevel::DotProd, Level::Neon) => Level::NeonDotProd,
+            (CpuLevel::I8mm, Level::Neon) => Level::NeonI8mm,
             _ => return Err(invalid!("{platform} has no CPU level '{cpu}'")),
         };
         let target = backend.target(level);
