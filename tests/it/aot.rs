@@ -19,7 +19,7 @@ const ODD_NAME: &str = "*/ /* ??/\n#error \\ `\"\u{202e}";
 
 /// The output of a program that must succeed. `line` is split at spaces.
 #[track_caller]
-fn run(folder: &Folder, line: &str) -> String {
+pub fn run(folder: &Folder, line: &str) -> String {
     let mut words = line.split_whitespace();
     let program = words.next().unwrap();
     let program = program.strip_prefix("./").map_or(program.into(), |name| folder.path(name));
