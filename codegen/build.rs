@@ -13,11 +13,16 @@ use target::Target;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src/target.rs");
-    let is_native = env::var("HOST")? == env::var("TARGET")?;
+    let architecture = env::var("CARGO_CFG_TARGET_ARCH")?;
+    // Tests for another architecture run in an emulator, which has all of its levels.
+    let runs = |target: Target| match architecture == env::consts::ARCH {
+        true => target.runs_here(),
+        false => target.level().is_x86() == (architecture == "x86_64"),
+    };
     let test = |target: Target| {
         let name = target.to_string().replace('-', "_");
         let reason = format!("this CPU cannot run {}", target.level());
-        let ignore = if is_native && target.runs_here() { String::new() } else { format!("#[ignore = {reason:?}]") };
+        let ignore = if runs(target) { String::new() } else { format!("#[ignore = {reason:?}]") };
         format!(
             r#"#[test] {ignore} fn {name}() {{
                 let target = $crate::Target::named("{target}").unwrap();
