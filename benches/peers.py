@@ -2,9 +2,9 @@
 """Measures the `luffer` command beside its peers, and prints Markdown tables. docs/performance.md gives the method.
 
 peers.py xla [--programs FILE] [--chart FILE.svg]     needs jax
-peers.py onnx MODEL.onnx INPUTS.npz [MODEL INPUTS]…   needs onnxruntime
+peers.py onnx MODEL.onnx…                             needs onnxruntime, and each one's inputs in MODEL.npz
 peers.py scaling                                      threads, CPU levels, and very long programs
-peers.py tasks [MODEL INPUTS.npz]…                    how finely 64 threads would share the work
+peers.py tasks [MODEL.onnx]…                          how finely 64 threads would share the work
 peers.py ranges MODEL INPUT 1x33 1x80 …               code for a range of sizes, beside code for each one
 """
 
@@ -80,9 +80,10 @@ def beside_xla(luffer: Path, scratch: Path, function: Callable[..., Any], argume
     return Times(compiling + max(first - run, 0), run), Times(own_start, own["run_ms"])
 
 
-def beside_onnx_runtime(luffer: Path, model: Path, inputs: Path) -> tuple[Times, Times]:
+def beside_onnx_runtime(luffer: Path, model: Path) -> tuple[Times, Times]:
     import onnxruntime
 
+    inputs = model.with_suffix(".npz")
     arrays, held = dict(np.load(inputs)), {}
 
     def first_result() -> None:
@@ -168,7 +169,7 @@ def tasks(luffer: Path, scratch: Path, files: list[Path]) -> None:
         f"  %2 = stablehlo.dot_general %0, %1, contracting_dims = [1] x [0] : ({matrix}, {vector}) -> {vector}\n"
         f"  return %2 : {vector}\n}}\n"
     )
-    jobs = [(model, ["--input", str(inputs)]) for model, inputs in zip(files[::2], files[1::2], strict=True)]
+    jobs = [(model, ["--input", str(model.with_suffix(".npz"))]) for model in files]
     print("| | Time in kernels of 48 tasks or more | The largest of the others |\n|---|--:|---|")
     for model, flags in [*jobs, (product, ["--random-inputs"])]:
         one, many = (bench(luffer, model, *flags, "--profile", "--threads", n)["profile"]["kernels"] for n in (1, 64))
@@ -211,12 +212,8 @@ def main(scratch: Path) -> None:
         model, name, *shapes = options.files
         ranges(options.luffer, model, str(name), [str(shape) for shape in shapes])
     elif options.what == "onnx":
-        pairs = zip(options.files[::2], options.files[1::2], strict=True)
-        print_table(
-            {model.stem: beside_onnx_runtime(options.luffer, model, inputs) for model, inputs in pairs},
-            "ONNX Runtime",
-            "First result",
-        )
+        rows = {model.stem: beside_onnx_runtime(options.luffer, model) for model in options.files}
+        print_table(rows, "ONNX Runtime", "First result")
     else:
         os.environ["JAX_PLATFORMS"] = "cpu"
         recipes = runpy.run_path(str(options.programs))["PROGRAMS"]
