@@ -83,7 +83,8 @@ pub fn bits(tensor: &Tensor, position: usize) -> u64 {
     let size = tensor.element().bytes().min(8);
     let mut bytes = [0; 8];
     bytes[..size].copy_from_slice(&tensor.bytes()[position * size..][..size]);
-    let (bits, unused) = (u64::from_le_bytes(bytes), 64 - 8 * size);
+    let bits = u64::from_le_bytes(bytes);
+    let unused = 64 - 8 * size;
     if tensor.element().is_signed() { ((bits << unused) as i64 >> unused) as u64 } else { bits }
 }
 
@@ -154,7 +155,8 @@ pub fn interpret_all<S: Scalars>(
                 let (last, others) = branches.split_last().expect("a case has a branch");
                 let mut results = interpret(scalars, last, &operands[1..])?;
                 for (number, branch) in others.iter().enumerate() {
-                    let (number, index) = (scalars.constant(ElementType::I32, number as u64), operands[0]);
+                    let number = scalars.constant(ElementType::I32, number as u64);
+                    let index = operands[0];
                     let equal = ScalarOp::Compare(Direction::Eq);
                     let taken = scalars.apply(equal, ElementType::I32, ElementType::Bool, &[index, number]);
                     let found = interpret(scalars, branch, &operands[1..])?;
@@ -378,7 +380,8 @@ fn divide(b: &Builder, element: ElementType, x: Value, y: Value) -> Value {
         return b.shr_logical(x, b.integer(x, divisor.trailing_zeros().into()));
     }
     let equals = |value| b.compare(Condition::Eq, y, b.integer(y, value));
-    let (by_zero, negates) = (equals(0), if signed { equals(-1) } else { b.boolean(false) });
+    let by_zero = equals(0);
+    let negates = if signed { equals(-1) } else { b.boolean(false) };
     let divisor = b.select(b.or(by_zero, negates), b.integer(y, 1), y);
     let quotient = if element.bits() <= 32 && (b.ty(x).vector || b.ty(y).vector) {
         // An f64 quotient of 32-bit integers truncates to the exact one.
@@ -426,7 +429,8 @@ pub fn convert(b: &Builder, x: Value, from: ElementType, to: ElementType) -> Val
         }
         Some((least, greatest)) if from.is_float() => {
             // Both bounds are zero or a power of two, so exact.
-            let (low, limit) = (b.float(x, least as f64), b.float(x, (greatest + 1) as f64));
+            let low = b.float(x, least as f64);
+            let limit = b.float(x, (greatest + 1) as f64);
             let inside = b.and(b.compare(Condition::Lt, low, x), b.compare(Condition::Lt, x, limit));
             let truncated = b.convert(b.select(inside, x, zero(from)), lane(to), to.is_signed() || to.bits() < 32);
             let capped = b.select(b.compare(Condition::Le, limit, x), b.integer(zero(to), greatest as i64), truncated);

@@ -19,7 +19,8 @@ fn matmul([rows, steps, columns]: [usize; 3], [first, second, sum]: [&str; 3]) -
 /// Of 56×56 pixels, padded to keep its size.
 fn convolution([inputs, outputs]: [usize; 2], size: usize, stride: usize, groups: usize) -> String {
     let window = format!("{{size={size} stride={stride} low={0} high={0}}}", size / 2);
-    let (image, each) = ("{batch=0 feature=3 spatial=[1, 2]}", inputs / groups);
+    let image = "{batch=0 feature=3 spatial=[1, 2]}";
+    let each = inputs / groups;
     format!(
         "hlo 1 @main(%x: f32[1,56,56,{inputs}], %w: f32[{size},{size},{each},{outputs}]) {{
             %y = convolution(%x, %w) window=[{window}, {window}] input={image}

@@ -75,7 +75,8 @@ fn checked_gradient(
     let found = value_of(&|b, x| weighted(b, &b.inline(&gradient, x)?, &direction))?;
 
     let [before, here, after] = [at(-STEP)?, at(0.0)?, at(STEP)?];
-    let (expected, finer) = ((after - before) / (2.0 * STEP), (at(STEP / 4.0)? - at(-STEP / 4.0)?) / (STEP / 2.0));
+    let expected = (after - before) / (2.0 * STEP);
+    let finer = (at(STEP / 4.0)? - at(-STEP / 4.0)?) / (STEP / 2.0);
     let allowed = TOLERANCE * (1.0 + expected.abs()) + 100.0 * f64::EPSILON * here.abs() / STEP;
     // At a kink or a jump the differences disagree. Zero times an infinite slope is NaN, as it is in JAX.
     let is_smooth =

@@ -68,8 +68,9 @@ fn seeds(text: &str) -> Option<Range<u64>> {
 
 /// The program of a file, with data for its parameters.
 fn read(path: &Path, seed: u64, wild: usize) -> Result<Computation> {
-    let (computation, dice, (b, _)) =
-        (text::parse(&std::fs::read_to_string(path)?)?, Dice::new(seed), Builder::new([])?);
+    let computation = text::parse(&std::fs::read_to_string(path)?)?;
+    let dice = Dice::new(seed);
+    let (b, _) = Builder::new([])?;
     let argument = |shape| Role::Argument.introduce(&b, dice.tensor(shape, wild)?);
     let arguments = computation.parameter_shapes().iter().map(argument).collect::<luffer_hlo::Result<Vec<_>>>()?;
     let results = b.inline(&computation, &arguments)?;
@@ -186,7 +187,8 @@ impl Campaign {
 
     fn run(&mut self) -> Result<()> {
         for name in self.arguments.programs.clone() {
-            let (range, failed_before) = (seeds(&name), self.failed);
+            let range = seeds(&name);
+            let failed_before = self.failed;
             for seed in range.clone().unwrap_or(0..3) {
                 if self.failed >= self.arguments.failures || range.is_none() && self.failed > failed_before {
                     break;

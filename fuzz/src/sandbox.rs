@@ -68,7 +68,8 @@ pub fn isolated(body: impl FnOnce(&mut dyn Write) -> bool) -> io::Result<(String
         }
     };
     drop(writer);
-    let (mut output, mut status) = (String::new(), 0);
+    let mut output = String::new();
+    let mut status = 0;
     reader.read_to_string(&mut output)?;
     // SAFETY: `status` is a place for one integer.
     unsafe { libc::waitpid(child, &mut status, 0) };

@@ -13,7 +13,9 @@ pub fn shrink(mut program: Computation, oracle: &Oracle, mut fails: impl FnMut(&
     // Edits that failed once are likely to fail again, so each round takes up where the last one stopped.
     let mut skipped = 0;
     loop {
-        let (mut smaller, mut tried, limit) = (None, 0, size(&program));
+        let mut smaller = None;
+        let mut tried = 0;
+        let limit = size(&program);
         edit_program(&program, oracle, &mut |edited| {
             let Some(edited) = edited.and_then(|edited| pruned(&edited)).ok().filter(|edited| size(edited) < limit)
             else {
@@ -47,7 +49,8 @@ fn edit_program(program: &Computation, oracle: &Oracle, accept: Accept) -> bool 
         replay(&b, program, &[], |_, _, _| None)?;
         b.finish(results.iter().copied())
     };
-    let (results, values) = (program.results(), oracle.values(program, Vec::new()).unwrap_or_default());
+    let results = program.results();
+    let values = oracle.values(program, Vec::new()).unwrap_or_default();
     let as_arguments = |position| {
         replaced(program, position, |b, instruction, _| {
             let argument = |result: &Value| Role::Argument.introduce(b, values[result.index()].center.clone());

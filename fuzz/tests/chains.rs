@@ -28,7 +28,8 @@ fn chain(link: &str, length: usize) -> Computation {
 fn check(name: &'static str, link: &'static str) {
     let length = std::env::var("LUFFER_CHAIN").map_or(1200, |length| length.parse().unwrap());
     let code_bytes = move |(length, weights): (usize, Vec<usize>)| {
-        let (chain, start) = (chain(link, length), Instant::now());
+        let chain = chain(link, length);
+        let start = Instant::now();
         let artifact = compile(&chain, &Options { weights, ..Options::new(Target::native()) }).unwrap();
         println!("{name}: {length} instructions in {:.0?}, {} bytes", start.elapsed(), artifact.code.bytes.len());
         artifact.code.bytes.len()

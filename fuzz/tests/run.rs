@@ -59,7 +59,8 @@ fn targets_that_cannot_run_here_compile() {
 fn fast_paths() {
     for path in files("paths") {
         let source = std::fs::read_to_string(&path).unwrap();
-        let (computation, options) = (text::parse(&source).unwrap(), Options::new(Target::new(Level::Avx512Vnni)));
+        let computation = text::parse(&source).unwrap();
+        let options = Options::new(Target::new(Level::Avx512Vnni));
         let loops = dump(&computation, &options, Stage::Loops).unwrap();
         let stated = |key| source.lines().filter_map(move |line| line.strip_prefix(key));
         let kernels = compile(&computation, &options).unwrap().steps.len().to_string();

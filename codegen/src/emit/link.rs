@@ -105,7 +105,9 @@ fn patch(site: &mut [u8], kind: Reloc, distance: i64) -> Result<()> {
         // and `add` or `sub` for the next twelve.
         Reloc::Aarch64AdrPrelPgHi21 => {
             within(23)?;
-            let (register, low, high) = (old & 31, distance as u32 & 0xfff, distance >> 12);
+            let register = old & 31;
+            let low = distance as u32 & 0xfff;
+            let high = distance >> 12;
             let add_or_sub = if high < 0 { 0xd140_0000 } else { 0x9140_0000 };
             write(0, 0x1000_0000 | (low & 3) << 29 | (low >> 2) << 5 | register);
             write(4, add_or_sub | (high.unsigned_abs() as u32) << 10 | register << 5 | register);

@@ -6,7 +6,8 @@
 /// With `high` the upper word of `a * factor`, the quotient is `(high + (a - high) / 2) >> shift`.
 /// The divisor is not a power of two.
 pub fn unsigned(divisor: u64, bits: u32) -> (u64, u32) {
-    let (shift, divisor) = (divisor.ilog2(), u128::from(divisor));
+    let shift = divisor.ilog2();
+    let divisor = u128::from(divisor);
     (((((2 << shift) - divisor) << bits) / divisor + 1) as u64, shift)
 }
 

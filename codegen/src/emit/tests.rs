@@ -256,7 +256,8 @@ fn conversions(target: Target) {
         for (to, signed) in NUMBERS.into_iter().flat_map(|to| [(to, false), (to, true)]) {
             let expected = |[bits]: [u64; 1]| {
                 let whole = if signed { integer(from, bits).into() } else { i128::from(bits) };
-                let (x, half) = (float(from, bits), 2f64.powi(width(to) as i32 - 1));
+                let x = float(from, bits);
+                let half = 2f64.powi(width(to) as i32 - 1);
                 match (from.is_float(), to) {
                     (true, F32 | F64) => Some(round(to, x)),
                     (true, _) => {

@@ -235,7 +235,8 @@ impl<'a> Emitter<'a> {
 
     /// Asks for `count` lines of one run from the `first` on, in an order that takes its parts in turn.
     fn fetch_in_streams(&self, rows: Rows, first: Value, count: usize) {
-        let (b, line_bytes) = (self.b, self.machine.line_bytes);
+        let b = self.b;
+        let line_bytes = self.machine.line_bytes;
         let part = rows.bytes.div_ceil(STREAMS).next_multiple_of(line_bytes);
         let within = b.mul(b.shr_logical(first, b.index(STREAMS.ilog2() as usize)), b.index(line_bytes));
         let (turn, streams) = if count == 1 { (b.and(first, b.index(STREAMS - 1)), 1) } else { (b.index(0), STREAMS) };

@@ -93,7 +93,8 @@ impl Emitter<'_> {
                 b.mul(x, b.convert(self.size(size), b.ty(x).lane, true))
             }
             Expr::SizedQuotient(dividend, size, _) | Expr::SizedRemainder(dividend, size) => {
-                let (x, divisor) = (self.index(dividend, instance), self.size(size));
+                let x = self.index(dividend, instance);
+                let divisor = self.size(size);
                 let whole = sized_quotient(b, x, divisor, [nest.range(dividend).1 as usize, size.capacity()]);
                 match node.expr {
                     Expr::SizedQuotient(..) => whole,

@@ -191,7 +191,8 @@ impl Builder {
 
     fn open(&self, is_branch: bool) {
         let scopes = &mut self.state.borrow_mut().scopes;
-        let (depth, outer) = (scopes.len() as u16, &scopes[scopes.len() - 1]);
+        let depth = scopes.len() as u16;
+        let outer = &scopes[scopes.len() - 1];
         let (floor, load_floor) = if is_branch { (depth, depth) } else { (outer.floor, outer.load_floor) };
         scopes.push(Scope { floor, load_floor, ..Scope::default() });
     }
@@ -240,7 +241,8 @@ impl Builder {
             }
             _ => self.open(false),
         }
-        let (index, values) = (self.define_here(Op::Bound, Lane::I64.scalar()), self.bind(initial));
+        let index = self.define_here(Op::Bound, Lane::I64.scalar());
+        let values = self.bind(initial);
         let carried = self.carry(&values, initial, &body(index, &values));
         let body = self.close();
         self.push(Statement::For { index, start, end, step: step as u32, carried, body });
@@ -269,7 +271,8 @@ impl Builder {
         let condition = test(&values);
         self.open(true);
         let carried = self.carry(&values, initial, &body(&values));
-        let (body, test) = (self.close(), self.close());
+        let body = self.close();
+        let test = self.close();
         self.push(Statement::While { carried, test, condition, body });
         self.release(&values);
         self.fence();
@@ -287,9 +290,11 @@ impl Builder {
             return if bits != 0 { then() } else { otherwise() };
         }
         self.open(true);
-        let (then_values, then) = (then(), self.close());
+        let then_values = then();
+        let then = self.close();
         self.open(true);
-        let (other_values, otherwise) = (otherwise(), self.close());
+        let other_values = otherwise();
+        let otherwise = self.close();
         let values = self.bind(&then_values);
         let merge = |((&value, then), otherwise)| Merged { value, then, otherwise };
         let merged = values.iter().zip(then_values).zip(other_values).map(merge).collect();

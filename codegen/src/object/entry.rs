@@ -74,7 +74,8 @@ impl<'a> Writer<'a> {
         self.define(&format!("{name}.serial_for"), Linkage::Local, RUN, |f, parameters| {
             let [task, arguments, count] = [1, 2, 3].map(|position| parameters[position]);
             let [test, body, done] = [(); 3].map(|()| f.b.create_block());
-            let (index, zero) = (f.b.append_block_param(test, I64), f.b.ins().iconst(I64, 0));
+            let index = f.b.append_block_param(test, I64);
+            let zero = f.b.ins().iconst(I64, 0);
             f.b.ins().jump(test, &[zero.into()]);
             f.b.switch_to_block(test);
             let is_left = f.b.ins().icmp(IntCC::UnsignedLessThan, index, count);

@@ -176,7 +176,8 @@ impl<'a> Writer<'a> {
         body: impl FnOnce(&mut Body, &[Value]) -> Value,
     ) -> Result<FuncId> {
         let id = self.declare(name, linkage, prototype)?;
-        let (mut context, mut scratch) = (self.module.make_context(), FunctionBuilderContext::new());
+        let mut context = self.module.make_context();
+        let mut scratch = FunctionBuilderContext::new();
         context.func.signature = signature(&self.module, prototype);
         let mut f = Body { b: FunctionBuilder::new(&mut context.func, &mut scratch), module: &mut self.module };
         let block = f.b.create_block();
@@ -196,7 +197,9 @@ impl<'a> Writer<'a> {
         // Each kernel gets a name of its own, for profilers and debuggers.
         for (id, code) in self.code {
             let blob = product.object.symbol_mut(product.function_symbol(id));
-            let (prefix, start, section) = (blob.name.clone(), blob.value, blob.section);
+            let prefix = blob.name.clone();
+            let start = blob.value;
+            let section = blob.section;
             blob.size = 0;
             for symbol in &code.symbols {
                 product.object.add_symbol(write::Symbol {

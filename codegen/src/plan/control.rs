@@ -82,7 +82,8 @@ impl Planner {
         state: &[Place],
         swapped: &[bool],
     ) -> Result<Vec<Flow<Work>>> {
-        let (mut between, mut ending) = (state.to_vec(), Vec::new());
+        let mut between = state.to_vec();
+        let mut ending = Vec::new();
         for part in (0..state.len()).filter(|&part| swapped[part]) {
             between[part] = self.temporary(&body.parameter_shapes()[part]);
             ending.push(Flow::Do(Work::copy(between[part].buffer, state[part].buffer)));

@@ -97,7 +97,8 @@ fn order(computation: &Computation) -> Vec<usize> {
 
 /// An instruction and all that it still waits for, in order; `None` if one of those must stay where it is.
 fn with_operands(computation: &Computation, position: usize, is_placed: &[bool]) -> Option<Vec<usize>> {
-    let (mut found, mut waiting) = (Vec::new(), vec![position]);
+    let mut found = Vec::new();
+    let mut waiting = vec![position];
     while let Some(position) = waiting.pop() {
         if is_placed[position] || found.contains(&position) {
             continue;

@@ -72,7 +72,8 @@ fn by_scans(
     window: &WindowDimension,
 ) -> Result<Value> {
     let dims = b.dims(x);
-    let (length, block) = (dims[dimension], window.size - 1);
+    let length = dims[dimension];
+    let block = window.size - 1;
     let blocks = length.div_ceil(block);
     let with = |sizes: &[usize]| [&dims[..dimension], sizes, &dims[dimension + 1..]].concat();
     let mut padding = vec![PadDimension::default(); dims.len()];

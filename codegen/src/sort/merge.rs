@@ -12,8 +12,11 @@ impl Row<'_> {
     }
 
     pub(super) fn merge_sort(&self) -> Value {
-        let (b, length, [items, spare]) = (self.b, self.sorting.length(), self.item_lists());
-        let (levels, length) = (length.next_power_of_two().ilog2(), b.index(length));
+        let b = self.b;
+        let length = self.sorting.length();
+        let [items, spare] = self.item_lists();
+        let levels = length.next_power_of_two().ilog2();
+        let length = b.index(length);
         b.repeat(self.up_to(length), |place| self.store_word(at(items, place, ITEM_BYTES), place));
         b.fold(self.up_to(b.index(levels)), &[items, spare], |level, lists| {
             let run = b.shl(b.index(1), level);
@@ -31,7 +34,8 @@ impl Row<'_> {
     /// A run that is used up goes on offering an item, which is not taken: that saves the branches.
     fn merge(&self, from: Value, to: Value, [start, middle, end]: [Value; 3]) {
         let Op::Sort { comparator, .. } = &self.sorting.op else { unreachable!("a top-k has a key") };
-        let (b, last) = (self.b, self.b.sub(end, self.b.index(1)));
+        let b = self.b;
+        let last = self.b.sub(end, self.b.index(1));
         b.fold((start, end, 1), &[start, middle], |place, heads| {
             let (left, right) = (heads[0], heads[1]);
             let [of_left, of_right] = [left, right].map(|head| self.position(from, b.min(head, last)));

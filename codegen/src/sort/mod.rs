@@ -108,7 +108,8 @@ fn at(base: Value, index: Value, scale: u8) -> Access {
 impl Row<'_> {
     /// Gives the items.
     fn sorted(&self) -> Result<Value> {
-        let (b, order) = (self.b, Order::of(self.sorting));
+        let b = self.b;
+        let order = Order::of(self.sorting);
         // Everything that can fail is the comparator's, so it is tried once here, where nothing uses its result.
         if let Op::Sort { comparator, .. } = &self.sorting.op {
             self.goes_first(comparator, b.index(0), b.index(0))?;
@@ -136,7 +137,8 @@ impl Row<'_> {
 
     /// Sorts the first `count` keys in the scratch arrays.
     fn sort_words(&self, words: usize, count: Value) -> Value {
-        let (b, limit) = (self.b, rank::longest(self.b.lanes));
+        let b = self.b;
+        let limit = rank::longest(self.b.lanes);
         let is_short = if self.sorting.length() <= limit {
             b.boolean(true)
         } else {
@@ -146,7 +148,8 @@ impl Row<'_> {
     }
 
     fn write(&self, items: Value, results: &[Value]) {
-        let (b, Sorting { results: shapes, wanted, .. }) = (self.b, self.sorting);
+        let b = self.b;
+        let Sorting { results: shapes, wanted, .. } = self.sorting;
         b.repeat(self.up_to(b.index(self.most_wanted())), |place| {
             let position = self.position(items, place);
             // The second result of a `TopK` is the positions themselves.
@@ -216,7 +219,8 @@ impl Row<'_> {
 
     /// Visits the row a vector at a time. `step` takes the position, the lanes that lie in the row, and the state.
     fn fold_vectors(&self, initial: Value, step: impl Fn(Value, Active, Value) -> Value) -> Value {
-        let (b, rest) = (self.b, self.sorting.length() % self.b.lanes);
+        let b = self.b;
+        let rest = self.sorting.length() % self.b.lanes;
         let whole = b.index(self.sorting.length() - rest);
         let state = b.fold((b.index(0), whole, b.lanes), &[initial], |position, state| {
             vec![step(position, Active::All, state[0])]

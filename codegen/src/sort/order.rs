@@ -125,7 +125,8 @@ impl<'a> Matcher<'a> {
 
     /// Follows `a < b || a == b && rest`, or the same as a selection, to its last comparison.
     fn keys(&self) -> Option<Vec<Key>> {
-        let (mut keys, mut rest) = (Vec::new(), self.comparator.results()[0]);
+        let mut keys = Vec::new();
+        let mut rest = self.comparator.results()[0];
         loop {
             if let Some(last) = self.strict(rest) {
                 keys.push(last);
@@ -180,7 +181,8 @@ impl<'a> Matcher<'a> {
 
     fn strict(&self, value: HloValue) -> Option<Key> {
         let Comparison { left, direction } = self.comparison(value)?;
-        let (element, descending) = (self.comparator.shape(left).element, direction == Direction::Gt);
+        let element = self.comparator.shape(left).element;
+        let descending = direction == Direction::Gt;
         (descending || direction == Direction::Lt).then_some(Key { value: left.index(), element, descending })
     }
 

@@ -50,14 +50,16 @@ impl Radix<'_> {
 
     /// Adds one to an entry, and gives what it was.
     fn increment(&self, entry: Access) -> Value {
-        let (b, old) = (self.row.b, self.row.read(entry));
+        let b = self.row.b;
+        let old = self.row.read(entry);
         self.row.store_word(entry, b.add(old, b.index(1)));
         old
     }
 
     /// Puts a word of each key into its item, and counts the digits for all the passes over that word.
     fn count_digits(&self, items: Value, keys: Value, position_at: impl Fn(Value) -> Value) {
-        let (row, b) = (self.row, self.row.b);
+        let row = self.row;
+        let b = self.row.b;
         let zeros = b.constant(Lane::I32.vector(), 0);
         b.repeat((b.index(0), b.index(self.passes() << self.bits), b.lanes), |entry| {
             b.store(at(self.tables, entry, 4), zeros)
@@ -73,7 +75,8 @@ impl Radix<'_> {
 
     /// Orders the items by one digit, unless all have the same. Gives the list that now has them, and the other.
     fn distribute(&self, pass: Value, from: Value, to: Value) -> Vec<Value> {
-        let (row, b) = (self.row, self.row.b);
+        let row = self.row;
+        let b = self.row.b;
         let item = |place| b.load_in_order(Lane::I64.scalar(), at(from, place, ITEM_BYTES));
         let differ = b.compare(Condition::Ne, row.read(self.entry(pass, item(b.index(0)))), self.count);
         let distribute = || {

@@ -9,7 +9,8 @@ pub fn longest(lanes: usize) -> usize {
 
 impl Row<'_> {
     pub(super) fn rank_sort(&self, words: usize, count: Value) -> Value {
-        let (b, [items, ranks]) = (self.b, self.item_lists());
+        let b = self.b;
+        let [items, ranks] = self.item_lists();
         let [zero, one] = [0, 1].map(|bit| b.constant(Lane::I32.vector(), bit));
         let key = |ty, place| -> Vec<Value> {
             (0..words).map(|word| b.load_in_order(ty, at(self.words(word), place, 4))).collect()

@@ -9,7 +9,8 @@ use crate::kernel::Unary;
 impl Row<'_> {
     /// Gives items of which the wanted ones are right, unless those are too many for this to pay.
     pub(super) fn select(&self, order: &Order) -> Option<Value> {
-        let (b, wanted) = (self.b, self.most_wanted());
+        let b = self.b;
+        let wanted = self.most_wanted();
         let groups = (2 * wanted).next_multiple_of(b.lanes);
         if self.sorting.length() < (3 * groups).max(4 * b.lanes + 1) {
             return None;
@@ -31,7 +32,9 @@ impl Row<'_> {
 
     /// Elements past the last whole round of the groups are left out, which only loosens the bound.
     fn group_minima(&self, groups: usize, word: impl Fn(Value) -> Value) -> Value {
-        let (b, minima, ty) = (self.b, self.item_lists()[0], Lane::I32.vector());
+        let b = self.b;
+        let minima = self.item_lists()[0];
+        let ty = Lane::I32.vector();
         let each_group = (b.index(0), b.index(groups), b.lanes);
         b.repeat(each_group, |group| b.store(at(minima, group, 4), b.constant(ty, i32::MAX as u64)));
         b.repeat((b.index(0), b.index(self.sorting.length() / groups * groups), groups), |round| {
@@ -62,9 +65,12 @@ impl Row<'_> {
 
     /// Lists the positions whose word is at most `bound` as the candidates, in order, and gives their count.
     fn collect(&self, bound: Value, word: impl Fn(Value, Active) -> Value) -> Value {
-        let (b, lanes) = (self.b, self.b.lane_numbers());
-        let (zero, top) = (b.integer(bound, 0), b.integer(bound, 1 << 31));
-        let (bound, lane_bits) = (b.splat(bound), b.shr_logical(top, lanes));
+        let b = self.b;
+        let lanes = self.b.lane_numbers();
+        let zero = b.integer(bound, 0);
+        let top = b.integer(bound, 1 << 31);
+        let bound = b.splat(bound);
+        let lane_bits = b.shr_logical(top, lanes);
         self.fold_vectors(b.index(0), |position, active, count| {
             let mut passes = b.compare(Condition::Le, word(position, active), bound);
             if let Active::First(rest) = active {

@@ -35,12 +35,14 @@ impl Scope<'_> {
             let padding = if taps > size || dice.percent(70) { taps as i64 - 1 } else { 0 };
             return WindowDimension { low: padding / 2, high: padding - padding / 2, ..plain };
         }
-        let (edge, dilation) = (|| dice.pick(&[-2, -1, 0, 0, 1, 1, 2, 3, 6]), || dice.pick(&[1, 1, 1, 2, 3]));
+        let edge = || dice.pick(&[-2, -1, 0, 0, 1, 1, 2, 3, 6]);
+        let dilation = || dice.pick(&[1, 1, 1, 2, 3]);
         let any =
             WindowDimension { low: edge(), high: edge(), lhs_dilation: dilation(), rhs_dilation: dilation(), ..plain };
         if dice.percent(3) {
             let far = dice.far();
-            let (spread, dilated) = ((taps - 1) * far, size.saturating_sub(1) * far);
+            let spread = (taps - 1) * far;
+            let dilated = size.saturating_sub(1) * far;
             return dice.pick(&[
                 WindowDimension { stride: far, low: far as i64, high: 2 * far as i64, ..any },
                 WindowDimension { rhs_dilation: far, low: spread as i64, ..plain },
@@ -64,7 +66,8 @@ impl Scope<'_> {
 }
 
 pub(super) fn dot(s: &Scope, x: Value) -> Result<Values> {
-    let (dice, shape) = (s.dice, s.b.shape(x));
+    let dice = s.dice;
+    let shape = s.b.shape(x);
     let order = dice.often_shuffled(0..shape.rank());
     let contracted = dice.pick(&[0, 1, 1, 1, 1, 1, 2]).min(shape.rank());
     let (rest, contracting) = order.split_at(shape.rank() - contracted);
@@ -110,7 +113,8 @@ pub(super) fn convolution(s: &Scope, x: Value) -> Result<Values> {
     let dice = s.dice;
     let suits = s.b.rank(x) > 2 || s.b.rank(x) == 2 && dice.percent(10);
     let x = if suits { x } else { s.like(&s.b.shape(x).with_dims(&s.dims(dice.pick(&[3, 4, 4, 5]))))? };
-    let (shape, spatial) = (s.b.shape(x), s.b.rank(x) - 2);
+    let shape = s.b.shape(x);
+    let spatial = s.b.rank(x) - 2;
     let earlier = s.b.so_far().instructions().iter().rev().find_map(|instruction| match &instruction.op {
         Op::Convolution(earlier) if earlier.window.len() == spatial => Some(earlier.output.clone()),
         _ => None,
@@ -120,7 +124,8 @@ pub(super) fn convolution(s: &Scope, x: Value) -> Result<Values> {
     let output = if dice.percent(75) { input.clone() } else { activations() };
     let filter = s.layout(spatial, [Layout::channels_first, Layout::filter_spatial_first]);
 
-    let (usual, pointwise) = (dice.percent(55), dice.percent(15));
+    let usual = dice.percent(55);
+    let pointwise = dice.percent(15);
     let along = |&dimension: &usize| match pointwise {
         true => WindowDimension::of_size(1),
         false => {
@@ -150,8 +155,9 @@ pub(super) fn convolution(s: &Scope, x: Value) -> Result<Values> {
 
 /// A layer of an image network: many features over few pixels, then a scale and a bias for each.
 pub(super) fn layer(s: &Scope, x: Value) -> Result<Values> {
-    let (b, dice) = (s.b, s.dice);
-    let (element, layout) = (dice.pick(&[F32, F32, F32, F64]), ConvolutionLayout::channels_first(2));
+    let Scope { b, dice, .. } = *s;
+    let element = dice.pick(&[F32, F32, F32, F64]);
+    let layout = ConvolutionLayout::channels_first(2);
     let ([features, columns], size) = ([(); 2].map(|()| dice.pick(&[16, 32, 32, 33, 40])), dice.pick(&[1, 3, 3]));
     let image = Shape::new(element, &[dice.count(1..=2), features, dice.count(1..=8), dice.count(1..=8)]);
     let x = if b.rank(x) == 4 && b.dims(x)[1] == features { b.convert(x, element)? } else { s.like(&image)? };
@@ -173,7 +179,9 @@ pub(super) fn layer(s: &Scope, x: Value) -> Result<Values> {
 
 /// Works on matrices with a dominant diagonal, whose errors have a bound.
 pub(super) fn linear_algebra(s: &Scope, x: Value) -> Result<Values> {
-    let (dice, mut shape, rank) = (s.dice, s.b.shape(x), s.b.rank(x));
+    let dice = s.dice;
+    let mut shape = s.b.shape(x);
+    let rank = s.b.rank(x);
     ensure!(rank >= 2, "expected matrices");
     let left_side = dice.percent(50);
     let n = shape.dims[rank - 1 - usize::from(left_side)];
@@ -184,7 +192,9 @@ pub(super) fn linear_algebra(s: &Scope, x: Value) -> Result<Values> {
         _ => dice.signed(-3..=3) as f64 / (8 * n.next_power_of_two()) as f64,
     };
     let a = s.given(Tensor::from_f64s(shape.clone(), &(0..shape.count()).map(entry).collect::<Vec<_>>())?)?;
-    let (lower, unit_diagonal, form) = (dice.percent(50), dice.percent(30), dice.pick(MatrixForm::ALL));
+    let lower = dice.percent(50);
+    let unit_diagonal = dice.percent(30);
+    let form = dice.pick(MatrixForm::ALL);
     let a = if dice.percent(40) { s.b.apply(Op::Cholesky { lower }, &[a])? } else { a };
     let solution =
         s.b.apply(Op::TriangularSolve(TriangularSolve { left_side, lower, unit_diagonal, form }), &[a, x])?;
@@ -192,7 +202,8 @@ pub(super) fn linear_algebra(s: &Scope, x: Value) -> Result<Values> {
 }
 
 pub(super) fn fft(s: &Scope, x: Value) -> Result<Values> {
-    let (kind, dims) = (s.dice.pick(FftKind::ALL), s.b.dims(x));
+    let kind = s.dice.pick(FftKind::ALL);
+    let dims = s.b.dims(x);
     let mut lengths = Dims::from_slice(&dims[s.dimension(x)?..]);
     if let (FftKind::RealInverse, Some(last)) = (kind, lengths.last_mut()) {
         *last = (2 * *last).saturating_sub(s.dice.count(1..=2));

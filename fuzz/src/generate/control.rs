@@ -60,7 +60,8 @@ pub(super) fn while_loop(s: &Scope, x: Value) -> Result<Values> {
         Ok([b.and(counts, b.term(b.sum(b.convert(state[2], I32)?, &all)?).lt(5.0).value()?)?])
     })?;
     let body = s.region(&state, |inner, state| {
-        let (b, mut next) = (inner.b, vec![state[0], inner.b.add(state[1], inner.b.scalar(I32, 1)?)?]);
+        let b = inner.b;
+        let mut next = vec![state[0], inner.b.add(state[1], inner.b.scalar(I32, 1)?)?];
         for &part in &state[2..] {
             let mut shape = b.shape(part);
             next.push(match inner.dice.count(0..=5) {
@@ -84,7 +85,8 @@ pub(super) fn while_loop(s: &Scope, x: Value) -> Result<Values> {
 }
 
 pub(super) fn case(s: &Scope, x: Value) -> Result<Values> {
-    let (arguments, count) = (s.with_company(x)?, s.dice.pick(&[1, 2, 2, 2, 3, 4]));
+    let arguments = s.with_company(x)?;
+    let count = s.dice.pick(&[1, 2, 2, 2, 3, 4]);
     let shapes: Vec<_> = arguments.iter().rev().take(s.dice.count(1..=3)).map(|&x| s.b.shape(x)).collect();
     let branch = |_| s.region(&arguments, |inner, _| shapes.iter().map(|shape| inner.outcome(shape)).collect());
     let branches = (0..count).map(branch).collect::<Result<_>>()?;

@@ -73,7 +73,8 @@ impl Dice {
     /// Floats that are all the same, or within a few percent of that.
     pub fn near_mean(&self, shape: &Shape) -> Result<Tensor> {
         let (mean, spread) = (self.pick(&[0.1, 1.0, -1.7, 13.3]), self.pick(&[0.0, 0.001, 0.05]));
-        let (part, random) = (shape.element.real(), &mut *self.random.borrow_mut());
+        let part = shape.element.real();
+        let random = &mut *self.random.borrow_mut();
         let numbers = (0..shape.bytes() / part.bytes()).map(|_| mean * (1.0 + spread * random.f64()));
         Tensor::vector(numbers.collect()).convert(part)?.reinterpret(shape.clone())
     }

@@ -57,7 +57,8 @@ pub(super) fn conversion(s: &Scope, x: Value) -> Result<Values> {
 /// Arithmetic on positions, as in masks and computed indices.
 pub(super) fn iota(s: &Scope, x: Value) -> Result<Values> {
     use BinaryOp::*;
-    let (b, shape) = (s.b, s.b.shape(x));
+    let b = s.b;
+    let shape = s.b.shape(x);
     let index = shape.with_element(s.dice.pick(&[ElementType::I32, ElementType::I64, ElementType::U8, shape.element]));
     let mut position = b.iota(index.clone(), s.dimension(x)?)?;
     while s.dice.percent(60) {

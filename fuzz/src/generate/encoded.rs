@@ -19,7 +19,8 @@ pub(crate) struct Encoder<'a> {
 impl Encoder<'_> {
     /// Integers in a range: any, or only its two ends, or all the same end.
     fn integers(&self, element: ElementType, dims: &[usize], (least, greatest): (i64, i64)) -> Result<Tensor> {
-        let (dice, style) = (self.dice, self.dice.count(0..=5));
+        let dice = self.dice;
+        let style = self.dice.count(0..=5);
         let code = |_| match style {
             0 => dice.pick(&[least, greatest]),
             1 => least,
@@ -30,14 +31,15 @@ impl Encoder<'_> {
     }
 
     fn codes(&self, element: ElementType, dims: &[usize]) -> Result<Value> {
-        let (b, dice) = (self.b, self.dice);
+        let Self { b, dice, .. } = *self;
         let (least, greatest) = element.integer_range().expect("codes are integers");
         let range = match element {
             I8 if dice.percent(40) => (-64, 64),
             U8 if dice.percent(40) => (0, 128),
             _ => (least as i64, greatest as i64),
         };
-        let (in_byte, last) = (8 / element.bits(), dims.len() - 1);
+        let in_byte = 8 / element.bits();
+        let last = dims.len() - 1;
         if in_byte == 1 || !dims[last].is_multiple_of(in_byte) || dice.percent(30) {
             return (self.introduce)(self.integers(element, dims, range)?);
         }
@@ -93,7 +95,7 @@ impl Encoder<'_> {
         block: usize,
         has_zero: bool,
     ) -> Result<Value> {
-        let (b, dice) = (self.b, self.dice);
+        let Self { b, dice, .. } = *self;
         let wide = dice.pick(&[F32, F32, I32]);
         let mut x = b.convert(self.codes(element, dims)?, wide)?;
         let (least, greatest) = element.integer_range().expect("codes are integers");
@@ -120,7 +122,7 @@ impl Encoder<'_> {
 
     /// Quantizes floats of any sizes with one scale, and dequantizes them.
     pub fn activations(&self, x: Value) -> Result<Value> {
-        let (b, dice) = (self.b, self.dice);
+        let Self { b, dice, .. } = *self;
         let element = dice.pick(&[U8, U8, I8]);
         let codes = b.term(x).convert(F32) * 16.0;
         let zero = dice.pick(&[0.0, 0.0, 3.0, 127.0]);
@@ -132,7 +134,7 @@ impl Scope<'_> {
     /// Runs `build` with an encoder for the first factor, and one whose tensors are mostly weights.
     fn with_encoders<T>(&self, build: impl FnOnce(&Encoder, &Encoder) -> Result<T>) -> Result<T> {
         ensure!(self.depth == 0, "only the whole program has weights");
-        let (b, dice) = (self.b, self.dice);
+        let Self { b, dice, .. } = *self;
         let role = dice.pick(&[Role::Weight, Role::Weight, Role::Weight, Role::Weight, Role::Argument]);
         let introduce = |role: Role, x: Tensor| {
             if x.shape().count() == 1 && dice.percent(70) { b.constant(x) } else { role.introduce(b, x) }
@@ -145,7 +147,7 @@ impl Scope<'_> {
 
     /// A bias, an activation, and a division as before rounding to bytes.
     fn layer_end(&self, mut y: Value, axis: usize, weights: &Encoder) -> Result<Value> {
-        let (b, dice) = (self.b, self.dice);
+        let Self { b, dice, .. } = *self;
         if dice.percent(50) {
             y = b.add(y, b.broadcast_like(weights.scales(&[b.dims(y)[axis]])?, y, &[axis])?)?;
         }
@@ -157,10 +159,11 @@ impl Scope<'_> {
 }
 
 pub(super) fn dense_layer(s: &Scope, _: Value) -> Result<Values> {
-    let (b, dice) = (s.b, s.dice);
+    let Scope { b, dice, .. } = *s;
     let (depth, columns) =
         (dice.pick(&[16, 33, 40, 64, 64, 96, 128, 130, 160]), dice.pick(&[5, 16, 33, 40, 64, 70, 130]));
-    let (rows, block) = (dice.pick(&[1, 1, 1, 2, 5, 8, 9, 13, 34]), dice.pick(&[0, 0, 0, 8, 16, 32, 32, 32, 64, 128]));
+    let rows = dice.pick(&[1, 1, 1, 2, 5, 8, 9, 13, 34]);
+    let block = dice.pick(&[0, 0, 0, 8, 16, 32, 32, 32, 64, 128]);
     let is_transposed = dice.percent(40);
     s.with_encoders(|inputs, weights| {
         let weight = match is_transposed {
@@ -188,7 +191,7 @@ pub(super) fn dense_layer(s: &Scope, _: Value) -> Result<Values> {
 
 /// One convolution, or two with bytes between them.
 pub(super) fn convolution(s: &Scope, _: Value) -> Result<Values> {
-    let (b, dice) = (s.b, s.dice);
+    let Scope { b, dice, .. } = *s;
     let spatial = dice.count(1..=2);
     let layout = dice.pick(&[ConvolutionLayout::channels_first(spatial), ConvolutionLayout::channels_last(spatial)]);
     let filter =
@@ -240,8 +243,9 @@ pub(super) fn convolution(s: &Scope, _: Value) -> Result<Values> {
 
 /// A batched product of bytes, less their zero points.
 pub(super) fn bytes(s: &Scope, _: Value) -> Result<Values> {
-    let (b, dice) = (s.b, s.dice);
-    let (batch, depth) = (dice.count(1..=2), dice.pick(&[31, 32, 33, 64, 70]));
+    let Scope { b, dice, .. } = *s;
+    let batch = dice.count(1..=2);
+    let depth = dice.pick(&[31, 32, 33, 64, 70]);
     let factor = |free: usize| {
         let order = dice.often_shuffled(0..3);
         let place = |role| order.iter().position(|&other| other == role).into_iter().collect::<Dims>();
@@ -273,7 +277,8 @@ pub(super) fn lookup(s: &Scope, _: Value) -> Result<Values> {
 
 /// The elementwise ops that the compiler's own products are made of.
 pub(super) fn recoded(s: &Scope, x: Value) -> Result<Values> {
-    let (b, dice, shape) = (s.b, s.dice, s.b.shape(x));
+    let Scope { b, dice, .. } = *s;
+    let shape = s.b.shape(x);
     let [x, y, sum] = [U32, U32, I32].map(|element| s.given(dice.tensor(&shape.with_element(element), 100)?));
     let format = dice.pick(&[F16, Bf16]);
     one(match dice.count(0..=2) {

@@ -36,7 +36,9 @@ impl Scope<'_> {
 
     /// The indices, dimension numbers and slice sizes of a gather from `x`.
     fn addressing(&self, x: Value) -> Result<(Value, IndexDimensions, Dims)> {
-        let (dice, shape, mut sizes) = (self.dice, self.b.shape(x), self.block_sizes(x));
+        let dice = self.dice;
+        let shape = self.b.shape(x);
+        let mut sizes = self.block_sizes(x);
         let mut dimensions = IndexDimensions::default();
         for dimension in (0..shape.rank()).filter(|&dimension| shape.dims[dimension] > 0) {
             match dice.count(0..=9) {
@@ -105,7 +107,8 @@ pub(super) fn scatter(s: &Scope, x: Value) -> Result<Values> {
     }
     if dimensions.index_map.len() > 1 && s.dice.percent(30) {
         // The last component is zero, as in a batch of slices.
-        let (along, last) = (dimensions.index_vector, dimensions.index_map.len() - 1);
+        let along = dimensions.index_vector;
+        let last = dimensions.index_map.len() - 1;
         let zeros = s.b.full_like(s.b.slice_along(indices, along, 0..1)?, 0)?;
         indices = s.b.concatenate(&[s.b.slice_along(indices, along, 0..last)?, zeros], along)?;
         indices = if s.dice.percent(50) { s.b.max(indices, s.b.full_like(indices, 0)?)? } else { indices };
@@ -146,7 +149,8 @@ pub(super) fn updated(s: &Scope, x: Value) -> Result<Value> {
 
 /// A choice between a tensor and its update, as a whole or along some dimensions. Its old elements may be read after.
 pub(super) fn guarded_update(s: &Scope, x: Value) -> Result<Values> {
-    let (shape, new) = (s.b.shape(x), updated(s, x)?);
+    let shape = s.b.shape(x);
+    let new = updated(s, x)?;
     let kept = if s.dice.percent(50) { Dims::new() } else { s.dice.subset(0..shape.rank()) };
     let predicate = s.b.broadcast(s.like(&Shape::new(Bool, &shape.sizes(&kept)))?, &shape.dims, &kept)?;
     let other = if s.dice.percent(25) { updated(s, x)? } else { x };
@@ -158,7 +162,8 @@ pub(super) fn guarded_update(s: &Scope, x: Value) -> Result<Values> {
 
 /// `x` plus the gradients of some lookups.
 pub(super) fn sparse_sum(s: &Scope, x: Value) -> Result<Values> {
-    let (b, shape) = (s.b, s.b.shape(x));
+    let b = s.b;
+    let shape = s.b.shape(x);
     let zeros = b.full(&shape, 0)?;
     let term = || match s.dice.count(0..=2) {
         0 => Ok(dynamic_update_slice(s, zeros)?[0]),

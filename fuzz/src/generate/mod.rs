@@ -129,7 +129,8 @@ fn in_style(style: Style) -> Result<Computation> {
     scope.pool.borrow_mut().push(first);
     scope.grow(style.dice.count(1..=if style.budget > 100_000 { 7 } else { 12 }));
 
-    let (pool, uses) = (scope.pool.into_inner(), builder.so_far().use_counts());
+    let pool = scope.pool.into_inner();
+    let uses = builder.so_far().use_counts();
     let mut results: Vec<_> = pool.iter().copied().filter(|value| uses[value.index()] == 0).collect();
     while results.is_empty() || style.dice.percent(20) {
         results.push(style.dice.pick(&pool));
@@ -230,7 +231,8 @@ impl<'a> Scope<'a> {
 
     /// Converts, reshapes, crops and pads `x` until it has `shape`.
     fn fit(&self, x: Value, shape: &Shape) -> Result<Value> {
-        let (b, from) = (self.b, self.b.shape(x));
+        let b = self.b;
+        let from = self.b.shape(x);
         let x = b.convert(x, shape.element)?;
         if from.count() == shape.count() {
             return b.reshape(x, &shape.dims);
@@ -242,9 +244,11 @@ impl<'a> Scope<'a> {
             let flat = self.fit(b.reshape(x, &[from.count()])?, &shape.with_dims(&[shape.count()]))?;
             return b.reshape(flat, &shape.dims);
         }
-        let (mut ranges, mut padding) = (Vec::new(), Vec::new());
+        let mut ranges = Vec::new();
+        let mut padding = Vec::new();
         for (&has, &wants) in from.dims.iter().zip(&shape.dims) {
-            let (start, lacking) = (self.dice.count(0..=has.saturating_sub(wants)), wants.saturating_sub(has) as i64);
+            let start = self.dice.count(0..=has.saturating_sub(wants));
+            let lacking = wants.saturating_sub(has) as i64;
             let low = self.dice.signed(0..=lacking);
             ranges.push(SliceDimension { start, limit: start + has.min(wants), stride: 1 });
             padding.push(PadDimension { low, high: lacking - low, interior: 0 });
@@ -256,7 +260,8 @@ impl<'a> Scope<'a> {
     /// [`Self::fit`] gives always ends in one of those, which would keep an op's operands from being anything else.
     fn derived(&self, x: Value, shape: &Shape) -> Result<Value> {
         if shape.rank() > 0 && self.dice.percent(50) {
-            let (dimension, mut parts) = (self.dice.count(0..=shape.rank() - 1), [shape.clone(), shape.clone()]);
+            let dimension = self.dice.count(0..=shape.rank() - 1);
+            let mut parts = [shape.clone(), shape.clone()];
             parts[0].dims[dimension] = self.dice.count(0..=shape.dims[dimension]);
             parts[1].dims[dimension] -= parts[0].dims[dimension];
             return self.b.concatenate(&[self.fit(x, &parts[0])?, self.fit(x, &parts[1])?], dimension);

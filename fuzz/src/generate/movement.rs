@@ -8,7 +8,8 @@ pub(super) fn broadcast(s: &Scope, x: Value) -> Result<Values> {
     let shape = s.b.shape(x);
     let rank = shape.rank() + s.dice.count(0..=2);
     let mapping = s.dice.often_shuffled(s.dice.places(shape.rank(), rank));
-    let (mut dims, mut count) = (Dims::from_elem(1, rank), shape.count());
+    let mut dims = Dims::from_elem(1, rank);
+    let mut count = shape.count();
     mapping.iter().zip(&shape.dims).for_each(|(&target, &size)| dims[target] = size);
     for size in dims.iter_mut().filter(|size| **size == 1) {
         *size = s.size_beside(count);
@@ -77,10 +78,12 @@ pub(super) fn pad(s: &Scope, x: Value) -> Result<Values> {
 }
 
 pub(super) fn concatenate(s: &Scope, x: Value) -> Result<Values> {
-    let (dimension, shape) = (s.dimension(x)?, s.b.shape(x));
+    let dimension = s.dimension(x)?;
+    let shape = s.b.shape(x);
     if s.dice.percent(25) {
         // A roll.
-        let (size, cut) = (shape.dims[dimension], s.dice.count(0..=shape.dims[dimension]));
+        let size = shape.dims[dimension];
+        let cut = s.dice.count(0..=shape.dims[dimension]);
         let parts = [s.b.slice_along(x, dimension, cut..size)?, s.b.slice_along(x, dimension, 0..cut)?];
         return one(s.b.concatenate(&parts, dimension));
     }
@@ -97,7 +100,8 @@ pub(super) fn concatenate(s: &Scope, x: Value) -> Result<Values> {
 
 /// Joins values along a new dimension, often the last, which interleaves them.
 pub(super) fn stack(s: &Scope, x: Value) -> Result<Values> {
-    let (shape, mut dims) = (s.b.shape(x), s.b.dims(x));
+    let shape = s.b.shape(x);
+    let mut dims = s.b.dims(x);
     let dimension = if s.dice.percent(60) { dims.len() } else { s.dice.count(0..=dims.len()) };
     dims.insert(dimension, 1);
     let part = |number| s.b.reshape(if number == 0 { x } else { s.like(&shape)? }, &dims);
@@ -107,7 +111,9 @@ pub(super) fn stack(s: &Scope, x: Value) -> Result<Values> {
 
 /// Sums shifted slices of `x`, and may write the sum back into it.
 pub(super) fn stencil(s: &Scope, x: Value) -> Result<Values> {
-    let (b, dims, stride) = (s.b, s.b.dims(x), s.dice.pick(&[1, 1, 1, 2, 3, 8]));
+    let b = s.b;
+    let dims = s.b.dims(x);
+    let stride = s.dice.pick(&[1, 1, 1, 2, 3, 8]);
     let margins: Dims = dims.iter().map(|&size| s.dice.count(0..=2).min(size.saturating_sub(1))).collect();
     let shifted = |_| {
         let range = |(&size, &margin): (&usize, &usize)| {

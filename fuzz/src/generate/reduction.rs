@@ -18,11 +18,14 @@ impl Scope<'_> {
 
     /// A reducer of `x`, with its inputs and their inits.
     fn reduction(&self, x: Value) -> Result<(Region, Vec<Value>, Vec<Value>)> {
-        let (b, shape) = (self.b, self.b.shape(x));
-        let (element, scalar) = (shape.element, Shape::scalar(shape.element));
+        let b = self.b;
+        let shape = self.b.shape(x);
+        let element = shape.element;
+        let scalar = Shape::scalar(shape.element);
         match self.dice.count(if shape.count() < 40_000 { 0..=9 } else { 2..=9 }) {
             0 if !element.is_complex() => {
-                let (direction, index) = (self.dice.pick(&[Direction::Gt, Direction::Lt]), ElementType::I32);
+                let direction = self.dice.pick(&[Direction::Gt, Direction::Lt]);
+                let index = ElementType::I32;
                 let positions = b.iota(shape.with_element(index), self.dimension(x)?)?;
                 let inits =
                     vec![self.init(if direction == Direction::Gt { Max } else { Min }, element)?, b.scalar(index, 0)?];
@@ -58,7 +61,8 @@ impl Scope<'_> {
     }
 
     fn pooling_window(&self, x: Value) -> Window {
-        let (usual, mut taps) = (self.dice.percent(50), 1);
+        let usual = self.dice.percent(50);
+        let mut taps = 1;
         let along = |size| {
             let moves = taps < 10 && self.dice.percent(60);
             let dimension = if moves { self.window_dimension(size, usual) } else { WindowDimension::of_size(1) };
@@ -91,7 +95,8 @@ pub(super) fn reduce(s: &Scope, x: Value) -> Result<Values> {
 
 /// A sum of many numbers near one mean, where rounding errors all go the same way.
 pub(super) fn long_sum(s: &Scope, x: Value) -> Result<Values> {
-    let (b, dice, element) = (s.b, s.dice, s.b.element(x));
+    let Scope { b, dice, .. } = *s;
+    let element = s.b.element(x);
     luffer_hlo::ensure!(element.real().is_float() && s.depth == 0, "only float sums lose anything");
     let across = dice.pick(&[1, 1, 2, 3, 4, 17, 64, 300]);
     let length = dice.count(1..=dice.pick(&[100, 1000, 1000, 4 * s.style.budget]) * 8 / (across + 7));
@@ -104,7 +109,8 @@ pub(super) fn long_sum(s: &Scope, x: Value) -> Result<Values> {
     if dice.percent(25) {
         terms = b.mul(terms, terms)?;
     }
-    let (reducer, zero) = (Builder::reducer(Add, element)?, b.scalar(element, 0)?);
+    let reducer = Builder::reducer(Add, element)?;
+    let zero = b.scalar(element, 0)?;
     match dice.count(0..=3) {
         0 => b.push(Op::Cumulative { dimension: along[0], reverse: dice.percent(30), reducer }, &[terms]),
         1 => {
@@ -117,7 +123,8 @@ pub(super) fn long_sum(s: &Scope, x: Value) -> Result<Values> {
 
 /// Combines `x` with a reduction of itself, as softmax and normalisation do.
 pub(super) fn normalize(s: &Scope, x: Value) -> Result<Values> {
-    let (b, shape) = (s.b, s.b.shape(x));
+    let b = s.b;
+    let shape = s.b.shape(x);
     let dimensions =
         if s.dice.percent(60) { (s.dimension(x)?..shape.rank()).collect() } else { s.dice.subset(0..shape.rank()) };
     let spread = |op, x| {
@@ -134,7 +141,8 @@ pub(super) fn normalize(s: &Scope, x: Value) -> Result<Values> {
 
 pub(super) fn reduce_window(s: &Scope, x: Value) -> Result<Values> {
     let (reducer, inputs, inits) = s.reduction(x)?;
-    let (mut window, dimension) = (s.pooling_window(x), s.dimension(x)?);
+    let mut window = s.pooling_window(x);
+    let dimension = s.dimension(x)?;
     let size = s.b.dims(x)[dimension];
     if size < 140 && s.dice.percent(15) {
         // A scan, as JAX writes it.
@@ -167,7 +175,8 @@ pub(super) fn sliding_window(s: &Scope, mut x: Value) -> Result<Values> {
 }
 
 pub(super) fn select_and_scatter(s: &Scope, x: Value) -> Result<Values> {
-    let (element, window) = (s.b.element(x), s.pooling_window(x));
+    let element = s.b.element(x);
+    let window = s.pooling_window(x);
     afford(s.b.shape(x).count(), 20_000)?;
     let init = s.scalar(element)?;
     let source = s.like(&s.b.shape(s.b.reduce_window(Add, x, init, window.clone())?))?;
@@ -183,7 +192,8 @@ pub(super) fn cumulative(s: &Scope, x: Value) -> Result<Values> {
 }
 
 pub(super) fn sort(s: &Scope, x: Value) -> Result<Values> {
-    let (dimension, shape) = (s.dimension(x)?, s.b.shape(x));
+    let dimension = s.dimension(x)?;
+    let shape = s.b.shape(x);
     if s.dice.percent(30) {
         return s.b.push(Op::TopK(s.dice.count(0..=shape.dims[shape.rank() - 1].min(40))), &[x]);
     }
@@ -192,7 +202,8 @@ pub(super) fn sort(s: &Scope, x: Value) -> Result<Values> {
     while s.dice.percent(40) {
         operands.push(s.like(&shape.with_element(s.element()))?);
     }
-    let (direction, keys) = (s.dice.pick(&[Direction::Lt, Direction::Gt]), s.dice.count(1..=operands.len()));
+    let direction = s.dice.pick(&[Direction::Lt, Direction::Gt]);
+    let keys = s.dice.count(1..=operands.len());
     let total_order = s.dice.percent(60);
     let parameters = operands.iter().flat_map(|&operand| vec![Shape::scalar(s.b.element(operand)); 2]);
     let comparator = Builder::region(parameters, |b, x| {

@@ -24,7 +24,8 @@ pub(super) fn bound(op: &Op, operands: &[Ball], center: Tensor) -> Ball {
     };
     let (r, s) = (radii(first), radii(last));
     if *op == Op::Select {
-        let (on_true, predicate) = (operands[1].radii(), first.center.bytes());
+        let on_true = operands[1].radii();
+        let predicate = first.center.bytes();
         let chosen = |i: usize| r[i] + if predicate[i] != 0 { on_true[i] } else { s[i] };
         return Ball::new(center, (0..r.len()).map(chosen).collect());
     }
@@ -42,7 +43,9 @@ pub(super) fn bound(op: &Op, operands: &[Ball], center: Tensor) -> Ball {
         });
     }
     let is_extreme = |x: f64| x != 0.0 && !(limits.least.sqrt()..limits.greatest.sqrt()).contains(&x.abs());
-    let (x, y, z) = (parts(&first.center), parts(&last.center), magnitudes(&center));
+    let x = parts(&first.center);
+    let y = parts(&last.center);
+    let z = magnitudes(&center);
     Ball::rounded(center, |i| {
         let inherited = if r[i] + s[i] == 0.0 { 0.0 } else { inherited(op, [x[i], y[i]], [r[i], s[i]]) };
         let own = match op {

@@ -75,15 +75,19 @@ impl Ball {
 
     /// Says where `found` lies outside the ball.
     pub fn admit(&self, found: &Tensor) -> Result<()> {
-        let (shape, width) = (self.center.shape(), self.center.element().real().bytes());
+        let shape = self.center.shape();
+        let width = self.center.element().real().bytes();
         ensure!(found.shape() == shape, "expected {shape}, found {}", found.shape());
         if *found == self.center {
             return Ok(());
         }
-        let (x, y, radii) = (parts(&self.center), parts(found), self.radii());
+        let x = parts(&self.center);
+        let y = parts(found);
+        let radii = self.radii();
         let element = |part: usize| part * width / shape.element.bytes();
         let is_wrong = |&part: &usize| {
-            let (radius, bytes) = (radii[element(part)], part * width..(part + 1) * width);
+            let radius = radii[element(part)];
+            let bytes = part * width..(part + 1) * width;
             let is_close = radius == UNKNOWN || radius > 0.0 && (x[part] - y[part]).abs() <= radius;
             !(is_close
                 || self.center.bytes()[bytes.clone()] == found.bytes()[bytes]
@@ -91,7 +95,8 @@ impl Ball {
         };
         let wrong: Vec<_> = (0..x.len()).filter(is_wrong).collect();
         let Some(&first) = wrong.first() else { return Ok(()) };
-        let (count, index) = (wrong.len(), element(first));
+        let count = wrong.len();
+        let index = element(first);
         let (expected, radius, found) = (x[first], radii[index], y[first]);
         Err(luffer_hlo::invalid!(
             "{count} wrong in {shape}; at {index}, expected {expected:?} ± {radius:?}, found {found:?}"

@@ -22,7 +22,8 @@ impl Summary {
             for x in parts(&ball.center) {
                 summary.all_finite &= x.is_finite();
                 if x.is_finite() && x != 0.0 {
-                    let (size, bits) = (x.abs(), x.abs().to_bits());
+                    let size = x.abs();
+                    let bits = x.abs().to_bits();
                     let lowest_bit = if bits << 12 == 0 { size } else { size - f64::from_bits(bits & (bits - 1)) };
                     (summary.largest, summary.grain) = (summary.largest.max(size), summary.grain.min(lowest_bit));
                 }
@@ -62,20 +63,25 @@ pub(super) fn bound(op: &Op, x: &[Ball], center: Tensor) -> Ball {
             combined(scatter, &x[1..], Terms::in_order(1 + taps(window)), shape.element)
         }
         Op::Scatter { combiner, dimensions } if x[x.len() / 2].is_exact() => {
-            let (indices, mut data) = (x[x.len() / 2].center.shape(), x.to_vec());
+            let indices = x[x.len() / 2].center.shape();
+            let mut data = x.to_vec();
             data.remove(x.len() / 2);
             let windows: usize =
                 indices.sizes(&indices.dimensions_except(&[&[dimensions.index_vector]])).iter().product();
             combined(combiner, &data, Terms::in_order(1 + windows), shape.element)
         }
         Op::Fft { lengths, .. } => {
-            let (input, terms) = (Summary::of(x), 4.0 * lengths.iter().product::<usize>() as f64);
-            let (limits, size) = (limits(shape.element), terms * input.largest);
+            let input = Summary::of(x);
+            let terms = 4.0 * lengths.iter().product::<usize>() as f64;
+            let limits = limits(shape.element);
+            let size = terms * input.largest;
             let is_tame = input.all_finite && terms * size < limits.greatest;
             is_tame.then_some((terms * input.radius, 8.0 * limits.epsilon * size + terms * limits.least))
         }
         Op::Cholesky { .. } | Op::TriangularSolve(_) if all_exact && is_dominant(&x[0].center) => {
-            let (input, limits, n) = (Summary::of(x), limits(shape.element), shape.dims[shape.rank() - 1] as f64);
+            let input = Summary::of(x);
+            let limits = limits(shape.element);
+            let n = shape.dims[shape.rank() - 1] as f64;
             let is_tame = input.all_finite && 8.0 * input.largest < limits.greatest && !shape.element.is_narrow_float();
             is_tame.then_some((0.0, 8.0 * n * (limits.epsilon * input.largest + limits.least)))
         }
@@ -138,8 +144,10 @@ impl Terms {
 /// The inherited and the own error of a sum. It is exact if every partial sum is.
 fn sum(each: Summary, terms: Terms, accumulator: ElementType) -> Option<(f64, f64)> {
     let limits = limits(accumulator);
-    let (count, share) = (terms.count as f64, terms.roundings as f64 * limits.epsilon / 2.0);
-    let (size, inherited) = (count * (each.largest + each.radius), count * each.radius);
+    let count = terms.count as f64;
+    let share = terms.roundings as f64 * limits.epsilon / 2.0;
+    let size = count * (each.largest + each.radius);
+    let inherited = count * each.radius;
     let is_exact = inherited == 0.0 && size * limits.epsilon <= each.grain && each.grain >= limits.least;
     let own = if is_exact { 0.0 } else { share * size + count * limits.least };
     (size + own < limits.greatest && (is_exact || share < 0.5)).then_some((inherited, own))
@@ -168,8 +176,11 @@ fn combined(reducer: &Computation, data: &[Ball], terms: Terms, accumulator: Ele
         Some(BinaryOp::Add) => sum(Summary::of(data), terms, accumulator),
         Some(BinaryOp::Max | BinaryOp::Min) => Some((Summary::of(data).radius, 0.0)),
         Some(BinaryOp::Mul) => {
-            let (each, limits, terms) = (Summary::of(data), limits(accumulator), terms.count as f64);
-            let (size, grain) = (each.largest.max(1.0).powf(terms), each.grain.min(1.0).powf(terms));
+            let each = Summary::of(data);
+            let limits = limits(accumulator);
+            let terms = terms.count as f64;
+            let size = each.largest.max(1.0).powf(terms);
+            let grain = each.grain.min(1.0).powf(terms);
             let is_exact = size * limits.epsilon <= grain && grain >= limits.least && size < limits.greatest;
             (each.radius == 0.0 && is_exact).then_some((0.0, 0.0))
         }

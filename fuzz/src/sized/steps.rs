@@ -311,7 +311,8 @@ fn convolution(s: &Scope, x: Value) -> Result<Value> {
     let b = s.b;
     ensure!(b.rank(x) > 0, "expected an image");
     let spatial = s.dice.count(1..=2).min(b.rank(x));
-    let (batch, pixels) = (s.dice.pick(&[Size::ONE, s.size()]), &b.sizes(x)[b.rank(x) - spatial..]);
+    let batch = s.dice.pick(&[Size::ONE, s.size()]);
+    let pixels = &b.sizes(x)[b.rank(x) - spatial..];
     let [features, columns] = [(); 2].map(|()| s.dice.pick(&[1, 3, 4, 16, 32]));
     let layout = s.dice.pick(&[ConvolutionLayout::channels_first(spatial), ConvolutionLayout::channels_last(spatial)]);
     let mut sizes = Sizes::from_elem(batch, spatial + 2);
@@ -337,7 +338,7 @@ fn convolution(s: &Scope, x: Value) -> Result<Value> {
 
 /// A product or a convolution with an encoded weight, of floats that may be quantized too.
 fn encoded(s: &Scope, _: Value) -> Result<Value> {
-    let (b, dice) = (s.b, s.dice);
+    let Scope { b, dice, .. } = *s;
     let [features, columns] = [(); 2].map(|()| dice.pick(&[8, 32, 36, 64]));
     let sizes = [dice.pick(&[Size::ONE, s.size()]), s.size(), features.into()];
     s.afford(&sizes, 1)?;
@@ -350,10 +351,13 @@ fn encoded(s: &Scope, _: Value) -> Result<Value> {
             DotDimensions { lhs_contracting: [2][..].into(), rhs_contracting: [0][..].into(), ..Default::default() };
         return b.dot(x, weight, dimensions);
     }
-    let (window, layout) = (s.window(), ConvolutionLayout::channels_last(1));
+    let window = s.window();
+    let layout = ConvolutionLayout::channels_last(1);
     let feature_groups = if features == columns && dice.percent(50) { features } else { 1 };
     let weight = encoder.weight(&[columns, features / feature_groups, window.size], [1, 0], 0)?;
-    let (input, filter, output) = (layout.clone(), ConvolutionLayout::channels_first(1), layout);
+    let input = layout.clone();
+    let filter = ConvolutionLayout::channels_first(1);
+    let output = layout;
     let window = Window::from_elem(window, 1);
     b.convolution(
         x,

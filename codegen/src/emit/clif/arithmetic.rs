@@ -85,7 +85,8 @@ impl Translator<'_> {
 
     /// Spelled as the patterns from which Cranelift makes x86's `min` and `max`.
     fn pick_if_less(&mut self, (left, right): (ir::Value, ir::Value), a: ir::Value, b: ir::Value) -> ir::Value {
-        let (ty, less) = (self.type_of(a), self.ins().fcmp(FloatCC::LessThan, left, right));
+        let ty = self.type_of(a);
+        let less = self.ins().fcmp(FloatCC::LessThan, left, right);
         if !ty.is_vector() {
             return self.ins().select(less, a, b);
         }
@@ -95,10 +96,12 @@ impl Translator<'_> {
 
     /// Keeps 0 and -1 from the instruction, which would trap: a hoisted division may run before its guard.
     fn divide_signed(&mut self, a: ir::Value, b: ir::Value) -> ir::Value {
-        let (one, successor) = (self.filled(self.type_of(b), 1), self.ins().iadd_imm_u(b, 1));
+        let one = self.filled(self.type_of(b), 1);
+        let successor = self.ins().iadd_imm_u(b, 1);
         let is_special = self.ins().icmp(IntCC::UnsignedLessThanOrEqual, successor, one);
         let divisor = self.ins().select(is_special, one, b);
-        let (quotient, negated) = (self.ins().sdiv(a, divisor), self.ins().ineg(a));
+        let quotient = self.ins().sdiv(a, divisor);
+        let negated = self.ins().ineg(a);
         self.ins().select(is_special, negated, quotient)
     }
 

@@ -146,7 +146,8 @@ impl Translator<'_> {
         match (self.function.constant(start), self.function.constant(end)) {
             (Some(first), Some(limit)) if (first as i64) < limit as i64 => self.jump(top, initial.chain([start])),
             _ => {
-                let (initial, start) = (self.arguments(initial), self.single(start));
+                let initial = self.arguments(initial);
+                let start = self.single(start);
                 test(self, initial, start);
             }
         }
@@ -155,7 +156,8 @@ impl Translator<'_> {
         }
         self.enter(top, values.clone().chain([index]));
         self.statements(body);
-        let (next, index) = (self.arguments(carried.iter().map(|carried| carried.next)), self.single(index));
+        let next = self.arguments(carried.iter().map(|carried| carried.next));
+        let index = self.single(index);
         let index = self.ins().iadd_imm_u(index, i64::from(step));
         test(self, next, index);
         self.preheader = None;
@@ -207,7 +209,8 @@ impl Translator<'_> {
                 self.ins().call(callee, &arguments)
             }
             Callee::Address(address) => {
-                let (address, signature) = (self.single(address), signature(arguments.len()));
+                let address = self.single(address);
+                let signature = signature(arguments.len());
                 let signature = self.cursor.func.import_signature(signature);
                 self.ins().call_indirect(signature, address, &arguments)
             }

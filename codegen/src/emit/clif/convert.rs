@@ -5,7 +5,8 @@ use super::*;
 impl Translator<'_> {
     pub(super) fn convert(&mut self, value: Value, to: Type, signed: bool) -> Parts {
         use Lane::*;
-        let (from, part) = (self.function.ty(value).lane, part_type(to).0);
+        let from = self.function.ty(value).lane;
+        let part = part_type(to).0;
         if !to.vector {
             return self.each_part([value], |this, [a]| this.convert_alike(a, part, signed));
         }
@@ -35,7 +36,8 @@ impl Translator<'_> {
     /// Converts a scalar, or a vector whose lanes keep their width.
     fn convert_alike(&mut self, a: ir::Value, to: ir::Type, signed: bool) -> ir::Value {
         let from = self.type_of(a);
-        let (widens, ins) = (from.bits() < to.bits(), self.ins());
+        let widens = from.bits() < to.bits();
+        let ins = self.ins();
         match (from.lane_type().is_float(), to.lane_type().is_float()) {
             (true, true) if widens => ins.fpromote(to, a),
             (true, true) => ins.fdemote(to, a),
@@ -59,7 +61,8 @@ impl Translator<'_> {
 
     /// On x86, Cranelift knows this conversion only as the whole pattern.
     fn f64_to_low_half(&mut self, a: ir::Value) -> ir::Value {
-        let (ty, zero) = (types::I64X2, self.filled(types::I64X2, 0));
+        let ty = types::I64X2;
+        let zero = self.filled(types::I64X2, 0);
         let wide = if self.is_x86 { self.ins().x86_cvtt2dq(ty, a) } else { self.ins().fcvt_to_sint_sat(ty, a) };
         self.ins().snarrow(wide, zero)
     }

@@ -14,7 +14,8 @@ impl Translator<'_> {
     }
 
     pub(super) fn splat(&mut self, scalar: ir::Value, ty: Type) -> Parts {
-        let ((part, count), lane) = (part_type(ty), self.scalar_to_lane(scalar));
+        let (part, count) = part_type(ty);
+        let lane = self.scalar_to_lane(scalar);
         smallvec![self.ins().splat(part, lane); count]
     }
 
@@ -24,7 +25,8 @@ impl Translator<'_> {
     }
 
     pub(super) fn insert(&mut self, vector: &mut [ir::Value], scalar: ir::Value, lane: usize) {
-        let (per_part, scalar) = (LANES / vector.len(), self.scalar_to_lane(scalar));
+        let per_part = LANES / vector.len();
+        let scalar = self.scalar_to_lane(scalar);
         vector[lane / per_part] = self.ins().insertlane(vector[lane / per_part], scalar, (lane % per_part) as u8);
     }
 
@@ -83,7 +85,8 @@ impl Translator<'_> {
     }
 
     pub(super) fn horizontal(&mut self, op: Binary, vector: Value) -> ir::Value {
-        let (ty, parts) = (self.function.ty(vector), self.get(vector));
+        let ty = self.function.ty(vector);
+        let parts = self.get(vector);
         match (ty.lane, op) {
             (Lane::Bool, Binary::Or) => self.ins().vany_true(parts[0]),
             (Lane::Bool, Binary::And) => self.ins().vall_true(parts[0]),

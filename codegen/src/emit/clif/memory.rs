@@ -96,10 +96,12 @@ impl Translator<'_> {
         if let Active::Where(mask) = access.active {
             let parts = self.get(mask);
             let is_active = if self.function.ty(mask).vector { self.extract(&parts, lane) } else { parts[0] };
-            let (wanted, zeros) = (self.ins().iadd_imm_s(register, i64::from(offset)), self.address_of_zeros());
+            let wanted = self.ins().iadd_imm_s(register, i64::from(offset));
+            let zeros = self.address_of_zeros();
             (register, offset) = (self.ins().select(is_active, wanted, zeros), 0);
         }
-        let (ty, ins) = (part_type(ty.scalar()).0, self.ins());
+        let ty = part_type(ty.scalar()).0;
+        let ins = self.ins();
         match access.memory {
             Memory::I8 => ins.sload8(ty, UNALIGNED, register, offset),
             Memory::U8 => ins.uload8(ty, UNALIGNED, register, offset),
@@ -111,7 +113,8 @@ impl Translator<'_> {
     }
 
     fn load_vector(&mut self, access: &Access, ty: Type) -> Parts {
-        let ((part, count), bytes) = (part_type(ty), access.memory.bytes(ty.lane));
+        let (part, count) = part_type(ty);
+        let bytes = access.memory.bytes(ty.lane);
         let load = |index| {
             let (register, offset) = self.address(access, index * LANES / count, bytes);
             match access.memory {
@@ -139,7 +142,8 @@ impl Translator<'_> {
 
     /// Masks mark the edges of a tensor, so most have every lane set.
     fn load_masked(&mut self, access: &Access, ty: Type, mask: Value) -> Parts {
-        let (after, mask) = (self.new_block(), self.single(mask));
+        let after = self.new_block();
+        let mask = self.single(mask);
         let is_full = self.ins().vall_true(mask);
         let [full, partial] = self.fork(is_full);
         for block in [full, partial] {
@@ -153,7 +157,8 @@ impl Translator<'_> {
     }
 
     pub(super) fn store(&mut self, access: &Access, value: Value) {
-        let (ty, parts) = (self.function.ty(value), self.get(value));
+        let ty = self.function.ty(value);
+        let parts = self.get(value);
         let bytes = access.memory.bytes(ty.lane);
         let count = match access.active {
             Active::All => LANES,

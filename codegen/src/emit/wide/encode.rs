@@ -22,7 +22,8 @@ pub fn encode(instruction: &Instruction<Register>, out: &mut Vec<u8>) -> Option<
     let w = u8::from(opcode.width == Width::W1 || is_evex && opcode.width == Width::WE);
     let x = if instruction.place.is_some() { index >> 3 & 1 } else { rm >> 4 };
     let rxb = (reg >> 3 & 1) << 2 | x << 1 | rm >> 3 & 1;
-    let (map, length) = (opcode.map as u8, instruction.length / 32);
+    let map = opcode.map as u8;
+    let length = instruction.length / 32;
     let vvvv_and_prefix = (!vvvv & 15) << 3 | opcode.prefix as u8;
     if is_evex {
         let mask = if has_mask { number(Field::Mask) } else { 0 };
@@ -75,7 +76,8 @@ fn memory_operand(reg: u8, address: Address<Register>, unit: i32, out: &mut Vec<
     const ESCAPE: u8 = 4;
     /// As a base without a displacement, this one stands for the instruction pointer.
     const RELATIVE: u8 = 5;
-    let (reg, displacement) = ((reg & 7) << 3, address.place.displacement);
+    let reg = (reg & 7) << 3;
+    let displacement = address.place.displacement;
     let Some(base) = address.base.map(|base| base.number() & 7) else {
         out.push(reg | RELATIVE);
         out.extend(displacement.to_le_bytes());

@@ -74,7 +74,8 @@ fn find_uses(program: &Program, Liveness { definitions, ends, uses, use_starts, 
             _ => {}
         }
         program.for_each_use(step, |register| {
-            let (index, position) = (register.index(), position as u32);
+            let index = register.index();
+            let position = position as u32;
             use_starts[index] -= 1;
             uses[use_starts[index] as usize] = position;
             if ends[index] < position {

@@ -77,7 +77,8 @@ fn sink_loads(program: &mut Program, use_counts: &[u32]) {
 /// The operand through which `user` sees what `load` gives, and touches no other memory.
 fn as_operand(load: &Step, user: &Instruction<Virtual>, has_avx512: bool) -> Option<Address<Virtual>> {
     let Step::Compute(load, ..) = load else { return None };
-    let (mut address, bytes) = (load.address()?, load.opcode.memory_bytes(load.length)?);
+    let mut address = load.address()?;
+    let bytes = load.opcode.memory_bytes(load.length)?;
     address.place.broadcast = load.opcode.role == Role::Broadcast;
     let fits = if address.place.broadcast {
         has_avx512 && user.opcode.broadcasts(bytes)

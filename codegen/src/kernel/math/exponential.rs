@@ -15,13 +15,15 @@ fn saturated(x: Number) -> Number {
 
 /// `r`, unrounded, and an integer whose low bits are `n + offset`.
 fn reduce(x: Number, offset: i64) -> (Pair, Number) {
-    let ((n, biased), [head, tail]) = (x.nearest(LOG2_E, offset), x.format().ln_2);
+    let (n, biased) = x.nearest(LOG2_E, offset);
+    let [head, tail] = x.format().ln_2;
     (Pair { high: n.mul_add(-head, x), low: n * -tail }, biased)
 }
 
 /// `exp(r)`, and the same integer.
 fn unscaled(x: Number, offset: i64) -> (Number, Number) {
-    let ((n, biased), [head, tail]) = (x.nearest(LOG2_E, offset), x.format().ln_2);
+    let (n, biased) = x.nearest(LOG2_E, offset);
+    let [head, tail] = x.format().ln_2;
     let r = n.mul_add(-tail, n.mul_add(-head, x));
     (r.polynomial(x.format().exp).mul_add(r, 1.0).mul_add(r, 1.0), biased)
 }
@@ -61,7 +63,8 @@ pub fn expm1(x: Number) -> Number {
 
 /// A shorter `expm1` for arguments within ±40, whose callers damp the error that grows with `n`. Zero loses its sign.
 fn moderate_expm1(x: Number) -> Number {
-    let ((n, biased), [head, tail]) = (x.nearest(LOG2_E, x.format().bias), x.format().ln_2);
+    let (n, biased) = x.nearest(LOG2_E, x.format().bias);
+    let [head, tail] = x.format().ln_2;
     let r = if x.is_single() { n.mul_add(-LN_2, x) } else { n.mul_add(-tail, n.mul_add(-head, x)) };
     let scale = biased.power_of_two();
     (r * r).mul_add(r.polynomial(x.format().exp), r).mul_add(scale, scale - 1.0)
@@ -69,7 +72,8 @@ fn moderate_expm1(x: Number) -> Number {
 
 /// `e / (1 + e)` below zero and `1 / (1 + e)` above, with `e = exp(-|x|)`. All are scaled up, to keep `e` normal.
 pub fn logistic(x: Number) -> Number {
-    let (bias, one) = (x.format().bias, two_to(64));
+    let bias = x.format().bias;
+    let one = two_to(64);
     let (mantissa, biased) = unscaled((x | -0.0).at_least(-(bias + 60) as f64 * LN_2), bias + 64);
     let e = mantissa * biased.power_of_two();
     e.or_else(x.is_below(0.0), one) / (e + one)

@@ -13,14 +13,17 @@ fn shortfall<'b>(f: Number<'b>, addend: Number<'b>) -> Number<'b> {
     if f.is_single() {
         return (f * f).mul_add(f.polynomial(LOG_SINGLE), addend);
     }
-    let (s, half_square) = (f / (f + 2.0), f * f * 0.5);
+    let s = f / (f + 2.0);
+    let half_square = f * f * 0.5;
     (s * s).mul_add((s * s).polynomial(LOG_DOUBLE), half_square).mul_add(s, addend) - half_square
 }
 
 /// `ln(x)`, plus a `correction` below its last place.
 fn corrected_log<'b>(x: Number<'b>, correction: Option<Number<'b>>) -> Number<'b> {
-    let ((e, m), [head, tail]) = (x.exponent_and_mantissa(), x.format().ln_2);
-    let (f, small) = (m - 1.0, correction.map_or_else(|| e * tail, |correction| e.mul_add(tail, correction)));
+    let (e, m) = x.exponent_and_mantissa();
+    let [head, tail] = x.format().ln_2;
+    let f = m - 1.0;
+    let small = correction.map_or_else(|| e * tail, |correction| e.mul_add(tail, correction));
     let regular = e.mul_add(head, f) + shortfall(f, small);
     let not_positive = x.like(f64::NEG_INFINITY).or_else(x.equals(0.0), f64::NAN);
     regular.or_else(x.is_below(f64::INFINITY), x).or_else(x.like(0.0).is_below(x), not_positive)
@@ -48,7 +51,8 @@ fn single_power<'b>(x: Number<'b>, y: Number<'b>) -> Number<'b> {
 
 /// `exp(y * ln(x))`. The exponent may be 700 or more, so the logarithm needs ten bits beyond the result's.
 fn double_power<'b>(x: Number<'b>, y: Number<'b>) -> Number<'b> {
-    let ((e, m), [head, tail]) = (x.exponent_and_mantissa(), x.format().ln_2);
+    let (e, m) = x.exponent_and_mantissa();
+    let [head, tail] = x.format().ln_2;
     let s = Pair { high: m - 1.0, low: x.like(0.0) } / Pair::ordered_sum(x.like(1.0), m);
     let square = s * s;
     let series = Pair::constant(x, TWO_THIRDS[0], TWO_THIRDS[1]) + square.times(square.high.polynomial(POW_DOUBLE_LOG));
@@ -58,7 +62,8 @@ fn double_power<'b>(x: Number<'b>, y: Number<'b>) -> Number<'b> {
 
 pub fn pow<'b>(x: Number<'b>, y: Number<'b>) -> Number<'b> {
     // Larger exponents, infinity included, are all even and all saturate.
-    let (base, y) = (x.abs(), y.within(two_to(70)));
+    let base = x.abs();
+    let y = y.within(two_to(70));
     let regular = if x.is_single() { single_power(base, y) } else { double_power(base, y) };
     let is_extreme = base.equals(0.0) | base.equals(f64::INFINITY);
     let magnitude = regular.except(is_extreme, x.like(0.0).or_else(base.equals(0.0) ^ y.is_below(0.0), f64::INFINITY));

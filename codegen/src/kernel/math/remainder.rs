@@ -5,7 +5,8 @@ use super::number::{Format, Number, two_to};
 use crate::kernel::{Condition, Unary, Value};
 
 pub fn rem<'b>(x: Number<'b>, y: Number<'b>) -> Number<'b> {
-    let (&Format { mantissa_bits, .. }, has_fma) = (x.format(), x.b.target.has_fma());
+    let &Format { mantissa_bits, .. } = x.format();
+    let has_fma = x.b.target.has_fma();
     let digit_bits = if has_fma { mantissa_bits } else { mantissa_bits / 2 };
     let (dividend, divisor) = (x.abs(), y.abs());
     let (_, mantissa) = divisor.exponent_and_mantissa();

@@ -26,7 +26,8 @@ fn special_values() -> Vec<f64> {
 }
 
 fn sample(random: &mut fastrand::Rng, lane: Lane) -> f64 {
-    let (sign, unit) = (if random.bool() { 1.0 } else { -1.0 }, random.f64());
+    let sign = if random.bool() { 1.0 } else { -1.0 };
+    let unit = random.f64();
     sign * match random.u8(..8) {
         0 => decode(lane, random.u64(..)),
         1 => 1.0 + (unit - 0.5) * 2f64.powi(random.i32(-50..0)),
@@ -62,7 +63,8 @@ fn check(
 ) {
     let count = std::env::var("LUFFER_MATH_SAMPLES").map_or(10_000, |count| count.parse().unwrap());
     for lane in [Lane::F32, Lane::F64] {
-        let (mut random, special) = (fastrand::Rng::with_seed(7), special_values());
+        let mut random = fastrand::Rng::with_seed(7);
+        let special = special_values();
         let special = special.iter().flat_map(|&x| special.iter().map(move |&y| (x, y)));
         let rows = special.chain((0..count).map(|_| (sample(&mut random, lane), sample(&mut random, lane))));
         let (xs, ys): (Vec<_>, Vec<_>) = rows.map(|(x, y)| (encode(lane, x), encode(lane, y))).unzip();

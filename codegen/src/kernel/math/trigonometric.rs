@@ -10,7 +10,8 @@ use crate::kernel::{Access, Binary, Lane};
 /// The remainder of an angle that is not negative, and an integer whose last two bits count its quarter turns.
 fn reduce(x: Number) -> (Pair, Number) {
     // Cody and Waite's method: π/2 in three parts.
-    let ((n, quadrant), [first, second, third]) = (x.nearest(FRAC_2_PI, 0), x.format().half_pi);
+    let (n, quadrant) = x.nearest(FRAC_2_PI, 0);
+    let [first, second, third] = x.format().half_pi;
     let middle = Pair::product(n, -second);
     let r = Pair::ordered_sum(residual(n, -first, x), middle.high).plus_small(n.mul_add(-third, middle.low));
 
@@ -29,7 +30,8 @@ fn reduce(x: Number) -> (Pair, Number) {
 fn reduce_huge(x: Number) -> (Pair, Number) {
     let b = x.b;
     // No angle is nearer to a multiple of π/2 than 2^-30 as an `f32`, or 2^-62 as an `f64`.
-    let (iterations, last_start) = (if x.is_single() { 9 } else { 13 }, (x.format().bias - 54) / 16);
+    let iterations = if x.is_single() { 9 } else { 13 };
+    let last_start = (x.format().bias - 54) / 16;
     let table = b.allocate(size_of_val(&TWO_OVER_PI));
     for (entry, digits) in (0..=(last_start + iterations) as i32 / 4).zip(TWO_OVER_PI.chunks(4)) {
         let bits = digits.iter().rfold(0, |bits, &digit| bits << 16 | u64::from(digit));
@@ -48,7 +50,8 @@ fn reduce_huge(x: Number) -> (Pair, Number) {
         let [high, low, mut turns, weight] = [0, 1, 2, 3].map(|at| x.with(state[at]));
         let access = Access { index: Some((index.value, 2)), ..Access::at(b.add(table, offset), 0) };
         let digit = x.with(b.load_in_order(b.ty(start.value), access)) & 0xffff;
-        let (mut sum, weight) = (Pair { high, low }, weight * two_to(-16));
+        let mut sum = Pair { high, low };
+        let weight = weight * two_to(-16);
         for &piece in &pieces {
             let product = piece * (digit.convert(Lane::F64) * weight);
             let next = Pair::sum(sum.high, (product * 0.25).round().mul_add(-4.0, product));
@@ -65,7 +68,8 @@ fn reduce_huge(x: Number) -> (Pair, Number) {
 }
 
 fn sine_and_cosine(Pair { high: r, low }: Pair) -> (Pair, Pair) {
-    let (square, format) = (r * r, r.format());
+    let square = r * r;
+    let format = r.format();
     let parabola = Pair::ordered_sum(r.like(1.0), square * -0.5);
     let sine = Pair { high: r, low: (r * square).mul_add(square.polynomial(format.sin), low * parabola.high) };
     (sine, parabola.plus_small((square * square).mul_add(square.polynomial(format.cos), -r * low)))
@@ -79,7 +83,8 @@ fn sign_from(integer: Number, bit: i64) -> Number {
 /// The sine of `|x|` plus so many quarter turns.
 fn shifted_sine(x: Number, quarters: i64) -> Number {
     let (r, quadrant) = reduce(x.abs());
-    let ((sine, cosine), quadrant) = (sine_and_cosine(r), quadrant + quarters);
+    let (sine, cosine) = sine_and_cosine(r);
+    let quadrant = quadrant + quarters;
     sine.round().or_else((quadrant & 1).equals(0), cosine.round()).times_sign_of(sign_from(quadrant, 1))
 }
 
@@ -109,14 +114,17 @@ pub fn cos(x: Number) -> Number {
 
 pub fn tan(x: Number) -> Number {
     let (r, quadrant) = reduce(x.abs());
-    let ((sine, cosine), is_even) = (sine_and_cosine(r), (quadrant & 1).equals(0));
+    let (sine, cosine) = sine_and_cosine(r);
+    let is_even = (quadrant & 1).equals(0);
     let quotient = sine.or_else(is_even, cosine).normalize() / cosine.or_else(is_even, sine).normalize();
     quotient.round().times_sign_of(sign_from(quadrant, 0) ^ x)
 }
 
 /// The arctangent of the smaller magnitude over the larger, added to or taken from 0, π/2 or π.
 pub fn atan2<'b>(y: Number<'b>, x: Number<'b>) -> Number<'b> {
-    let (rise, run, format) = (y.abs(), x.abs(), x.format());
+    let rise = y.abs();
+    let run = x.abs();
+    let format = x.format();
     let (is_steep, is_left) = (run.is_below(rise), x.bits().is_below(0));
     let ratio = run.or_else(is_steep, rise) / rise.or_else(is_steep, run);
     let ratio = ratio.except(rise.equals(run), x.like(0.0).or_else(run.equals(0.0), 1.0));

@@ -10,7 +10,8 @@ impl Verifier<'_> {
     /// The bytes that may be reached from a frame or a data address, counted from that address.
     pub(super) fn extent(&self, address: &Op) -> Result<Range<i128>> {
         if let Op::DataAddress(position) = *address {
-            let (position, length) = (i128::from(position), self.function.data.len() as i128);
+            let position = i128::from(position);
+            let length = self.function.data.len() as i128;
             require!(position <= length, "there is no datum {position}");
             return Ok(-8 * position..8 * (length - position));
         }

@@ -62,8 +62,8 @@ impl Encodings<'_> {
         let lhs: Vec<Value> = words.into_iter().chain([sums]).chain(left_scale).collect();
 
         let words = dealt(b, stored.words, down, length / stored.codes_in_word())?;
-        let (zero, scale) =
-            (stored.zero.of_steps(b, down, length, steps)?, stored.scale.of_steps(b, down, length, steps)?);
+        let zero = stored.zero.of_steps(b, down, length, steps)?;
+        let scale = stored.scale.of_steps(b, down, length, steps)?;
         let rhs: Vec<Value> = words.iter().copied().chain(zero).chain(scale).collect();
 
         let step = |b: &luffer_hlo::Builder, total: Value, lhs: &[Value], rhs: &[Value]| {

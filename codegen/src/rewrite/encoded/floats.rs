@@ -17,7 +17,8 @@ const MAX_ROWS: usize = 8;
 impl Stored {
     /// The code that lies `shift` bits up in a word, less its zero point.
     fn centred<'b>(&self, word: Term<'b>, shift: Term<'b>, zero: Option<Value>) -> Term<'b> {
-        let (bits, middle) = (self.bits as i64, 1 << (self.bits - 1));
+        let bits = self.bits as i64;
+        let middle = 1 << (self.bits - 1);
         match self.zero {
             // Less the middle of their range, codes are signed ones with the top bit flipped. Two shifts take one out.
             Parameter::Number(zero) if zero + self.offset == f64::from(middle) => {
@@ -73,7 +74,8 @@ impl Encodings<'_> {
     ) -> Result<Option<(Packer<'_>, Value)>> {
         let b = self.packer.b;
         let Some(stored) = self.stored_for_floats(factor, dimension, roles)? else { return Ok(None) };
-        let (mut dims, length) = (b.dims(stored.words), stored.codes_in_word());
+        let mut dims = b.dims(stored.words);
+        let length = stored.codes_in_word();
         let words = dims[dimension];
         let places = Shape::new(U32, &[&dims[..=dimension], &[length / 4, 4], &dims[dimension + 1..]].concat());
         let mapping: Dims = (0..places.rank()).filter(|&to| to <= dimension || to > dimension + 2).collect();
@@ -91,7 +93,8 @@ impl Encodings<'_> {
 
 /// A step takes one word of each column, and scales the sum of its products.
 fn word_by_word(b: &Builder, dot: &Dot, lhs: Value, stored: &Stored) -> Result<Value> {
-    let (length, steps) = (stored.codes_in_word(), b.dims(stored.words)[stored.dimension]);
+    let length = stored.codes_in_word();
+    let steps = b.dims(stored.words)[stored.dimension];
     let [zero, scale] = [stored.zero, stored.scale].map(|it| it.of_steps(b, stored.dimension, length, steps));
     let (zero, scale) = (zero?, scale?);
     let rhs: Vec<Value> = [stored.words].into_iter().chain(zero).chain(scale).collect();

@@ -214,7 +214,8 @@ impl Encodings<'_> {
     /// A word holds four features of one pixel.
     fn dense(&self, mut convolution: Convolution, [input, filter]: [Value; 2], largest: i64) -> Result<Value> {
         let b = self.packer.b;
-        let (feature, groups) = (convolution.input.feature, convolution.feature_groups);
+        let feature = convolution.input.feature;
+        let groups = convolution.feature_groups;
         let mut dims = b.dims(input);
         let features = dims[feature] / groups;
         let mut input = if groups == 1 || features.is_multiple_of(4) {
@@ -283,7 +284,8 @@ fn window_sums(b: &Builder, convolution: &Convolution, input: Value, dims: &[usi
     let order =
         |layout: &luffer_hlo::ConvolutionLayout| [&[layout.batch], &layout.spatial[..], &[layout.feature]].concat();
     let pixels = b.transpose(b.convert(input, I32)?, &order(layout))?;
-    let (shape, last) = (b.dims(pixels), b.rank(pixels) - 1);
+    let shape = b.dims(pixels);
+    let last = b.rank(pixels) - 1;
     let of_pixels =
         b.sum(b.reshape(pixels, &[&shape[..last], &[*groups, shape[last] / groups]].concat())?, &[last + 1])?;
     let one = [WindowDimension::of_size(1)];

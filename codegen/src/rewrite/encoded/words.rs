@@ -35,7 +35,8 @@ pub(super) fn stacked(b: &Builder, parts: &[Value], bits: usize) -> Result<Value
 
 /// Joins neighbours along a dimension, low bits first. If they are likely to be neighbours in memory, that is a view.
 pub(super) fn joined(b: &Builder, parts: Value, dimension: usize, are_adjacent: bool) -> Result<Value> {
-    let (element, rank) = (b.element(parts), b.rank(parts));
+    let element = b.element(parts);
+    let rank = b.rank(parts);
     let count = 4 / element.bytes();
     if !are_adjacent {
         let unsigned = ElementType::integer(false, element.bits()).expect("each width has an unsigned type");

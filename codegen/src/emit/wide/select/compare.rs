@@ -74,7 +74,9 @@ impl Selector<'_> {
     }
 
     fn compare_scalars(&mut self, condition: Condition, a: Value, b: Value) -> Flags {
-        let (lane, a, b) = (self.function.ty(a).lane, self.single(a), self.single(b));
+        let lane = self.function.ty(a).lane;
+        let a = self.single(a);
+        let b = self.single(b);
         if lane.is_float() {
             self.compare_floats(condition, lane, a, b)
         } else {
@@ -173,7 +175,9 @@ impl Selector<'_> {
     }
 
     pub(super) fn select(&mut self, condition: Value, on_true: Value, on_false: Value) -> Parts {
-        let (ty, on_true, on_false) = (self.function.ty(on_true), self.get(on_true), self.get(on_false));
+        let ty = self.function.ty(on_true);
+        let on_true = self.get(on_true);
+        let on_false = self.get(on_false);
         if is_general(ty) {
             let flags = self.flags(condition);
             return [self.move_if(flags, ty.lane, on_true[0], on_false[0]); 2];

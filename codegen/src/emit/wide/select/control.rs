@@ -74,7 +74,8 @@ impl Selector<'_> {
         body: &Block,
     ) {
         let pairs = [(index, start)].into_iter().chain(carried.iter().map(|carried| (carried.value, carried.initial)));
-        let (first, limit) = (self.single(start), self.single(end));
+        let first = self.single(start);
+        let limit = self.single(end);
         let always_runs = self.known(first).zip(self.known(limit)).is_some_and(|(a, b)| (a as i64) < b as i64);
         let skip = (!always_runs).then(|| !self.compare_general(Condition::Lt, Lane::I64, first, limit));
         let join = self.open_join(pairs.clone());

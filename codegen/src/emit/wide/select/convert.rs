@@ -114,17 +114,18 @@ impl Selector<'_> {
     fn unsigned_to_float(&mut self, a: Virtual, to: Lane) -> Virtual {
         let long = I64.scalar();
         let is_large = self.binary_with(Binary::ShrLogical, long, a, 63);
-        let (half, lowest) =
-            (self.binary(Binary::ShrLogical, long, a, is_large), self.binary(Binary::And, long, a, is_large));
-        let (reduced, factor) =
-            (self.binary(Binary::Or, long, half, lowest), self.binary_with(Binary::Add, long, is_large, 1));
+        let half = self.binary(Binary::ShrLogical, long, a, is_large);
+        let lowest = self.binary(Binary::And, long, a, is_large);
+        let reduced = self.binary(Binary::Or, long, half, lowest);
+        let factor = self.binary_with(Binary::Add, long, is_large, 1);
         let [reduced, factor] = [reduced, factor].map(|integer| self.convert_scalar(integer, I64, to, true));
         self.binary(Binary::Mul, to.scalar(), reduced, factor)
     }
 
     /// From 2^63 up, the signed conversion gives just the top bit, and that of the excess gives the others.
     fn float_to_unsigned(&mut self, a: Virtual, from: Lane) -> Virtual {
-        let (long, limit) = (I64.scalar(), 1u64 << 63);
+        let long = I64.scalar();
+        let limit = 1u64 << 63;
         let limit = if from == F32 { (limit as f32).to_bits().into() } else { (limit as f64).to_bits() };
         let excess = self.binary_with(Binary::Sub, from.scalar(), a, limit);
         let [direct, excess] = [a, excess].map(|float| self.convert_scalar(float, from, I64, true));

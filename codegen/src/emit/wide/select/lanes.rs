@@ -64,7 +64,8 @@ impl Selector<'_> {
             let shifted = self.binary_with(Binary::ShrLogical, Lane::I32.scalar(), bits, index as u64);
             return self.binary_with(Binary::And, ty, shifted, 1);
         }
-        let (per_part, dwords) = (self.lanes_per_part(lane), part_count(lane.vector()));
+        let per_part = self.lanes_per_part(lane);
+        let dwords = part_count(lane.vector());
         let dword = index % per_part * dwords;
         let chunk = self.chunk(vector[index / per_part], dword / 4);
         match dword % 4 {
@@ -81,8 +82,12 @@ impl Selector<'_> {
     }
 
     pub(super) fn insert(&mut self, lane: Lane, mut vector: Parts, scalar: Virtual, index: usize) -> Parts {
-        let (ty, per_part, splat) = (lane.vector(), self.lanes_per_part(lane), self.splat(lane, scalar));
-        let (part, index, dwords) = (index / per_part, index % per_part, part_count(ty));
+        let ty = lane.vector();
+        let per_part = self.lanes_per_part(lane);
+        let splat = self.splat(lane, scalar);
+        let part = index / per_part;
+        let index = index % per_part;
+        let dwords = part_count(ty);
         vector[part] = if self.has_avx512() {
             let mask = self.mask_of(lane, 1 << index);
             self.blend(ty, mask, splat, vector[part])
@@ -179,7 +184,8 @@ impl Selector<'_> {
     }
 
     fn horizontal_mask(&mut self, op: Binary, mask: Virtual) -> Virtual {
-        let (dword, bits) = (Lane::I32.scalar(), self.mask_bits(mask));
+        let dword = Lane::I32.scalar();
+        let bits = self.mask_bits(mask);
         let flags = match op {
             Binary::Or => self.is_set(bits),
             Binary::And => {

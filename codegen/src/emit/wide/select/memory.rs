@@ -135,7 +135,8 @@ impl Selector<'_> {
             Memory::F16 => VCVTPH2PS,
             Memory::Whole => VMOVUPS.float(ty),
         };
-        let (addresses, touched) = (self.part_addresses(access, ty), self.touched(access, ty));
+        let addresses = self.part_addresses(access, ty);
+        let touched = self.touched(access, ty);
         self.make_parts(ty, |this, part| {
             let instruction = match touched[part] {
                 Touched::None => return this.constant(ty, 0),
@@ -154,7 +155,8 @@ impl Selector<'_> {
 
     /// The result is a copy too, because it must not share a register with the index or the mask.
     fn gather(&mut self, ty: Type, touched: Touched) -> Instruction<Virtual> {
-        let (zero, mask) = (self.constant(ty, 0), self.spendable_mask(touched));
+        let zero = self.constant(ty, 0);
+        let mask = self.spendable_mask(touched);
         let result = self.copy(zero);
         let gather = self.on(ty, VGATHERDPS.sized(ty.lane)).reg(result);
         if self.has_avx512() { gather.mask(mask) } else { gather.vvvv(mask) }
@@ -165,7 +167,8 @@ impl Selector<'_> {
         let mut address = self.lane_address(access, lane, index);
         if let Active::Where(mask) = access.active {
             let zeros = Address::anchored(Anchor::Pool, self.program.pool.offset([0; 8]));
-            let (wanted, zeros) = (self.address_of(address), self.address_of(zeros));
+            let wanted = self.address_of(address);
+            let zeros = self.address_of(zeros);
             let is_active = if self.function.ty(mask).vector {
                 let mask = self.get(mask);
                 let bit = self.extract(Lane::Bool, mask, index);
@@ -188,8 +191,10 @@ impl Selector<'_> {
     }
 
     pub(super) fn store(&mut self, access: &Access, value: Value) {
-        let (ty, parts) = (self.function.ty(value), self.get(value));
-        let (bytes, count) = (access.memory.bytes(ty.lane), self.active_count(access));
+        let ty = self.function.ty(value);
+        let parts = self.get(value);
+        let bytes = access.memory.bytes(ty.lane);
+        let count = self.active_count(access);
         let is_scatter = self.vector_index(access).is_some();
         if !ty.vector {
             self.store_lane(access, ty.lane, 0, parts[0]);
@@ -205,7 +210,8 @@ impl Selector<'_> {
                 2 => VPMOVDW,
                 _ => VMOVUPS_STORE.float(ty),
             };
-            let (addresses, touched) = (self.part_addresses(access, ty), self.touched(access, ty));
+            let addresses = self.part_addresses(access, ty);
+            let touched = self.touched(access, ty);
             for part in 0..part_count(ty) {
                 let store = self.on(ty, opcode).reg(parts[part]).at(addresses[part]);
                 let store = match touched[part] {
@@ -246,7 +252,8 @@ impl Selector<'_> {
     fn store_prefix(&mut self, parts: Parts, bytes: usize, address: Address<Virtual>) {
         let mut done = 0;
         while done < bytes {
-            let (size, part) = (1 << (bytes - done).min(32).ilog2(), parts[done / 32]);
+            let size = 1 << (bytes - done).min(32).ilog2();
+            let part = parts[done / 32];
             let piece = |opcode| Instruction::new(opcode, 16).immediate((done % 16 / size) as i32);
             let store = match size {
                 1 => piece(VPEXTRB),

@@ -152,7 +152,8 @@ impl Selector<'_> {
         operands: [Value; N],
         mut f: impl FnMut(&mut Self, [Virtual; N]) -> Virtual,
     ) -> Parts {
-        let (ty, operands) = (self.function.ty(operands[0]), operands.map(|operand| self.get(operand)));
+        let ty = self.function.ty(operands[0]);
+        let operands = operands.map(|operand| self.get(operand));
         self.make_parts(ty, |this, part| f(this, operands.map(|operand| operand[part])))
     }
 

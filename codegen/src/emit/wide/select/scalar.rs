@@ -23,7 +23,8 @@ impl Selector<'_> {
     }
 
     pub(super) fn general_unary(&mut self, op: Unary, lane: Lane, a: Virtual) -> Virtual {
-        let (ty, on_a) = (lane.scalar(), |opcode| Instruction::general(opcode, lane).rm(a));
+        let ty = lane.scalar();
+        let on_a = |opcode| Instruction::general(opcode, lane).rm(a);
         match op {
             Unary::Neg => self.compute_in(Field::Rm, ty, on_a(NEG)),
             Unary::Not => self.binary_with(Binary::Xor, ty, a, if lane == Lane::Bool { 1 } else { u64::MAX }),
@@ -34,7 +35,8 @@ impl Selector<'_> {
     }
 
     pub(super) fn general_binary(&mut self, op: Binary, lane: Lane, a: Virtual, b: Virtual) -> Virtual {
-        let (ty, new) = (lane.scalar(), |opcode| Instruction::general(opcode, lane));
+        let ty = lane.scalar();
+        let new = |opcode| Instruction::general(opcode, lane);
         let (by_register, by_immediate) = match op {
             Binary::Add => (ADD, LEA),
             Binary::Sub => (SUB, SUB_IMMEDIATE),
@@ -97,7 +99,8 @@ impl Selector<'_> {
     }
 
     fn divide_signed(&mut self, lane: Lane, a: Virtual, b: Virtual) -> Virtual {
-        let (ty, bits) = (lane.scalar(), 8 * u32::from(lane_bytes(lane)));
+        let ty = lane.scalar();
+        let bits = 8 * u32::from(lane_bytes(lane));
         if let Some(known @ 1..) = self.known(b) {
             let divisor = if lane.is_64_bit() { known as i64 } else { (known as i32).into() };
             let (factor, shift) = reciprocal::signed(divisor, bits);
@@ -109,7 +112,8 @@ impl Selector<'_> {
             return self.binary(Binary::Sub, ty, left, right);
         }
         // 0 and -1 would trap, and a hoisted division may run before its guard. So -a is divided by 1 instead.
-        let (one, negated) = (self.constant(ty, 1), self.unary(Unary::Neg, ty, a));
+        let one = self.constant(ty, 1);
+        let negated = self.unary(Unary::Neg, ty, a);
         let successor = self.binary(Binary::Add, ty, b, one);
         let is_special = self.compare_general(Condition::LeUnsigned, lane, successor, one);
         let (dividend, divisor) = (self.move_if(is_special, lane, negated, a), self.move_if(is_special, lane, one, b));

@@ -97,7 +97,8 @@ impl Selector<'_> {
     }
 
     pub(super) fn integer_binary(&mut self, op: Binary, ty: Type, a: Virtual, b: Virtual) -> Virtual {
-        let (lane, is_long) = (ty.lane, ty.lane.is_64_bit());
+        let lane = ty.lane;
+        let is_long = ty.lane.is_64_bit();
         let either = |opcodes: [Opcode; 2]| opcodes[usize::from(is_long)];
         if is_long && !self.has_avx512() {
             match op {
@@ -138,7 +139,8 @@ impl Selector<'_> {
 
     /// `x << n | x >> (width - n)` is one instruction on AVX-512.
     pub(super) fn rotation(&mut self, op: Binary, a: Value, b: Value) -> Option<Parts> {
-        let (function, ty) = (self.function, self.function.ty(a));
+        let function = self.function;
+        let ty = self.function.ty(a);
         if op != Binary::Or || !ty.vector || !self.has_avx512() {
             return None;
         }
@@ -161,7 +163,8 @@ impl Selector<'_> {
             self.apply(VPMULUDQ, ty, high, b)
         });
         let cross = self.apply(VPADDQ, ty, first, second);
-        let (high, low) = (self.shift(VPSLLQ, cross, 32), self.apply(VPMULUDQ, ty, a, b));
+        let high = self.shift(VPSLLQ, cross, 32);
+        let low = self.apply(VPMULUDQ, ty, a, b);
         self.apply(VPADDQ, ty, high, low)
     }
 

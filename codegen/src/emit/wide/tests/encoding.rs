@@ -86,7 +86,8 @@ fn opcodes_decode_as_what_they_are_named() {
         // The table does not say which operands and lengths an opcode has, so the decoder rejects some attempts.
         let mut valid = 0;
         for _ in 0..1000 {
-            let (instruction, mut bytes) = (random_instruction(&mut rng, opcode, name), Vec::new());
+            let instruction = random_instruction(&mut rng, opcode, name);
+            let mut bytes = Vec::new();
             encode(&instruction, &mut bytes);
             let decoded = Decoder::new(64, &bytes, DecoderOptions::NONE).decode();
             if !decoded.is_invalid() {

@@ -55,7 +55,8 @@ impl Generator<'_> {
 
     fn expression(&self, scope: &[Value], ty: Type) -> Value {
         use Binary::*;
-        let (b, pick) = (self.b, || self.pick(scope, ty));
+        let b = self.b;
+        let pick = || self.pick(scope, ty);
         match (ty.lane, self.below(6)) {
             (_, 0) => {
                 b.select(self.pick(scope, Type { lane: Bool, vector: ty.vector && self.below(3) > 0 }), pick(), pick())
@@ -77,7 +78,8 @@ impl Generator<'_> {
     }
 
     fn output(&self, value: Value) {
-        let (b, mut outputs) = (self.b, self.outputs.borrow_mut());
+        let b = self.b;
+        let mut outputs = self.outputs.borrow_mut();
         let [zero, one] = [0, 1].map(|bit| b.constant(I32.scalar(), bit));
         let value = if b.ty(value).lane == Bool { b.select(value, one, zero) } else { value };
         b.store(Access::at(b.parameter(0), (CELL_BYTES * (INPUT_CELLS + outputs.len())) as i32), value);
@@ -108,7 +110,8 @@ impl Generator<'_> {
     }
 
     fn nested(&self, scope: &[Value], depth: usize) -> Vec<Value> {
-        let (b, common) = (self.b, self.any_type());
+        let b = self.b;
+        let common = self.any_type();
         let count = self.below(self.one_of(&[3, 12, 50]));
         let types: Vec<Type> = (0..count).map(|_| self.one_of(&[common, common, self.any_type()])).collect();
         let mut initial: Vec<Value> = types.iter().map(|&ty| self.pick(scope, ty)).collect();

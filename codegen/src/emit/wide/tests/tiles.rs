@@ -19,8 +19,9 @@ fn inner_loop(b: Builder) -> Vec<String> {
 #[test]
 fn product_tiles_have_no_moves_or_spills() {
     for (target, columns) in [(Target::new(Level::Avx2), 2), (Target::new(Level::Avx512), 4)] {
-        let (b, ty, bytes) =
-            (Builder::new("tile".into(), 4, target, target.lanes()), Lane::F32.vector(), 4 * target.lanes());
+        let b = Builder::new("tile".into(), 4, target, target.lanes());
+        let ty = Lane::F32.vector();
+        let bytes = 4 * target.lanes();
         let at = |base, offset: usize| Access::at(base, offset as i32);
         // These live across the inner loop, which has no room for them.
         let biases: Vec<Value> = (0..columns).map(|column| b.load(ty, at(b.parameter(3), column * bytes))).collect();
