@@ -192,9 +192,9 @@ fn views_agree(computation: &Computation, found: &[Tensor]) -> Result<()> {
         let twins =
             views().filter(|(view, _)| matches!(view.op, Op::Transpose(_)) && view.operands == reversal.operands);
         for (transposition, transposed) in twins {
-            let turn = |b: &Builder, x: &[_]| b.push(transposition.op.clone(), &b.push(reversal.op.clone(), x)?);
-            let turn = Builder::region([reversed.shape().clone()], turn)?;
-            let expected = evaluate(&turn, std::slice::from_ref(reversed), &Plain)?.remove(0);
+            let views = |b: &Builder, x: &[_]| b.push(transposition.op.clone(), &b.push(reversal.op.clone(), x)?);
+            let views = Builder::region([reversed.shape().clone()], views)?;
+            let expected = evaluate(&views, std::slice::from_ref(reversed), &Plain)?.remove(0);
             Ball::given(expected).admit(transposed).map_err(|error| error.at("two uses of one value"))?;
         }
     }

@@ -232,7 +232,7 @@ impl<'a> Emitter<'a> {
         sums.chunks(count).zip(initial).map(total).collect()
     }
 
-    /// The loops over all folded `axes`, with compensation if they make a long sum.
+    /// The loops over all reduced `axes`, with compensation if they make a long sum.
     fn accumulate(&mut self, axes: &[usize], instances: &[UnrollIndex], initial: Vec<Value>) -> Vec<Value> {
         let b = self.b;
         match Runs::of(self.nest, self.tile, axes, b.lanes) {
@@ -241,7 +241,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// The loops over the folded `axes`. Outside the loop where `runs` end, `running` is the state of compensated sums.
+    /// The loops over the reduced `axes`. Outside the loop where `runs` end, `running` is the state of compensated sums.
     fn steps(
         &mut self,
         axes: &[usize],

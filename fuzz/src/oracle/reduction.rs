@@ -161,7 +161,9 @@ fn products(operands: &[Ball], terms: usize, element: ElementType) -> Option<(f6
         grain: x.grain * y.grain,
         all_finite: x.all_finite && y.all_finite,
     };
-    (each.all_finite || !element.is_complex()).then_some(())?;
+    if element.is_complex() && !each.all_finite {
+        return None;
+    }
     sum(each, Terms::in_order(terms * if element.is_complex() { 2 } else { 1 }), widened(element))
 }
 
