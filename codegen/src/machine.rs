@@ -75,7 +75,7 @@ impl Machine {
             has_fma: target.has_fma(),
             byte_dot: [Packing::Bytes, Packing::SignedBytes].into_iter().find(|&packing| target.has_dot_add(packing)),
             has_pair_dot: target.level().is_x86(),
-            loads_f16: target.lanes() > Target::NARROW_LANES,
+            loads_f16: target.is_wide(),
             has_fast_gather: target.lanes() == 16,
             has_masked_store: target.lanes() == 16,
             has_full_addresses: target.level().is_x86(),

@@ -8,7 +8,7 @@ use super::nest::{Emitter, UnrollIndex};
 use super::tile::{SHUFFLED_STRIDE, alternating_axis, can_shuffle};
 use super::values::{Parts, Term};
 use crate::kernel::{Access, Active, Lane, Value};
-use crate::loops::{self, Expr, Id, Node, Store};
+use crate::loops::{self, Expr, Id, Node, Store, has};
 use crate::scalar;
 
 /// The most zeros that a load reads in place of padding.
@@ -55,7 +55,7 @@ impl Emitter<'_> {
         let mut after = Vec::new();
         for &term in &parts.terms {
             let span = match nest[term.atom].expr {
-                Expr::Axis(axis) if nest[guard].axes >> axis & 1 == 0 => nest.axes[axis].extent as i64 * term.factor,
+                Expr::Axis(axis) if !has(nest[guard].axes, axis) => nest.axes[axis].extent as i64 * term.factor,
                 _ => 0,
             };
             let moves_on = span > 0 && (reach + span) * size <= MAX_ZEROS && term.offset >= 0;

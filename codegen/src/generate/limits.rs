@@ -106,10 +106,6 @@ impl Emitter<'_> {
         if extent < step { b.index(0) } else { b.mul(quotient(b, points, step, extent), b.index(step)) }
     }
 
-    fn limits_of(&self, axis: usize) -> impl Iterator<Item = &Limit> {
-        self.nest.domain.iter().filter(move |limit| self.nest.factor(&limit.index, axis) != 0)
-    }
-
     /// Whether the points along an axis always make whole tiles.
     pub fn fills_tiles(&self, axis: usize) -> bool {
         let step = self.tile.step(axis, self.b.lanes) as i64;
@@ -120,7 +116,7 @@ impl Emitter<'_> {
             };
             index.terms.iter().all(is_multiple) && (size - index.constant).div_exact(&step.into()).is_some()
         };
-        step == 1 || self.nest.axes[axis].extent as i64 % step == 0 && self.limits_of(axis).all(divides)
+        step == 1 || self.nest.axes[axis].extent as i64 % step == 0 && self.nest.limits_on(axis).all(divides)
     }
 
     /// Whether there is always a whole tile along an axis.
@@ -129,6 +125,6 @@ impl Emitter<'_> {
         let is_roomy = |Limit { index, size }: &Limit| {
             index.terms.len() == 1 && index.constant + (step - 1) * index.terms[0].1 < size.bounds().0
         };
-        self.nest.axes[axis].extent as i64 >= step && self.limits_of(axis).all(is_roomy)
+        self.nest.axes[axis].extent as i64 >= step && self.nest.limits_on(axis).all(is_roomy)
     }
 }

@@ -12,7 +12,7 @@ use super::summation::{self, Runs};
 use super::tile::Tile;
 use crate::flow::BufferId;
 use crate::kernel::{Builder, Value};
-use crate::loops::{Id, Nest, Role};
+use crate::loops::{AxisSet, Id, Nest, Role, has};
 use crate::machine::Machine;
 use crate::scalar;
 
@@ -97,11 +97,11 @@ impl<'a> Emitter<'a> {
     ) -> Self {
         let mut next = (0..).step_by(PLACE_BITS as usize);
         let shifts: Vec<_> = tile.unroll.iter().map(|&count| (count > 1).then(|| next.next()).flatten()).collect();
-        let mask = |axes: u128| {
+        let mask = |axes: AxisSet| {
             shifts
                 .iter()
                 .enumerate()
-                .filter(|(axis, _)| axes >> axis & 1 == 1)
+                .filter(|&(axis, _)| has(axes, axis))
                 .filter_map(|(_, shift)| *shift)
                 .map(|shift| PLACE_MASK << shift)
                 .sum()

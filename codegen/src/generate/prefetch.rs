@@ -175,7 +175,7 @@ impl<'a> Emitter<'a> {
         let varies = nest.axes_of(&second.at);
         let vector = tile.vector.filter(|&axis| nest.axes[axis].role == Role::Parallel)?;
         let loops = || tile.order.iter().copied().filter(|&axis| axis != vector);
-        let panels = loops().rfind(|axis| varies >> axis & 1 == 1)?;
+        let panels = loops().rfind(|&axis| has(varies, axis))?;
         let rows: Vec<usize> = loops().skip_while(|&axis| axis != panels).skip(1).collect();
         let panel = usize::try_from(nest.stride(&second.at, panels)?).ok()?;
         let words = self.words_in_step(second);

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::nest::{Emitter, UnrollIndex};
 use crate::kernel::{Binary, Builder, Condition, Lane, Unary, Value};
-use crate::loops::{AxisSet, Expr, Id, Index};
+use crate::loops::{AxisSet, Expr, Id, Index, has};
 use crate::scalar;
 
 /// `x / divisor`, for an `x` from 0 to `greatest`: a scalar `I64` or a vector of `I32`.
@@ -46,7 +46,7 @@ fn sized_quotient(b: &Builder, x: Value, divisor: Value, [greatest, greatest_div
 
 impl Emitter<'_> {
     pub fn is_vector(&self, axes: AxisSet) -> bool {
-        self.tile.vector.is_some_and(|axis| axes >> axis & 1 == 1)
+        self.tile.vector.is_some_and(|axis| has(axes, axis))
     }
 
     /// Does not recur along arithmetic, of which a reducer may hold any amount.

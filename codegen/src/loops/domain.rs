@@ -42,7 +42,7 @@ impl Nest {
         index.atoms().any(|atom| is_sized(&self[atom].expr))
     }
 
-    fn limits_on(&self, axis: usize) -> impl Iterator<Item = &Limit> {
+    pub fn limits_on(&self, axis: usize) -> impl Iterator<Item = &Limit> {
         self.domain.iter().filter(move |limit| self.factor(&limit.index, axis) != 0)
     }
 

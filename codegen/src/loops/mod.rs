@@ -213,13 +213,13 @@ impl Nest {
 
     /// How far `index` moves for one step along `axis`; `None` if that differs from point to point.
     pub fn stride(&self, index: &Index, axis: usize) -> Option<i64> {
-        let mut varying = index.terms.iter().filter(|(atom, _)| self[*atom].axes >> axis & 1 == 1);
+        let mut varying = index.terms.iter().filter(|(atom, _)| has(self[*atom].axes, axis));
         varying.try_fold(0, |_, &(atom, factor)| matches!(self[atom].expr, Expr::Axis(_)).then_some(factor))
     }
 
     /// The least distance that a move along `axis` takes `index`, seen through divisions; 0 if it does not move it.
     pub fn least_stride(&self, index: &Index, axis: usize) -> u64 {
-        let varying = index.terms.iter().filter(|(atom, _)| self[*atom].axes >> axis & 1 == 1);
+        let varying = index.terms.iter().filter(|(atom, _)| has(self[*atom].axes, axis));
         let strides = varying.map(|&(atom, factor)| match &self[atom].expr {
             Expr::Remainder(inner, _) | Expr::SizedRemainder(inner, _) => {
                 factor.unsigned_abs().saturating_mul(self.least_stride(inner, axis))

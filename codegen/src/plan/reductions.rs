@@ -40,6 +40,10 @@ pub(super) fn steps(computation: &Computation, instruction: &Instruction) -> Opt
     Some(extents(computation, instruction)?.into_iter().fold(1, usize::saturating_mul))
 }
 
+fn most_steps(lengths: &[Size]) -> usize {
+    lengths.iter().map(Size::capacity).fold(1, usize::saturating_mul)
+}
+
 /// The [extents], as far as masks leave any terms that matter.
 pub(super) fn lengths(computation: &Computation, instruction: &Instruction) -> Option<Sizes> {
     let operands = &instruction.operands;
@@ -113,7 +117,7 @@ impl<'a> Lowering<'a> {
         mut step: impl FnMut(&mut Self, &[Index], &[Id]) -> Result<Vec<Id>>,
     ) -> Result<Vec<Id>> {
         let extents: Dims = lengths.iter().map(Size::capacity).collect();
-        let steps = extents.iter().copied().fold(1, usize::saturating_mul);
+        let steps = most_steps(lengths);
         if steps <= MAX_UNROLLED {
             return (0..steps as i64).try_fold(initial, |running, number| {
                 let at = self.b.coordinates(number.into(), &extents);
@@ -194,7 +198,7 @@ impl<'a> Lowering<'a> {
     fn sum_of_products(&mut self, instruction: &Instruction, extents: &[Size], point: &Point) -> Result<Vec<Id>> {
         let element = self.computation.shape(instruction.result()).element;
         let zero = self.b.constant(element, 0);
-        if extents.iter().map(Size::capacity).fold(1, usize::saturating_mul) > MAX_UNROLLED {
+        if most_steps(extents) > MAX_UNROLLED {
             self.b.sum_like_blas();
         }
         self.iterate(extents, vec![zero], Some(BinaryOp::Add), |this, steps, running| {
@@ -217,7 +221,7 @@ impl<'a> Lowering<'a> {
         point: &Point,
     ) -> Result<Vec<Id>> {
         let zero = self.b.constant(self.computation.shape(instruction.result()).element, 0);
-        let has_loops = extents.iter().map(Size::capacity).fold(1, usize::saturating_mul) > 1;
+        let has_loops = most_steps(extents) > 1;
         let add_term = |this: &mut Self, steps: &[Index], running: &[Id]| {
             let elements = this.meeting(instruction, point, steps)?;
             if has_loops {

@@ -1,7 +1,7 @@
 //! Recognising a quantized factor, however it was spelled: `(codes - zero) * scale`, under any views and conversions.
 
 use luffer_hlo::ElementType::{F32, I8, U8};
-use luffer_hlo::{BinaryOp, Builder, Instruction, Op, Result, Value};
+use luffer_hlo::{BinaryOp, Builder, ElementType, Instruction, Op, Result, Value};
 
 use crate::rewrite::views::{self, Views};
 
@@ -74,8 +74,7 @@ impl Quantized {
             let scale = Some(b.apply(op.clone(), &[scales, b.scalar(F32, 0)?])?);
             return Ok(Self { scale: None, ..self }.padded(b, op)?.map(|unscaled| Self { scale, ..unscaled }));
         }
-        let (least, greatest) = element.integer_range().expect("bytes are integers");
-        let filler = self.zero_range(b).filter(|range| least <= range.0.into() && i128::from(range.1) <= greatest);
+        let filler = self.zero_range(b).filter(|&range| holds(element, range));
         let Some(filler) = filler.filter(|_| zero != Some(None) && scale != Some(None)) else { return Ok(None) };
         let code = zero.flatten().map_or_else(|| b.scalar(element, 0), |zero| b.convert(zero, element))?;
         let codes = b.apply(op, &[self.codes, code])?;
@@ -103,6 +102,11 @@ impl Quantized {
         let parts = self.zero.into_iter().chain(self.scale);
         parts.map(|part| views::period(&b.so_far(), part, dimension)).fold(0, views::common_period)
     }
+}
+
+/// Whether an integer type has every number of a range.
+pub(super) fn holds(element: ElementType, range: Range) -> bool {
+    element.integer_range().is_some_and(|(least, greatest)| least <= range.0.into() && i128::from(range.1) <= greatest)
 }
 
 /// Bounds on a value whose elements are all whole, and no larger than a byte's.

@@ -8,7 +8,7 @@ use luffer_hlo::{
     BinaryOp, Builder, Convolution, Dims, Op, Packing, PadDimension, Result, Value, Window, WindowDimension,
 };
 
-use super::factor::{Quantized, Range};
+use super::factor::{Quantized, Range, holds};
 use super::words::{ByteDot, joined};
 use super::{Dot, Encodings, contract};
 use crate::rewrite::pack::{Mode, Packer, Roles, has_modest_padding};
@@ -133,9 +133,7 @@ impl Encodings<'_> {
         let words = self.dot_words(dot, [x.bytes, y.bytes])?;
 
         // The corrections come first, so that the product is next to the work that fuses with it.
-        let dims = luffer_hlo::infer::result_shapes(&dot.product(I32), &[&b.shape(x.bytes), &b.shape(y.bytes)])?
-            .remove(0)
-            .dims;
+        let dims = result_dims(b, &dot.product(I32), [x.bytes, y.bytes])?;
         let spread = |side, value| dot.spread(b, side, value, &dims);
         let sums = |side: usize, terms| {
             let mut dims = b.dims(terms);
@@ -187,12 +185,7 @@ impl Encodings<'_> {
             x.bytes = padded;
         }
 
-        let dims = luffer_hlo::infer::result_shapes(
-            &Op::Convolution(Box::new(integer.clone())),
-            &[&b.shape(x.bytes), &filter],
-        )?
-        .remove(0)
-        .dims;
+        let dims = result_dims(b, &Op::Convolution(Box::new(integer.clone())), [x.bytes, right.codes])?;
         let of_input = |value| b.broadcast(corner(b, value, &[])?, &dims, &[]);
         let of_filter = |value| b.broadcast(value, &dims, &[convolution.output.feature]);
         let per_column = |value| of_filter(corner(b, value, &[layout.batch])?);
@@ -244,6 +237,10 @@ impl Encodings<'_> {
     }
 }
 
+fn result_dims(b: &Builder, product: &Op, [x, y]: [Value; 2]) -> Result<Dims> {
+    Ok(luffer_hlo::infer::result_shapes(product, &[&b.shape(x), &b.shape(y)])?.remove(0).dims)
+}
+
 fn add_halves(b: &Builder, sum: Value, x: &[Value], y: &[Value]) -> Result<Value> {
     b.apply(Op::DotAdd(Packing::Halves), &[b.convert(x[0], U32)?, y[0], sum])
 }
@@ -262,12 +259,11 @@ fn padded_with_zero_point(
     factor: &Quantized,
     x: Centred,
 ) -> Result<Option<Value>> {
-    let (least, greatest) = b.element(factor.codes).integer_range().expect("bytes are integers");
-    let is_code = |range: Range| least <= range.0.into() && i128::from(range.1) <= greatest;
     let centre = centre_for(factor.range, b.element(x.bytes));
-    let (least, greatest) = b.element(x.bytes).integer_range().expect("bytes are integers");
-    let fits =
-        |range: Range| is_code(range) && least <= (range.0 - centre).into() && i128::from(range.1 - centre) <= greatest;
+    let fits = |(least, greatest): Range| {
+        holds(b.element(factor.codes), (least, greatest))
+            && holds(b.element(x.bytes), (least - centre, greatest - centre))
+    };
     let Some(zero) =
         x.zero.filter(|_| factor.zero_range(b).is_some_and(fits) && has_modest_padding(convolution, &b.shape(x.bytes)))
     else {
