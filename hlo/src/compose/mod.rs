@@ -37,9 +37,10 @@ pub fn repeat<R: IntoIterator<Item = Value>>(
     }
     let count = i32::try_from(count).map_err(|_| crate::unsupported!("cannot loop {count} times"))?;
     let operands = [&[b.scalar(ElementType::I32, 0)?], state].concat();
-    let shapes = || operands.iter().map(|&operand| b.shape(operand));
-    let condition = Builder::region(shapes(), |b, x| Ok([b.lt(x[0], b.full_like(x[0], count)?)?]))?;
-    let body = Builder::region(shapes(), |b, x| {
+    let shapes: Vec<_> = operands.iter().map(|&x| (b.element(x), crate::size::fixed(&b.dims(x)))).collect();
+    // Regions of `b` share its tape, so the body keeps its gradient rules.
+    let condition = b.sized_region(&shapes, |b, x| Ok([b.lt(x[0], b.full_like(x[0], count)?)?]))?;
+    let body = b.sized_region(&shapes, |b, x| {
         let next = body(b, x[0], &x[1..])?;
         Ok([b.add(x[0], b.full_like(x[0], 1)?)?].into_iter().chain(next))
     })?;

@@ -64,3 +64,26 @@ fn composed_functions_have_their_slopes_at_awkward_points() {
         assert!((expected - found).abs() < 1e-7, "case {number}: expected {expected}, found {found}");
     }
 }
+
+/// Its loop scales each column by a power of two, which is made from bits and is constant to differentiation.
+#[test]
+fn qr_has_the_gradient_that_differences_give() {
+    fn objective(b: &Builder, a: Value) -> Result<Value> {
+        let (factors, taus) = compose::qr(b, a)?;
+        b.sum(b.add(compose::householder_product(b, factors, taus)?, factors)?, &[0, 1])
+    }
+    let numbers = [3.0, -1.0, 0.5, 2.0, 7.0, -4.0, -5.0, 1.5, 6.0];
+    for dims in [[3, 3], [3, 2]] {
+        let both = |b: &Builder, x: &[Value]| Ok([objective(b, x[0])?, b.gradients(x, |x| objective(b, x[0]))?[0]]);
+        let region = Builder::region([Shape::new(ElementType::F64, &dims)], both).unwrap();
+        let moved = |position: usize, distance: f64, result: usize| {
+            let mut a = numbers[..dims[0] * dims[1]].to_vec();
+            a[position] += distance;
+            evaluate(&region, &[Tensor::from_vec(&dims, a).unwrap()], &Plain).unwrap()[result].to_f64s()
+        };
+        for (position, found) in moved(0, 0.0, 1).into_iter().enumerate() {
+            let expected = (moved(position, 1e-6, 0)[0] - moved(position, -1e-6, 0)[0]) / 2e-6;
+            assert!((expected - found).abs() < 1e-6, "{dims:?} at {position}: expected {expected}, found {found}");
+        }
+    }
+}
