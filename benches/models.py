@@ -54,7 +54,7 @@ def network(name: str) -> tuple[onnx.ModelProto, Inputs]:
 
 
 def floats(folder: Path) -> None:
-    speech = {"input": RANDOM.integers(1, 100, (1, 60)), "input_lengths": [60], "scales": np.float32([0, 1, 0])}
+    speech = {"input": RANDOM.integers(1, 100, (1, 60)), "input_lengths": [60], "scales": np.array([0, 1, 0], "f4")}
     sound = {"input_features": RANDOM.standard_normal((1, 80, 3000), np.float32)}
     for name, repository, file, inputs in [
         ("minilm_16", MINILM, "onnx/model.onnx", sentence(16)),
