@@ -78,9 +78,9 @@ fn an_object_gives_the_bits_of_the_jit_on_any_number_of_threads(target: Target) 
     let (folder, model, x) = (Folder::new(), layer(), wave(&[300, 256]));
     folder.write("driver.c", include_str!("../../.ci/aot-driver.c")).write("input0", x.bytes());
     let config = strict_for(target);
-    // The best of the levels is the one that runs.
-    let build =
-        Build::new("model").shape("rows", &[300]).cpus([config.cpu, CpuLevel::Baseline]).backend(config.backend);
+    // The best of the levels is the one that runs. An object for AArch64 has only one.
+    let levels = [config.cpu].into_iter().chain(target.level().is_x86().then_some(CpuLevel::Baseline));
+    let build = Build::new("model").shape("rows", &[300]).cpus(levels).backend(config.backend);
     build.write(&model, folder.path("")).unwrap();
     let session = Service::new(config).unwrap().session(&model).unwrap();
     let expected = session.run(std::slice::from_ref(&x)).unwrap().remove(0);
