@@ -50,6 +50,8 @@ def measure(function: Callable[..., Any], leaves: list[Any], **options: Any) -> 
 def compare(name: str, program: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     total, chosen = objective(program, arguments)
     leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(arguments)]
+    if not chosen:
+        return
     with_gradient = jax.value_and_grad(total, chosen)
     try:
         expected = jax.jit(with_gradient)(*leaves)[1]
@@ -73,4 +75,7 @@ if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
     for name, (_, build) in runpy.run_path(options.programs)["PROGRAMS"].items():
         if not options.only or name in options.only:
-            compare(name, *build(np.random.default_rng(0)))
+            try:
+                compare(name, *build(np.random.default_rng(0)))
+            except luffer.Error as error:
+                print(f"{name:20} refused: {error}")
