@@ -2,7 +2,7 @@
 
 import os
 
-from maturin import *  # noqa: F403
+from maturin import *
 
 # Without a value, this picks the oldest tag that the library allows.
 os.environ.setdefault("MATURIN_PEP517_ARGS", "--compatibility")
