@@ -77,7 +77,10 @@ def allow_donation() -> None:
 
 
 class Platform(str):
-    """The name of Luffer's device, which also answers yes when a library asks whether it is a CPU."""
+    """The name of Luffer's device, which also answers yes when a library asks whether it is a CPU.
+
+    `!=` stays that of a string, since programs find this device by `platform != "cpu"`.
+    """
 
     def __eq__(self, other: object) -> bool:
         return other in (PLATFORM, "cpu")

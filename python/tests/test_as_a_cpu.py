@@ -21,7 +21,7 @@ def test_the_device_says_that_it_is_a_cpu_and_keeps_its_name():
     device = jax.devices()[0]
     assert device.platform == "cpu" and device.platform == "luffer" and device.platform != "gpu"
     assert (str(device.platform), jax.default_backend()) == ("luffer", "luffer")
-    assert jax.devices("cpu")[0].platform != "luffer"
+    assert jax.devices("cpu")[0].platform != "luffer" and device.platform != "cpu"
 
 
 def test_the_branch_for_cpus_is_taken_unless_there_is_one_for_luffer():

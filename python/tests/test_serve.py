@@ -1,5 +1,6 @@
 """The server, through Triton's own clients."""
 
+import contextlib
 import json
 import queue
 import subprocess
@@ -72,6 +73,32 @@ def test_every_call(server, protocol):
                 client.infer("add", inputs(library, array))
         with pytest.raises(InferenceServerException, match="classification"):
             client.infer("add", inputs(library, X), outputs=[library.InferRequestedOutput("arr_0", class_count=2)])
+
+
+def test_snapshot_of_grpc_methods(server):
+    """Add to it, and take nothing away. The messages are the protocol's, and the other tests read them."""
+    service, offered = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"], set()
+    with grpc.insecure_channel(server.grpc) as channel:
+        for method in service.methods:
+            call = channel.stream_stream(f"/{service.full_name}/{method.name}")(iter([b""]), timeout=60)
+            with contextlib.suppress(grpc.RpcError):
+                list(call)
+            if call.code() != grpc.StatusCode.UNIMPLEMENTED:
+                offered.add(method.name)
+    assert offered == {
+        "ModelConfig",
+        "ModelInfer",
+        "ModelMetadata",
+        "ModelReady",
+        "ModelStatistics",
+        "ModelStreamInfer",
+        "RepositoryIndex",
+        "RepositoryModelLoad",
+        "RepositoryModelUnload",
+        "ServerLive",
+        "ServerMetadata",
+        "ServerReady",
+    }
 
 
 def test_typed_contents(server):

@@ -1,6 +1,6 @@
 //! Snapshots of everything that users may rely on. `UPDATE_EXPECT=1` may add to them, but must take nothing away.
 //!
-//! Python's is `python/tests/test_surface.py`.
+//! Python's is `python/tests/test_surface.py`, and that of gRPC's methods is in `test_serve.py` beside it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
